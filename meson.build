@@ -1,0 +1,86 @@
+project(
+  'gpucache',
+  'c',
+  version: '0.1.0',
+  meson_version: '>=0.61',
+  default_options: ['c_std=c11', 'warning_level=3', 'buildtype=debugoptimized'],
+)
+
+cc = meson.get_compiler('c')
+fs = import('fs')
+
+add_project_arguments(
+  '-D_GNU_SOURCE',
+  '-DGPUCACHE_BUILD_VERSION="@0@"'.format(meson.project_version()),
+  cc.get_supported_arguments(
+    '-Wconversion',
+    '-Wformat=2',
+    '-Wimplicit-fallthrough',
+    '-Wmissing-prototypes',
+    '-Wpointer-arith',
+    '-Wshadow',
+    '-Wstrict-prototypes',
+    '-Wundef',
+    '-Wvla',
+    '-Wwrite-strings',
+  ),
+  language: 'c',
+)
+# RUNPATH, not RPATH, so that LD_LIBRARY_PATH can choose another libcudart.
+add_project_link_arguments('-Wl,--enable-new-dtags', language: 'c')
+
+root_inc = include_directories('.')
+threads_dep = dependency('threads')
+
+# The toolkit: -Dtoolkit, else the one whose nvcc is on PATH, else /usr/local/cuda.
+cuda_home = get_option('toolkit')
+if cuda_home == ''
+  nvcc_on_path = find_program('nvcc', required: false)
+  if nvcc_on_path.found()
+    nvcc_path = run_command('realpath', nvcc_on_path.full_path(), check: true).stdout().strip()
+    cuda_home = fs.parent(fs.parent(nvcc_path))
+  endif
+  if cuda_home == '' or not fs.is_file(cuda_home / 'include/cuda_runtime_api.h')
+    cuda_home = '/usr/local/cuda'
+  endif
+endif
+have_cuda = get_option('gpu').require(
+  fs.is_file(cuda_home / 'include/cuda_runtime_api.h'),
+  error_message: 'no CUDA toolkit in @0@; name one with -Dtoolkit=DIR'.format(cuda_home),
+).allowed()
+
+cuda_rpath = ''
+if have_cuda
+  cuda_libdirs = []
+  foreach dir : [cuda_home / 'lib64', cuda_home / 'lib']
+    if fs.is_file(dir / 'libcudart.so')
+      cuda_libdirs += dir
+      cuda_rpath = dir
+    endif
+  endforeach
+  cuda_headers_dep = declare_dependency(
+    compile_args: cuda_home == '/usr' ? [] : ['-isystem', cuda_home / 'include'],
+  )
+  cuda_version = cc.get_define(
+    'CUDART_VERSION',
+    prefix: '#include <cuda_runtime_api.h>',
+    dependencies: cuda_headers_dep,
+  ).to_int()
+  if cuda_version < 12000
+    error('CUDA 12 or later is needed; name it with -Dtoolkit=DIR, or pass -Dgpu=disabled')
+  endif
+  cuda_dep = declare_dependency(
+    dependencies: [cuda_headers_dep, cc.find_library('cudart', dirs: cuda_libdirs)],
+  )
+  memories = 'host and cuda:N (CUDA @0@ in @1@)'.format(cuda_version / 1000, cuda_home)
+else
+  cuda_dep = declare_dependency()
+  memories = 'host alone: building without a CUDA toolkit (name one with -Dtoolkit=DIR)'
+endif
+
+cunit_dep = dependency('cunit', required: get_option('tests'))
+if cunit_dep.found()
+  subdir('tests')
+endif
+
+summary({'memories': memories, 'tests': cunit_dep.found()})
