@@ -78,6 +78,9 @@ else
   memories = 'host alone: building without a CUDA toolkit (name one with -Dtoolkit=DIR)'
 endif
 
+subdir('common')
+subdir('proto')
+
 cunit_dep = dependency('cunit', required: get_option('tests'))
 if cunit_dep.found()
   subdir('tests')

@@ -1,0 +1,262 @@
+#include "common/options.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <string.h>
+#include <strings.h>
+
+#include "common/bytes.h"
+#include "common/clock.h"
+#include "common/text.h"
+
+#define AMOUNT_IS_SHARE ((uint64_t)1 << 62) /* the rest is in millionths */
+#define OPTION(field) .name = #field, .offset = offsetof(struct options, field)
+#define HOUR_MS 3600000
+
+enum { NAME_BYTES_MAX = 48, LIST_BYTES_MAX = 4096 };
+
+const struct option_spec option_specs[] = {
+    {OPTION(policy), .scopes = SCOPE_POOL, .type = OPTION_CHOICE, .choices = "pool",
+     .default_text = "pool", .help = "How blocks are rounded and placed."},
+    {OPTION(daemon), .scopes = SCOPE_POOL, .type = OPTION_CHOICE, .choices = "auto|require|off",
+     .default_text = "auto",
+     .help = "With no daemon, auto says so once, allocates locally and connects later; require "
+             "fails. off never connects."},
+    {OPTION(wait_ms), .scopes = SCOPE_POOL, .type = OPTION_DURATION, .default_text = "0",
+     .help = "How long a request waits for memory that is live in other processes. Idle memory is "
+             "reclaimed even at 0."},
+    {OPTION(idle_ms), .scopes = SCOPE_POOL | SCOPE_MEMORY, .type = OPTION_DURATION,
+     .default_text = "5000",
+     .help = "A pool gives up a segment that was idle this long. The daemon has a mapping closed "
+             "that was unused this long."},
+    {OPTION(split_ratio), .scopes = SCOPE_POOL, .type = OPTION_RATIO, .default_text = "2",
+     .min = MILLION, .max = 1024 * MILLION,
+     .help = "A block is carved only from a segment of at most this many times its size, or 32 "
+             "MiB, plus an eighth."},
+    {OPTION(max_fenced_bytes), .scopes = SCOPE_POOL, .type = OPTION_AMOUNT, .default_text = "1GiB",
+     .help = "With more than this freed but still in use on other streams, a stream waits for them "
+             "in place of leasing more."},
+    {OPTION(capacity), .scopes = SCOPE_MEMORY, .type = OPTION_AMOUNT, .default_text = "auto",
+     .help = "What segments may take. auto is a GPU's memory less the headroom, or half the RAM. "
+             "For host it may exceed the RAM."},
+    {OPTION(headroom), .scopes = SCOPE_MEMORY, .type = OPTION_AMOUNT, .default_text = "auto",
+     .help = "Idle memory goes back to the driver while less than this is free on a GPU. auto is 1 "
+             "GiB, or a quarter of a GPU below 4 GiB."},
+    {OPTION(cache_idle_ms), .scopes = SCOPE_MEMORY, .type = OPTION_DURATION,
+     .default_text = "60000",
+     .help = "A segment that was cached this long goes back to the driver."},
+    {OPTION(answer_timeout_ms), .scopes = SCOPE_MEMORY, .type = OPTION_DURATION,
+     .default_text = "1000", .min = 1, .max = HOUR_MS,
+     .help =
+         "A client that takes longer to answer a reclaim or an unmap is skipped until it does."},
+    {OPTION(lease_timeout_ms), .scopes = SCOPE_MEMORY, .type = OPTION_DURATION,
+     .default_text = "3000", .min = 1, .max = HOUR_MS,
+     .help = "The time that a request has, beyond its wait_ms, for reclaims, pending kernels and "
+             "the driver."},
+    {OPTION(log_level), .scopes = SCOPE_DAEMON, .type = OPTION_CHOICE,
+     .choices = "error|warning|info|debug", .default_text = "info",
+     .help = "What the daemon writes to stderr."},
+};
+const size_t option_spec_count = LENGTH(option_specs);
+
+uint64_t amount_bytes(uint64_t amount, uint64_t total, uint64_t automatic) {
+    if (amount == AMOUNT_AUTO)
+        return automatic;
+    if (!(amount & AMOUNT_IS_SHARE))
+        return amount;
+    const double share = (double)(amount & ~AMOUNT_IS_SHARE) / MILLION;
+    return min_u64((uint64_t)((double)total * share), BYTES_MAX);
+}
+
+/* ---- Values ---- */
+
+struct unit {
+    const char *suffix;
+    double scale;
+};
+
+/* Reads a number and one of the units, the last of which has a NULL suffix. */
+static bool parse_scaled(const char *text, const struct unit *units, uint64_t *value) {
+    double number;
+    const char *suffix = decimal_parse(text, &number);
+    if (!suffix)
+        return false;
+    suffix += strspn(suffix, " \t");
+    for (; units->suffix; units++) {
+        if (strcasecmp(suffix, units->suffix) == 0 && number * units->scale < (double)BYTES_MAX) {
+            *value = (uint64_t)(2 * number * units->scale + 1) / 2;
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool parse_choice(const char *text, const char *choices, uint64_t *value) {
+    for (*value = 0; *choices; ++*value) {
+        const size_t length = strcspn(choices, "|");
+        if (strlen(text) == length && strncasecmp(text, choices, length) == 0)
+            return true;
+        choices += length + (choices[length] == '|');
+    }
+    return false;
+}
+
+static bool parse_amount(const struct option_spec *spec, const char *text, uint64_t *value) {
+    static const struct unit percent[] = {{"%", MILLION / 100.0}, {0}};
+    if (strcasecmp(text, "auto") == 0) {
+        *value = AMOUNT_AUTO;
+        return strcmp(spec->default_text, "auto") == 0;
+    }
+    if (!parse_scaled(text, percent, value))
+        return bytes_parse(text, value);
+    const bool sane = *value <= 1000 * MILLION;
+    *value |= AMOUNT_IS_SHARE;
+    return sane;
+}
+
+static bool parse_value(const struct option_spec *spec, const char *text, uint64_t *value) {
+    static const struct unit times[] = {{"", 1},        {"ms", 1},      {"s", 1000},
+                                        {"min", 60000}, {"h", HOUR_MS}, {0}};
+    static const struct unit ratio[] = {{"", MILLION}, {0}};
+    switch (spec->type) {
+    case OPTION_CHOICE:
+        return parse_choice(text, spec->choices, value);
+    case OPTION_AMOUNT:
+        return parse_amount(spec, text, value);
+    case OPTION_DURATION:
+        *value = TIME_NEVER;
+        return strcasecmp(text, "never") == 0 || strcasecmp(text, "forever") == 0 ||
+               parse_scaled(text, times, value);
+    case OPTION_RATIO:
+        return parse_scaled(text, ratio, value);
+    }
+    return false;
+}
+
+static void explain_values(const struct option_spec *spec, struct error *error) {
+    switch (spec->type) {
+    case OPTION_CHOICE:
+        error_append(error, "one of %s", spec->choices);
+        break;
+    case OPTION_AMOUNT:
+        error_append(error, "a size such as 512MiB, 1.5G or 80%%, of at most %s", BYTES(BYTES_MAX));
+        break;
+    case OPTION_DURATION:
+        error_append(error, "a time such as 500 (milliseconds) or 2s");
+        if (spec->max)
+            error_append(error, ", from %" PRIu64 " to %" PRIu64 " ms", spec->min, spec->max);
+        else
+            error_append(error, ", or \"forever\"");
+        break;
+    case OPTION_RATIO:
+        error_append(error, "a number from %" PRIu64 " to %" PRIu64, spec->min / MILLION,
+                     spec->max / MILLION);
+        break;
+    }
+}
+
+/* ---- Names ---- */
+
+static char folded(char c) {
+    return (char)(c == '-' ? '_' : c >= 'A' && c <= 'Z' ? c | 0x20 : c);
+}
+
+/* Levenshtein's, over the first NAME_BYTES_MAX bytes of `typed`. */
+static uint64_t edit_distance(const char *typed, const char *name) {
+    const size_t length = strnlen(typed, NAME_BYTES_MAX);
+    uint64_t row[NAME_BYTES_MAX + 1];
+    for (size_t j = 0; j <= length; j++)
+        row[j] = j;
+    for (; *name; name++) {
+        uint64_t diagonal = row[0]++;
+        for (size_t j = 1; j <= length; j++) {
+            const uint64_t replaced = diagonal + (folded(typed[j - 1]) != *name);
+            diagonal = row[j];
+            row[j] = min_u64(replaced, 1 + min_u64(row[j], row[j - 1]));
+        }
+    }
+    return row[length];
+}
+
+static const struct option_spec *find_spec(unsigned scopes, const char *name, struct error *error) {
+    const struct option_spec *nearest = NULL;
+    uint64_t nearest_distance = 4;
+    for (size_t i = 0; i < option_spec_count; i++) {
+        const struct option_spec *spec = &option_specs[i];
+        const uint64_t distance = edit_distance(name, spec->name);
+        if (distance == 0 && (spec->scopes & scopes))
+            return spec;
+        if (distance == 0) {
+            error_set(error, 0, "%s is %s", spec->name,
+                      spec->scopes & SCOPE_POOL ? "a pool's option; set it in GPUCACHE_OPTIONS"
+                      : scopes & SCOPE_POOL     ? "the daemon's option; set it with gpucached --set"
+                                                : "for the whole daemon; set it without a memory");
+            return NULL;
+        }
+        if (distance < nearest_distance && (spec->scopes & scopes)) {
+            nearest = spec;
+            nearest_distance = distance;
+        }
+    }
+    error_set(error, 0, "unknown option \"%s\"; ", CLEAN(name));
+    if (nearest) {
+        error_append(error, "did you mean %s?", nearest->name);
+        return NULL;
+    }
+    error_append(error, "the options are:");
+    for (size_t i = 0; i < option_spec_count; i++)
+        if (option_specs[i].scopes & scopes)
+            error_append(error, " %s", option_specs[i].name);
+    return NULL;
+}
+
+/* ---- Setting ---- */
+
+static uint64_t *field_of(struct options *options, const struct option_spec *spec) {
+    return (void *)((char *)options + spec->offset);
+}
+
+void options_init(struct options *options) {
+    for (const struct option_spec *spec = option_specs; spec < option_specs + option_spec_count;
+         spec++)
+        parse_value(spec, spec->default_text, field_of(options, spec));
+}
+
+int options_set(struct options *options, unsigned scopes, const char *name, const char *text,
+                struct error *error) {
+    const struct option_spec *spec = find_spec(scopes, name, error);
+    if (!spec)
+        return -EINVAL;
+    uint64_t value;
+    if (!parse_value(spec, text, &value) || value < spec->min || (spec->max && value > spec->max)) {
+        error_set(error, 0, "%s cannot be \"%s\"; use ", spec->name, CLEAN(text));
+        explain_values(spec, error);
+        return -EINVAL;
+    }
+    *field_of(options, spec) = value;
+    return 0;
+}
+
+int options_parse(struct options *options, unsigned scopes, const char *list, struct error *error) {
+    char copy[LIST_BYTES_MAX + 1];
+    const size_t length = strnlen(list, sizeof copy);
+    if (length > LIST_BYTES_MAX)
+        return error_set(error, -EINVAL, "the options are longer than %d bytes", LIST_BYTES_MAX);
+    memcpy(copy, list, length + 1);
+
+    struct options changed = *options;
+    for (char *rest = copy; rest;) {
+        char *value = text_trim(strsep(&rest, ",;\n"));
+        if (!*value)
+            continue;
+        char *name = strsep(&value, "=");
+        if (!value)
+            return error_set(error, -EINVAL, "\"%s\" has no value; write NAME=VALUE,NAME=VALUE",
+                             CLEAN(name));
+        const int r = options_set(&changed, scopes, text_trim(name), text_trim(value), error);
+        if (r < 0)
+            return r;
+    }
+    *options = changed;
+    return 0;
+}
