@@ -1,0 +1,42 @@
+/* The page that a client shares with the daemon. The client writes it and the daemon only reads it,
+ * as a hint: nothing in it is trusted beyond the client's own trust domain. */
+#pragma once
+
+#include <linux/futex.h>
+#include <pthread.h>
+#include <stdalign.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+/* One writer each, and a cache line each, so that threads do not disturb one another. */
+struct page_counters {
+    alignas(64) _Atomic uint64_t live;
+    _Atomic uint64_t requested;
+    _Atomic uint64_t idle;
+    _Atomic uint32_t memory; /* 1 + the memory's position, or 0 if unused */
+};
+
+enum { PAGE_COUNTERS_MAX = 1023 };
+
+struct page {
+    /* Robust, and held by a thread of the client for as long as the process lives. Linux flags it
+     * before it closes a dying process's files, which is before a pidfd signals. */
+    pthread_mutex_t life;
+    _Atomic uint32_t counters_used;
+    struct page_counters counters[PAGE_COUNTERS_MAX];
+};
+_Static_assert(sizeof(struct page) == 65536, "the layout is part of the protocol");
+
+static inline uint32_t page_life_word(const struct page *page) {
+    return (uint32_t)__atomic_load_n(&page->life.__data.__lock, __ATOMIC_SEQ_CST);
+}
+
+static inline bool page_owner_died(const struct page *page) {
+    return page_life_word(page) & FUTEX_OWNER_DIED;
+}
+
+static inline bool page_owner_lives(const struct page *page) {
+    const uint32_t word = page_life_word(page);
+    return (word & FUTEX_TID_MASK) && !(word & FUTEX_OWNER_DIED);
+}
