@@ -1,0 +1,135 @@
+/* gpucache: GPU memory from a cache that every process on the node shares.
+ *
+ * Functions return 0 or a negative errno value, and gpucache_last_error() then says what went
+ * wrong. All are thread-safe. A call that fails with -EINVAL has changed nothing.
+ *
+ *   -ENOMEM     no memory, even after reclaiming what is idle
+ *   -E2BIG      a size above what any memory, or this pool, allows
+ *   -EINVAL     a bad pointer, a double free, a bad option
+ *   -ENODEV     no such memory, or no daemon under daemon=require
+ *   -EBUSY      not possible during a graph capture
+ *   -EIO        CUDA failed
+ *   -EDQUOT, -EDEADLK   reserved for limits and for waits that cannot end
+ */
+#ifndef GPUCACHE_H
+#define GPUCACHE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The same type as cudaStream_t and CUstream. Pools of "host" memory ignore streams. */
+typedef struct CUstream_st *gpucache_stream;
+
+/* For a free: the stream that the block was allocated on, which must not have been destroyed
+ * unless it was attached. */
+#define GPUCACHE_STREAM_OF_ALLOC ((gpucache_stream)(intptr_t)-1)
+/* For a free: any stream may still use the block, so the device is synchronized first.
+ * For an allocation: no work is pending on the block, so any stream may use it at once. */
+#define GPUCACHE_STREAM_ANY ((gpucache_stream)(intptr_t)-2)
+
+/* A heap over one memory, with its settings. */
+typedef struct gpucache_pool gpucache_pool;
+
+/* ---- The default pools: one per device, set by GPUCACHE_OPTIONS ---- */
+
+/* Allocates on the current device, aligned to 256 bytes, for work on `stream` or ordered after it.
+ * Size 0 gives NULL. On failure *ptr is NULL. */
+int gpucache_malloc(void **ptr, size_t size, gpucache_stream stream);
+
+/* Frees a block of gpucache_malloc(), from any thread and with any device current. Work already
+ * queued on `stream` may still use it. Freeing NULL does nothing. */
+int gpucache_free(void *ptr, gpucache_stream stream);
+
+/* The pool behind gpucache_malloc() on the current device. It cannot be closed. */
+int gpucache_default_pool(gpucache_pool **pool);
+
+/* ---- Streams ---- */
+
+/* Promises that `stream` exists until it is detached, and that its captures are announced.
+ * Allocating and freeing on it then need no CUDA call. Attaching twice is the same as once. The
+ * legacy default stream is always attached; for cudaStreamPerThread both calls do nothing. */
+int gpucache_stream_attach(gpucache_stream stream);
+int gpucache_stream_detach(gpucache_stream stream);
+
+/* ---- Pools ---- */
+
+/* `memory` is "cuda:N", "cuda" (the current device) or "host". `options` is NULL or a list such as
+ * "wait_ms=500,daemon=require", which overrides GPUCACHE_OPTIONS. */
+int gpucache_pool_open(gpucache_pool **pool, const char *memory, const char *options);
+int gpucache_pool_alloc(gpucache_pool *pool, void **ptr, size_t size, gpucache_stream stream);
+int gpucache_pool_free(gpucache_pool *pool, void *ptr, gpucache_stream stream);
+
+/* Gives up every segment that has no live block. Others get it once the GPU is done with it. */
+int gpucache_pool_trim(gpucache_pool *pool);
+
+/* Gives up all the pool's memory. Blocks still live become invalid, after the device has been
+ * synchronized. No other thread may be using the pool. Closing NULL does nothing. */
+int gpucache_pool_close(gpucache_pool *pool);
+
+/* Later releases add fields at the end. */
+struct gpucache_stats {
+    size_t size;        /* set by the caller to sizeof(struct gpucache_stats) */
+    uint64_t requested; /* bytes that the live blocks were asked with */
+    uint64_t live;      /* the same, rounded */
+    uint64_t leased;    /* bytes in the pool's segments */
+    uint64_t idle;      /* bytes in segments with no live block */
+    uint64_t peak_leased;
+    uint64_t blocks; /* live blocks */
+    uint64_t segments;
+    uint64_t leases; /* segments obtained since the pool was opened */
+    uint64_t local;  /* the part of `leased` that did not come from a daemon */
+};
+int gpucache_pool_stats(gpucache_pool *pool, struct gpucache_stats *stats);
+
+/* ---- CUDA graphs ---- */
+
+/* Names the memory of one or more captured graphs. */
+typedef uint64_t gpucache_graph;
+/* The memory of all captures that were not announced. */
+#define GPUCACHE_GRAPH_UNANNOUNCED ((gpucache_graph)1)
+
+/* Announces a capture; call it just before cudaStreamBeginCapture(). Blocks allocated or freed in
+ * the capture stay private to *graph until it is released. With *graph 0 a new one is made. With an
+ * earlier one the two captures share memory, and so their graphs must never run at the same time.
+ *
+ * Required if the capture involves an attached stream or a blocking one. Other captures are noticed
+ * unannounced, but do not reuse the blocks that they free. */
+int gpucache_capture_begin(gpucache_stream stream, gpucache_graph *graph);
+/* Call it just after cudaStreamEndCapture(), whether or not that succeeded. */
+int gpucache_capture_end(gpucache_stream stream);
+/* Says that the graph will not be launched again, and that its launches are ordered before the work
+ * now on `stream` (or pass GPUCACHE_STREAM_ANY). Its blocks that are still live stay valid. */
+int gpucache_graph_release(gpucache_graph graph, gpucache_stream stream);
+
+/* ---- Diagnostics ---- */
+
+/* This thread's last failure, in words, or "". Valid until the thread's next failure. */
+const char *gpucache_last_error(void);
+/* The library's version, such as "0.1.0". */
+const char *gpucache_version(void);
+
+#ifdef __cplusplus
+}
+#endif
+
+/* What stream 0 means is fixed when the caller is compiled, so it is translated here. */
+#if defined(CUDA_API_PER_THREAD_DEFAULT_STREAM) || defined(__CUDA_API_PER_THREAD_DEFAULT_STREAM)
+static inline gpucache_stream gpucache_per_thread_(gpucache_stream stream) {
+    return stream ? stream : (gpucache_stream)2;
+}
+#define gpucache_malloc(p, n, s) gpucache_malloc(p, n, gpucache_per_thread_(s))
+#define gpucache_free(p, s) gpucache_free(p, gpucache_per_thread_(s))
+#define gpucache_stream_attach(s) gpucache_stream_attach(gpucache_per_thread_(s))
+#define gpucache_stream_detach(s) gpucache_stream_detach(gpucache_per_thread_(s))
+#define gpucache_pool_alloc(pool, p, n, s) gpucache_pool_alloc(pool, p, n, gpucache_per_thread_(s))
+#define gpucache_pool_free(pool, p, s) gpucache_pool_free(pool, p, gpucache_per_thread_(s))
+#define gpucache_capture_begin(s, g) gpucache_capture_begin(gpucache_per_thread_(s), g)
+#define gpucache_capture_end(s) gpucache_capture_end(gpucache_per_thread_(s))
+#define gpucache_graph_release(g, s) gpucache_graph_release(g, gpucache_per_thread_(s))
+#endif
+
+#endif
