@@ -1,1 +1,6 @@
 subdir('support')
+if have_cuda
+  subdir('cudasim')
+  subdir('gpu')
+  subdir('cudasim/selftest')
+endif

@@ -1,0 +1,330 @@
+#include "allocation.h"
+
+#include "device.h"
+#include "hazard.h"
+#include "region.h"
+#include "settings.h"
+#include "vram.h"
+
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+enum {
+    EXPORT_GRANULE = 2 << 20,
+    /* Poisoning all of it would make large replays touch every page. */
+    POISON_BYTES = 4096,
+    POISON = 0xdb,
+    /* Device addresses sit this far into their reservation. So they have only the alignment that
+     * CUDA promises, and an importer's never equals the exporter's. */
+    OWNER_SKEW = 256,
+    IMPORTER_SKEW = 768,
+};
+
+struct memory_handle {
+    struct ref allocation;
+    uint64_t size;
+    int physical;
+};
+_Static_assert(sizeof(struct memory_handle) <= sizeof(cudaIpcMemHandle_t), "the handle fits");
+
+static size_t skew(const struct region *region) {
+    return region->kind == REGION_IMPORT ? IMPORTER_SKEW : OWNER_SKEW;
+}
+
+static char *map(size_t size, int protection, int fd) {
+    const int flags = fd < 0 ? MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE : MAP_SHARED;
+    char *address = mmap(NULL, size, protection, flags, fd, 0);
+    return address == MAP_FAILED ? NULL : address;
+}
+
+static bool size_and_poison(int fd, size_t size) {
+    char poison[POISON_BYTES];
+    memset(poison, POISON, sizeof poison);
+    return ftruncate(fd, (off_t)size) == 0 &&
+           pwrite(fd, poison, size < sizeof poison ? size : sizeof poison, 0) > 0;
+}
+
+/* The caller gets an address range with no access, so that a CPU access faults as it would on a
+ * GPU. Kernels and copies go through a second mapping. */
+static bool map_device_memory(struct region *region) {
+    const bool is_new = region->kind == REGION_DEVICE;
+    const int fd = node_file_open(region->allocation, is_new);
+    if (fd < 0)
+        return false;
+    if (!is_new || size_and_poison(fd, region->size))
+        region->bytes = map(region->size, PROT_READ | PROT_WRITE, fd);
+    close(fd);
+    if (!region->bytes)
+        return false;
+    char *reservation = map(region->size + skew(region), PROT_NONE, -1);
+    if (!reservation) {
+        munmap(region->bytes, region->size);
+        return false;
+    }
+    /* Read-ahead would turn a sparse fill into a dense one. */
+    madvise(region->bytes, region->size, MADV_RANDOM);
+    madvise(region->bytes, region->size, MADV_DONTFORK);
+    region->address = reservation + skew(region);
+    region_add(region);
+    return true;
+}
+
+static cudaError_t release(struct region *region) {
+    /* After a misuse the contents stay mapped, so that the test gets a report and not a crash. */
+    if (hazard_is_busy(region->address, region->size))
+        violation("%s: work is still pending on the range", api_name());
+    else if (region->kind != REGION_REGISTERED)
+        munmap(region->bytes, region->size);
+    if (region_is_on_device(region))
+        munmap(region->address - skew(region), region->size + skew(region));
+    if (region->kind == REGION_IMPORT)
+        vram_close(region->allocation, region->import);
+    if (region->kind == REGION_DEVICE && vram_free(region->allocation))
+        violation("%s: a live importer still has the memory open", api_name());
+    region_remove(region);
+    return cudaSuccess;
+}
+
+void allocations_reset(int device) {
+    for (size_t i = 0; region_at(i);) {
+        if (region_at(i)->device == device)
+            release(region_at(i));
+        else
+            i++;
+    }
+}
+
+static struct region *find_base(const void *address, enum region_kind kind) {
+    struct region *region = region_find(address, 1);
+    return region && region->address == address && region->kind == kind ? region : NULL;
+}
+
+static cudaError_t allocate_on_device(void **pointer, size_t size) {
+    if (!pointer)
+        return cudaErrorInvalidValue;
+    if (size == 0) {
+        *pointer = NULL;
+        return cudaSuccess;
+    }
+    struct region region = {.kind = REGION_DEVICE, .device = device_current(), .size = size};
+    const int physical = settings.physical[region.device];
+    const uint64_t capacity = settings.capacity[physical];
+    if (size > capacity || !vram_reserve(physical, size, capacity, &region.allocation))
+        return cudaErrorMemoryAllocation;
+    if (!map_device_memory(&region)) {
+        vram_free(region.allocation);
+        return cudaErrorMemoryAllocation;
+    }
+    *pointer = region.address;
+    return cudaSuccess;
+}
+
+cudaError_t cudaMalloc(void **devPtr, size_t size) {
+    API(Malloc, NEEDS_NO_CAPTURE, allocate_on_device(devPtr, size));
+}
+
+static cudaError_t allocate_on_host(void **pointer, size_t size, enum region_kind kind) {
+    if (!pointer)
+        return cudaErrorInvalidValue;
+    if (size == 0) {
+        *pointer = NULL;
+        return cudaSuccess;
+    }
+    char *bytes = map(size, PROT_READ | PROT_WRITE, -1);
+    if (!bytes)
+        return cudaErrorMemoryAllocation;
+    memset(bytes, POISON, size < POISON_BYTES ? size : POISON_BYTES);
+    region_add(&(struct region){
+        .kind = kind, .device = device_current(), .address = bytes, .bytes = bytes, .size = size});
+    *pointer = bytes;
+    return cudaSuccess;
+}
+
+cudaError_t cudaMallocManaged(void **devPtr, size_t size, unsigned flags) {
+    API(MallocManaged, NEEDS_NO_CAPTURE,
+        flags == cudaMemAttachGlobal || flags == cudaMemAttachHost
+            ? allocate_on_host(devPtr, size, REGION_MANAGED)
+            : cudaErrorInvalidValue);
+}
+
+cudaError_t cudaMallocHost(void **ptr, size_t size) {
+    API(MallocHost, NEEDS_NO_CAPTURE, allocate_on_host(ptr, size, REGION_PINNED));
+}
+
+cudaError_t cudaHostAlloc(void **pHost, size_t size, unsigned flags) {
+    const unsigned known = cudaHostAllocPortable | cudaHostAllocMapped | cudaHostAllocWriteCombined;
+    API(HostAlloc, NEEDS_NO_CAPTURE,
+        flags & ~known ? cudaErrorInvalidValue : allocate_on_host(pHost, size, REGION_PINNED));
+}
+
+static cudaError_t free_as(void *pointer, enum region_kind kind) {
+    if (!pointer)
+        return cudaSuccess;
+    struct region *region = find_base(pointer, kind);
+    return region ? release(region) : cudaErrorInvalidValue;
+}
+
+static cudaError_t free_on_device(void *pointer) {
+    if (find_base(pointer, REGION_IMPORT))
+        return MISUSE(cudaErrorInvalidValue, "the pointer is imported");
+    return free_as(pointer, find_base(pointer, REGION_MANAGED) ? REGION_MANAGED : REGION_DEVICE);
+}
+
+cudaError_t cudaFree(void *devPtr) {
+    API(Free, NEEDS_NO_CAPTURE, free_on_device(devPtr));
+}
+
+cudaError_t cudaFreeHost(void *ptr) {
+    API(FreeHost, NEEDS_NO_CAPTURE, free_as(ptr, REGION_PINNED));
+}
+
+static cudaError_t register_range(char *address, size_t size) {
+    if (!address || size == 0 || !hazard_is_mapped(address, size))
+        return cudaErrorInvalidValue;
+    if (region_find(address, size))
+        return cudaErrorHostMemoryAlreadyRegistered;
+    region_add(&(struct region){.kind = REGION_REGISTERED,
+                                .device = device_current(),
+                                .address = address,
+                                .bytes = address,
+                                .size = size});
+    return cudaSuccess;
+}
+
+cudaError_t cudaHostRegister(void *ptr, size_t size, unsigned flags) {
+    const unsigned known =
+        cudaHostRegisterPortable | cudaHostRegisterMapped | cudaHostRegisterReadOnly;
+    API(HostRegister, NEEDS_NO_CAPTURE,
+        flags & ~known ? cudaErrorInvalidValue : register_range(ptr, size));
+}
+
+static cudaError_t unregister_range(void *address) {
+    struct region *region = find_base(address, REGION_REGISTERED);
+    if (!region)
+        return cudaErrorHostMemoryNotRegistered;
+    if (!hazard_is_mapped(address, region->size))
+        violation("%s: the range was unmapped while registered", api_name());
+    return release(region);
+}
+
+cudaError_t cudaHostUnregister(void *ptr) {
+    API(HostUnregister, NEEDS_NO_CAPTURE, unregister_range(ptr));
+}
+
+static cudaError_t get_device_pointer(void **on_device, void *on_host) {
+    const struct region *region = region_find(on_host, 1);
+    if (!on_device || !region || region_is_on_device(region))
+        return cudaErrorInvalidValue;
+    *on_device = on_host;
+    return cudaSuccess;
+}
+
+cudaError_t cudaHostGetDevicePointer(void **pDevice, void *pHost, unsigned flags) {
+    API(HostGetDevicePointer, NEEDS_CONTEXT,
+        flags ? cudaErrorInvalidValue : get_device_pointer(pDevice, pHost));
+}
+
+static cudaError_t describe(struct cudaPointerAttributes *attributes, const void *pointer) {
+    if (!attributes)
+        return cudaErrorInvalidValue;
+    const struct region *region = region_find(pointer, 1);
+    *attributes = (struct cudaPointerAttributes){.type = cudaMemoryTypeUnregistered,
+                                                 .device = cudaInvalidDeviceId};
+    if (!region)
+        return cudaSuccess;
+    attributes->device = region->device;
+    attributes->devicePointer = (void *)pointer;
+    if (region_is_on_device(region)) {
+        attributes->type = cudaMemoryTypeDevice;
+        return cudaSuccess;
+    }
+    attributes->type = region->kind == REGION_MANAGED ? cudaMemoryTypeManaged : cudaMemoryTypeHost;
+    attributes->hostPointer = (void *)pointer;
+    return cudaSuccess;
+}
+
+cudaError_t cudaPointerGetAttributes(struct cudaPointerAttributes *attributes, const void *ptr) {
+    API(PointerGetAttributes, NEEDS_DRIVER, describe(attributes, ptr));
+}
+
+static cudaError_t export_memory(cudaIpcMemHandle_t *out, void *pointer) {
+    const struct region *region = region_find(pointer, 1);
+    if (!out || !region || region->kind != REGION_DEVICE)
+        return cudaErrorInvalidValue;
+    if (region->address != pointer)
+        return MISUSE(cudaErrorInvalidValue, "an interior pointer would lose its offset");
+    if (region->size % EXPORT_GRANULE)
+        return MISUSE(cudaErrorInvalidValue, "the size is not a multiple of 2 MiB");
+    /* Field by field over zeros, so that exporting twice gives equal bytes. */
+    struct memory_handle handle;
+    memset(&handle, 0, sizeof handle);
+    handle.allocation.tag = region->allocation.tag;
+    handle.allocation.index = region->allocation.index;
+    handle.size = region->size;
+    handle.physical = settings.physical[region->device];
+    memset(out, 0, sizeof *out);
+    memcpy(out, &handle, sizeof handle);
+    return cudaSuccess;
+}
+
+cudaError_t cudaIpcGetMemHandle(cudaIpcMemHandle_t *handle, void *devPtr) {
+    API(IpcGetMemHandle, NEEDS_CONTEXT, export_memory(handle, devPtr));
+}
+
+static struct region *find_import(struct ref allocation) {
+    for (size_t i = 0; region_at(i); i++)
+        if (region_at(i)->allocation.tag == allocation.tag)
+            return region_at(i);
+    return NULL;
+}
+
+static cudaError_t import_memory(void **pointer, const cudaIpcMemHandle_t *in, unsigned flags) {
+    struct memory_handle handle;
+    memcpy(&handle, in, sizeof handle);
+    if (!pointer || flags != cudaIpcMemLazyEnablePeerAccess)
+        return cudaErrorInvalidValue;
+    if (!record_find(TABLE_ALLOCATIONS, handle.allocation))
+        return cudaErrorInvalidResourceHandle;
+    if (ref_owner(handle.allocation) == node_self())
+        return cudaErrorDeviceUninitialized;
+    if (handle.physical != settings.physical[device_current()])
+        return MISUSE(cudaErrorInvalidValue, "the memory is not on the current device");
+
+    struct region *opened = find_import(handle.allocation);
+    if (opened) {
+        opened->opens++;
+        *pointer = opened->address;
+        return cudaSuccess;
+    }
+    struct region region = {.kind = REGION_IMPORT,
+                            .device = device_current(),
+                            .size = handle.size,
+                            .allocation = handle.allocation,
+                            .opens = 1};
+    if (!vram_import(region.allocation, &region.import))
+        return cudaErrorInvalidResourceHandle;
+    if (!map_device_memory(&region)) {
+        vram_close(region.allocation, region.import);
+        return cudaErrorMapBufferObjectFailed;
+    }
+    *pointer = region.address;
+    return cudaSuccess;
+}
+
+cudaError_t cudaIpcOpenMemHandle(void **devPtr, cudaIpcMemHandle_t handle, unsigned flags) {
+    API(IpcOpenMemHandle, NEEDS_NO_CAPTURE, import_memory(devPtr, &handle, flags));
+}
+
+static cudaError_t close_import(void *pointer) {
+    struct region *region = find_base(pointer, REGION_IMPORT);
+    if (!region)
+        return cudaErrorInvalidValue;
+    if (region->device != device_current())
+        return MISUSE(cudaErrorInvalidValue, "it was opened with another device current");
+    return --region->opens ? cudaSuccess : release(region);
+}
+
+cudaError_t cudaIpcCloseMemHandle(void *devPtr) {
+    API(IpcCloseMemHandle, NEEDS_NO_CAPTURE, close_import(devPtr));
+}

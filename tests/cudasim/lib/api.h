@@ -1,0 +1,58 @@
+/* What each entry point does before and after its own work. One lock guards all of a process's
+ * simulated state; it is held from api_enter() to api_leave(), except while waiting. */
+#pragma once
+
+#include "node.h"
+
+#include <cuda_runtime_api.h>
+#include <pthread.h>
+
+// clang-format off
+#define FUNCTIONS(X)                                                                               \
+    X(DeviceGetAttribute) X(DeviceReset) X(DeviceSynchronize) X(DriverGetVersion)                  \
+    X(EventCreate) X(EventCreateWithFlags) X(EventDestroy) X(EventQuery) X(EventRecord)            \
+    X(EventSynchronize) X(Free) X(FreeHost) X(FuncGetAttributes) X(GetDevice) X(GetDeviceCount)    \
+    X(GetDeviceProperties) X(GetDriverEntryPointByVersion) X(GetLastError) X(GraphDestroy)         \
+    X(GraphExecDestroy) X(GraphInstantiate) X(GraphInstantiateWithFlags) X(GraphLaunch)            \
+    X(HostAlloc) X(HostGetDevicePointer) X(HostRegister) X(HostUnregister) X(IpcCloseMemHandle)    \
+    X(IpcGetEventHandle) X(IpcGetMemHandle) X(IpcOpenEventHandle) X(IpcOpenMemHandle)              \
+    X(LaunchHostFunc) X(LaunchKernel) X(Malloc) X(MallocHost) X(MallocManaged) X(MemGetInfo)       \
+    X(Memcpy) X(MemcpyAsync) X(Memset) X(MemsetAsync) X(PeekAtLastError) X(PointerGetAttributes)   \
+    X(RuntimeGetVersion) X(SetDevice) X(StreamBeginCapture) X(StreamCreate)                        \
+    X(StreamCreateWithFlags) X(StreamDestroy) X(StreamEndCapture) X(StreamGetCaptureInfo)          \
+    X(StreamGetDevice) X(StreamGetFlags) X(StreamGetId) X(StreamIsCapturing) X(StreamQuery)        \
+    X(StreamSynchronize) X(StreamWaitEvent) X(ThreadExchangeStreamCaptureMode)
+#define AS_ENUMERATOR(name) FUNCTION_##name,
+enum function { FUNCTION_ANY, FUNCTIONS(AS_ENUMERATOR) FUNCTION_COUNT };
+// clang-format on
+
+/* Each level includes the one before. */
+enum needs {
+    NEEDS_DRIVER,
+    NEEDS_CONTEXT,    /* makes one on the current device, and reports sticky errors */
+    NEEDS_NO_CAPTURE, /* is unsafe while a stream captures, unless the thread is relaxed */
+};
+
+#define API(name, needs, work)                                                                     \
+    cudaError_t api_error = api_enter(FUNCTION_##name, needs);                                     \
+    return api_leave(api_error ? api_error : (work))
+
+cudaError_t api_enter(enum function function, enum needs needs);
+cudaError_t api_leave(cudaError_t error);
+
+extern pthread_mutex_t sim_lock;
+extern _Thread_local bool in_host_function;
+/* Once set, every call that needs a context fails with it, and queued work is dropped. */
+extern cudaError_t sticky_error;
+
+/* Reads the environment and joins the node, once. */
+void sim_start(void);
+/* The name of the call that this thread is in. */
+const char *api_name(void);
+enum function function_named(const char *name);
+uint64_t api_calls(enum function function);
+/* Lets other threads in meanwhile. */
+void api_sleep_us(uint64_t us);
+
+/* Records a violation by the current call, and gives the error to return. */
+#define MISUSE(error, what) (violation("%s: %s", api_name(), what), (error))

@@ -1,0 +1,136 @@
+#include "hazard.h"
+
+#include "region.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+static bool overlaps(const struct span *span, const void *address, size_t size) {
+    return span->use != USE_NONE && (uintptr_t)span->address < (uintptr_t)address + size &&
+           (uintptr_t)address < (uintptr_t)span->address + span->size;
+}
+
+bool hazard_is_busy(const void *address, size_t size) {
+    for (const struct op *op = queue_newest(); op; op = op->previous)
+        for (size_t i = 0; i < WORK_SPANS; i++)
+            if (overlaps(&op->work.spans[i], address, size))
+                return true;
+    return false;
+}
+
+bool hazard_is_mapped(const void *address, size_t size) {
+    const uintptr_t slack = (uintptr_t)address % (uintptr_t)sysconf(_SC_PAGESIZE);
+    /* MS_ASYNC does nothing but check the range. */
+    return msync((void *)((uintptr_t)address - slack), size + slack, MS_ASYNC) == 0;
+}
+
+static void fault(const struct op *op, const struct span *span, const char *why) {
+    violation("%s on %p+%zu: %s", op->work.name, (const void *)span->address, span->size, why);
+    queue_fail(cudaErrorIllegalAddress);
+}
+
+static void resolve(const struct op *op, struct span *span) {
+    const struct region *region = region_find(span->address, 1);
+    span->bytes = (char *)span->address;
+    if (!region) {
+        if (!span->may_be_pageable)
+            fault(op, span, "the range is not allocated, open or registered");
+        return;
+    }
+    span->offset = (uint64_t)(span->address - region->address);
+    if (span->size > region->size - span->offset)
+        fault(op, span, "the range runs past the end of its allocation");
+    else if (region_is_on_device(region) && region->device != op->device && !span->may_be_pageable)
+        fault(op, span, "the memory is on another device");
+    span->bytes = region->bytes + span->offset;
+    span->allocation = region->allocation;
+    span->is_registered = region->kind == REGION_REGISTERED;
+}
+
+static bool clash(const struct work *a, const struct work *b) {
+    for (const struct span *x = a->spans; x < a->spans + WORK_SPANS; x++)
+        for (const struct span *y = b->spans; y < b->spans + WORK_SPANS; y++)
+            if (y->use != USE_NONE && (x->use == USE_WRITE || y->use == USE_WRITE) &&
+                overlaps(x, y->address, y->size))
+                return true;
+    return false;
+}
+
+static void mark_predecessors(const struct op *op) {
+    for (size_t i = 0; i < op->after_count; i++)
+        op->after[i]->is_ancestor = true;
+}
+
+/* Newest first, each operation is reached after all that could mark it. */
+static void check_this_process(const struct op *op) {
+    const struct op *rival = NULL;
+    mark_predecessors(op);
+    for (struct op *other = queue_newest(); other; other = other->previous) {
+        if (other->is_ancestor)
+            mark_predecessors(other);
+        else if (clash(&op->work, &other->work))
+            rival = other;
+        other->is_ancestor = false;
+    }
+    if (rival)
+        violation("%s on %p+%zu: unordered with an unfinished %s on another stream", op->work.name,
+                  (const void *)op->work.spans[0].address, op->work.spans[0].size,
+                  rival->work.name);
+}
+
+/* A process that dies leaves its unfinished accesses on the books until the memory is freed.
+ * Nothing says when its kernels stop, so here they never do. */
+static void check_other_processes(const struct op *op, struct span *span) {
+    const uint64_t begin = span->offset, end = begin + span->size;
+    const bool writes = span->use == USE_WRITE;
+    span->access = record_add(TABLE_ACCESSES,
+                              (uint64_t[RECORD_FIELDS]){span->allocation.tag, begin, end, writes});
+    struct snapshot other;
+    for (uint32_t i = 0; record_next(TABLE_ACCESSES, &i, &other);) {
+        if (other.fields[ACCESS_ALLOCATION] != span->allocation.tag ||
+            ref_owner(other.ref) == node_self() || other.fields[ACCESS_BEGIN] >= end ||
+            other.fields[ACCESS_END] <= begin || !(writes || other.fields[ACCESS_WRITES]))
+            continue;
+        violation("%s on %p+%zu: unordered with unfinished work of %s process", op->work.name,
+                  (const void *)span->address, span->size,
+                  node_is_alive(ref_owner(other.ref)) ? "another" : "a dead");
+        return;
+    }
+}
+
+static void publish(struct op *op) {
+    for (struct span *span = op->work.spans; span < op->work.spans + WORK_SPANS; span++)
+        if (span->allocation.tag)
+            check_other_processes(op, span);
+}
+
+void hazard_admit(struct op *op) {
+    bool uses_memory = false;
+    for (struct span *span = op->work.spans; span < op->work.spans + WORK_SPANS; span++) {
+        if (span->use != USE_NONE) {
+            resolve(op, span);
+            uses_memory = true;
+        }
+    }
+    if (!uses_memory || sticky_error)
+        return;
+    check_this_process(op);
+    /* What a peer's event stands for is not known here. Work behind one is judged when it
+     * starts, since by then all that was ordered before it has finished. */
+    if (!op->is_behind_peer)
+        publish(op);
+}
+
+void hazard_start(struct op *op) {
+    for (const struct span *span = op->work.spans; span < op->work.spans + WORK_SPANS; span++)
+        if (span->is_registered && !hazard_is_mapped(span->address, span->size))
+            fault(op, span, "the range was unmapped with work pending");
+    if (op->is_behind_peer)
+        publish(op);
+}
+
+void hazard_withdraw(struct op *op) {
+    for (size_t i = 0; i < WORK_SPANS; i++)
+        if (op->work.spans[i].access.tag)
+            record_drop(TABLE_ACCESSES, op->work.spans[i].access);
+}

@@ -1,0 +1,30 @@
+# Nothing else is built in this folder, because tests put it on LD_LIBRARY_PATH.
+cudasim_lib = shared_library(
+  'cudart',
+  'allocation.c',
+  'api.c',
+  'capture.c',
+  'copy.c',
+  'device.c',
+  'errors.c',
+  'event.c',
+  'extras.c',
+  'faults.c',
+  'graph.c',
+  'hazard.c',
+  'launch.c',
+  'node.c',
+  'queue.c',
+  'region.c',
+  'settings.c',
+  'stream.c',
+  'twins.c',
+  'vram.c',
+  soversion: cuda_major,
+  include_directories: root_inc,
+  dependencies: [cuda_headers_dep, threads_dep],
+  # Its threads outlive a dlclose().
+  link_args: ['-Wl,--version-script=@0@'.format(cudasim_exports_path), '-Wl,-z,nodelete'],
+  link_depends: cudasim_exports,
+)
+cudasim_dir = meson.current_build_dir()

@@ -1,0 +1,29 @@
+/* The address ranges that CUDA knows in this process. */
+#pragma once
+
+#include "node.h"
+
+enum region_kind { REGION_DEVICE, REGION_IMPORT, REGION_MANAGED, REGION_PINNED, REGION_REGISTERED };
+
+struct region {
+    enum region_kind kind;
+    int device;
+    char *address; /* what the caller sees; for device memory, touching it faults */
+    char *bytes;   /* where the contents are */
+    size_t size;
+    struct ref allocation; /* device memory only */
+    struct ref import;
+    unsigned opens;
+};
+
+static inline bool region_is_on_device(const struct region *region) {
+    return region->kind == REGION_DEVICE || region->kind == REGION_IMPORT;
+}
+
+/* Pointers to regions last until the next addition or removal. */
+void region_add(const struct region *region);
+void region_remove(const struct region *region);
+/* A region that overlaps the range, or NULL. */
+struct region *region_find(const void *address, size_t size);
+/* NULL past the last. */
+struct region *region_at(size_t index);

@@ -1,0 +1,98 @@
+#include "settings.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { DEFAULT_DELAY_US = 500, UUID_TEXT_BYTES = 41 };
+
+struct settings settings;
+
+uint64_t settings_number(const char *variable, const char *text) {
+    char *end;
+    errno = 0;
+    const uint64_t number = strtoull(text, &end, 10);
+    if (!isdigit((unsigned char)*text) || *end || errno)
+        fatal("%s: \"%s\" is not a number", variable, text);
+    return number;
+}
+
+void settings_each(const char *list, bool (*take)(char *item)) {
+    if (!list || !*list)
+        return;
+    char *copy = strdup(list), *rest = copy;
+    while (rest && take(strsep(&rest, ","))) {
+    }
+    free(copy);
+}
+
+cudaUUID_t settings_uuid(int physical) {
+    cudaUUID_t uuid;
+    /* Includes a zero byte and bytes above 127, which trip code that treats it as text. */
+    for (int i = 0; i < 16; i++)
+        uuid.bytes[i] = (char)(i == 2 ? 0 : 0xc0 + physical + 0x25 * i);
+    return uuid;
+}
+
+static bool add_device(char *item) {
+    const uint64_t mib = settings_number("CUDASIM_DEVICES", item);
+    if (settings.physical_count == DEVICES_MAX || mib == 0 || mib > UINT32_MAX)
+        fatal("CUDASIM_DEVICES: give at most %d sizes in MiB, or \"none\"", DEVICES_MAX);
+    settings.capacity[settings.physical_count++] = mib << 20;
+    return true;
+}
+
+static bool names_device(const char *item, int physical) {
+    char text[UUID_TEXT_BYTES];
+    snprintf(text, sizeof text, "%d", physical);
+    if (strcmp(item, text) == 0)
+        return true;
+    const cudaUUID_t uuid = settings_uuid(physical);
+    char *end = stpcpy(text, "GPU");
+    for (int i = 0; i < 16; i++) {
+        if (i == 0 || i == 4 || i == 6 || i == 8 || i == 10)
+            *end++ = '-';
+        end += snprintf(end, 3, "%02x", (unsigned char)uuid.bytes[i]);
+    }
+    return strlen(item) > strlen("GPU-") && strncmp(item, text, strlen(item)) == 0;
+}
+
+/* The list ends at the first item that does not name exactly one new device. */
+static bool show_device(char *item) {
+    int matches = 0, physical = 0;
+    for (int p = 0; p < settings.physical_count; p++) {
+        if (names_device(item, p)) {
+            matches++;
+            physical = p;
+        }
+    }
+    for (int d = 0; d < settings.visible_count; d++)
+        if (settings.physical[d] == physical)
+            return false;
+    if (matches == 1)
+        settings.physical[settings.visible_count++] = physical;
+    return matches == 1;
+}
+
+static uint64_t number_or(const char *variable, uint64_t fallback) {
+    const char *text = getenv(variable);
+    return text && *text ? settings_number(variable, text) : fallback;
+}
+
+void settings_read(void) {
+    const char *devices = getenv("CUDASIM_DEVICES");
+    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+    settings = (struct settings){
+        .has_driver = !devices || strcmp(devices, "none") != 0,
+        .exclusive = number_or("CUDASIM_EXCLUSIVE", 0),
+        .delay_us = number_or("CUDASIM_DELAY_US", DEFAULT_DELAY_US),
+        .seed = number_or("CUDASIM_SEED", 0),
+    };
+    if (settings.has_driver)
+        settings_each(devices ? devices : "4096", add_device);
+    settings_each(visible, show_device);
+    for (int p = 0; !visible && p < settings.physical_count; p++)
+        settings.physical[settings.visible_count++] = p;
+}

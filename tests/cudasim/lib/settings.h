@@ -1,0 +1,28 @@
+/* The simulated machine, as the environment describes it. */
+#pragma once
+
+#include "node.h"
+
+#include <cuda_runtime_api.h>
+
+/* A "physical" device is a position in CUDASIM_DEVICES; a plain device is this process's ordinal.
+ */
+struct settings {
+    bool has_driver;
+    bool exclusive;
+    int physical_count;
+    uint64_t capacity[DEVICES_MAX]; /* by physical device */
+    int visible_count;
+    int physical[DEVICES_MAX]; /* by device */
+    uint64_t delay_us;
+    uint64_t seed;
+};
+
+extern struct settings settings;
+
+void settings_read(void);
+cudaUUID_t settings_uuid(int physical);
+/* Calls `take` on each item of a comma list, until it returns false. */
+void settings_each(const char *list, bool (*take)(char *item));
+/* Ends the process, naming the variable, unless all of the text is a number. */
+uint64_t settings_number(const char *variable, const char *text);

@@ -1,0 +1,7 @@
+/* The CPU versions of the kernels in tests/gpu/kernels.cu. */
+#pragma once
+
+#include "queue.h"
+
+/* Describes a launch of the kernel with that name. False if it has no twin. */
+bool twin_prepare(const char *name, void **arguments, struct work *work);

@@ -1,0 +1,15 @@
+foreach topic : ['capture', 'memory', 'runtime', 'streams']
+  test(
+    'cudasim-' + topic,
+    executable(
+      'test-cudasim-' + topic,
+      'test_@0@.c'.format(topic),
+      'scenario.c',
+      dependencies: [test_support_dep, kernels_dep, peer_dep],
+    ),
+    env: {'LD_LIBRARY_PATH': cudasim_dir},
+    depends: cudasim_lib,
+    suite: 'cudasim',
+    timeout: 180,
+  )
+endforeach

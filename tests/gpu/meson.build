@@ -1,0 +1,30 @@
+nvcc = find_program(cuda_home / 'bin/nvcc', 'nvcc')
+
+# Machine code for the oldest GPU that CUDA 13 knows, and PTX for all later ones. With these host
+# flags the object needs no C++ runtime, so C programs link it as it is.
+kernels_object = custom_target(
+  'kernels',
+  input: 'kernels.cu',
+  output: 'kernels.o',
+  depend_files: ['kernel_arguments.h', 'kernels.h'],
+  command: [
+    nvcc,
+    '-c',
+    '-O2',
+    '-gencode=arch=compute_75,code=[sm_75,compute_75]',
+    '-Xcompiler=-fPIC,-fno-exceptions,-fno-threadsafe-statics',
+    '-o',
+    '@OUTPUT@',
+    '@INPUT@',
+  ],
+)
+kernels_dep = declare_dependency(
+  link_with: static_library('test-kernels', kernels_object),
+  dependencies: [cuda_dep, cc.find_library('dl', required: false)],
+  include_directories: root_inc,
+)
+
+peer_dep = declare_dependency(
+  link_with: static_library('test-peer', 'peer.c', include_directories: root_inc),
+  include_directories: root_inc,
+)
