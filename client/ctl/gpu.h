@@ -1,0 +1,14 @@
+/* The little of CUDA that a replay needs itself: gpu_cuda.c, or gpu_none.c without a toolkit. */
+#pragma once
+
+#include <gpucache.h>
+#include <stdbool.h>
+
+#include "common/error.h"
+
+bool gpu_is_present(void);
+
+/* These return 0 or a negative errno value. A device is selected for the calling thread. */
+int gpu_select(int device, struct error *error);
+int gpu_stream_create(gpucache_stream *stream, struct error *error);
+void gpu_stream_destroy(gpucache_stream stream);

@@ -1,0 +1,105 @@
+/* gpucachectl replay, of one trace */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "client/ctl/player.h"
+#include "client/ctl/workload.h"
+#include "common/bytes.h"
+#include "common/text.h"
+
+struct pass {
+    uint64_t leases;
+    double ns_per_operation;
+};
+
+struct replay {
+    const struct job *job;
+    struct player_totals totals;
+    struct pass *passes;
+    unsigned pass_count;
+};
+
+static int run_passes(struct replay *replay, struct player *player, struct error *error) {
+    const size_t count = replay->job->trace.count;
+    struct progress progress = progress_start(replay->job->name, count * replay->pass_count);
+    for (unsigned i = 0; i < replay->pass_count; i++) {
+        int status = player_run(player, 0, count, &progress, error);
+        const struct player_totals before = replay->totals;
+        replay->totals = player_totals(player);
+        if (status == STATUS_OK)
+            status = player_rewind(player, error);
+        if (status != STATUS_OK && i > 0)
+            error_prefix(error, status, "pass %u, ", i + 1);
+        if (status != STATUS_OK)
+            return error_prefix(error, status, "%s: ", job_source(replay->job));
+        replay->passes[i] = (struct pass){
+            .leases = replay->totals.leases - before.leases,
+            .ns_per_operation =
+                (double)(replay->totals.elapsed_ns - before.elapsed_ns) / (double)count,
+        };
+    }
+    return STATUS_OK;
+}
+
+static json_t *to_json(const struct replay *replay) {
+    json_t *passes = json_array();
+    for (const struct pass *pass = replay->passes; pass < replay->passes + replay->pass_count;
+         pass++) {
+        json_t *json = json_with_count(json_object(), "leases", pass->leases);
+        json = json_with(json, "ns_per_operation", json_real(pass->ns_per_operation));
+        passes = json_with_item(passes, json);
+    }
+    return json_with(json_with_totals(job_to_json(replay->job), &replay->totals), "passes", passes);
+}
+
+static void print_report(const struct replay *replay) {
+    const struct trace *trace = &replay->job->trace;
+    const struct player_totals *totals = &replay->totals;
+    printf("%s%s on %s%s%s\n", style(stdout, STYLE_BOLD), CLEAN(replay->job->name),
+           CLEAN(totals->memory), style(stdout, STYLE_PLAIN),
+           totals->used_local_memory ? ", without a daemon" : "");
+    printf("  operations   %zu (threads: %u, streams: %u)\n", trace->count, trace->thread_count,
+           trace->stream_count);
+    printf("  peak use     %s\n", BYTES(trace->peak_bytes));
+    printf("  peak leased  %s", BYTES(totals->peak_leased));
+    if (trace->peak_bytes > 0)
+        printf(" (%.2f times the use)", (double)totals->peak_leased / (double)trace->peak_bytes);
+    putchar('\n');
+    for (unsigned i = 0; i < replay->pass_count; i++)
+        printf("  pass %-7u %" PRIu64 " lease%s, %.0f ns per operation\n", i + 1,
+               replay->passes[i].leases, replay->passes[i].leases == 1 ? "" : "s",
+               replay->passes[i].ns_per_operation);
+}
+
+static int replay_job(const struct job *job, const struct arguments *arguments,
+                      struct error *error) {
+    struct replay replay = {.job = job, .pass_count = arguments->passes ? arguments->passes : 1};
+    replay.passes = calloc(replay.pass_count, sizeof *replay.passes);
+    if (!replay.passes)
+        return error_set(error, STATUS_FAILED, "no host memory for the replay");
+
+    /* Whoever names a socket wants that daemon measured, not a quiet fall back to local memory. */
+    struct player *player;
+    int status = player_open(&player, &job->trace, arguments, arguments->socket != NULL, error);
+    if (status == STATUS_OK) {
+        status = run_passes(&replay, player, error);
+        progress_erase();
+        player_close(player);
+    }
+    if (status == STATUS_OK && arguments->json)
+        status = json_print(to_json(&replay), error);
+    else if (status == STATUS_OK)
+        print_report(&replay);
+    free(replay.passes);
+    return status;
+}
+
+int command_replay(const struct arguments *arguments, struct error *error) {
+    struct workload workload;
+    int status = workload_load(&workload, arguments, error);
+    if (status != STATUS_OK)
+        return status;
+    status = replay_job(&workload.jobs[0], arguments, error);
+    workload_clear(&workload);
+    return status;
+}

@@ -1,0 +1,131 @@
+/* gpucachectl stats. Names come last in their rows, where any width is harmless. */
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "client/ctl/command.h"
+#include "client/ctl/control.h"
+#include "client/ctl/json_output.h"
+#include "client/ctl/terminal.h"
+#include "common/bytes.h"
+#include "common/text.h"
+
+enum { MEMORY_CELLS = 30, CLIENT_CELLS = 10 };
+
+static void print_daemon(const Wire__Stats *stats) {
+    const uint64_t seconds = stats->uptime_ms / 1000, minutes = seconds / 60, hours = minutes / 60;
+    printf("gpucached %s, pid %u, up ", CLEAN(stats->version), stats->pid);
+    if (hours >= 24)
+        printf("%" PRIu64 " d %" PRIu64 " h\n", hours / 24, hours % 24);
+    else if (hours > 0)
+        printf("%" PRIu64 " h %" PRIu64 " min\n", hours, minutes % 60);
+    else
+        printf("%" PRIu64 " min %" PRIu64 " s\n", minutes, seconds % 60);
+    if (*stats->no_gpu_reason)
+        printf("No GPU: %s\n", CLEAN(stats->no_gpu_reason));
+}
+
+static void print_share(enum shade shade, const char *name, uint64_t bytes) {
+    fputs("  ", stdout);
+    bar_print_cells(stdout, shade, 1);
+    printf(" %s %s", name, BYTES(bytes));
+}
+
+static void print_unless_zero(const char *name, uint64_t bytes, const char *meaning) {
+    if (bytes > 0)
+        printf("  %s %s: %s\n", name, BYTES(bytes), meaning);
+}
+
+static void print_memory(const Wire__MemoryStats *memory) {
+    printf("\n%s%s%s", style(stdout, STYLE_BOLD), CLEAN(memory->name), style(stdout, STYLE_PLAIN));
+    if (*memory->device)
+        printf("  %s", CLEAN(memory->device));
+    printf("  (%s)\n  ", CLEAN(memory->backend));
+
+    const uint64_t live = min_u64(memory->live, memory->leased);
+    const uint64_t parts[SHADE_FREE] = {
+        [SHADE_LIVE] = live + memory->published + memory->orphaned,
+        [SHADE_IDLE] = memory->leased - live,
+        [SHADE_DAEMON] = memory->cached + memory->pending + memory->retiring,
+    };
+    bar_print(stdout, parts, memory->capacity, MEMORY_CELLS);
+    printf("  %s of %s, peak %s\n", BYTES(memory->reserved), BYTES(memory->capacity),
+           BYTES(memory->peak_reserved));
+
+    print_share(SHADE_LIVE, "live", live);
+    print_share(SHADE_IDLE, "unused", parts[SHADE_IDLE]);
+    print_share(SHADE_DAEMON, "cached", memory->cached);
+    print_share(SHADE_FREE, "free", excess(memory->capacity, memory->reserved + memory->orphaned));
+    putchar('\n');
+    print_unless_zero("pending", memory->pending, "released, but the GPU is not done with it");
+    print_unless_zero("retiring", memory->retiring, "on its way back to the driver");
+    print_unless_zero("published", memory->published, "named buffers");
+    print_unless_zero("orphaned", memory->orphaned, "leased from an earlier daemon");
+
+    printf("  leases %" PRIu64 " (%" PRIu64 " from the cache), reclaims %" PRIu64, memory->leases,
+           memory->cache_hits, memory->reclaims);
+    printf(", %srefused %" PRIu64 "%s",
+           style(stdout, memory->refusals ? STYLE_WARNING : STYLE_PLAIN), memory->refusals,
+           style(stdout, STYLE_PLAIN));
+    if (memory->waiters)
+        printf(", %swaiting %" PRIu64 "%s", style(stdout, STYLE_WARNING), memory->waiters,
+               style(stdout, STYLE_PLAIN));
+    putchar('\n');
+}
+
+static void print_client(const Wire__ClientStats *client, uint64_t largest_bytes) {
+    printf("%7u %-7s %10s %10s %10s  ", client->pid, CLEAN(client->memory), BYTES(client->leased),
+           BYTES(client->live), BYTES(client->idle));
+    const uint64_t parts[SHADE_FREE] = {
+        [SHADE_LIVE] = min_u64(client->live, client->leased),
+        [SHADE_IDLE] = excess(client->leased, client->live),
+    };
+    bar_print(stdout, parts, largest_bytes, CLIENT_CELLS);
+    printf("  %s", CLEAN(client->name));
+    if (strcmp(client->state, "active") != 0)
+        printf(" %s(%s)%s", style(stdout, STYLE_WARNING), CLEAN(client->state),
+               style(stdout, STYLE_PLAIN));
+    if (client->orphaned)
+        printf(" (%s orphaned)", BYTES(client->orphaned));
+    putchar('\n');
+}
+
+static void print_stats(const Wire__Stats *stats) {
+    print_daemon(stats);
+    for (size_t i = 0; i < stats->n_memories; i++)
+        print_memory(stats->memories[i]);
+    if (stats->n_clients == 0) {
+        puts("\nNo clients.");
+        return;
+    }
+    printf("\n%s%7s %-7s %10s %10s %10s  %-*s  %s%s\n", style(stdout, STYLE_BOLD), "PID", "MEMORY",
+           "LEASED", "LIVE", "IDLE", CLIENT_CELLS, "", "NAME", style(stdout, STYLE_PLAIN));
+    for (size_t i = 0; i < stats->n_clients; i++)
+        print_client(stats->clients[i], stats->clients[0]->leased);
+}
+
+static int largest_first(const void *left, const void *right) {
+    const Wire__ClientStats *a = *(Wire__ClientStats *const *)left;
+    const Wire__ClientStats *b = *(Wire__ClientStats *const *)right;
+    if (a->leased != b->leased)
+        return a->leased > b->leased ? -1 : 1;
+    if (a->pid != b->pid)
+        return a->pid < b->pid ? -1 : 1;
+    return strcmp(a->memory, b->memory);
+}
+
+int command_stats(const struct arguments *arguments, struct error *error) {
+    Wire__Message *answer;
+    int status = control_get_stats(arguments->socket, &answer, error);
+    if (status != STATUS_OK)
+        return status;
+    Wire__Stats *stats = answer->stats;
+    if (stats->n_clients > 1)
+        qsort(stats->clients, stats->n_clients, sizeof *stats->clients, largest_first);
+    if (arguments->json)
+        status = json_print(json_from_message(&stats->base), error);
+    else
+        print_stats(stats);
+    wire_message_free(answer);
+    return status;
+}

@@ -1,0 +1,84 @@
+#include "client/ctl/terminal.h"
+
+#include <langinfo.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "common/bytes.h"
+#include "common/clock.h"
+#include "common/text.h"
+
+enum { PROGRESS_CELLS = 30, PROGRESS_INTERVAL_MS = 80 };
+
+static bool is_terminal(FILE *out) {
+    const char *kind = getenv("TERM");
+    return isatty(fileno(out)) && !(kind && strcmp(kind, "dumb") == 0);
+}
+
+static bool takes_colour(FILE *out) {
+    const char *no_color = getenv("NO_COLOR");
+    return is_terminal(out) && !(no_color && *no_color);
+}
+
+const char *style(FILE *out, enum style which) {
+    static const char *const sequences[] = {
+        [STYLE_PLAIN] = "\033[0m", [STYLE_BOLD] = "\033[1m", [STYLE_WARNING] = "\033[31m"};
+    return takes_colour(out) ? sequences[which] : "";
+}
+
+void bar_print_cells(FILE *out, enum shade shade, unsigned width) {
+    static const struct {
+        const char *ascii, *utf8, *colour;
+    } shades[] = {
+        [SHADE_LIVE] = {"#", "█", "\033[32m"},
+        [SHADE_IDLE] = {"=", "▒", "\033[33m"},
+        [SHADE_DAEMON] = {"-", "░", "\033[36m"},
+        [SHADE_FREE] = {".", "·", "\033[2m"},
+    };
+    const bool utf8 = strcmp(nl_langinfo(CODESET), "UTF-8") == 0;
+    if (takes_colour(out))
+        fputs(shades[shade].colour, out);
+    for (unsigned i = 0; i < width; i++)
+        fputs(utf8 ? shades[shade].utf8 : shades[shade].ascii, out);
+    fputs(style(out, STYLE_PLAIN), out);
+}
+
+void bar_print(FILE *out, const uint64_t parts[SHADE_FREE], uint64_t total, unsigned width) {
+    unsigned drawn = 0;
+    uint64_t sum = 0;
+    for (enum shade shade = 0; shade < SHADE_FREE && total > 0; shade++) {
+        /* Rounding the running sum keeps the errors from adding up. */
+        sum += min_u64(parts[shade], total - sum);
+        const unsigned edge = (unsigned)((sum * width + total / 2) / total);
+        bar_print_cells(out, shade, edge - drawn);
+        drawn = edge;
+    }
+    bar_print_cells(out, SHADE_FREE, width - drawn);
+}
+
+struct progress progress_start(const char *label, uint64_t total) {
+    return (struct progress){
+        .label = label, .total = total, .next_draw_ms = is_terminal(stderr) ? 0 : TIME_NEVER};
+}
+
+void progress_advance(struct progress *progress, uint64_t amount) {
+    progress->done += amount;
+    if (clock_ms() < progress->next_draw_ms)
+        return;
+    progress->next_draw_ms = clock_ms() + PROGRESS_INTERVAL_MS;
+
+    char label[40];
+    text_clean(label, sizeof label, progress->label);
+    /* With wrapping off, a narrow terminal cuts the line instead of scrolling. */
+    fputs("\r\033[?7l", stderr);
+    bar_print(stderr, (const uint64_t[SHADE_FREE]){progress->done}, progress->total,
+              PROGRESS_CELLS);
+    fprintf(stderr, " %3u%% %s\033[K\033[?7h\r", (unsigned)(progress->done * 100 / progress->total),
+            label);
+}
+
+void progress_erase(void) {
+    if (is_terminal(stderr))
+        fputs("\r\033[K", stderr);
+}

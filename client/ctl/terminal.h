@@ -1,0 +1,30 @@
+/* Colour, bars and the progress line. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+
+enum style { STYLE_PLAIN, STYLE_BOLD, STYLE_WARNING };
+
+/* The escape sequence for `out`: empty unless that is a terminal and NO_COLOR is unset. */
+const char *style(FILE *out, enum style which);
+
+enum shade { SHADE_LIVE, SHADE_IDLE, SHADE_DAEMON, SHADE_FREE };
+
+/* Prints `width` cells. Each shade has its own character, so that colour is never needed. */
+void bar_print_cells(FILE *out, enum shade shade, unsigned width);
+
+/* Prints a bar of `width` cells, which stand for `total`; what the parts leave is SHADE_FREE. */
+void bar_print(FILE *out, const uint64_t parts[SHADE_FREE], uint64_t total, unsigned width);
+
+/* A line on stderr that redraws itself, if stderr is a terminal. */
+struct progress {
+    const char *label;
+    uint64_t done, total;
+    uint64_t next_draw_ms;
+};
+
+struct progress progress_start(const char *label, uint64_t total);
+void progress_advance(struct progress *progress, uint64_t amount);
+void progress_erase(void);
