@@ -1,0 +1,36 @@
+/* Runs gpucachectl in a scratch folder, which is also the current one, against a private daemon. */
+#pragma once
+
+#include <jansson.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#define LOG_HEADER "Thread,Time,Action,Pointer,Size,Stream\n"
+#define FIXTURE_SOCKET "./socket"
+
+/* Replaces the daemon with one whose host memory has this capacity; with 0, leaves none. */
+void fixture_daemon(uint64_t capacity);
+void fixture_write(const char *name, const char *text);
+
+/* Valid until the next run. */
+struct outcome {
+    int status; /* 128 + N after signal N */
+    char out[1 << 16], err[1 << 16];
+    json_t *json; /* NULL unless `out` is JSON */
+};
+
+/* The arguments follow "gpucachectl --socket FIXTURE_SOCKET". Standard input is the file "stdin".
+ */
+#define CTL_START(...) ctl_start((const char *const[]){__VA_ARGS__, NULL})
+#define CTL(...) ctl_finish(CTL_START(__VA_ARGS__))
+pid_t ctl_start(const char *const *arguments);
+const struct outcome *ctl_finish(pid_t pid);
+
+/* Ends the test, showing stderr, unless the run succeeded and printed JSON. */
+json_t *json_of(const struct outcome *outcome);
+/* These end the test if there is no such member. */
+uint64_t count_at(const json_t *object, const char *key);
+json_t *item_at(const json_t *object, const char *key, size_t index);
+const char *text_at(const json_t *object, const char *key);
+/* Host memory in the output of "stats --json". */
+json_t *host_in(const json_t *stats);

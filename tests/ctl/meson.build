@@ -1,0 +1,35 @@
+traces_arg = '-DTRACES_DIR="@0@"'.format(meson.project_source_root() / 'examples/traces')
+
+foreach name : ['rmm_log', 'turns']
+  test(
+    'ctl-' + name,
+    executable('test-' + name, 'test_' + name + '.c', c_args: traces_arg, dependencies: [test_support_dep, trace_dep]),
+    suite: 'ctl',
+    timeout: 120,
+  )
+endforeach
+
+ctl_fixture = static_library(
+  'ctl-fixture',
+  'fixture.c',
+  c_args: [
+    '-DGPUCACHED="@0@"'.format(gpucached_exe.full_path()),
+    '-DGPUCACHECTL="@0@"'.format(gpucachectl_exe.full_path()),
+  ],
+  dependencies: [common_dep, jansson_dep, test_support_dep],
+)
+foreach name : ['commands', 'replay', 'shipped_traces']
+  test(
+    'ctl-' + name,
+    executable(
+      'test-' + name,
+      'test_' + name + '.c',
+      c_args: traces_arg,
+      link_with: ctl_fixture,
+      dependencies: [common_dep, gpucache_dep, jansson_dep, test_support_dep],
+    ),
+    depends: [gpucached_exe, gpucachectl_exe],
+    suite: 'ctl',
+    timeout: 300,
+  )
+endforeach

@@ -1,0 +1,122 @@
+/* The command line, stats, trim and inspect. */
+#include <gpucache.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "common/bytes.h"
+#include "common/macros.h"
+#include "tests/ctl/fixture.h"
+#include "tests/support/runner.h"
+
+static void help_and_version_need_no_daemon(void) {
+    const struct outcome *run = CTL("--help");
+    CHECK_EQ(run->status, 0);
+    CHECK_HAS(run->out, "replay --take-turns");
+    CHECK_HAS(run->out, "Examples:");
+    CHECK_HAS(CTL("--version")->out, gpucache_version());
+}
+
+static void wrong_usage_is_named(void) {
+    static const struct {
+        const char *arguments[5], *message;
+    } cases[] = {
+        {{NULL}, "name a command"},
+        {{"status"}, "unknown command \"status\""},
+        {{"stats", "--colour"}, "unknown option --colour"},
+        {{"stats", "--cache-only"}, "stats does not take --cache-only"},
+        {{"trim", "host"}, "takes no argument"},
+        {{"trim", "--memory"}, "--memory needs a value"},
+        {{"replay"}, "needs a file"},
+        {{"replay", "a", "b"}, "--take-turns"},
+        {{"replay", "--passes", "0", "a"}, "from 1 to"},
+        {{"replay", "--take-turns", "--passes=2", "a"}, "does not take --passes"},
+        {{"inspect", "-", "-"}, "only one of the files"},
+    };
+    for (size_t i = 0; i < LENGTH(cases); i++) {
+        const struct outcome *run = ctl_finish(ctl_start(cases[i].arguments));
+        CHECK_EQ(run->status, 2);
+        CHECK_HAS(run->err, cases[i].message);
+        CU_ASSERT_STRING_EQUAL(run->out, "");
+    }
+}
+
+static void a_missing_daemon_is_named(void) {
+    fixture_daemon(0);
+    fixture_write("a.csv", LOG_HEADER "1,t,allocate,0x1,1,0\n");
+    static const char *const commands[][5] = {{"stats"},
+                                              {"trim"},
+                                              {"replay", "--memory=host", "a.csv"},
+                                              {"replay", "--memory=host", "--take-turns", "a.csv"}};
+    for (size_t i = 0; i < LENGTH(commands); i++) {
+        const struct outcome *run = ctl_finish(ctl_start(commands[i]));
+        CHECK_EQ(run->status, 3);
+        CHECK_HAS(run->err, FIXTURE_SOCKET);
+    }
+}
+
+static void inspect_keeps_a_file_name_as_text(void) {
+    static const char name[] = "a\"\033[2J\xff.csv";
+    fixture_write(name, LOG_HEADER "1,t,allocate,0x1,100,0\n2,t,free,0x1,100,0x50\n");
+    const json_t *trace = item_at(json_of(CTL("inspect", "--json", name)), "traces", 0);
+    CU_ASSERT_STRING_EQUAL(text_at(trace, "name"), "a\"\\x1b[2J\\xff");
+    CHECK_EQ(count_at(trace, "threads"), 2);
+    CHECK_EQ(count_at(trace, "streams"), 2);
+    CHECK_EQ(count_at(trace, "peak_requested"), 100);
+    CHECK_HAS(CTL("inspect", name)->out, "a\"\\x1b[2J\\xff\n");
+}
+
+static void check_stats_of_one_client(void) {
+    const json_t *stats = json_of(CTL("stats", "--json"));
+    const json_t *host = host_in(stats), *client = item_at(stats, "clients", 0);
+    CHECK_EQ(count_at(host, "capacity"), GIB);
+    CHECK_EQ(count_at(host, "reserved"), 192 * MIB);
+    CHECK_EQ(count_at(host, "peak_reserved"), 192 * MIB);
+    CHECK_EQ(count_at(host, "leased"), 192 * MIB);
+    CHECK_EQ(count_at(host, "pending") + count_at(host, "cached") + count_at(host, "published") +
+                 count_at(host, "retiring"),
+             0);
+    CHECK_EQ(count_at(client, "pid"), getpid());
+    CHECK_HAS(text_at(client, "name"), "test-commands");
+    CHECK_HAS(text_at(client, "memory"), "host");
+    CHECK_EQ(count_at(client, "live"), 64 * MIB);
+    CHECK_EQ(count_at(client, "requested"), 64 * MIB - 1);
+
+    const struct outcome *run = CTL("stats");
+    CHECK_EQ(run->status, 0);
+    CHECK_HAS(run->out, BYTES(128 * MIB));
+    CHECK_HAS(run->out, "test-commands\n");
+    CU_ASSERT_PTR_NULL(strchr(run->out, '\033'));
+}
+
+static void stats_show_a_client_and_trim_takes_its_idle_memory(void) {
+    fixture_daemon(GIB);
+    CHECK_HAS(CTL("stats")->out, "No clients.");
+    gpucache_pool *pool;
+    void *live, *idle;
+    REQUIRE(gpucache_pool_open(&pool, "host", "daemon=require,idle_ms=3600000") == 0);
+    REQUIRE(gpucache_pool_alloc(pool, &live, 64 * MIB - 1, NULL) == 0);
+    REQUIRE(gpucache_pool_alloc(pool, &idle, 128 * MIB, NULL) == 0);
+    REQUIRE(gpucache_pool_free(pool, idle, NULL) == 0);
+    check_stats_of_one_client();
+
+    CHECK_EQ(count_at(json_of(CTL("trim", "--cache-only", "--json")), "freed"), 0);
+    const json_t *trimmed = json_of(CTL("trim", "--memory", "host", "--json"));
+    CHECK_EQ(count_at(trimmed, "freed"), 128 * MIB);
+    CHECK_EQ(count_at(trimmed, "remaining"), 0);
+    CHECK_EQ(count_at(host_in(json_of(CTL("stats", "--json"))), "reserved"), 64 * MIB);
+    CHECK_HAS(CTL("trim")->out, "Freed 0 B.");
+
+    const struct outcome *run = CTL("trim", "--memory", "cuda:99");
+    CHECK_EQ(run->status, 3);
+    CHECK_HAS(run->err, "cuda:99");
+    CHECK_EQ(gpucache_pool_close(pool), 0);
+}
+
+static const struct test tests[] = {
+    TEST(help_and_version_need_no_daemon),
+    TEST(wrong_usage_is_named),
+    TEST(a_missing_daemon_is_named),
+    TEST(inspect_keeps_a_file_name_as_text),
+    TEST(stats_show_a_client_and_trim_takes_its_idle_memory),
+};
+TESTS_MAIN("commands", tests)
