@@ -1,0 +1,70 @@
+# What the scripts share: the packages that a build needs, and the build itself.
+# shellcheck shell=bash
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+
+# shellcheck disable=SC2034 # read by the scripts that source this
+build_packages=(
+    build-essential jq libcsv-dev libcunit1-dev libinih-dev libjansson-dev liblzma-dev
+    libprotobuf-c-dev libsystemd-dev libuv1-dev meson ninja-build pkg-config protobuf-c-compiler
+)
+
+die() {
+    echo "${0##*/}: $*" >&2
+    exit 1
+}
+
+# need_packages PACKAGE...: installs those that are missing, through sudo unless we are root.
+need_packages() {
+    if ! command -v dpkg-query >/dev/null; then
+        echo "This is not Debian or Ubuntu; assuming that you have the likes of: $*" >&2
+        return
+    fi
+    local package missing=() as_root=()
+    for package; do
+        [[ $(dpkg-query -W -f '${db:Status-Abbrev}' "$package" 2>/dev/null) == ?i* ]] ||
+            missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+
+    if ((EUID != 0)); then
+        command -v sudo >/dev/null || die "as root, first run: apt-get install ${missing[*]}"
+        as_root=(sudo)
+    fi
+    echo "Installing ${missing[*]}" >&2
+    # One broken source fails the update, though the lists that we need may be there.
+    "${as_root[@]}" apt-get update -qq >&2 || true
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2 ||
+        die "could not install ${missing[*]}"
+}
+
+# quietly COMMAND...: shows the command's output only if it fails.
+quietly() {
+    local output
+    output=$("$@" 2>&1) || {
+        echo "$output" >&2
+        die "failed: $*"
+    }
+}
+
+# build_in FOLDER [MESON_OPTION...]: configures the folder, new or not, and compiles everything.
+build_in() {
+    local folder=$1
+    shift
+    echo "Building in $folder" >&2
+    if [[ ! -f $folder/build.ninja ]]; then
+        quietly meson setup "$@" "$folder" "$root"
+    elif (($#)); then
+        quietly meson setup --reconfigure "$@" "$folder" "$root"
+    fi
+    quietly ninja -C "$folder"
+}
+
+# show_help_if_asked ARGUMENT: prints the comment that heads the calling script.
+show_help_if_asked() {
+    if [[ $1 == -h || $1 == --help ]]; then
+        sed -n '2,/^[^#]/s/^# \?//p' "$0"
+        exit 0
+    fi
+}
