@@ -169,7 +169,8 @@ static bool parse_number(const char *text, int base, uint64_t *value) {
     char *end;
     errno = 0;
     *value = strtoull(text, &end, base);
-    return *end == '\0' && errno == 0;
+    /* pandas may write 4096 as "4096.0". More zeros could be a group of thousands. */
+    return errno == 0 && (*end == '\0' || (end != text && strcmp(end, ".0") == 0));
 }
 
 static bool parse_address(const char *text, uint64_t *value) {

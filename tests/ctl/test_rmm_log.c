@@ -42,7 +42,7 @@ static void check_pair(void) {
 static void saved_forms_read_like_the_clean_one(void) {
     static const char *const forms[] = {
         HEADER ALLOCATE FREE,
-        HEADER ALLOCATE "8,t,free,0x7f00,1000,0x0",
+        HEADER ALLOCATE "8.0,t,free,0x7f00,1000.0,0x0",
         "\xef\xbb\xbf" HEADER ALLOCATE "\xef\xbb\xbf" HEADER FREE,
         "My \"job, run 2\n\n" HEADER "\n,,,,,\n" ALLOCATE " \n# half way\n" FREE "\n",
         "THREAD;time;ACTION;pointer;size;stream\r\n7;t;Allocate;0X7F00;1000;0X55E0\r\n"
@@ -143,6 +143,7 @@ static void bad_input_is_explained(void) {
         {HEADER "x,t,free,0x1,1,0\n", "line 2: Thread is \"x\""},
         {HEADER "7,t,free,0xg,1,0\n", "Pointer is \"0xg\""},
         {HEADER "7,t,allocate,0x1,-1,0\n", "Size is \"-1\""},
+        {HEADER "7,t,allocate,0x1,4.000,0\n", "Size is \"4.000\""},
         {HEADER "7,t,allocate,0x1,1.5E+9,0\n", "Size is \"1.5E+9\""},
         {HEADER "7,t,allocate,0x1,70368744177665,0\n", "up to 64 TiB"},
         {HEADER "7,t,allocate,0x1,99999999999999999999,0\n", "up to 64 TiB"},
@@ -188,7 +189,7 @@ static void limits_hold_exactly(void) {
 static void mangled_logs_are_refused_or_consistent(void) {
     uint64_t state = test_seed();
     for (unsigned round = 0; round < 3000 * test_scale(); round++) {
-        static const char bytes[] = ",\"\r\n\0x01 #";
+        static const char bytes[] = ",\"\r\nx01 #"; /* and its NUL */
         char text[] = HEADER ALLOCATE FREE ALLOCATE ALLOCATE FREE;
         for (uint64_t edits = 1 + test_random(&state, 3); edits > 0; edits--)
             text[test_random(&state, sizeof text - 1)] = bytes[test_random(&state, sizeof bytes)];
