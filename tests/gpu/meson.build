@@ -28,3 +28,22 @@ peer_dep = declare_dependency(
   link_with: static_library('test-peer', 'peer.c', include_directories: root_inc),
   include_directories: root_inc,
 )
+
+gpucache_probe = executable(
+  'gpucache-probe',
+  'probe.c',
+  'probe_driver.c',
+  'probe_events.c',
+  'probe_memory.c',
+  'probe_process.c',
+  'probe_support.c',
+  dependencies: [kernels_dep, peer_dep, threads_dep],
+)
+test(
+  'probe',
+  gpucache_probe,
+  env: {'LD_LIBRARY_PATH': cudasim_dir},
+  depends: cudasim_lib,
+  suite: 'cudasim',
+  timeout: 180,
+)

@@ -1,0 +1,57 @@
+/* Experiments on what CUDA leaves undocumented. Each probe runs in a process of its own, which
+ * has not yet used CUDA, and ends by giving a verdict. */
+#pragma once
+
+#include "tests/cudasim/cudasim.h"
+#include "tests/gpu/kernels.h"
+#include "tests/gpu/peer.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#define SEGMENT_BYTES ((size_t)2 << 20)
+/* No kernel outlasts this, whatever becomes of its process. */
+enum { KERNEL_MS_MAX = 10000 };
+
+struct probe {
+    const char *name;
+    const char *assumption;
+    bool is_vital; /* gpucache is unsafe where the assumption does not hold */
+    void (*run)(void);
+};
+
+/* Each ends with an entry that has no name. */
+extern const struct probe memory_probes[], event_probes[], process_probes[], driver_probes[];
+
+/* These work in the probe's peers too. */
+__attribute__((format(printf, 1, 2))) void observe(const char *format, ...);
+/* Notes the call's result, and returns it. */
+cudaError_t observe_code(const char *what, cudaError_t code);
+/* Notes nothing on the simulator, whose times say nothing about a GPU. */
+void observe_time(const char *what, double us);
+_Noreturn void conclude(bool agrees);
+_Noreturn void skip(const char *why);
+/* For steps that only set the scene. A failure ends the probe as broken. */
+#define MUST(call) must((int)(call), #call)
+void must(int code, const char *call);
+
+double now_us(void);
+void skip_on_simulator(const char *why);
+void skip_unless_root(void);
+void become_another_user(void);
+bool is_under_mps(void);
+
+/* A new segment, whose handle goes to the peer. */
+void *send_segment(int fd, size_t size);
+cudaError_t open_segment(cudaIpcMemHandle_t handle, void **segment);
+void *receive_segment(int fd);
+cudaEvent_t new_ipc_event(void);
+cudaEvent_t send_event(int fd);
+cudaEvent_t receive_event(int fd);
+cudaStream_t new_stream(void);
+/* Holds the stream until the returned gate is opened, or for `ms`. */
+uint32_t *hold_stream(cudaStream_t stream, unsigned ms);
+/* Whether kernels can write the segment and read the same back. */
+bool segment_works(void *segment);
+/* Zeroed memory that peers started later share. */
+void *new_shared_page(void);
