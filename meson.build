@@ -80,6 +80,7 @@ endif
 
 subdir('common')
 subdir('proto')
+subdir('daemon')
 
 cunit_dep = dependency('cunit', required: get_option('tests'))
 if cunit_dep.found()

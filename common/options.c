@@ -50,7 +50,7 @@ const struct option_spec option_specs[] = {
      .help =
          "A client that takes longer to answer a reclaim or an unmap is skipped until it does."},
     {OPTION(lease_timeout_ms), .scopes = SCOPE_MEMORY, .type = OPTION_DURATION,
-     .default_text = "3000", .min = 1, .max = HOUR_MS,
+     .default_text = "5000", .min = 1, .max = HOUR_MS,
      .help = "The time that a request has, beyond its wait_ms, for reclaims, pending kernels and "
              "the driver."},
     {OPTION(log_level), .scopes = SCOPE_DAEMON, .type = OPTION_CHOICE,

@@ -13,7 +13,9 @@
 struct page_counters {
     alignas(64) _Atomic uint64_t live;
     _Atomic uint64_t requested;
-    _Atomic uint64_t idle;
+    /* Bytes in the daemon's segments that have a live block. All else that the client holds counts
+     * as idle, so a segment on its way back is never mistaken for one in use. */
+    _Atomic uint64_t busy;
     _Atomic uint32_t memory; /* 1 + the memory's position, or 0 if unused */
 };
 

@@ -1,0 +1,50 @@
+/* Host memory: a sealed memfd per segment. Pages are taken when first touched. */
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "daemon/backend.h"
+
+int memfd_create_sealed(const char *name, uint64_t size) {
+    const int descriptor = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    if (descriptor < 0)
+        return -errno;
+    /* Unsealed, one holder could shrink it and so crash the next with SIGBUS. */
+    if (ftruncate(descriptor, (off_t)size) < 0 ||
+        fcntl(descriptor, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) < 0) {
+        const int r = -errno;
+        close(descriptor);
+        return r;
+    }
+    return descriptor;
+}
+
+static void allocate(struct job *job) {
+    const int r = memfd_create_sealed("gpucache-segment", job->size);
+    if (r >= 0) {
+        job->resource->descriptor = r;
+        return;
+    }
+    job->result = -ENOMEM;
+    job->reason = r == -EMFILE || r == -ENFILE
+                      ? "the daemon has no file descriptor left; raise its RLIMIT_NOFILE"
+                      : "the kernel could not make a memfd";
+}
+
+static void run(const struct device *device, struct job *job) {
+    (void)device;
+    if (job->kind == JOB_ALLOCATE)
+        allocate(job);
+    else if (job->kind == JOB_FREE)
+        close(job->resource->descriptor);
+}
+
+void memfd_find_device(struct device *device) {
+    static const struct backend backend = {"memfd", WIRE__KIND__KIND_HOST, run};
+    *device = (struct device){
+        .backend = &backend,
+        .name = "host",
+        .total_bytes = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE),
+    };
+}

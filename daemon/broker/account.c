@@ -1,0 +1,79 @@
+/* What a client says that it uses, and whether it gives the answers that it owes. */
+#include "common/log.h"
+#include "daemon/broker/books.h"
+
+struct usage account_usage(const struct account *account) {
+    const struct page *page = account->client->page;
+    const uint64_t held = account->leased + account->orphaned;
+    uint64_t live = 0, requested = 0, busy = 0;
+    const uint64_t used = min_u64(atomic_load(&page->counters_used), PAGE_COUNTERS_MAX);
+    for (const struct page_counters *c = page->counters; c < page->counters + used; c++) {
+        if (atomic_load(&c->memory) != account->memory->index + 1)
+            continue;
+        live += min_u64(atomic_load_explicit(&c->live, memory_order_relaxed), held);
+        requested += min_u64(atomic_load_explicit(&c->requested, memory_order_relaxed), held);
+        busy += min_u64(atomic_load_explicit(&c->busy, memory_order_relaxed), held);
+    }
+    /* The counters are read while they change, and also count what the client has allocated by
+     * itself, so they are cut to what can be true of our segments. */
+    busy = min_u64(busy, held);
+    live = min_u64(live, busy);
+    return (struct usage){.live = live, .requested = min_u64(requested, live), .idle = held - busy};
+}
+
+void account_activate(struct account *account) {
+    if (list_is_empty(&account->memory_link))
+        list_append(&account->memory->accounts, &account->memory_link);
+}
+
+bool account_cannot_unmap(const struct account *account) {
+    const struct client *client = account->client;
+    /* A dying client's marks are about to be cleared. */
+    return (account->unmap_overdue || !client->session) && !page_owner_died(client->page);
+}
+
+static bool awaits_unmap(const struct account *account) {
+    return account->unmaps_owed && !account->unmap_overdue;
+}
+
+static bool awaits_reclaim(const struct account *account) {
+    return account->reclaim_id && !account->reclaim_overdue;
+}
+
+void account_update_owing(struct account *account) {
+    if (!awaits_unmap(account) && !awaits_reclaim(account))
+        list_remove(&account->owing_link);
+    else if (list_is_empty(&account->owing_link))
+        list_append(&account->memory->owing, &account->owing_link);
+}
+
+/* Segments that cannot be freed go back to the cache, where others can still lease them. */
+static void recache_marked(struct account *account) {
+    LIST_FOR_EACH (struct mark, mark, &account->marks, account_link)
+        if (mark->segment->state == SEGMENT_RETIRING && !mark->segment->tainted)
+            segment_cache(mark->segment);
+}
+
+static bool is_overdue(const struct account *account, uint64_t since_ms, const char *what) {
+    const struct memory *memory = account->memory;
+    if (!is_due(memory->broker, since_ms + memory->options.answer_timeout_ms))
+        return false;
+    if (account->client->session)
+        log_warning("%s: pid %u (%s) does not answer %s; going on without it", memory->device->name,
+                    account->client->pid, account->client->name, what);
+    return true;
+}
+
+void accounts_check_overdue(struct memory *memory) {
+    LIST_FOR_EACH (struct account, account, &memory->owing, owing_link) {
+        if (awaits_reclaim(account))
+            account->reclaim_overdue = is_overdue(account, account->reclaim_since_ms, "a reclaim");
+        if (awaits_unmap(account) &&
+            (account_cannot_unmap(account) ||
+             is_overdue(account, account->unmap_progress_ms, "an unmap"))) {
+            account->unmap_overdue = true;
+            recache_marked(account);
+        }
+        account_update_owing(account);
+    }
+}

@@ -1,0 +1,84 @@
+/* The idle segments of one memory: finding one that fits, and giving them back to the driver. */
+#include "daemon/broker/books.h"
+
+enum { EXACT_FITS_SEEN_MAX = 32 }; /* while looking for one that the client still has mapped */
+
+/* Eight bins to each power of two. */
+static unsigned bin_of(uint64_t size) {
+    const uint64_t units = min_u64(size, BYTES_MAX) / SEGMENT_UNIT;
+    const unsigned power = 63 - (unsigned)__builtin_clzll(units);
+    return 8 * power + (unsigned)((units << 3 >> power) & 7);
+}
+
+void cache_insert(struct segment *segment) {
+    /* Newest first, so that a surplus stays unused and decays. */
+    list_append(segment->memory->bins[bin_of(segment->size)].next, &segment->place_link);
+}
+
+/* The smallest that the client has mapped, since opening one costs most; else the smallest. */
+struct segment *cache_find(struct memory *memory, const struct account *account, uint64_t min_size,
+                           uint64_t max_size) {
+    struct segment *best = NULL;
+    bool best_is_mapped = false;
+    unsigned exact_fits = 0;
+    for (unsigned bin = bin_of(min_size); bin <= bin_of(max_size); bin++) {
+        LIST_FOR_EACH (struct segment, segment, &memory->bins[bin], place_link) {
+            const struct mark *mark = mark_find(segment, account);
+            /* The UNMAPPED that is still to come would clear the new lease's mark. */
+            if (segment->size < min_size || segment->size > max_size || (mark && mark->closing))
+                continue;
+            const bool is_mapped = mark && segment_suits(segment->size, min_size);
+            if (!best || (is_mapped != best_is_mapped ? is_mapped : segment->size < best->size)) {
+                best = segment;
+                best_is_mapped = is_mapped;
+            }
+            if (segment->size == min_size && (is_mapped || ++exact_fits == EXACT_FITS_SEEN_MAX))
+                return best;
+        }
+    }
+    return best;
+}
+
+uint64_t cache_evictable(const struct memory *memory) {
+    uint64_t bytes = 0;
+    LIST_FOR_EACH (struct segment, segment, &memory->segments[SEGMENT_CACHED], state_link)
+        bytes += segment_is_pinned(segment) ? 0 : segment->size;
+    return bytes;
+}
+
+/* Takes the oldest, but spares those that a large one among them makes needless. */
+void cache_evict(struct memory *memory, uint64_t bytes) {
+    uint64_t chosen = 0;
+    LIST_FOR_EACH (struct segment, segment, &memory->segments[SEGMENT_CACHED], state_link) {
+        if (chosen >= bytes)
+            break;
+        chosen += segment_is_pinned(segment) ? 0 : segment->size;
+    }
+    uint64_t surplus = excess(chosen, bytes);
+    LIST_FOR_EACH (struct segment, segment, &memory->segments[SEGMENT_CACHED], state_link) {
+        if (chosen == 0)
+            break;
+        if (segment_is_pinned(segment))
+            continue;
+        chosen -= segment->size;
+        if (segment->size <= surplus)
+            surplus -= segment->size;
+        else
+            segment_retire(segment);
+    }
+}
+
+void cache_decay(struct memory *memory) {
+    struct broker *broker = memory->broker;
+    LIST_FOR_EACH (struct mark, mark, &memory->unused_marks, unused_link) {
+        if (!is_due(broker, time_after(mark->unused_since_ms, memory->options.idle_ms)))
+            break;
+        mark_close(mark);
+    }
+    LIST_FOR_EACH (struct segment, segment, &memory->segments[SEGMENT_CACHED], state_link) {
+        if (!is_due(broker, time_after(segment->since_ms, memory->options.cache_idle_ms)))
+            break;
+        if (!segment_is_pinned(segment))
+            segment_retire(segment);
+    }
+}

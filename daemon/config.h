@@ -1,0 +1,24 @@
+/* The daemon's settings, from its INI file and from --set. */
+#pragma once
+
+#include "common/list.h"
+#include "common/options.h"
+#include "daemon/backend.h"
+
+struct config {
+    struct list settings;
+};
+
+void config_init(struct config *config);
+void config_clear(struct config *config);
+
+/* Each returns 0, or a negative errno value and what is wrong, where, and how to mend it. */
+int config_read_file(struct config *config, const char *path, struct error *error);
+/* "NAME=VALUE" or "MEMORY.NAME=VALUE". */
+int config_add_argument(struct config *config, const char *argument, struct error *error);
+
+/* The options of one device, or with NULL those of the daemon as a whole. --set overrides the file;
+ * within each, "cuda:0" overrides "cuda", which overrides a setting without a memory. */
+void config_resolve(struct config *config, const struct device *device, struct options *options);
+/* Warns of settings for a memory that no call of config_resolve() has matched. */
+void config_warn_unused(const struct config *config);

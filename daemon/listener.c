@@ -1,0 +1,122 @@
+#include "daemon/listener.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static int failure(struct error *error, const char *verb, const char *path) {
+    return error_set(error, -errno, "cannot %s %s: %s; choose another place with --socket", verb,
+                     path, strerror(errno));
+}
+
+static int in_use(const struct listener *listener, struct error *error) {
+    return error_set(error, -EADDRINUSE,
+                     "another daemon is already serving %s; stop it, or choose another --socket",
+                     listener->address.sun_path);
+}
+
+static int prepare_folder(struct sockaddr_un address, struct error *error) {
+    const char *folder = dirname(address.sun_path);
+    struct stat status;
+    if ((mkdir(folder, 0700) < 0 && errno != EEXIST) || stat(folder, &status) < 0)
+        return failure(error, "make the folder", folder);
+    /* A folder's owner could replace the socket. */
+    if (status.st_uid != geteuid() && status.st_uid != 0)
+        return error_set(error, -EPERM,
+                         "%s belongs to uid %u; choose a folder of your own with --socket", folder,
+                         status.st_uid);
+    return 0;
+}
+
+/* Of two daemons that start at once, both would find the socket stale; the lock admits one. */
+static int take_lock(struct listener *listener, struct error *error) {
+    snprintf(listener->lock_path, sizeof listener->lock_path, "%s.lock",
+             listener->address.sun_path);
+    for (;;) {
+        const int lock = open(listener->lock_path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
+        if (lock < 0)
+            return failure(error, "create", listener->lock_path);
+        struct stat status;
+        if (flock(lock, LOCK_EX | LOCK_NB) < 0 || fstat(lock, &status) < 0) {
+            const int r = errno == EWOULDBLOCK ? in_use(listener, error)
+                                               : failure(error, "lock", listener->lock_path);
+            close(lock);
+            return r;
+        }
+        if (status.st_nlink > 0) {
+            listener->lock = lock;
+            return 0;
+        }
+        close(lock); /* its last holder removed it as we opened it */
+    }
+}
+
+static int remove_stale(const struct listener *listener, struct error *error) {
+    const char *path = listener->address.sun_path;
+    struct stat status;
+    if (lstat(path, &status) < 0)
+        return 0;
+    if (!S_ISSOCK(status.st_mode))
+        return error_set(error, -EEXIST,
+                         "%s exists and is not a socket; move it, or choose another --socket",
+                         path);
+    const int probe = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (probe < 0)
+        return failure(error, "check", path);
+    const bool stale =
+        connect(probe, (const void *)&listener->address, sizeof listener->address) < 0 &&
+        errno == ECONNREFUSED;
+    close(probe);
+    if (!stale)
+        return in_use(listener, error);
+    return unlink(path) < 0 ? failure(error, "remove the stale socket", path) : 0;
+}
+
+static int start_listening(struct listener *listener, struct error *error) {
+    const int descriptor = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    /* The file takes the mode that the socket has when it is bound. */
+    if (descriptor < 0 || fchmod(descriptor, 0600) < 0 ||
+        bind(descriptor, (const void *)&listener->address, sizeof listener->address) < 0 ||
+        listen(descriptor, SOMAXCONN) < 0) {
+        const int r = failure(error, "listen on", listener->address.sun_path);
+        if (descriptor >= 0)
+            close(descriptor);
+        return r;
+    }
+    listener->socket = descriptor;
+    return 0;
+}
+
+int listener_open(struct listener *listener, const struct sockaddr_un *address,
+                  struct error *error) {
+    *listener = (struct listener){.address = *address, .socket = -1, .lock = -1};
+    int r = prepare_folder(*address, error);
+    if (r == 0)
+        r = take_lock(listener, error);
+    if (r == 0)
+        r = remove_stale(listener, error);
+    if (r == 0)
+        r = start_listening(listener, error);
+    if (r < 0)
+        listener_close(listener);
+    return r;
+}
+
+void listener_close(struct listener *listener) {
+    if (listener->socket >= 0) {
+        unlink(listener->address.sun_path);
+        close(listener->socket);
+    }
+    if (listener->lock >= 0) {
+        unlink(listener->lock_path);
+        close(listener->lock);
+    }
+    listener->socket = listener->lock = -1;
+}

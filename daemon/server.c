@@ -1,0 +1,189 @@
+#include "daemon/server.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/random.h>
+#include <systemd/sd-daemon.h>
+#include <unistd.h>
+
+#include "common/bytes.h"
+#include "common/clock.h"
+#include "common/log.h"
+#include "daemon/peers.h"
+#include "daemon/worker.h"
+
+enum { ACCEPTS_PER_TURN = 64, ACCEPT_PAUSE_MS = 100, WORKER_STOP_S = 2 };
+
+struct server {
+    struct server_setup *setup;
+    struct broker *broker;
+    struct peers peers;
+    struct worker workers[DEVICES_MAX];
+    unsigned worker_count;
+    uint64_t accept_again_ms; /* TIME_NEVER unless accepting is paused */
+
+    uv_loop_t loop;
+    uv_poll_t listening;
+    uv_async_t jobs_done;
+    uv_prepare_t before_sleep;
+    uv_timer_t alarm;
+    uv_signal_t signals[2];
+};
+
+static void on_connection(uv_poll_t *poll, int status, int events) {
+    (void)status;
+    (void)events;
+    struct server *server = poll->loop->data;
+    for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
+        const int socket =
+            accept4(server->setup->listener.socket, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+        if (socket >= 0) {
+            peers_accept(&server->peers, socket);
+        } else if (errno == EAGAIN) {
+            return;
+        } else if (errno != ECONNABORTED && errno != EINTR) {
+            /* Out of descriptors: the socket would stay readable, and the loop would spin. */
+            log_debug("cannot accept a client: %s", strerror(errno));
+            uv_poll_stop(poll);
+            server->accept_again_ms = uv_now(poll->loop) + ACCEPT_PAUSE_MS;
+            return;
+        }
+    }
+}
+
+static void submit_job(void *context, unsigned memory, struct job *job) {
+    worker_submit(&((struct server *)context)->workers[memory], job);
+}
+
+static void on_jobs_done(uv_async_t *async) {
+    struct server *server = async->loop->data;
+    broker_set_time(server->broker, uv_now(async->loop));
+    for (unsigned i = 0; i < server->worker_count; i++)
+        for (struct job *job; (job = worker_collect(&server->workers[i]));)
+            broker_job_done(server->broker, i, job);
+}
+
+static void on_alarm(uv_timer_t *timer) {
+    (void)timer; /* waking the loop is enough */
+}
+
+/* The broker decides once per turn of the loop, when it has seen all that has happened. */
+static void on_before_sleep(uv_prepare_t *prepare) {
+    struct server *server = prepare->loop->data;
+    const uint64_t now_ms = uv_now(prepare->loop);
+    if (server->accept_again_ms <= now_ms) {
+        server->accept_again_ms = TIME_NEVER;
+        uv_poll_start(&server->listening, UV_READABLE, on_connection);
+    }
+    uint64_t wake_ms = min_u64(server->accept_again_ms, peers_expire(&server->peers));
+    broker_set_time(server->broker, now_ms);
+    wake_ms = min_u64(wake_ms, broker_advance(server->broker));
+    if (wake_ms == TIME_NEVER)
+        uv_timer_stop(&server->alarm);
+    else
+        uv_timer_start(&server->alarm, on_alarm, excess(wake_ms, now_ms), 0);
+}
+
+static void on_signal(uv_signal_t *handle, int number) {
+    log_info("stopping: %s", strsignal(number));
+    uv_stop(handle->loop);
+}
+
+static int start_handles(struct server *server) {
+    static const int stop_signals[] = {SIGTERM, SIGINT};
+    uv_loop_t *loop = &server->loop;
+    uv_timer_init(loop, &server->alarm);
+    uv_prepare_init(loop, &server->before_sleep);
+    uv_prepare_start(&server->before_sleep, on_before_sleep);
+    int r = uv_async_init(loop, &server->jobs_done, on_jobs_done);
+    if (r == 0)
+        r = uv_poll_init(loop, &server->listening, server->setup->listener.socket);
+    for (size_t i = 0; r == 0 && i < LENGTH(stop_signals); i++)
+        if ((r = uv_signal_init(loop, &server->signals[i])) == 0)
+            r = uv_signal_start(&server->signals[i], on_signal, stop_signals[i]);
+    return r;
+}
+
+static int start(struct server *server) {
+    struct server_setup *setup = server->setup;
+    const struct broker_host host = {.context = server,
+                                     .pid = (uint32_t)getpid(),
+                                     .send = peers_send,
+                                     .submit = submit_job,
+                                     .forget = peers_forget};
+    uint64_t instance;
+    if (getrandom(&instance, sizeof instance, 0) < 0)
+        return -errno;
+    server->broker =
+        broker_new(&host, instance, setup->devices, setup->options, setup->device_count,
+                   setup->no_gpu_reason.text, uv_now(&server->loop));
+    if (!server->broker)
+        return -ENOMEM;
+    peers_init(&server->peers, &server->loop, server->broker);
+    int r = start_handles(server);
+    while (r == 0 && server->worker_count < setup->device_count) {
+        r = worker_start(&server->workers[server->worker_count],
+                         &setup->devices[server->worker_count], &server->jobs_done);
+        server->worker_count += r == 0;
+    }
+    return r;
+}
+
+static void announce(const struct server *server) {
+    const struct server_setup *setup = server->setup;
+    for (unsigned i = 0; i < setup->device_count; i++) {
+        const struct device *device = &setup->devices[i];
+        log_info("serving %s%s%s with a capacity of %s", device->name,
+                 device->product[0] ? ", " : "", device->product,
+                 BYTES(broker_capacity(server->broker, i)));
+    }
+    if (setup->no_gpu_reason.text[0])
+        log_info("%s%s", setup->device_count == 1 ? "no GPU: " : "", setup->no_gpu_reason.text);
+    log_info("listening on %s", setup->listener.address.sun_path);
+    sd_notify(0, "READY=1");
+}
+
+static void close_handle(uv_handle_t *handle, void *unused) {
+    (void)unused;
+    if (!uv_is_closing(handle))
+        uv_close(handle, NULL);
+}
+
+static void stop(struct server *server) {
+    sd_notify(0, "STOPPING=1");
+    if (server->listening.loop)
+        close_handle((uv_handle_t *)&server->listening, NULL);
+    listener_close(&server->setup->listener);
+    if (server->broker)
+        peers_end_sessions(&server->peers);
+    for (unsigned i = 0; i < server->worker_count; i++) {
+        if (!worker_stop(&server->workers[i], WORKER_STOP_S)) {
+            log_warning("the driver of %s does not return; leaving without it",
+                        server->setup->devices[i].name);
+            _exit(EXIT_SUCCESS);
+        }
+    }
+    if (server->broker)
+        broker_free(server->broker);
+    uv_walk(&server->loop, close_handle, NULL);
+    uv_run(&server->loop, UV_RUN_DEFAULT);
+    uv_loop_close(&server->loop);
+}
+
+int server_run(struct server_setup *setup, struct error *error) {
+    struct server server = {.setup = setup};
+    int r = uv_loop_init(&server.loop);
+    if (r < 0) {
+        listener_close(&setup->listener);
+        return error_set(error, r, "cannot start the event loop: %s", strerror(-r));
+    }
+    server.loop.data = &server;
+    r = start(&server);
+    if (r == 0) {
+        announce(&server);
+        uv_run(&server.loop, UV_RUN_DEFAULT);
+    }
+    stop(&server);
+    return r < 0 ? error_set(error, r, "cannot start: %s", strerror(-r)) : 0;
+}

@@ -1,0 +1,17 @@
+/* The loop: it joins the socket, the workers and the clock to the broker. */
+#pragma once
+
+#include "common/options.h"
+#include "daemon/backend.h"
+#include "daemon/listener.h"
+
+struct server_setup {
+    struct listener listener;
+    struct device devices[DEVICES_MAX];
+    struct options options[DEVICES_MAX];
+    unsigned device_count;
+    struct error no_gpu_reason;
+};
+
+/* Serves until SIGTERM or SIGINT, and closes the listener. */
+int server_run(struct server_setup *setup, struct error *error);
