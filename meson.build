@@ -81,6 +81,7 @@ endif
 subdir('common')
 subdir('proto')
 subdir('daemon')
+subdir('systemd')
 
 cunit_dep = dependency('cunit', required: get_option('tests'))
 if cunit_dep.found()

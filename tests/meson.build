@@ -4,3 +4,6 @@ if have_cuda
   subdir('gpu')
   subdir('cudasim/selftest')
 endif
+if is_variable('gpucachectl_exe')
+  subdir('ctl')
+endif
