@@ -112,10 +112,10 @@ static void print_comparison(const struct run *run, const char *label, uint64_t 
 }
 
 static void print_report(const struct run *run) {
-    printf("%s%10s %11s %12s %7s %7s  %s%s\n", style(stdout, STYLE_BOLD), "OPERATIONS", "PEAK USE",
+    printf("%s%10s %10s %12s %7s %6s  %s%s\n", style(stdout, STYLE_BOLD), "OPERATIONS", "PEAK USE",
            "PEAK LEASED", "LEASES", "NS/OP", "TRACE", style(stdout, STYLE_PLAIN));
     for (const struct worker *worker = run->workers; worker < run->workers + run->started; worker++)
-        printf("%10" PRIu64 " %11s %12s %7" PRIu64 " %7.0f  %s\n", worker->totals.operations,
+        printf("%10" PRIu64 " %10s %12s %7" PRIu64 " %6.0f  %s\n", worker->totals.operations,
                BYTES(worker->job->trace.peak_bytes), BYTES(worker->totals.peak_leased),
                worker->totals.leases, player_ns_per_operation(&worker->totals),
                CLEAN(worker->job->name));
