@@ -78,9 +78,12 @@ else
   memories = 'host alone: building without a CUDA toolkit (name one with -Dtoolkit=DIR)'
 endif
 
+install_rpath = get_option('prefix') / get_option('libdir') + (cuda_rpath == '' ? '' : ':' + cuda_rpath)
+
 subdir('common')
 subdir('proto')
 subdir('daemon')
+subdir('client')
 subdir('systemd')
 
 cunit_dep = dependency('cunit', required: get_option('tests'))

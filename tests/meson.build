@@ -4,6 +4,4 @@ if have_cuda
   subdir('gpu')
   subdir('cudasim/selftest')
 endif
-if is_variable('gpucachectl_exe')
-  subdir('ctl')
-endif
+subdir('ctl')

@@ -20,6 +20,7 @@
 #ifdef __cplusplus
 extern "C" {
 #endif
+#pragma GCC visibility push(default)
 
 /* The same type as cudaStream_t and CUstream. Pools of "host" memory ignore streams. */
 typedef struct CUstream_st *gpucache_stream;
@@ -112,6 +113,7 @@ const char *gpucache_last_error(void);
 /* The library's version, such as "0.1.0". */
 const char *gpucache_version(void);
 
+#pragma GCC visibility pop
 #ifdef __cplusplus
 }
 #endif

@@ -1,0 +1,57 @@
+# The heap needs no CUDA and no daemon, so unit tests drive it directly.
+heap_sources = files(
+  'src/fence/fence.c',
+  'src/heap/arena.c',
+  'src/heap/lock.c',
+  'src/heap/run.c',
+  'src/heap/segment.c',
+  'src/heap/shape.c',
+)
+client_sources = heap_sources + files(
+  'src/allocate.c',
+  'src/fence/gate.c',
+  'src/fence/registry.c',
+  'src/fence/stream.c',
+  'src/free.c',
+  have_cuda ? 'src/gpu_cuda.c' : 'src/gpu_none.c',
+  'src/graph.c',
+  'src/idle.c',
+  'src/keeper.c',
+  'src/miss.c',
+  'src/pool.c',
+  'src/process.c',
+  'src/source/handback.c',
+  'src/source/mapping.c',
+  'src/source/memory.c',
+  'src/source/obtain.c',
+  'src/source/reader.c',
+  'src/source/session.c',
+  'src/source/state.c',
+  'src/thread.c',
+  'src/use.c',
+)
+
+gpucache_inc = include_directories('include')
+gpucache_lib = shared_library(
+  'gpucache',
+  client_sources,
+  c_args: cc.get_supported_arguments('-fno-plt'),
+  dependencies: [proto_dep, cuda_dep],
+  gnu_symbol_visibility: 'hidden',
+  include_directories: gpucache_inc,
+  # Its threads and handlers outlive a dlclose(), so it is never unloaded.
+  link_args: ['-Wl,-z,nodelete', '-Wl,--version-script=' + meson.current_source_dir() / 'src/exports.map'],
+  link_depends: 'src/exports.map',
+  version: meson.project_version(),
+  install: true,
+  install_rpath: cuda_rpath,
+)
+gpucache_dep = declare_dependency(link_with: gpucache_lib, include_directories: gpucache_inc)
+
+install_headers('include/gpucache.h')
+import('pkgconfig').generate(
+  gpucache_lib,
+  description: 'GPU memory from a cache that every process on the node shares',
+)
+
+subdir('ctl')

@@ -1,0 +1,89 @@
+/* The streams that the process uses, and the CUDA events behind their timelines.
+ *
+ * A stream that we know nothing about may be destroyed at any time, so it is known by its id and an
+ * event is recorded at each free. The legacy stream and attached ones are lazy: a free only notes
+ * the timeline's epoch, and an event is recorded when the block is wanted elsewhere. */
+#pragma once
+
+#include <pthread.h>
+
+#include "client/src/fence/fence.h"
+#include "client/src/gpu.h"
+#include "common/list.h"
+#include "common/map.h"
+
+enum { STREAM_EVENTS = 8 };
+
+struct stream {
+    struct timeline timeline;
+    gpu_stream handle;
+    uint64_t key; /* never used for another stream */
+    int device;
+    atomic_bool lazy;
+    atomic_uint home; /* the arena of a lazy stream */
+
+    pthread_mutex_t lock; /* for the rest */
+    int failure;          /* the first; no fence completes after it */
+    struct {
+        gpu_event event;
+        uint64_t number;
+    } events[STREAM_EVENTS]; /* a ring of those recorded and not yet seen complete */
+    unsigned oldest, recorded;
+
+    struct map_entry by_key, by_handle; /* in the registry; by handle only while attached */
+};
+
+static inline struct stream *stream_of(struct timeline *timeline) {
+    return CONTAINER_OF(timeline, struct stream, timeline);
+}
+
+/* ---- Events (stream.c) ---- */
+
+/* It comes with one reference. NULL if memory runs out. */
+struct stream *stream_new(gpu_stream handle, uint64_t key, int device);
+void stream_free(struct stream *stream);
+
+/* A fence for the work now on the stream, which the caller knows to exist and not to be capturing.
+ * Returns 0, or the stream's first CUDA error. */
+int stream_record(struct stream *stream, struct fence *fence);
+/* The same, but without a CUDA call if the stream is lazy. */
+int stream_fence(struct stream *stream, struct fence *fence);
+
+/* For whoever has just opened the first capture at the gate. */
+void stream_record_if_lazy(struct stream *stream);
+
+/* Asks CUDA how far each stream has come, recording lazy fences if no capture forbids it. Returns
+ * whether all have completed. */
+bool fences_poll(const struct fence_set *set);
+/* Polls until then at the latest. */
+bool fences_await(const struct fence_set *set, uint64_t deadline_ms);
+/* Makes work queued on `waiter` from now on follow the fences. `device` tells which default stream
+ * is meant. Returns 0, GPU_NOT_READY if a lazy fence cannot be recorded now, or a CUDA error. */
+int fences_order_before(const struct fence_set *set, gpu_stream waiter, int device);
+/* Whether one can never complete. */
+bool fences_have_failed(const struct fence_set *set);
+
+/* ---- The registry (registry.c). Each lookup returns a reference, or NULL. ---- */
+
+struct stream *streams_legacy(int device);
+struct stream *streams_attached(gpu_stream handle);
+/* `device` is a guess, for runtimes that cannot tell a stream's own. */
+struct stream *streams_by_key(gpu_stream handle, uint64_t key, int device);
+
+bool streams_use_device(int device);
+
+void streams_attach(struct stream *stream);
+/* The caller must then record on it, for the frees that were lazy. */
+void streams_detach(struct stream *stream);
+/* Records on every lazy stream. */
+void streams_record_lazy(void);
+
+/* One fence that completes when all of the set have. Returns as fences_order_before() does. */
+int streams_join(const struct fence_set *set, int device, struct fence *fence);
+
+/* Arenas are shared out among threads and attached streams. The legacy streams use number 0. */
+enum { ARENAS_MAX = 32 };
+unsigned home_claim(unsigned lowest);
+void home_release(unsigned home);
+
+void streams_after_fork(void);

@@ -1,0 +1,184 @@
+#include <cuda_runtime_api.h>
+#include <errno.h>
+#include <stdatomic.h>
+#include <string.h>
+
+#include "client/src/gpu.h"
+#include "common/text.h"
+
+enum { COUNT_UNKNOWN = 0, COUNT_FORKED = -1 };
+
+static atomic_int device_count;
+static __thread bool keeps_device __attribute__((tls_model("initial-exec")));
+
+int gpu_device_count(struct error *error) {
+    int count = atomic_load_explicit(&device_count, memory_order_relaxed);
+    if (count > 0)
+        return count;
+    if (count == COUNT_FORKED)
+        return error_set(error, -ENODEV,
+                         "CUDA cannot be used in a child forked after its parent began to use it; "
+                         "fork earlier, or exec (in Python, use the spawn start method)");
+    const cudaError_t status = cudaGetDeviceCount(&count);
+    if (status == cudaSuccess && count > 0) {
+        count = count < GPU_DEVICES_MAX ? count : GPU_DEVICES_MAX;
+        atomic_store(&device_count, count);
+        return count;
+    }
+    return error_set(error, -ENODEV, "there is no GPU: %s; a pool of \"host\" memory needs none",
+                     status == cudaErrorInsufficientDriver
+                         ? "the NVIDIA driver is missing or too old"
+                     : status == cudaSuccess ? "no device is visible"
+                                             : cudaGetErrorString(status));
+}
+
+void gpu_after_fork(void) {
+    if (atomic_load(&device_count) != COUNT_UNKNOWN)
+        atomic_store(&device_count, COUNT_FORKED);
+}
+
+static bool has_one_device(void) {
+    return atomic_load_explicit(&device_count, memory_order_relaxed) == 1;
+}
+
+int gpu_current_device(void) {
+    int device = 0;
+    return has_one_device() || cudaGetDevice(&device) == cudaSuccess ? device : -1;
+}
+
+const char *gpu_error_text(int status) {
+    return cudaGetErrorString((cudaError_t)status);
+}
+
+void gpu_never_restore_device(void) {
+    keeps_device = true;
+}
+
+static int exchange_capture_mode(int mode) {
+    enum cudaStreamCaptureMode exchanged = (enum cudaStreamCaptureMode)mode;
+    cudaThreadExchangeStreamCaptureMode(&exchanged);
+    return (int)exchanged;
+}
+
+void gpu_enter(struct gpu_scope *scope, int device) {
+    scope->error_was_pending = cudaPeekAtLastError() != cudaSuccess;
+    const int current = gpu_current_device();
+    scope->device_before = current == device || keeps_device ? -1 : current;
+    /* The device first: the exchange may create a context on whichever is current. */
+    if (current != device)
+        cudaSetDevice(device);
+    scope->mode_before = exchange_capture_mode(cudaStreamCaptureModeRelaxed);
+}
+
+void gpu_leave(const struct gpu_scope *scope) {
+    exchange_capture_mode(scope->mode_before);
+    if (scope->device_before >= 0)
+        cudaSetDevice(scope->device_before);
+    if (!scope->error_was_pending)
+        cudaGetLastError();
+}
+
+int gpu_describe(int device, struct gpu_description *description) {
+    struct cudaDeviceProp properties;
+    const cudaError_t status = cudaGetDeviceProperties(&properties, device);
+    if (status != cudaSuccess)
+        return (int)status;
+    text_clean(description->name, sizeof description->name, properties.name);
+    memcpy(description->uuid, properties.uuid.bytes, sizeof description->uuid);
+    description->total_bytes = properties.totalGlobalMem;
+    return 0;
+}
+
+int gpu_synchronize(void) {
+    return (int)cudaDeviceSynchronize();
+}
+
+int gpu_malloc(void **address, uint64_t size) {
+    return (int)cudaMalloc(address, size);
+}
+
+int gpu_free(void *address) {
+    return (int)cudaFree(address);
+}
+
+int gpu_import(void **address, const uint8_t *handle) {
+    cudaIpcMemHandle_t copy;
+    memcpy(&copy, handle, sizeof copy);
+    return (int)cudaIpcOpenMemHandle(address, copy, cudaIpcMemLazyEnablePeerAccess);
+}
+
+int gpu_close_import(void *address) {
+    return (int)cudaIpcCloseMemHandle(address);
+}
+
+int gpu_event_create(gpu_event *event) {
+    return (int)cudaEventCreateWithFlags(event, cudaEventDisableTiming);
+}
+
+int gpu_event_import(gpu_event *event, const uint8_t *handle) {
+    cudaIpcEventHandle_t copy;
+    memcpy(&copy, handle, sizeof copy);
+    return (int)cudaIpcOpenEventHandle(event, copy);
+}
+
+int gpu_event_record(gpu_event event, gpu_stream stream) {
+    return (int)cudaEventRecord(event, stream);
+}
+
+int gpu_event_query(gpu_event event) {
+    return (int)cudaEventQuery(event);
+}
+
+void gpu_event_destroy(gpu_event event) {
+    cudaEventDestroy(event);
+}
+
+int gpu_stream_create(gpu_stream *stream) {
+    return (int)cudaStreamCreateWithFlags(stream, cudaStreamNonBlocking);
+}
+
+int gpu_stream_query(gpu_stream stream) {
+    return (int)cudaStreamQuery(stream);
+}
+
+int gpu_stream_wait(gpu_stream stream, gpu_event event) {
+    return (int)cudaStreamWaitEvent(stream, event, 0);
+}
+
+int gpu_stream_id(gpu_stream stream, uint64_t *id) {
+    unsigned long long value = 0;
+    const cudaError_t status = cudaStreamGetId(stream, &value);
+    *id = value;
+    return (int)status;
+}
+
+void gpu_stream_device(gpu_stream stream, int *device) {
+    int found = *device;
+#if CUDART_VERSION >= 12080
+    if (!has_one_device() && cudaStreamGetDevice(stream, &found) != cudaSuccess)
+        return;
+#else
+    (void)stream;
+#endif
+    *device = found;
+}
+
+int gpu_stream_is_capturing(gpu_stream stream, bool *capturing) {
+    enum cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+    const cudaError_t status = cudaStreamIsCapturing(stream, &capture);
+    *capturing = status == cudaErrorStreamCaptureImplicit ||
+                 (status == cudaSuccess && capture != cudaStreamCaptureStatusNone);
+    return *capturing ? 0 : (int)status;
+}
+
+uint64_t gpu_stream_capture_id(gpu_stream stream) {
+    enum cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+    unsigned long long id = 0;
+#if CUDART_VERSION >= 13000
+    const cudaError_t status =
+        cudaStreamGetCaptureInfo(stream, &capture, &id, NULL, NULL, NULL, NULL);
+#else
+    const cudaError_t status = cudaStreamGetCaptureInfo(stream, &capture, &id, NULL, NULL, NULL);
+#endif
+    return status == cudaSuccess && capture == cudaStreamCaptureStatusActive ? id + 1 : 0;
+}

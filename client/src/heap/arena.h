@@ -1,0 +1,116 @@
+/* An arena: some of a pool's segments, carved into blocks, under one lock.
+ *
+ * It is a plain state machine: segments and fences are handed to it, and it makes no system call
+ * but for its own headers, and no CUDA call. Every function but new and free needs the lock.
+ *
+ * A free block is in the lane of the stream that it waits on, or in the clean lane. Neighbours in
+ * one lane are always merged, keeping the later fence; neighbours that wait on different streams
+ * never are, because each stream would take the other's half as safe to reuse. */
+#pragma once
+
+#include "client/src/heap/lane.h"
+#include "client/src/heap/lock.h"
+#include "client/src/heap/shape.h"
+#include "proto/page.h"
+
+struct arena {
+    alignas(64) struct lock lock;
+    unsigned table_shift;
+    struct block **table; /* live blocks by address */
+    uint64_t block_count, table_limit;
+    struct block *spare_headers;
+    uint64_t live, requested;
+    struct page_counters *mirror; /* where the daemon sees the counters */
+    struct shape shape;
+
+    uint64_t idle_bytes, shared_busy_bytes;
+    struct list idle; /* segments, longest idle first */
+    struct list segments;
+    uint64_t segment_bytes;
+    struct map lanes;
+    struct header_chunk *chunks;
+    struct lane clean;
+    struct page_counters unseen; /* the mirror, where there is no daemon to tell */
+};
+
+/* One allocation. */
+struct request {
+    uint64_t size; /* rounded */
+    uint64_t requested;
+    struct origin origin;
+    struct timeline *timeline; /* whose free blocks it may take at once, or NULL */
+};
+
+struct arena *arena_new(const struct shape *shape);
+/* It must have no segments. */
+void arena_free(struct arena *arena);
+void arena_publish(struct arena *arena);
+
+/* NULL if there is none, or no memory to make it. */
+struct lane *arena_find_lane(struct arena *arena, struct timeline *timeline);
+struct lane *arena_open_lane(struct arena *arena, struct timeline *timeline);
+
+/* Whether a block can be carved and listed without asking for memory. */
+ALWAYS_INLINE bool arena_is_ready(const struct arena *arena) {
+    return arena->spare_headers && arena->block_count < arena->table_limit;
+}
+/* Makes it so; false if memory runs out. The calls that allocate need it. */
+bool arena_prepare(struct arena *arena);
+
+/* The best fit in the request's own lane or the clean one, or NULL. */
+struct block *arena_take(struct arena *arena, const struct request *request);
+
+/* Takes a live block out of the table, so that no other free finds it. It must then be put, listed
+ * again, or left out for good. */
+struct block *arena_claim(struct arena *arena, const void *address);
+void arena_relist(struct arena *arena, struct block *block);
+/* Frees a claimed block. Returns false, with the block still claimed, if memory runs out. */
+bool arena_put(struct arena *arena, struct block *block, struct fence fence);
+
+/* Adds the fences that blocks wait for, but for those of `except`. */
+void arena_collect_fences(struct arena *arena, const struct timeline *except,
+                          struct fence_set *set);
+/* Moves blocks whose fences have completed to the clean lane, but for those of `except`. */
+void arena_settle(struct arena *arena, const struct timeline *except);
+/* Frees anew, behind `fence`, all that waits on a graph's timeline. False if memory runs out. */
+bool arena_reassign(struct arena *arena, struct timeline *from, struct fence fence);
+
+/* A pinned segment is not idle, even if all its blocks are free. */
+void arena_pin(struct arena *arena, struct segment *segment);
+void arena_unpin(struct arena *arena, struct segment *segment);
+
+/* ---- Segments (segment.c) ---- */
+
+/* Gives the arena a segment that waits on nothing, and carves the request from it before anything
+ * can take it back. NULL, with nothing added, if memory runs out. */
+struct block *arena_add_segment(struct arena *arena, struct mapping *mapping, uintptr_t address,
+                                uint64_t size, bool is_shared, const struct request *request);
+/* Takes a segment out, live blocks and all, and returns its mapping. */
+struct mapping *arena_remove_segment(struct arena *arena, struct segment *segment);
+/* Adds what the segment's free blocks wait for. False if memory runs out. */
+bool segment_collect_fences(const struct segment *segment, struct fence_set *set);
+bool segment_is_settled(const struct segment *segment);
+/* Whether the segment, when idle, would serve a request of `size`. */
+bool segment_serves(const struct arena *arena, const struct segment *segment, uint64_t size);
+
+/* ---- Runs (run.c): neighbouring free blocks that are not merged, as they wait on different things
+ * ---- */
+
+struct run_search {
+    const struct request *request;
+    bool last_resort; /* look at every block, and ignore the placement rules */
+    /* The caller is ordered after these fences. With NULL, any fence is accepted. */
+    const struct fence_set *awaited;
+    uint64_t fenced_bytes; /* grows by those seen that the request may not take at once */
+};
+
+/* The first block of the smallest run that holds the request, or NULL. */
+struct block *arena_find_run(struct arena *arena, struct run_search *search);
+/* Adds what the request must wait for to use the run. False if memory runs out. */
+bool run_collect_fences(const struct block *first, const struct request *request,
+                        struct fence_set *set);
+struct block *arena_take_run(struct arena *arena, struct block *first,
+                             const struct request *request);
+
+/* Aborts unless every block, list and counter agrees. For tests (check.c). */
+void arena_check(struct arena *arena);

@@ -1,0 +1,194 @@
+/* The steps of a hit, inline: find, carve and list; unlist, merge and index. */
+#pragma once
+
+#include "client/src/heap/arena.h"
+
+ALWAYS_INLINE unsigned first_class_for(const struct arena *arena, uint64_t size) {
+    return size < arena->shape.small_below ? SMALL_CLASS_FIRST : 0;
+}
+
+struct block *lane_search(const struct arena *arena, const struct lane *lane, uint64_t size);
+
+/* The best fit, to within a class. The two likely answers are tried here. */
+ALWAYS_INLINE struct block *lane_find(const struct arena *arena, const struct lane *lane,
+                                      uint64_t size) {
+    const unsigned first_class = first_class_for(arena, size);
+    const unsigned size_class = first_class + size_class_of(size);
+    if (lane_has_class(lane, size_class)) {
+        struct block *block = lane->heads[size_class];
+        if (block->size == size)
+            return block;
+    } else {
+        const unsigned above = lane_class_above(lane, size_class);
+        if (above >= (first_class ? CLASS_COUNT : SMALL_CLASS_FIRST))
+            return NULL;
+        struct block *block = lane->heads[above];
+        if (block->segment->min_request <= size)
+            return block;
+    }
+    return lane_search(arena, lane, size);
+}
+
+struct block *arena_prefer_clean(const struct arena *arena, struct block *block, uint64_t size);
+
+ALWAYS_INLINE struct block *arena_find(const struct arena *arena, const struct lane *lane,
+                                       uint64_t size) {
+    struct block *block = lane_find(arena, lane, size);
+    return UNLIKELY(arena->clean.summary) && lane != &arena->clean
+               ? arena_prefer_clean(arena, block, size)
+               : block;
+}
+
+ALWAYS_INLINE void arena_mirror(const struct arena *arena) {
+    struct page_counters *mirror = arena->mirror;
+    const uint64_t live = arena->live, requested = arena->requested;
+    atomic_store_explicit(&mirror->live, live, memory_order_relaxed);
+    atomic_store_explicit(&mirror->requested, requested, memory_order_relaxed);
+}
+
+ALWAYS_INLINE void segment_use(struct arena *arena, struct segment *segment) {
+    if (segment->users++ > 0)
+        return;
+    list_remove(&segment->idle_link);
+    arena->idle_bytes -= segment->size;
+    arena->shared_busy_bytes += segment->shared_size;
+    atomic_store_explicit(&arena->mirror->busy, arena->shared_busy_bytes, memory_order_relaxed);
+}
+
+ALWAYS_INLINE void segment_unuse(struct arena *arena, struct segment *segment) {
+    if (--segment->users > 0)
+        return;
+    list_append(&arena->idle, &segment->idle_link);
+    segment->idle_seen_ms = 0;
+    arena->idle_bytes += segment->size;
+    arena->shared_busy_bytes -= segment->shared_size;
+    atomic_store_explicit(&arena->mirror->busy, arena->shared_busy_bytes, memory_order_relaxed);
+}
+
+ALWAYS_INLINE struct block *header_take(struct arena *arena) {
+    struct block *header = arena->spare_headers;
+    arena->spare_headers = header->next;
+    return header;
+}
+
+ALWAYS_INLINE void header_return(struct arena *arena, struct block *header) {
+    header->next = arena->spare_headers;
+    arena->spare_headers = header;
+}
+
+/* Takes a block out of its segment's chain; a neighbour has taken over its range. */
+ALWAYS_INLINE void block_dissolve(struct arena *arena, struct block *block) {
+    struct block *left = block->left, *right = block->right;
+    *(left ? &left->right : &block->segment->first) = right;
+    if (right)
+        right->left = left;
+    header_return(arena, block);
+}
+
+/* Takes the front of a free block out of its lane. The rest keeps the header and the fence. */
+ALWAYS_INLINE struct block *block_split(struct arena *arena, struct block *free_block,
+                                        uint64_t size) {
+    struct block *block = free_block;
+    if (free_block->size == size) {
+        lane_remove(free_block->lane, free_block);
+    } else {
+        block = header_take(arena);
+        block->address = free_block->address;
+        block->size = size;
+        block->segment = free_block->segment;
+        block->left = free_block->left;
+        block->right = free_block;
+        *(block->left ? &block->left->right : &block->segment->first) = block;
+        free_block->left = block;
+        free_block->address += size;
+        free_block->size -= size;
+        lane_reclassify(free_block->lane, free_block);
+    }
+    block->lane = NULL;
+    return block;
+}
+
+ALWAYS_INLINE struct block **table_bucket(const struct arena *arena, uintptr_t address) {
+    return &arena->table[map_hash(address) >> arena->table_shift];
+}
+
+ALWAYS_INLINE void table_insert(struct arena *arena, struct block *block) {
+    struct block **bucket = table_bucket(arena, block->address);
+    block->next = *bucket;
+    *bucket = block;
+    arena->block_count++;
+}
+
+/* What points to the live block at `address`, or to NULL. */
+ALWAYS_INLINE struct block **table_find(const struct arena *arena, uintptr_t address) {
+    struct block **link = table_bucket(arena, address);
+    while (*link && (*link)->address != address)
+        link = &(*link)->next;
+    return link;
+}
+
+ALWAYS_INLINE void table_remove(struct arena *arena, struct block **link) {
+    *link = (*link)->next;
+    arena->block_count--;
+}
+
+ALWAYS_INLINE void block_make_live(struct arena *arena, struct block *block, uint64_t requested,
+                                   const struct origin *origin) {
+    block->requested = requested;
+    block->origin = *origin;
+    table_insert(arena, block);
+    segment_use(arena, block->segment);
+    arena->live += block->size;
+    arena->requested += requested;
+    arena_mirror(arena);
+}
+
+void block_swallow_clean(struct arena *arena, struct block *block);
+
+/* Puts a block that is in no lane into one, merged with its neighbours there. With `is_latest`
+ * no block of the lane has a later fence. */
+ALWAYS_INLINE void lane_merge(struct arena *arena, struct lane *lane, struct block *block,
+                              uint64_t fence_number, bool is_latest) {
+    struct block *left = block->left, *right = block->right;
+    const bool with_left = left && left->lane == lane, with_right = right && right->lane == lane;
+    if (!is_latest)
+        fence_number = max_u64(fence_number, max_u64(with_left ? left->fence_number : 0,
+                                                     with_right ? right->fence_number : 0));
+    if (!with_left && !with_right) {
+        block->fence_number = fence_number;
+        lane_insert(lane, block);
+        return;
+    }
+    /* The neighbour's header stays, and often its class does too. */
+    struct block *merged = with_right ? right : left;
+    if (with_right) {
+        right->address = block->address;
+        if (with_left) {
+            right->address = left->address;
+            right->size += left->size;
+            lane_remove(lane, left);
+            block_dissolve(arena, left);
+        }
+    }
+    merged->size += block->size;
+    merged->fence_number = fence_number;
+    block_dissolve(arena, block);
+    lane_reclassify(lane, merged);
+}
+
+/* Frees a block that is out of the table. */
+ALWAYS_INLINE void block_make_free(struct arena *arena, struct block *block, struct lane *lane,
+                                   uint64_t fence_number, bool is_latest) {
+    arena->live -= block->size;
+    arena->requested -= block->requested;
+    arena_mirror(arena);
+    segment_unuse(arena, block->segment);
+    if (UNLIKELY(arena->clean.summary) && lane->takes_clean)
+        block_swallow_clean(arena, block);
+    lane_merge(arena, lane, block, fence_number, is_latest);
+}
+
+static inline void lane_expect(struct lane *lane, uint64_t fence_number) {
+    lane->newest = max_u64(lane->newest, fence_number);
+    lane->oldest = min_u64(lane->oldest, fence_number);
+}

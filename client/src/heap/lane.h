@@ -1,0 +1,160 @@
+/* Blocks, segments, and the lane: an index of the free blocks that wait on one stream.
+ *
+ * A lane has a list per size class, 32 classes to each power of two, under a two-level bitmap, so
+ * finding, adding and removing a block take the same time however many there are. */
+#pragma once
+
+#include "client/src/fence/fence.h"
+#include "common/list.h"
+#include "common/map.h"
+
+/* The stream that a block was allocated on. */
+struct origin {
+    struct CUstream_st *stream;
+    uint64_t key; /* tells it from a later stream with the same handle */
+};
+
+/* Headers live in host memory, apart from the range that they describe. */
+struct block {
+    uintptr_t address;
+    uint64_t size;
+    struct lane *lane;          /* NULL unless it is free */
+    struct block *next;         /* free: in its class; live: in its bucket of the arena's table */
+    struct block *left, *right; /* its neighbours in the segment */
+    struct segment *segment;
+    struct note *note; /* what few blocks need; NULL while free */
+    union {
+        struct {                 /* free */
+            struct block **back; /* what points to it */
+            uint64_t fence_number;
+            unsigned size_class;
+        };
+        struct { /* live */
+            struct origin origin;
+            uint64_t requested;
+        };
+    };
+};
+
+struct segment {
+    uint64_t users;       /* blocks that are not free, and pins; with none it is idle */
+    uint64_t min_request; /* smaller blocks are not carved from it, lest they pin it */
+    unsigned first_class; /* 0, or SMALL_CLASS_FIRST where small blocks share it */
+    uint64_t size;
+    uint64_t shared_size;  /* `size` if it is the daemon's, else 0 */
+    uint64_t idle_seen_ms; /* when a sweep first found it idle, or 0 */
+    uint64_t pinned_by;    /* the last graph that pinned it */
+    struct list idle_link, link;
+    struct block *first;
+    struct mapping *mapping;
+};
+
+enum {
+    STRANDED_CLASS =
+        0, /* blocks below their segment's min_request; only a last resort finds them */
+    SMALL_CLASS_FIRST = 1408,
+    CLASS_COUNT = SMALL_CLASS_FIRST + 576,
+    CLASS_WORDS = CLASS_COUNT / 64,
+    LANE_SCAN_MAX = 8, /* blocks looked at in one class */
+};
+
+struct lane {
+    struct timeline *timeline; /* NULL in the clean lane, whose blocks wait on nothing */
+    uint64_t newest, oldest;   /* bounds on its blocks' fence numbers */
+    bool takes_clean;          /* a block freed here swallows its clean neighbours */
+    bool permanent;            /* a thread may have its address, so it stays while it is empty */
+    struct map_entry entry;    /* by timeline */
+    uint64_t summary;          /* a bit for each word that has one */
+    uint64_t words[CLASS_WORDS];
+    struct block *heads[CLASS_COUNT]; /* valid only where the bit is set */
+};
+
+ALWAYS_INLINE unsigned size_class_of(uint64_t size) {
+    const unsigned shift = 58 - (unsigned)__builtin_clzll(size | 32);
+    return 32 * shift + (unsigned)(size >> shift);
+}
+
+ALWAYS_INLINE bool lane_has_class(const struct lane *lane, unsigned size_class) {
+    return lane->words[size_class / 64] >> (size_class % 64) & 1;
+}
+
+/* The first class above `size_class` that has a block, or CLASS_COUNT. */
+ALWAYS_INLINE unsigned lane_class_above(const struct lane *lane, unsigned size_class) {
+    unsigned word = size_class / 64;
+    uint64_t bits = lane->words[word] & (~(uint64_t)1 << (size_class % 64));
+    if (!bits) {
+        const uint64_t words = lane->summary & (~(uint64_t)1 << word);
+        if (!words)
+            return CLASS_COUNT;
+        word = (unsigned)__builtin_ctzll(words);
+        bits = lane->words[word];
+    }
+    return 64 * word + (unsigned)__builtin_ctzll(bits);
+}
+
+/* The last class below `size_class` (at most CLASS_COUNT) that has a block, or -1. */
+static inline int lane_class_below(const struct lane *lane, unsigned size_class) {
+    for (int word = (int)(size_class + 63) / 64 - 1; word >= 0; word--) {
+        const unsigned kept = size_class - 64 * (unsigned)word;
+        const uint64_t bits =
+            lane->words[word] & (kept < 64 ? ((uint64_t)1 << kept) - 1 : UINT64_MAX);
+        if (bits)
+            return 64 * word + 63 - __builtin_clzll(bits);
+    }
+    return -1;
+}
+
+ALWAYS_INLINE unsigned block_class(const struct block *block) {
+    const struct segment *segment = block->segment;
+    return block->size < segment->min_request ? STRANDED_CLASS
+                                              : segment->first_class + size_class_of(block->size);
+}
+
+ALWAYS_INLINE void lane_insert_at(struct lane *lane, struct block *block, unsigned size_class) {
+    struct block **head = &lane->heads[size_class];
+    block->lane = lane;
+    block->size_class = size_class;
+    block->back = head;
+    if (lane_has_class(lane, size_class)) {
+        block->next = *head;
+        block->next->back = &block->next;
+    } else {
+        block->next = NULL;
+        lane->words[size_class / 64] |= (uint64_t)1 << (size_class % 64);
+        lane->summary |= (uint64_t)1 << (size_class / 64);
+    }
+    *head = block;
+}
+
+ALWAYS_INLINE void lane_insert(struct lane *lane, struct block *block) {
+    lane_insert_at(lane, block, block_class(block));
+}
+
+ALWAYS_INLINE void lane_remove(struct lane *lane, struct block *block) {
+    const unsigned size_class = block->size_class;
+    *block->back = block->next;
+    if (block->next) {
+        block->next->back = block->back;
+    } else if (block->back == &lane->heads[size_class]) {
+        lane->words[size_class / 64] &= ~((uint64_t)1 << (size_class % 64));
+        if (!lane->words[size_class / 64])
+            lane->summary &= ~((uint64_t)1 << (size_class / 64));
+    }
+}
+
+/* After a block in the lane has changed its size. */
+ALWAYS_INLINE void lane_reclassify(struct lane *lane, struct block *block) {
+    const unsigned size_class = block_class(block);
+    if (size_class != block->size_class) {
+        lane_remove(lane, block);
+        lane_insert_at(lane, block, size_class);
+    }
+}
+
+ALWAYS_INLINE bool block_serves(const struct block *block, uint64_t size) {
+    return block->size >= size && block->segment->min_request <= size;
+}
+
+static inline struct fence block_fence(const struct block *block) {
+    return (struct fence){block->lane->timeline, block->fence_number};
+}

@@ -1,0 +1,86 @@
+/* Runs of free neighbours. Only a miss looks for them. */
+#include "client/src/heap/hit.h"
+
+/* An ordinary miss looks at this many of a lane's blocks, the largest first, and at none below this
+ * part of the request, so that its cost does not grow with the heap. */
+enum { VISITS_MAX = 256, SMALLEST_PART = 4 };
+
+struct best_run {
+    struct block *first;
+    uint64_t size;
+};
+
+static bool is_usable_at_once(const struct block *block, const struct request *request) {
+    return block->lane->timeline == request->timeline || fence_is_complete(block_fence(block));
+}
+
+static bool is_acceptable(const struct block *block, const struct run_search *search) {
+    if (!block || !block->lane)
+        return false;
+    if (is_usable_at_once(block, search->request))
+        return true;
+    return search->awaited ? fence_set_covers(search->awaited, block_fence(block))
+                           : !block->lane->timeline->is_private;
+}
+
+static void consider(struct block *block, struct run_search *search, struct best_run *best) {
+    const uint64_t size = search->request->size;
+    if (!is_acceptable(block, search))
+        return;
+    search->fenced_bytes += is_usable_at_once(block, search->request) ? 0 : block->size;
+    if (!search->last_resort && block->segment->min_request > size)
+        return;
+    struct best_run run = {block, block->size};
+    for (struct block *b = block->right; run.size < size && is_acceptable(b, search); b = b->right)
+        run.size += b->size;
+    while (run.size < size && is_acceptable(run.first->left, search)) {
+        run.first = run.first->left;
+        run.size += run.first->size;
+    }
+    if (run.size >= size && (!best->first || run.size < best->size))
+        *best = run;
+}
+
+static void search_lane(const struct arena *arena, const struct lane *lane,
+                        struct run_search *search, struct best_run *best) {
+    const uint64_t size = search->request->size;
+    const unsigned first_class = first_class_for(arena, size);
+    const unsigned end = search->last_resort || first_class ? CLASS_COUNT : SMALL_CLASS_FIRST;
+    const int lowest =
+        search->last_resort ? 0 : (int)(first_class + size_class_of(size / SMALLEST_PART));
+    uint64_t visits = search->last_resort ? UINT64_MAX : VISITS_MAX;
+    for (int c = lane_class_below(lane, end); c >= lowest && visits;
+         c = lane_class_below(lane, (unsigned)c))
+        for (struct block *block = lane->heads[c]; block && visits; block = block->next, visits--)
+            consider(block, search, best);
+}
+
+struct block *arena_find_run(struct arena *arena, struct run_search *search) {
+    struct best_run best = {0};
+    search_lane(arena, &arena->clean, search, &best);
+    MAP_FOR_EACH (struct lane, lane, &arena->lanes, entry)
+        search_lane(arena, lane, search, &best);
+    return best.first;
+}
+
+bool run_collect_fences(const struct block *first, const struct request *request,
+                        struct fence_set *set) {
+    for (const struct block *b = first; b && b->address < first->address + request->size;
+         b = b->right)
+        if (!is_usable_at_once(b, request) && !fence_set_add(set, block_fence(b)))
+            return false;
+    return true;
+}
+
+struct block *arena_take_run(struct arena *arena, struct block *first,
+                             const struct request *request) {
+    struct block *block = block_split(arena, first, min_u64(first->size, request->size));
+    while (block->size < request->size) {
+        struct block *part = block_split(arena, block->right,
+                                         min_u64(block->right->size, request->size - block->size));
+        block->size += part->size;
+        block_dissolve(arena, part);
+    }
+    block_make_live(arena, block, request->requested, &request->origin);
+    return block;
+}

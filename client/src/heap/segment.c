@@ -1,0 +1,77 @@
+/* Segments entering and leaving an arena. */
+#include <stdlib.h>
+
+#include "client/src/heap/hit.h"
+
+struct block *arena_add_segment(struct arena *arena, struct mapping *mapping, uintptr_t address,
+                                uint64_t size, bool is_shared, const struct request *request) {
+    /* The rest goes to the asker's lane, so that a program with one stream searches only one. */
+    struct lane *lane = arena_open_lane(
+        arena, request->timeline && !request->timeline->is_private ? request->timeline : NULL);
+    struct segment *segment = lane ? malloc(sizeof *segment) : NULL;
+    if (!segment)
+        return NULL;
+    const bool is_small = request->size < arena->shape.small_below && size == SEGMENT_UNIT;
+    struct block *block = header_take(arena);
+    *block = (struct block){.address = address, .size = size, .segment = segment};
+    *segment = (struct segment){
+        .min_request = is_small ? 0 : shape_min_request(&arena->shape, size),
+        .first_class = is_small ? SMALL_CLASS_FIRST : 0,
+        .size = size,
+        .shared_size = is_shared ? size : 0,
+        .first = block,
+        .mapping = mapping,
+    };
+    list_append(&arena->segments, &segment->link);
+    list_append(&arena->idle, &segment->idle_link);
+    arena->segment_bytes += size;
+    arena->idle_bytes += size;
+    lane_expect(lane, 0);
+    lane_insert(lane, block);
+
+    block = block_split(arena, block, request->size);
+    block_make_live(arena, block, request->requested, &request->origin);
+    return block;
+}
+
+struct mapping *arena_remove_segment(struct arena *arena, struct segment *segment) {
+    for (struct block *block = segment->first; block; block = block->right) {
+        if (block->lane) {
+            lane_remove(block->lane, block);
+        } else {
+            arena_claim(arena, (const void *)block->address);
+            arena->live -= block->size;
+            arena->requested -= block->requested;
+            free(block->note);
+            block->note = NULL;
+        }
+        header_return(arena, block);
+    }
+    segment_use(arena, segment);
+    arena->shared_busy_bytes -= segment->shared_size;
+    arena->segment_bytes -= segment->size;
+    arena_publish(arena);
+    list_remove(&segment->link);
+    struct mapping *mapping = segment->mapping;
+    free(segment);
+    return mapping;
+}
+
+bool segment_collect_fences(const struct segment *segment, struct fence_set *set) {
+    for (const struct block *block = segment->first; block; block = block->right)
+        if (block->lane && !fence_set_add(set, block_fence(block)))
+            return false;
+    return true;
+}
+
+bool segment_is_settled(const struct segment *segment) {
+    for (const struct block *block = segment->first; block; block = block->right)
+        if (!block->lane || !fence_is_complete(block_fence(block)))
+            return false;
+    return true;
+}
+
+bool segment_serves(const struct arena *arena, const struct segment *segment, uint64_t size) {
+    return segment->first_class == first_class_for(arena, size) && segment->min_request <= size &&
+           size <= segment->size;
+}

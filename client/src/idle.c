@@ -1,0 +1,152 @@
+/* Choosing the idle segments to give up: on demand, and as they grow old. */
+#include "client/src/pool.h"
+#include "common/clock.h"
+
+enum { TICK_MS_MIN = 5, TICK_MS_MAX = 1000, TICKS_PER_IDLE_TIME = 8 };
+
+void arena_refresh(struct arena *arena, const struct timeline *except) {
+    struct fence_set fences = {0};
+    lock_acquire(&arena->lock);
+    arena_collect_fences(arena, except, &fences);
+    lock_release(&arena->lock);
+    fences_poll(&fences);
+    fence_set_clear(&fences);
+    lock_acquire(&arena->lock);
+    arena_settle(arena, except);
+    lock_release(&arena->lock);
+}
+
+/* With the arena's lock held. Returns the bytes given up. */
+static uint64_t give_up(gpucache_pool *pool, struct arena *arena, struct segment *segment) {
+    struct fence_set fences = {0};
+    if (!segment_collect_fences(segment, &fences)) {
+        fence_set_clear(&fences);
+        return 0;
+    }
+    struct mapping *mapping = arena_remove_segment(arena, segment);
+    const uint64_t size = mapping->size;
+    pool_count_out(pool, mapping);
+    source_hand_back(mapping, &fences);
+    return size;
+}
+
+/* A demand is met in steps: first from segments that the GPU is done with, and then from any. */
+enum choice {
+    CHOOSE_SUITING,  /* one that serves the waiting request as it is, with no driver call */
+    CHOOSE_WITHIN,   /* the longest idle of those that are not more than is asked for */
+    CHOOSE_SMALLEST, /* and one for the rest */
+    CHOICES,
+};
+
+struct giving {
+    const struct memory *memory;
+    struct demand demand; /* what is left of it */
+    uint64_t given;
+    unsigned step;
+};
+
+static bool is_candidate(const struct segment *segment, const struct giving *giving) {
+    return (giving->demand.from & (segment->mapping->is_local ? FROM_LOCAL : FROM_SHARED)) &&
+           (giving->step >= CHOICES || segment_is_settled(segment));
+}
+
+static void give(struct giving *giving, gpucache_pool *pool, struct arena *arena,
+                 struct segment *segment) {
+    const uint64_t bytes = give_up(pool, arena, segment);
+    giving->given += bytes;
+    giving->demand.bytes =
+        bytes && giving->step % CHOICES == CHOOSE_SUITING ? 0 : excess(giving->demand.bytes, bytes);
+}
+
+static void give_from_arena(struct giving *giving, gpucache_pool *pool, struct arena *arena) {
+    const enum choice choice = giving->step % CHOICES;
+    struct segment *smallest = NULL;
+    LIST_FOR_EACH (struct segment, segment, &arena->idle, idle_link) {
+        if (giving->demand.bytes == 0)
+            return;
+        if (!is_candidate(segment, giving))
+            continue;
+        if (choice == CHOOSE_WITHIN) {
+            if (segment->size <= giving->demand.bytes)
+                give(giving, pool, arena, segment);
+        } else if (choice == CHOOSE_SMALLEST ||
+                   segment_suits(segment->size, giving->demand.wanted_size)) {
+            smallest = smallest && smallest->size <= segment->size ? smallest : segment;
+        }
+    }
+    if (smallest)
+        give(giving, pool, arena, smallest);
+}
+
+/* Only the streams that idle segments wait for are asked. */
+static void poll_idle(struct arena *arena) {
+    struct fence_set fences = {0};
+    lock_acquire(&arena->lock);
+    LIST_FOR_EACH (struct segment, segment, &arena->idle, idle_link)
+        segment_collect_fences(segment, &fences);
+    lock_release(&arena->lock);
+    fences_poll(&fences);
+    fence_set_clear(&fences);
+}
+
+static bool give_from_pool(gpucache_pool *pool, void *context) {
+    struct giving *giving = context;
+    if (pool->memory != giving->memory ||
+        (giving->demand.from == FROM_SHARED && pool->leased == pool->local))
+        return true;
+    POOL_FOR_EACH_ARENA (arena, pool) {
+        if (giving->step == 0)
+            poll_idle(arena);
+        lock_acquire(&arena->lock);
+        give_from_arena(giving, pool, arena);
+        lock_release(&arena->lock);
+    }
+    return giving->demand.bytes > 0;
+}
+
+uint64_t pool_give_up(gpucache_pool *pool, struct demand demand) {
+    struct giving giving = {.memory = pool->memory, .demand = demand};
+    while (giving.step < 2 * CHOICES && give_from_pool(pool, &giving))
+        giving.step++;
+    return giving.given;
+}
+
+uint64_t pools_give_up(struct memory *memory, struct demand demand) {
+    struct giving giving = {.memory = memory, .demand = demand};
+    for (; giving.step < 2 * CHOICES && giving.demand.bytes > 0; giving.step++)
+        pools_visit(give_from_pool, &giving);
+    return giving.given;
+}
+
+struct decay {
+    uint64_t now_ms, next_ms;
+};
+
+/* A hit reads no clock. It only clears the time at which a sweep first saw the segment idle. */
+static bool decay_pool(gpucache_pool *pool, void *context) {
+    struct decay *decay = context;
+    const uint64_t idle_ms = pool->options.idle_ms;
+    POOL_FOR_EACH_ARENA (arena, pool) {
+        lock_acquire(&arena->lock);
+        LIST_FOR_EACH (struct segment, segment, &arena->idle, idle_link) {
+            if (!segment->idle_seen_ms)
+                segment->idle_seen_ms = decay->now_ms;
+            if (decay->now_ms - segment->idle_seen_ms >= idle_ms ||
+                (pool->options.daemon != DAEMON_OFF && mapping_is_outdated(segment->mapping)))
+                give_up(pool, arena, segment);
+        }
+        lock_release(&arena->lock);
+    }
+    if (pool->segments > 0) {
+        const uint64_t tick_ms =
+            max_u64(TICK_MS_MIN, min_u64(idle_ms / TICKS_PER_IDLE_TIME, TICK_MS_MAX));
+        decay->next_ms = min_u64(decay->next_ms, decay->now_ms + tick_ms);
+    }
+    return true;
+}
+
+uint64_t pools_decay(uint64_t now_ms) {
+    struct decay decay = {now_ms, TIME_NEVER};
+    pools_visit(decay_pool, &decay);
+    return decay.next_ms;
+}

@@ -1,0 +1,137 @@
+#include "client/src/keeper.h"
+
+#include "client/src/pool.h"
+#include "client/src/source/state.h"
+#include "common/clock.h"
+
+enum {
+    POLL_MS_MAX = 50,      /* for fences that no slot took */
+    EXIT_FENCES_MS = 1000, /* for kernels still running at exit */
+    EXIT_WAIT_MS = 2000,
+};
+
+static struct memory *memory_number(unsigned i) {
+    source_lock();
+    struct memory *memory = i < source.memory_count ? source.memories[i] : NULL;
+    source_unlock();
+    return memory;
+}
+
+static void start_reclaim(struct memory *memory) {
+    source_lock();
+    const struct reclaim reclaim = memory->reclaim;
+    memory->reclaim.started = true;
+    source_unlock();
+    if (reclaim.id && !reclaim.started)
+        pools_give_up(memory, (struct demand){.bytes = reclaim.bytes,
+                                              .wanted_size = reclaim.wanted_size,
+                                              .from = FROM_SHARED});
+}
+
+/* Returns whether segments still wait for their fences. */
+static bool tend(struct memory *memory) {
+    start_reclaim(memory);
+    source_flush(memory, true);
+
+    source_lock();
+    const struct reclaim reclaim = memory->reclaim;
+    const bool is_answered = reclaim.id && reclaim.started && memory->handbacks == 0;
+    if (is_answered)
+        memory->reclaim.id = 0;
+    const bool must_poll = !list_is_empty(&memory->outgoing);
+    source_unlock();
+    Wire__Empty empty = WIRE__EMPTY__INIT;
+    if (is_answered)
+        session_send(reclaim.session, &WIRE_MESSAGE(RECLAIMED, reclaimed, reclaim.id, &empty));
+    return must_poll;
+}
+
+static bool has_unfinished_releases(struct memory *memory) {
+    source_lock();
+    bool found = false;
+    LIST_FOR_EACH (struct mapping, mapping, &memory->outgoing, queue_link)
+        found |= mapping_is_current(mapping);
+    for (size_t i = 0; i < WIRE_SLOTS_MAX; i++)
+        found |= memory->slots[i].session == source.session && memory->slots[i].busy;
+    source_unlock();
+    return found;
+}
+
+/* What a dead process holds goes to the driver, even if it is pending. So only a release that is
+ * complete before the exit leaves the segment warm for the next job. */
+static _Noreturn void finish(void) {
+    const uint64_t deadline_ms = clock_ms() + EXIT_FENCES_MS;
+    struct memory *memory;
+    for (unsigned i = 0; (memory = memory_number(i)); i++) {
+        pools_give_up(memory, (struct demand){.bytes = UINT64_MAX, .from = FROM_SHARED});
+        for (;;) {
+            source_flush(memory, false);
+            if (!has_unfinished_releases(memory) || clock_ms() >= deadline_ms)
+                break;
+            sleep_us(200);
+        }
+    }
+    /* The closer stops by itself, once it is out of the call that it may be in. */
+    pthread_mutex_lock(&source.close_lock);
+    pthread_mutex_unlock(&source.close_lock);
+    source_lock();
+    source.keeper_is_parked = true;
+    pthread_cond_broadcast(&source.keeper_parked);
+    source_unlock();
+    park_thread();
+}
+
+void *keeper_run(void *unused) {
+    (void)unused;
+    gpu_never_restore_device();
+    uint64_t tick_ms = TIME_NEVER, poll_ms = TIME_NEVER, poll_interval_ms = 1;
+    for (;;) {
+        source_lock();
+        while (!source.keeper_has_work &&
+               source_wait(&source.keeper_wanted, min_u64(tick_ms, poll_ms)))
+            continue;
+        const bool page_is_new = source.page_is_new;
+        const bool must_tick = page_is_new || !source.keeper_is_ticking || clock_ms() >= tick_ms;
+        if (source.keeper_has_work)
+            poll_interval_ms = 1;
+        source.keeper_has_work = source.page_is_new = false;
+        /* Cleared first, so that a segment added during the sweep wakes us again. */
+        source.keeper_is_ticking &= !must_tick;
+        source_unlock();
+        if (source.exiting)
+            finish();
+
+        if (page_is_new)
+            pools_publish();
+        if (must_tick) {
+            tick_ms = pools_decay(clock_ms());
+            source_lock();
+            source.keeper_is_ticking = tick_ms != TIME_NEVER;
+            source_unlock();
+        }
+        poll_ms = TIME_NEVER;
+        struct memory *memory;
+        for (unsigned i = 0; (memory = memory_number(i)); i++)
+            if (tend(memory))
+                poll_ms = clock_ms() + poll_interval_ms;
+        poll_interval_ms = min_u64(poll_interval_ms + 1, POLL_MS_MAX);
+    }
+}
+
+void keeper_start_ticking(void) {
+    source_lock();
+    source.keeper_is_ticking = false;
+    keeper_wake();
+    source_unlock();
+}
+
+void keeper_finish(void) {
+    const uint64_t deadline_ms = clock_ms() + EXIT_WAIT_MS;
+    source_lock();
+    const bool is_first = !atomic_exchange(&source.exiting, true);
+    keeper_wake();
+    while (is_first && source.has_keeper && !source.keeper_is_parked &&
+           source_wait(&source.keeper_parked, deadline_ms))
+        continue;
+    source_unlock();
+}

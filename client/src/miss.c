@@ -1,0 +1,271 @@
+/* Finding a block when the asker's own free blocks have none. In order of cost:
+ *
+ *   1. blocks that other streams have finished with;
+ *   2. idle segments of other arenas;
+ *   3. a new segment, or a wait for other streams if much is fenced or the node has none to spare;
+ *   4. any free range of the pool, against the placement rules;
+ *   5. a wait for other processes.
+ *
+ * No arena's lock is held during a CUDA call or a message. */
+#include <errno.h>
+
+#include "client/src/fence/gate.h"
+#include "client/src/pool.h"
+#include "common/clock.h"
+
+enum {
+    CPU_WAIT_MS = 5000,  /* for our own kernels, before giving up */
+    LOCAL_RETRY_MS = 20, /* under wait_ms, with no daemon to queue at */
+    IDLE_CANDIDATES_MAX = 64,
+};
+
+static const struct fence_set no_fences;
+
+static bool found(struct placement *placement, struct arena *arena, struct block *block) {
+    if (block) {
+        placement->arena = arena;
+        placement->block = block;
+    }
+    return block;
+}
+
+static bool take(struct placement *placement, struct arena *arena) {
+    lock_acquire(&arena->lock);
+    struct block *block = arena_prepare(arena) ? arena_take(arena, &placement->request) : NULL;
+    lock_release(&arena->lock);
+    return found(placement, arena, block);
+}
+
+static bool take_run(struct placement *placement, struct arena *arena,
+                     const struct fence_set *awaited, bool last_resort) {
+    struct run_search search = {
+        .request = &placement->request, .awaited = awaited, .last_resort = last_resort};
+    lock_acquire(&arena->lock);
+    struct block *block = arena_prepare(arena) ? arena_find_run(arena, &search) : NULL;
+    if (block)
+        block = arena_take_run(arena, block, &placement->request);
+    lock_release(&arena->lock);
+    return found(placement, arena, block);
+}
+
+/* Gives the asker's arena a segment and carves the block, or hands the segment back. */
+static bool take_segment(struct placement *placement, struct mapping *mapping) {
+    struct arena *arena = placement->arena;
+    struct block *block = NULL;
+    lock_acquire(&arena->lock);
+    if (arena_prepare(arena))
+        block = arena_add_segment(arena, mapping, (uintptr_t)mapping->address, mapping->size,
+                                  !mapping->is_local, &placement->request);
+    lock_release(&arena->lock);
+    if (!block) {
+        pool_count_out(placement->pool, mapping);
+        source_hand_back(mapping, &(struct fence_set){0});
+    }
+    return found(placement, arena, block);
+}
+
+/* ---- Other arenas ---- */
+
+/* What was freed on the asker's stream into another arena is reusable at once. */
+static bool take_own_from(struct placement *placement, struct arena *other) {
+    lock_acquire(&other->lock);
+    const struct lane *lane =
+        placement->request.timeline ? arena_find_lane(other, placement->request.timeline) : NULL;
+    const bool has_own = lane && lane->summary;
+    lock_release(&other->lock);
+    return has_own && take(placement, other);
+}
+
+/* The smallest idle segment that serves and is settled. Adds what the others wait for. */
+static struct segment *find_idle(struct arena *arena, uint64_t size, struct fence_set *unsettled) {
+    struct segment *best = NULL;
+    unsigned candidates = 0;
+    LIST_FOR_EACH (struct segment, segment, &arena->idle, idle_link) {
+        if (!segment_serves(arena, segment, size))
+            continue;
+        if (!segment_is_settled(segment))
+            segment_collect_fences(segment, unsettled);
+        else if (!best || segment->size < best->size)
+            best = segment;
+        if (++candidates == IDLE_CANDIDATES_MAX)
+            break;
+    }
+    return best;
+}
+
+/* Only whole segments move. Blocks borrowed from a busy one would tie two threads to one lock. */
+static bool adopt_from(struct placement *placement, struct arena *other) {
+    struct mapping *mapping = NULL;
+    bool look = true;
+    for (int round = 0; round < 2 && look; round++) {
+        struct fence_set unsettled = {0};
+        lock_acquire(&other->lock);
+        struct segment *segment = find_idle(other, placement->request.size, &unsettled);
+        mapping = segment ? arena_remove_segment(other, segment) : NULL;
+        lock_release(&other->lock);
+        look = !mapping && unsettled.count > 0;
+        if (look && round == 0)
+            fences_poll(&unsettled);
+        fence_set_clear(&unsettled);
+    }
+    return mapping && take_segment(placement, mapping);
+}
+
+static bool take_at_once(struct placement *placement) {
+    struct arena *own = placement->arena;
+    arena_refresh(own, placement->request.timeline);
+    if (take(placement, own) || take_run(placement, own, &no_fences, false))
+        return true;
+    POOL_FOR_EACH_ARENA (other, placement->pool)
+        if (other != own && (take_own_from(placement, other) || adopt_from(placement, other)))
+            return true;
+    return false;
+}
+
+/* ---- Waiting for our own streams ---- */
+
+/* A free range that would serve, and what must be waited for first. */
+struct prospect {
+    struct arena *arena; /* or NULL */
+    struct fence_set fences;
+    uint64_t fenced_bytes; /* in all that was seen */
+    bool last_resort;
+};
+
+static void look_in(const struct placement *placement, struct arena *arena,
+                    struct prospect *prospect) {
+    struct run_search search = {.request = &placement->request,
+                                .last_resort = prospect->last_resort};
+    lock_acquire(&arena->lock);
+    const struct block *run = arena_find_run(arena, &search);
+    if (run && !prospect->arena && run_collect_fences(run, &placement->request, &prospect->fences))
+        prospect->arena = arena;
+    lock_release(&arena->lock);
+    prospect->fenced_bytes += search.fenced_bytes;
+}
+
+static void find_prospect(const struct placement *placement, struct prospect *prospect) {
+    look_in(placement, placement->arena, prospect);
+    POOL_FOR_EACH_ARENA (other, placement->pool)
+        if (other != placement->arena)
+            look_in(placement, other, prospect);
+}
+
+static bool take_prospect(struct placement *placement, const struct prospect *prospect) {
+    const struct stream *waiter = placement->waiter;
+    if (!prospect->arena)
+        return false;
+    const bool is_ordered =
+        fences_poll(&prospect->fences) ||
+        (waiter ? fences_order_before(&prospect->fences, waiter->handle, waiter->device) == 0
+                : fences_await(&prospect->fences, clock_ms() + CPU_WAIT_MS));
+    return is_ordered &&
+           take_run(placement, prospect->arena, &prospect->fences, prospect->last_resort);
+}
+
+static bool take_anything(struct placement *placement) {
+    POOL_FOR_EACH_ARENA (arena, placement->pool) {
+        arena_refresh(arena, placement->request.timeline);
+        if (take_run(placement, arena, &no_fences, true))
+            return true;
+    }
+    struct prospect prospect = {.last_resort = true};
+    find_prospect(placement, &prospect);
+    const bool is_taken = take_prospect(placement, &prospect);
+    fence_set_clear(&prospect.fences);
+    return is_taken;
+}
+
+/* ---- New segments ---- */
+
+/* With no daemon to do it, this process reclaims from itself. Returns whether to try again. */
+static bool make_room_locally(const struct order *order) {
+    if (!gate_enter(GATE_CLOSE))
+        return false;
+    gate_leave();
+    const uint64_t given = pools_give_up(
+        order->memory, (struct demand){.bytes = order->sizes.least, .from = FROM_ANY});
+    source_finish(order->memory, clock_ms() + CPU_WAIT_MS);
+    return given > 0;
+}
+
+static int grow(struct placement *placement, bool only_if_spare, uint64_t wait_ms,
+                struct error *error) {
+    gpucache_pool *pool = placement->pool;
+    struct order order = {.memory = pool->memory,
+                          .mode = (enum daemon_mode)pool->options.daemon,
+                          .sizes = shape_lease_sizes(&pool->shape, placement->request.size),
+                          .wait_ms = wait_ms,
+                          .only_if_spare = only_if_spare};
+    const uint64_t deadline_ms = wait_ms ? time_after(clock_ms(), wait_ms) : 0;
+    struct mapping *mapping;
+    int r;
+    /* Once more after nothing was left to give: what was already on its way back has now gone. */
+    for (bool has_more = true; (r = source_obtain(&order, &mapping, error)) == -ENOMEM &&
+                               order.was_local && !only_if_spare;) {
+        if (!has_more && clock_ms() >= deadline_ms) {
+            error_append(
+                error,
+                "; no daemon is in use, so other processes' idle memory cannot be reclaimed");
+            return r;
+        }
+        if (!has_more)
+            sleep_us(1000L * LOCAL_RETRY_MS);
+        has_more = make_room_locally(&order);
+    }
+    if (r < 0)
+        return r;
+    pool_count_in(pool, mapping);
+    return take_segment(placement, mapping) ? 0 : out_of_host_memory(error);
+}
+
+static bool is_far_ahead(const struct placement *placement, const struct prospect *prospect) {
+    const gpucache_pool *pool = placement->pool;
+    const uint64_t limit =
+        amount_bytes(pool->options.max_fenced_bytes, pool->memory->total_bytes, 0);
+    return prospect->fenced_bytes > limit && !fences_poll(&prospect->fences);
+}
+
+static int grow_or_wait(struct placement *placement, struct error *error) {
+    struct prospect prospect = {0};
+    find_prospect(placement, &prospect);
+    int r = -ENOMEM;
+    if (prospect.arena) {
+        /* A reclaim would take the very range that we could wait for, so ask only for what is
+         * spare. */
+        if (!is_far_ahead(placement, &prospect))
+            r = grow(placement, true, 0, error);
+        if (r < 0 && take_prospect(placement, &prospect))
+            r = 0;
+    }
+    fence_set_clear(&prospect.fences);
+    return r < 0 ? grow(placement, false, 0, error) : 0;
+}
+
+static int start_in_child(gpucache_pool *pool, struct error *error) {
+    const int r = source_open(pool->memory, (enum daemon_mode)pool->options.daemon, error);
+    pool->is_started = r == 0;
+    return r;
+}
+
+int pool_place(struct placement *placement, struct error *error) {
+    gpucache_pool *pool = placement->pool;
+    if (take(placement, placement->arena) || take_at_once(placement))
+        return 0;
+    int r = pool->is_started ? 0 : start_in_child(pool, error);
+    if (r == 0)
+        r = grow_or_wait(placement, error);
+    if (r < 0 && take_anything(placement))
+        return 0;
+    if (r == -ENOMEM && pool->options.wait_ms > 0) {
+        r = grow(placement, false, pool->options.wait_ms, error);
+        if (r < 0 && take_anything(placement))
+            return 0;
+    }
+    if (r < 0)
+        error_prefix(error, r, "%s on %s, asked for %s (%lu bytes) with %s leased: ",
+                     r == -ENOMEM ? "out of memory" : "no memory", pool->memory->name,
+                     BYTES(placement->request.requested),
+                     (unsigned long)placement->request.requested, BYTES(pool->leased));
+    return r;
+}

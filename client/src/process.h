@@ -1,0 +1,12 @@
+/* The library's part in the life of the process: start, fork and exit. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "common/error.h"
+
+int process_init(struct error *error);
+/* Registers the exit handler. Handlers run last in, first out, and ours must run before CUDA's, so
+ * it is registered again once CUDA has started. */
+void process_watch_exit(bool cuda_has_started);
+bool process_is_exiting(void);

@@ -1,0 +1,243 @@
+/* Opening and closing segments in this process, and what a forked child must know of them. */
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "client/src/fence/gate.h"
+#include "client/src/source/state.h"
+#include "common/clock.h"
+
+enum { GATE_RETRY_MS = 10 };
+
+/* The segments of this process's ancestors. Only a fork handler changes the list. */
+static struct list inherited = LIST_INIT(inherited);
+
+struct mapping *mapping_new(struct memory *memory, uint64_t size) {
+    struct mapping *mapping = malloc(sizeof *mapping);
+    if (!mapping)
+        return NULL;
+    *mapping = (struct mapping){.memory = memory, .size = size, .descriptor = -1};
+    list_init(&mapping->queue_link);
+    list_append(&source.mappings, &mapping->link);
+    return mapping;
+}
+
+void mapping_delete(struct mapping *mapping) {
+    if (mapping_is_current(mapping))
+        map_remove(&source.current, &mapping->entry);
+    if (mapping->is_handback && --mapping->memory->handbacks == 0 && mapping->memory->reclaim.id)
+        keeper_wake();
+    if (mapping->descriptor >= 0)
+        close(mapping->descriptor);
+    fence_set_clear(&mapping->fences);
+    list_remove(&mapping->link);
+    free(mapping);
+}
+
+void mapping_queue_outgoing(struct mapping *mapping) {
+    mapping->memory->handbacks += !mapping->is_handback;
+    mapping->is_handback = true;
+    mapping->state = MAPPING_OUTGOING;
+    list_move(&mapping->memory->outgoing, &mapping->queue_link);
+}
+
+void mapping_queue_closing(struct mapping *mapping) {
+    mapping->state = MAPPING_CLOSING;
+    list_move(&source.closing, &mapping->queue_link);
+    pthread_cond_signal(&source.closer_wanted);
+}
+
+/* Under the lock, so that no fork comes between the mapping and the advice. A child that kept it
+ * could write to a segment since leased to another process. */
+static int map_host(struct mapping *mapping, int flags, struct error *error) {
+    source_lock();
+    void *address =
+        mmap(NULL, mapping->size, PROT_READ | PROT_WRITE, flags, mapping->descriptor, 0);
+    const int cause = errno;
+    if (address != MAP_FAILED) {
+        madvise(address, mapping->size, MADV_DONTFORK);
+        mapping->address = address;
+    }
+    if (mapping->descriptor >= 0)
+        close(mapping->descriptor);
+    mapping->descriptor = -1;
+    source_unlock();
+    if (address != MAP_FAILED)
+        return 0;
+    return error_set(error, -ENOMEM, "a segment of %s cannot be mapped: %s", BYTES(mapping->size),
+                     cause == EBADF
+                         ? "this process has no file descriptor to spare; raise ulimit -n"
+                         : strerror(cause));
+}
+
+static int map_device(struct mapping *mapping, const uint8_t *handle, struct error *error) {
+    struct gpu_scope scope;
+    void *address = NULL;
+    gpu_enter(&scope, mapping->memory->device);
+    const int status = handle ? gpu_import(&address, handle) : gpu_malloc(&address, mapping->size);
+    gpu_leave(&scope);
+    if (status != 0)
+        return error_set(error, status == GPU_OUT_OF_MEMORY ? -ENOMEM : -EIO,
+                         "%s of a segment of %s failed: %s",
+                         handle ? "cudaIpcOpenMemHandle" : "cudaMalloc", BYTES(mapping->size),
+                         gpu_error_text(status));
+    source_lock();
+    mapping->address = address;
+    source_unlock();
+    return 0;
+}
+
+int mapping_open_granted(struct mapping *mapping, const Wire__Grant *grant, struct error *error) {
+    if (mapping->address)
+        return 0;
+    if (mapping->memory->device < 0)
+        return map_host(mapping, MAP_SHARED, error);
+    if (grant->handle.len != WIRE_HANDLE_BYTES)
+        return error_set(error, -EIO, "the daemon's grant has no cudaIpc handle");
+    return map_device(mapping, grant->handle.data, error);
+}
+
+int mapping_open_local(struct mapping *mapping, struct error *error) {
+    return mapping->memory->device < 0 ? map_host(mapping, MAP_PRIVATE | MAP_ANONYMOUS, error)
+                                       : map_device(mapping, NULL, error);
+}
+
+/* Returns false if the daemon must not be told that it is closed. */
+static bool close_segment(const struct mapping *mapping) {
+    if (!mapping->address)
+        return true;
+    if (mapping->memory->device < 0)
+        return munmap(mapping->address, mapping->size) == 0;
+    struct gpu_scope scope;
+    gpu_enter(&scope, mapping->memory->device);
+    int status = mapping->needs_synchronize ? gpu_synchronize() : 0;
+    if (status == 0)
+        status =
+            mapping->is_local ? gpu_free(mapping->address) : gpu_close_import(mapping->address);
+    gpu_leave(&scope);
+    return status == 0;
+}
+
+static void finish_closing(struct mapping *mapping, bool is_closed) {
+    Wire__Unmapped unmapped = WIRE__UNMAPPED__INIT;
+    unmapped.instance = mapping->instance;
+    unmapped.segment = mapping->id;
+    const bool must_tell = is_closed && !mapping->is_local;
+    /* With send_lock held, a new session either lists the segment and then hears this, or neither.
+     */
+    pthread_mutex_lock(&source.send_lock);
+    source_lock();
+    const uint64_t session = source.session;
+    if (is_closed) {
+        mapping_delete(mapping);
+    } else {
+        mapping->memory->handbacks -= mapping->is_handback;
+        mapping->is_handback = false;
+        keeper_wake();
+    }
+    source_unlock();
+    if (must_tell)
+        session_send_locked(session, &WIRE_MESSAGE(UNMAPPED, unmapped, 0, &unmapped));
+    pthread_mutex_unlock(&source.send_lock);
+}
+
+bool mappings_close_queued(void) {
+    struct list held_back = LIST_INIT(held_back);
+    pthread_mutex_lock(&source.close_lock);
+    source_lock();
+    for (struct mapping *mapping;
+         !source.exiting && (mapping = LIST_POP(&source.closing, struct mapping, queue_link));) {
+        const bool is_gated = mapping->memory->device >= 0;
+        if (is_gated && !gate_enter(GATE_CLOSE)) {
+            list_append(&held_back, &mapping->queue_link);
+            continue;
+        }
+        source_unlock();
+        const bool is_closed = close_segment(mapping);
+        if (is_gated)
+            gate_leave();
+        finish_closing(mapping, is_closed);
+        source_lock();
+    }
+    const bool is_done = list_is_empty(&held_back);
+    LIST_FOR_EACH (struct mapping, mapping, &held_back, queue_link)
+        mapping_queue_closing(mapping);
+    source_unlock();
+    pthread_mutex_unlock(&source.close_lock);
+    return is_done;
+}
+
+/* Closing may wait for a kernel, which may wait for the very process that needs the memory. So it
+ * has a thread to itself, and holds nothing that the others need. */
+void *closer_run(void *unused) {
+    (void)unused;
+    gpu_never_restore_device();
+    while (!source.exiting) {
+        if (!mappings_close_queued())
+            sleep_us(1000L * GATE_RETRY_MS);
+        source_lock();
+        while (list_is_empty(&source.closing))
+            source_wait(&source.closer_wanted, TIME_NEVER);
+        source_unlock();
+    }
+    park_thread();
+}
+
+/* ---- Addresses and forks ---- */
+
+static bool list_has_address(const struct list *mappings, const void *address) {
+    LIST_FOR_EACH (struct mapping, mapping, mappings, link)
+        if (mapping->address && (uintptr_t)address - (uintptr_t)mapping->address < mapping->size)
+            return true;
+    return false;
+}
+
+bool source_has_address(const void *address) {
+    source_lock();
+    const bool found = list_has_address(&source.mappings, address);
+    source_unlock();
+    return found;
+}
+
+bool source_inherited(const void *address) {
+    return list_has_address(&inherited, address);
+}
+
+void source_before_fork(void) {
+    source_lock();
+}
+
+void source_after_fork(bool is_child) {
+    if (!is_child) {
+        source_unlock();
+        return;
+    }
+    LIST_FOR_EACH (struct mapping, mapping, &source.mappings, link) {
+        if (mapping->descriptor >= 0)
+            close(mapping->descriptor);
+        /* Keep the hole, or a block of the child's could get an inherited pointer's address. */
+        if (mapping->address && mapping->memory->device < 0)
+            (void)mmap(mapping->address, mapping->size, PROT_NONE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED_NOREPLACE, -1, 0);
+        list_move(&inherited, &mapping->link);
+    }
+    dial_close(&source.dial);
+
+    /* The pools that the child inherits still point to their memories. */
+    const struct source parent = source;
+    source_init();
+    for (; source.memory_count < parent.memory_count; source.memory_count++) {
+        struct memory *memory = source.memories[source.memory_count] =
+            parent.memories[source.memory_count];
+        struct memory fresh = {.device = memory->device,
+                               .gpu = memory->gpu,
+                               .total_bytes = memory->total_bytes,
+                               .index = -1,
+                               .told_local = memory->told_local};
+        memcpy(fresh.name, memory->name, sizeof fresh.name);
+        *memory = fresh;
+        list_init(&memory->outgoing);
+    }
+}

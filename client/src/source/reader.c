@@ -1,0 +1,315 @@
+/* The thread that connects and reads the socket. It makes no CUDA call and takes no heap lock, so a
+ * grant is never stuck behind the GPU. It never exits: it holds the page's mutex, and the daemon
+ * takes that mutex's flag for the death of the process. */
+#include <errno.h>
+#include <poll.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/random.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "client/src/source/state.h"
+#include "common/clock.h"
+#include "common/log.h"
+
+enum { REDIAL_MS_MIN = 50, REDIAL_MS_MAX = 1000, SLOW_DIAL_MS = 1000 };
+
+struct reader {
+    uint64_t token;
+    bool holds_page;
+};
+
+/* ---- Messages, handled with the lock held. Returning false ends the session. ---- */
+
+static struct memory *memory_at(uint32_t index) {
+    for (unsigned i = 0; i < source.memory_count; i++)
+        if (source.memories[i]->index == (int)index)
+            return source.memories[i];
+    return NULL;
+}
+
+static struct call *find_call(uint64_t id) {
+    LIST_FOR_EACH (struct call, call, &source.calls, link)
+        if (call->id == id && !call->done)
+            return call;
+    return NULL;
+}
+
+static bool on_grant(struct call *call, const Wire__Grant *grant, int *descriptor) {
+    struct mapping *mapping = MAP_FIND(&source.current, grant->segment, struct mapping, entry);
+    if (!call->memory || grant->size == 0 || grant->size > BYTES_MAX ||
+        grant->size % SEGMENT_UNIT ||
+        (mapping && (mapping->state != MAPPING_SPARE || mapping->memory != call->memory)))
+        return false;
+    if (!mapping) {
+        mapping = mapping_new(call->memory, grant->size);
+        if (!mapping)
+            return false;
+        mapping->instance = source.instance;
+        mapping->session = source.session;
+        mapping->id = grant->segment;
+        map_insert(&source.current, &mapping->entry, mapping->id);
+    }
+    if (!mapping->address) {
+        mapping->descriptor = *descriptor;
+        *descriptor = -1;
+    }
+    mapping->state = MAPPING_HELD;
+    fence_set_clear(&mapping->fences);
+    call->mapping = mapping;
+    return true;
+}
+
+static bool on_unmap(const Wire__Unmap *unmap) {
+    for (size_t i = 0; i < unmap->n_segments; i++) {
+        struct mapping *mapping =
+            MAP_FIND(&source.current, unmap->segments[i], struct mapping, entry);
+        if (!mapping) { /* an answer is owed all the same */
+            if (!source.memory_count || !(mapping = mapping_new(source.memories[0], 0)))
+                return false;
+            mapping->instance = source.instance;
+            mapping->id = unmap->segments[i];
+        } else if (mapping->state != MAPPING_SPARE) {
+            return false;
+        }
+        mapping_queue_closing(mapping);
+    }
+    return true;
+}
+
+static bool on_reclaim(uint64_t id, const Wire__Reclaim *reclaim) {
+    struct memory *memory = memory_at(reclaim->memory);
+    if (!memory)
+        return false;
+    memory->reclaim =
+        (struct reclaim){id, source.session, reclaim->bytes, reclaim->wanted_size, false};
+    keeper_wake();
+    return true;
+}
+
+static bool on_released(const Wire__Slot *released) {
+    struct memory *memory = memory_at(released->memory);
+    if (!memory || released->slot < 1 || released->slot > WIRE_SLOTS_MAX)
+        return false;
+    memory->slots[released->slot - 1].busy = false;
+    if (memory->handbacks > 0)
+        keeper_wake();
+    return true;
+}
+
+/* Takes the message or the descriptor, where it keeps them. */
+static bool on_message(Wire__Message **message, int *descriptor) {
+    const Wire__Message *m = *message;
+    switch (m->body_case) {
+    case WIRE__MESSAGE__BODY_UNMAP:
+        return on_unmap(m->unmap);
+    case WIRE__MESSAGE__BODY_RECLAIM:
+        return on_reclaim(m->id, m->reclaim);
+    case WIRE__MESSAGE__BODY_RELEASED:
+        return on_released(m->released);
+    case WIRE__MESSAGE__BODY__NOT_SET: /* from a later release */
+        return true;
+    default:
+        break;
+    }
+    /* A caller gives up only by ending the session, and the next one then corrects the books. */
+    struct call *call = find_call(m->id);
+    if (!call ||
+        (m->body_case == WIRE__MESSAGE__BODY_GRANT && !on_grant(call, m->grant, descriptor)))
+        return false;
+    call->answer = *message;
+    *message = NULL;
+    call->done = true;
+    pthread_cond_signal(&call->answered);
+    return true;
+}
+
+/* Reads under the lock, so that a fork never copies a descriptor that we have not noted. */
+static bool read_messages(void) {
+    int r = wire_read(&source.dial.reader, source.dial.socket);
+    while (r == 0 || r == -EAGAIN) {
+        Wire__Message *message;
+        int descriptor;
+        if ((r = wire_next(&source.dial.reader, &message, &descriptor)) < 0)
+            return r == -EAGAIN;
+        r = on_message(&message, &descriptor) ? 0 : -EBADMSG;
+        wire_message_free(message);
+        if (descriptor >= 0)
+            close(descriptor);
+    }
+    return false;
+}
+
+static void serve(int socket) {
+    for (bool go_on = true; go_on;) {
+        poll(&(struct pollfd){.fd = socket, .events = POLLIN}, 1, -1);
+        source_lock();
+        go_on = read_messages();
+        source_unlock();
+    }
+}
+
+/* ---- Beginning and ending ---- */
+
+/* Moves the session's page to where the arenas write, and locks its mutex for good. */
+static int adopt_page(struct reader *reader, int descriptor, struct error *error) {
+    void *page = mmap(NULL, sizeof *source.page, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
+    if (page == MAP_FAILED)
+        return error_set(error, -ENODEV, "the daemon's shared page cannot be mapped: %s",
+                         strerror(errno));
+    madvise(page, sizeof *source.page, MADV_DONTFORK);
+    pthread_mutex_t *life = &source.page->life;
+    if (reader->holds_page) {
+        pthread_mutex_unlock(life);
+        pthread_mutex_destroy(life);
+    }
+    reader->holds_page = mremap(page, sizeof *source.page, sizeof *source.page,
+                                MREMAP_MAYMOVE | MREMAP_FIXED, source.page) != MAP_FAILED;
+    if (!reader->holds_page) {
+        munmap(page, sizeof *source.page);
+        return error_set(error, -ENODEV, "the daemon's shared page cannot be moved into place");
+    }
+    pthread_mutexattr_t attributes;
+    pthread_mutexattr_init(&attributes);
+    pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
+    pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
+    pthread_mutex_init(life, &attributes);
+    pthread_mutexattr_destroy(&attributes);
+    (void)pthread_mutex_trylock(life);
+    return 0;
+}
+
+/* With send_lock held, which keeps the mappings that it lists from being deleted. */
+static void send_kept(uint64_t session) {
+    Wire__Kept__Segment segments[WIRE_BATCH_MAX], *list[WIRE_BATCH_MAX];
+    Wire__Kept kept = WIRE__KEPT__INIT;
+    kept.segments = list;
+    source_lock();
+    for (const struct list *link = source.mappings.next;; link = link->next) {
+        const struct mapping *mapping = CONTAINER_OF(link, struct mapping, link);
+        kept.more = link != &source.mappings;
+        if (kept.more && (mapping->is_local || mapping->size == 0 || mapping->memory->index < 0))
+            continue;
+        if (kept.more) {
+            Wire__Kept__Segment *segment = list[kept.n_segments] = &segments[kept.n_segments];
+            wire__kept__segment__init(segment);
+            segment->instance = mapping->instance;
+            segment->segment = mapping->id;
+            segment->memory = (uint32_t)mapping->memory->index;
+            segment->size = mapping->size;
+            if (++kept.n_segments < WIRE_BATCH_MAX)
+                continue;
+        }
+        source_unlock();
+        session_send_locked(session, &WIRE_MESSAGE(KEPT, kept, 0, &kept));
+        if (!kept.more)
+            return;
+        kept.n_segments = 0;
+        source_lock();
+    }
+}
+
+static int begin_session(struct reader *reader, const struct socket_paths *paths,
+                         struct error *error) {
+    Wire__Hello hello = WIRE__HELLO__INIT;
+    char name[64];
+    snprintf(name, sizeof name, "%s", program_invocation_short_name);
+    hello.token = reader->token;
+    hello.name = name;
+    struct dial dial;
+    int r = dial_open(&dial, paths, &hello, error);
+    if (r < 0)
+        return r;
+
+    pthread_mutex_lock(&source.send_lock);
+    source_lock();
+    r = adopt_page(reader, dial.page_descriptor, error);
+    if (r == 0) {
+        close(dial.page_descriptor);
+        dial.page_descriptor = -1;
+        source.dial = dial;
+        source.instance = dial.welcome->welcome->instance;
+        source.connected = source.page_is_new = true;
+        for (unsigned i = 0; i < source.memory_count; i++)
+            memory_match(source.memories[i]);
+        keeper_wake();
+    }
+    const uint64_t session = source.session;
+    source_unlock();
+    if (r == 0)
+        send_kept(session);
+    else
+        dial_close(&dial);
+    pthread_mutex_unlock(&source.send_lock);
+    return r;
+}
+
+/* The old segments are never released: each is closed once it is empty and its fences complete. */
+static void end_session(void) {
+    shutdown(source.dial.socket, SHUT_RDWR); /* frees a sender that is stuck */
+    pthread_mutex_lock(&source.send_lock);
+    source_lock();
+    if (!source.exiting)
+        log_warning("lost the daemon; keeping all blocks, and connecting again when it is back");
+    error_set(&source.why_not, 0, "the daemon at %s has gone, or does not answer",
+              source.dial.path);
+    dial_close(&source.dial);
+    source.connected = false;
+    source.session++;
+    map_clear(&source.current);
+    LIST_FOR_EACH (struct mapping, mapping, &source.mappings, link)
+        if (mapping->state == MAPPING_SPARE)
+            mapping_queue_outgoing(mapping);
+    for (unsigned i = 0; i < source.memory_count; i++) {
+        memory_match(source.memories[i]);
+        source.memories[i]->reclaim.id = 0;
+        source.memories[i]->told_local = true;
+    }
+    LIST_FOR_EACH (struct call, call, &source.calls, link) {
+        call->done = true;
+        pthread_cond_signal(&call->answered);
+    }
+    keeper_wake();
+    source_unlock();
+    pthread_mutex_unlock(&source.send_lock);
+}
+
+static bool try_session(struct reader *reader, uint64_t pause_ms) {
+    const uint64_t deadline_ms = clock_ms() + pause_ms;
+    source_lock();
+    while (source.dials_started >= source.dials_wanted &&
+           source_wait(&source.dial_wanted, source.exiting ? TIME_NEVER : deadline_ms))
+        continue;
+    source.dials_started++;
+    const struct socket_paths paths = source.paths;
+    source_unlock();
+
+    const uint64_t started_ms = clock_ms();
+    struct error error;
+    const int r = begin_session(reader, &paths, &error);
+
+    source_lock();
+    if (r < 0)
+        source.why_not = error;
+    source.dial_was_slow = r < 0 && clock_ms() - started_ms > SLOW_DIAL_MS;
+    source.dials_finished = source.dials_started;
+    pthread_cond_broadcast(&source.dial_done);
+    source_unlock();
+    if (r == 0) {
+        serve(source.dial.socket);
+        end_session();
+    }
+    return r == 0;
+}
+
+void *reader_run(void *unused) {
+    (void)unused;
+    struct reader reader = {.token = clock_ns()};
+    (void)!getrandom(&reader.token, sizeof reader.token, GRND_NONBLOCK);
+    for (uint64_t pause_ms = REDIAL_MS_MIN;;)
+        pause_ms =
+            try_session(&reader, pause_ms) ? REDIAL_MS_MIN : min_u64(2 * pause_ms, REDIAL_MS_MAX);
+    return NULL;
+}

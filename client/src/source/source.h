@@ -1,0 +1,121 @@
+/* Where segments come from and go back to: the daemon, or this process's own calls to the driver.
+ */
+#pragma once
+
+#include "client/src/fence/stream.h"
+#include "client/src/heap/shape.h"
+#include "proto/page.h"
+#include "proto/wire.h"
+
+/* An IPC event of the daemon's, and the stream of ours on which it is recorded. */
+struct slot {
+    gpu_event event;
+    gpu_stream stream;
+    uint64_t instance; /* of the daemon that made the event */
+    uint64_t session;  /* it is open only in this one */
+    bool busy;         /* from a release until RELEASED, whatever the event itself says */
+};
+
+/* What the daemon has asked for. */
+struct reclaim {
+    uint64_t id; /* 0 if nothing */
+    uint64_t session, bytes, wanted_size;
+    bool started;
+};
+
+/* Something to allocate from. There is one of each for the life of the process. */
+struct memory {
+    char name[16];
+    int device; /* or -1 */
+    struct gpu_description gpu;
+    uint64_t total_bytes;
+
+    /* Under the source's lock. */
+    int index; /* in the daemon's list, or -1 if it is not served now */
+    uint64_t lease_timeout_ms;
+    bool import_fails, told_local;
+    struct list outgoing; /* mappings on their way back, waiting for a fence or a slot */
+    uint64_t handbacks;   /* those, and those that we are closing unasked */
+    struct reclaim reclaim;
+    uint64_t slot_retry_ms;
+    struct slot slots[WIRE_SLOTS_MAX];
+};
+
+enum mapping_state {
+    MAPPING_HELD, /* by a heap */
+    MAPPING_OUTGOING,
+    MAPPING_SPARE, /* released, and kept open so that leasing it again is cheap */
+    MAPPING_CLOSING,
+};
+
+/* A segment that is open in this process. */
+struct mapping {
+    struct memory *memory;
+    void *address;
+    uint64_t size;
+    bool is_local;
+    uint64_t instance, id, session; /* of a daemon's segment */
+
+    enum mapping_state state;
+    bool is_handback;
+    bool needs_synchronize; /* it had live blocks, for which there is no fence */
+    /* Kept after a release: if the session ends, only these tell when it can be closed. */
+    struct fence_set fences;
+    int descriptor; /* from the grant until it is mapped, or -1 */
+    struct list link, queue_link;
+    struct map_entry entry; /* by id, while it is of the current session */
+};
+
+/* ---- Memories (memory.c) ---- */
+
+/* "host", "cuda" or "cuda:N". */
+int memory_by_name(const char *name, struct memory **memory, struct error *error);
+int memory_by_device(int device, struct memory **memory, struct error *error);
+
+/* ---- Getting segments (obtain.c) ---- */
+
+struct order {
+    struct memory *memory;
+    enum daemon_mode mode;
+    struct lease_sizes sizes;
+    uint64_t wait_ms;
+    bool only_if_spare;
+    bool was_local; /* set by source_obtain() */
+};
+
+/* Connects if the mode says so. Fails only under daemon=require. */
+int source_open(struct memory *memory, enum daemon_mode mode, struct error *error);
+int source_obtain(struct order *order, struct mapping **mapping, struct error *error);
+
+/* ---- Giving them back (handback.c) ---- */
+
+/* Queues a segment that has left its heap, and takes over the set. */
+void source_hand_back(struct mapping *mapping, struct fence_set *fences);
+/* Queues one that still had live blocks. It is closed, so it can harm no later holder. */
+void source_abandon(struct mapping *mapping);
+/* Releases what can be released now, and queues for closing what can be closed. */
+void source_flush(struct memory *memory, bool use_slots);
+/* Flushes and closes on the caller's thread until nothing is left or the time is up. */
+void source_finish(struct memory *memory, uint64_t deadline_ms);
+
+/* ---- The session (session.c) ---- */
+
+/* Returns once the daemon has handled all that was sent, or is gone. */
+void session_synchronize(void);
+/* Whether a daemon would now serve this memory, and this segment is not from its session. */
+bool mapping_is_outdated(const struct mapping *mapping);
+
+/* A place for an arena's counters in the shared page, or NULL. */
+struct page_counters *counters_claim(struct memory *memory);
+void counters_release(struct page_counters *counters);
+/* After a new session has begun: says again which memory the counters are about. */
+void counters_label(struct page_counters *counters, struct memory *memory);
+
+/* ---- Mappings (mapping.c) ---- */
+
+bool source_has_address(const void *address);
+/* Whether the address was in a segment of the process that this one was forked from. */
+bool source_inherited(const void *address);
+
+void source_before_fork(void);
+void source_after_fork(bool is_child);

@@ -1,0 +1,67 @@
+#include "client/src/source/state.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "common/clock.h"
+
+struct source source;
+
+void source_init(void) {
+    source = (struct source){
+        .flush_lock = PTHREAD_MUTEX_INITIALIZER,
+        .close_lock = PTHREAD_MUTEX_INITIALIZER,
+        .send_lock = PTHREAD_MUTEX_INITIALIZER,
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .mappings = LIST_INIT(source.mappings),
+        .closing = LIST_INIT(source.closing),
+        .calls = LIST_INIT(source.calls),
+        .session = 1,
+        .dial = {.socket = -1, .page_descriptor = -1},
+        .dial_wanted = PTHREAD_COND_INITIALIZER,
+        .dial_done = PTHREAD_COND_INITIALIZER,
+        .closer_wanted = PTHREAD_COND_INITIALIZER,
+        .keeper_wanted = PTHREAD_COND_INITIALIZER,
+        .keeper_parked = PTHREAD_COND_INITIALIZER,
+    };
+}
+
+bool source_wait(pthread_cond_t *condition, uint64_t deadline_ms) {
+    const struct timespec deadline = {(time_t)(deadline_ms / 1000),
+                                      (long)(deadline_ms % 1000) * 1000000};
+    if (deadline_ms == TIME_NEVER)
+        return pthread_cond_wait(condition, &source.lock) == 0;
+    return pthread_cond_clockwait(condition, &source.lock, CLOCK_MONOTONIC, &deadline) == 0;
+}
+
+int source_start_thread(bool *is_running, void *(*run)(void *), const char *name,
+                        struct error *error) {
+    if (*is_running)
+        return 0;
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    pthread_t thread;
+    const int status = pthread_create(&thread, NULL, run, NULL);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (status != 0)
+        return error_set(error, -ENOMEM,
+                         "cannot start a background thread: %s; raise the limit on processes",
+                         strerror(status));
+    pthread_setname_np(thread, name);
+    pthread_detach(thread);
+    *is_running = true;
+    return 0;
+}
+
+void park_thread(void) {
+    for (;;)
+        pause();
+}
+
+void keeper_wake(void) {
+    source.keeper_has_work = true;
+    pthread_cond_signal(&source.keeper_wanted);
+}

@@ -1,0 +1,75 @@
+/* What each application thread keeps: its last error, and its routes.
+ *
+ * A route remembers where one pool and one stream lead, so that a hit looks nothing up. All routes
+ * are dropped at once, by changing the generation, whenever what they assume may have changed. */
+#pragma once
+
+#include "client/src/pool.h"
+
+struct route {
+    gpu_stream handle; /* as the caller gives it */
+    const gpucache_pool *pool;
+    uint64_t generation;
+    uint64_t size_max;  /* of a hit */
+    int current_device; /* that a hit must check for, or -1 */
+    struct arena *arena;
+    struct lane *lane;         /* NULL unless hits can take this route */
+    struct timeline *timeline; /* of the lane, or one that stands still */
+    struct origin origin;
+
+    int device;
+    struct stream *stream; /* held; for a stream that is not lazy, the last with this handle */
+    bool is_lazy;
+};
+
+enum { ROUTES_MAX = 64 };
+
+struct thread {
+    uint64_t serial;
+    unsigned home;
+    unsigned route_count, next_victim;
+    struct route routes[ROUTES_MAX];
+    struct error error;
+};
+
+/* The routes of the last hits. They are never NULL. Initial-exec storage is the fastest, but is
+ * scarce for a library that is loaded late, so only these pointers live there. */
+struct thread_cache {
+    struct route *default_route, *pool_route;
+    struct thread *thread;
+};
+extern __thread struct thread_cache thread_cache __attribute__((tls_model("initial-exec")));
+extern _Atomic uint64_t route_generation;
+
+int threads_init(void);
+/* NULL if memory runs out. */
+struct thread *thread_self(void);
+
+void routes_invalidate(void);
+/* A valid route, or NULL. */
+struct route *route_find(const gpucache_pool *pool, gpu_stream handle, int device);
+/* Whether the thread has a valid route for the pool, which is then open. */
+bool routes_know(const gpucache_pool *pool);
+/* A blank route of that generation, in place of an old one. */
+struct route *route_new(struct thread *thread, uint64_t generation);
+
+/* ---- Calls of the public interface, other than hits ---- */
+
+struct api_call {
+    const char *name;
+    int cancel_state;
+    struct error error;
+};
+
+/* Declares `call`. The thread cannot be cancelled until it returns, as it would leave locks held.
+ */
+#define API_CALL_NAMED(call, function)                                                             \
+    struct api_call call __attribute__((cleanup(api_leave)));                                      \
+    api_enter(&(call), function)
+#define API_CALL(call) API_CALL_NAMED(call, __func__)
+
+void api_enter(struct api_call *call, const char *name);
+void api_leave(const struct api_call *call);
+/* Returns `result`, and if it is a failure makes call->error the thread's last. */
+int api_result(struct api_call *call, int result);
+int api_null_argument(struct api_call *call, const char *argument);

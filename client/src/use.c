@@ -1,0 +1,230 @@
+/* Resolving streams, and the calls that attach and detach them. */
+#include "client/src/use.h"
+
+#include <errno.h>
+
+#include "client/src/fence/gate.h"
+#include "client/src/process.h"
+
+/* cudaStreamPerThread is a different stream in each thread and on each device. */
+#define KEY_OF_THREAD(thread, device)                                                              \
+    ((uint64_t)1 << 62 | (thread)->serial << 8 | (uint64_t)(device))
+
+static struct timeline still_timeline; /* for memory that has no fences */
+
+int cuda_failure(struct error *error, const char *what, int status) {
+    return error_set(error, -EIO, "%s: %s (CUDA error %d)", what, gpu_error_text(status), status);
+}
+
+int device_synchronize(int device, struct error *error) {
+    if (!gate_enter(GATE_SYNCHRONIZE))
+        return error_set(error, -EBUSY,
+                         "the device cannot be synchronized during a graph capture; name a stream, "
+                         "or wait until it ends");
+    struct gpu_scope scope;
+    gpu_enter(&scope, device);
+    const int status = gpu_synchronize();
+    gpu_leave(&scope);
+    gate_leave();
+    return status ? cuda_failure(error, "the device cannot be synchronized", status) : 0;
+}
+
+static struct origin origin_of(const struct route *route) {
+    const struct stream *stream = route->stream;
+    return (struct origin){stream->handle, stream->key | (route->is_lazy ? ORIGIN_WAS_LAZY : 0)};
+}
+
+/* Lets hits take the route, if they need no more than the arena's lock. */
+static void open_for_hits(struct route *route, gpucache_pool *pool, unsigned home) {
+    const bool is_legacy = route->is_lazy && route->stream->handle == GPU_STREAM_LEGACY;
+    if (process_is_exiting() ||
+        (route->device >= 0 && (!route->is_lazy || (!is_legacy && gate_has_capture()))))
+        return;
+    struct arena *arena = route->arena = pool_arena(pool, home);
+    if (!arena)
+        return;
+    struct timeline *timeline = route->stream ? &route->stream->timeline : NULL;
+    lock_acquire(&arena->lock);
+    route->lane = arena_open_lane(arena, timeline);
+    if (route->lane)
+        route->lane->permanent = true;
+    lock_release(&arena->lock);
+
+    struct error ignored;
+    const bool must_check =
+        route->device >= 0 && (pool->is_default || is_legacy) && gpu_device_count(&ignored) > 1;
+    route->current_device = must_check ? route->device : -1;
+    route->timeline = timeline ? timeline : &still_timeline;
+    route->size_max = BYTES_MAX;
+}
+
+static int find_route(struct route **found, gpucache_pool *pool, gpu_stream handle, int device,
+                      struct error *error) {
+    if ((*found = route_find(pool, handle, device)))
+        return 0;
+    /* Read first: if anything below changes meanwhile, the route is born stale. */
+    const uint64_t generation = route_generation;
+    struct thread *thread = thread_self();
+    if (!thread)
+        return out_of_host_memory(error);
+    struct stream *stream = NULL;
+    if (device >= 0) {
+        const bool is_legacy = !handle || handle == GPU_STREAM_LEGACY;
+        if (gpu_device_count(error) < 0)
+            return -ENODEV;
+        stream = is_legacy ? streams_legacy(device) : streams_attached(handle);
+        if (is_legacy && !stream)
+            return out_of_host_memory(error);
+    }
+    struct route *route = *found = route_new(thread, generation);
+    route->handle = handle;
+    route->pool = pool;
+    route->device = device;
+    route->stream = stream;
+    route->is_lazy = stream != NULL;
+    if (stream)
+        route->origin = origin_of(route);
+    if (pool)
+        open_for_hits(route, pool, stream ? stream->home : thread->home);
+    return 0;
+}
+
+/* In a scope. A destroyed stream's handle may be given to the next one, but never its id. */
+static int identify(struct route *route, struct error *error) {
+    uint64_t key = KEY_OF_THREAD(thread_cache.thread, route->device);
+    const int status =
+        route->handle == GPU_STREAM_PER_THREAD ? 0 : gpu_stream_id(route->handle, &key);
+    if (status != 0)
+        return cuda_failure(error, "the stream cannot be used", status);
+    key++; /* 0 is for an origin that is not known */
+    if (route->stream && route->stream->key == key)
+        return 0;
+    if (route->stream)
+        timeline_drop(&route->stream->timeline);
+    route->stream = streams_by_key(route->handle, key, route->device);
+    if (!route->stream)
+        return out_of_host_memory(error);
+    route->origin = origin_of(route);
+    return 0;
+}
+
+static int inspect(struct route *route, bool *is_capturing, struct error *error) {
+    struct gpu_scope scope;
+    gpu_enter(&scope, route->device);
+    const int status = gpu_stream_is_capturing(route->handle, is_capturing);
+    int r = status ? cuda_failure(error, "the stream cannot be used", status) : 0;
+    if (r == 0 && !*is_capturing && !route->is_lazy) {
+        gate_notice_no_capture(route->handle);
+        r = identify(route, error);
+    }
+    gpu_leave(&scope);
+    return r;
+}
+
+int use_resolve(struct use *use, gpucache_pool *pool, gpu_stream handle, int device,
+                struct error *error) {
+    *use = (struct use){.handle = handle ? handle : GPU_STREAM_LEGACY};
+    int r = find_route(&use->route, pool, handle, device, error);
+    if (r < 0)
+        return r;
+    struct route *route = use->route;
+    /* An attached stream may have joined a capture that was announced on another. */
+    if (device >= 0 &&
+        (!route->is_lazy || (use->handle != GPU_STREAM_LEGACY && gate_has_capture())))
+        r = inspect(route, &use->is_capturing, error);
+    if (r < 0)
+        return r;
+    const bool is_known = route->is_lazy || !use->is_capturing;
+    use->stream = is_known ? route->stream : NULL;
+    use->origin = is_known ? route->origin : (struct origin){use->handle, 0};
+    use->home = route->is_lazy ? route->stream->home : thread_cache.thread->home;
+    return 0;
+}
+
+int use_resolve_current(struct use *use, gpu_stream handle, struct error *error) {
+    if (!is_real_stream(handle))
+        return error_set(error, -EINVAL,
+                         "GPUCACHE_STREAM_ANY and GPUCACHE_STREAM_OF_ALLOC are not streams; pass a "
+                         "cudaStream_t");
+    if (gpu_device_count(error) < 0)
+        return -ENODEV;
+    const int device = gpu_current_device();
+    if (device < 0 || device >= GPU_DEVICES_MAX)
+        return error_set(error, -EIO, "CUDA cannot tell the current device");
+    return use_resolve(use, NULL, handle, device, error);
+}
+
+bool origin_is_attached(gpucache_pool *pool, const struct origin *origin, int device) {
+    struct route *route;
+    struct error ignored;
+    return find_route(&route, pool, origin->stream, device, &ignored) == 0 && route->is_lazy &&
+           route->origin.key == origin->key;
+}
+
+/* ---- Attaching ---- */
+
+static int not_while_capturing(struct error *error) {
+    return error_set(error, -EBUSY,
+                     "the stream is capturing a graph; do this before or after the capture");
+}
+
+int gpucache_stream_attach(gpucache_stream stream) {
+    API_CALL(call);
+    if (is_default_stream(stream) || process_is_exiting())
+        return 0;
+    struct use use = {0};
+    int r = use_resolve_current(&use, stream, &call.error);
+    if (r == 0 && !use.route->is_lazy && use.is_capturing) {
+        r = not_while_capturing(&call.error);
+    } else if (r == 0 && !use.route->is_lazy) {
+        streams_attach(use.stream);
+        routes_invalidate();
+    }
+    return api_result(&call, r);
+}
+
+static bool let_lanes_go(gpucache_pool *pool, void *timeline) {
+    POOL_FOR_EACH_ARENA (arena, pool) {
+        lock_acquire(&arena->lock);
+        struct lane *lane = arena_find_lane(arena, timeline);
+        if (lane)
+            lane->permanent = false;
+        lock_release(&arena->lock);
+    }
+    return true;
+}
+
+static int detach(struct stream *stream, struct error *error) {
+    struct gpu_scope scope;
+    bool is_capturing;
+    gpu_enter(&scope, stream->device);
+    gpu_stream_is_capturing(stream->handle, &is_capturing);
+    gpu_leave(&scope);
+    if (is_capturing)
+        return not_while_capturing(error);
+
+    streams_detach(stream);
+    routes_invalidate();
+    pools_visit(let_lanes_go, &stream->timeline);
+    /* The last chance to fence what was freed lazily. */
+    struct fence fence;
+    const int status = stream_record(stream, &fence);
+    return status ? cuda_failure(error,
+                                 "the stream is detached, but what was freed on it cannot be "
+                                 "fenced and is never reused",
+                                 status)
+                  : 0;
+}
+
+int gpucache_stream_detach(gpucache_stream handle) {
+    API_CALL(call);
+    if (is_default_stream(handle) || process_is_exiting())
+        return 0;
+    struct stream *stream = streams_attached(handle);
+    if (!stream)
+        return api_result(&call, error_set(&call.error, -EINVAL, "the stream %p is not attached",
+                                           (void *)handle));
+    const int r = detach(stream, &call.error);
+    timeline_drop(&stream->timeline);
+    return api_result(&call, r);
+}

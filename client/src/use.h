@@ -1,0 +1,39 @@
+/* What the stream that a call names turns out to be. */
+#pragma once
+
+#include "client/src/thread.h"
+
+struct use {
+    gpu_stream handle; /* never 0 */
+    /* Borrowed from the thread's route, so valid until it resolves another. NULL for host memory,
+     * and for a capturing stream that is not attached. */
+    struct stream *stream;
+    bool is_capturing;
+    struct origin origin;
+    unsigned home;
+    struct route *route;
+};
+
+/* In an origin's key: the stream was lazy, so it may have been detached and destroyed since. */
+#define ORIGIN_WAS_LAZY ((uint64_t)1 << 63)
+
+static inline bool is_default_stream(gpu_stream handle) {
+    return !handle || handle == GPU_STREAM_LEGACY || handle == GPU_STREAM_PER_THREAD;
+}
+
+static inline bool is_real_stream(gpu_stream handle) {
+    return handle != GPUCACHE_STREAM_ANY && handle != GPUCACHE_STREAM_OF_ALLOC;
+}
+
+/* `pool` is open, or NULL. `device` says whose default stream is meant, and is -1 for host memory.
+ * Unless the stream is lazy, it must exist. */
+int use_resolve(struct use *use, gpucache_pool *pool, gpu_stream handle, int device,
+                struct error *error);
+/* The same on the current device, for calls that have no pool. */
+int use_resolve_current(struct use *use, gpu_stream handle, struct error *error);
+/* Whether the stream is still the attached one of that origin. It makes no CUDA call. */
+bool origin_is_attached(gpucache_pool *pool, const struct origin *origin, int device);
+
+/* Waits for a device. Returns 0, -EBUSY during an announced capture, or -EIO. */
+int device_synchronize(int device, struct error *error);
+int cuda_failure(struct error *error, const char *what, int status);
