@@ -29,7 +29,7 @@ const struct option_spec option_specs[] = {
      .default_text = "5000",
      .help = "A pool gives up a segment that was idle this long. The daemon has a mapping closed "
              "that was unused this long."},
-    {OPTION(split_ratio), .scopes = SCOPE_POOL, .type = OPTION_RATIO, .default_text = "2",
+    {OPTION(split_ratio), .scopes = SCOPE_POOL, .type = OPTION_RATIO, .default_text = "1.5",
      .min = MILLION, .max = 1024 * MILLION,
      .help = "A block is carved only from a segment of at most this many times its size, or 32 "
              "MiB, plus an eighth."},

@@ -68,30 +68,80 @@ static int allocate(gpucache_pool *pool, void **ptr, size_t size, gpu_stream han
     return r;
 }
 
-NOINLINE static int allocate_slowly(const char *name, gpucache_pool *pool, bool is_default,
-                                    void **ptr, size_t size, gpu_stream handle) {
-    API_CALL_NAMED(call, name);
+NOINLINE static int allocate_slowly(void **ptr, size_t size, gpu_stream handle,
+                                    gpucache_pool *pool) {
+    API_CALL_NAMED(call, pool ? "gpucache_pool_alloc" : "gpucache_malloc");
     if (!ptr)
         return api_null_argument(&call, "ptr");
     *ptr = NULL;
-    int r = is_default || routes_know(pool) ? 0 : pool_check(pool, &call.error);
-    if (r == 0 && size > 0 && is_default)
+    int r = !pool || routes_know(pool) ? 0 : pool_check(pool == NO_POOL ? NULL : pool, &call.error);
+    if (r == 0 && size > 0 && !pool)
         r = pool_of_current_device(&pool, &call.error);
     if (r == 0 && size > 0)
         r = allocate(pool, ptr, size, handle, &call.error);
     return api_result(&call, r);
 }
 
+/* ---- Hits. The steps hand the arena's lock on, and their arguments stay in the same registers.
+ * ---- */
+
+NOINLINE static int carve(void **ptr, size_t size, gpu_stream handle, gpucache_pool *pool,
+                          const struct route *route) {
+    struct arena *arena = route->arena;
+    const uint64_t rounded = shape_round(&arena->shape, size);
+    struct block *block = route_is_valid(route) && arena_is_ready(arena)
+                              ? arena_find(arena, route->lane, rounded)
+                              : NULL;
+    if (LIKELY(block)) {
+        block = block_split(arena, block, rounded);
+        block_make_live(arena, block, size, &route->origin);
+        *ptr = (void *)block->address;
+    }
+    lock_release(&arena->lock);
+    return block ? 0 : allocate_slowly(ptr, size, handle, pool);
+}
+
+ALWAYS_INLINE int unpark(void **ptr, size_t size, gpu_stream handle, gpucache_pool *pool,
+                         const struct route *route) {
+    if (UNLIKELY(!route_is_valid(route)))
+        return carve(ptr, size, handle, pool, route);
+    struct arena *arena = route->arena;
+    const uint64_t rounded = shape_round(&arena->shape, size);
+    struct block **stack = lane_stack(route->lane, rounded), *block = *stack;
+    if (UNLIKELY(!block || block->size != rounded))
+        return carve(ptr, size, handle, pool, route);
+    *ptr = (void *)block->address;
+    block_unpark(arena, stack, block);
+    block_count_in(arena, block, size, &route->origin);
+    lock_release(&arena->lock);
+    return 0;
+}
+
+ALWAYS_INLINE bool may_hit(const struct route *route, void **ptr, size_t size, gpu_stream handle) {
+    return route->handle == handle && size - 1 < route->size_max && ptr;
+}
+
+/* For another stream than the last, one of several devices, or a lock that is taken. */
+NOINLINE static int allocate_by_route(void **ptr, size_t size, gpu_stream handle,
+                                      gpucache_pool *pool) {
+    struct route *route = route_recall(pool, handle);
+    if (!route || !may_hit(route, ptr, size, handle) || !route_enter(route))
+        return allocate_slowly(ptr, size, handle, pool);
+    route_prefer(route);
+    return unpark(ptr, size, handle, pool, route);
+}
+
 int gpucache_malloc(void **ptr, size_t size, gpucache_stream stream) {
     const struct route *route = thread_cache.default_route;
-    if (LIKELY(route->handle == stream && hit_allocate(route, ptr, size)))
-        return 0;
-    return allocate_slowly(__func__, NULL, true, ptr, size, stream);
+    if (LIKELY(may_hit(route, ptr, size, stream) && route_try_enter(route)))
+        return unpark(ptr, size, stream, NULL, route);
+    return allocate_by_route(ptr, size, stream, NULL);
 }
 
 int gpucache_pool_alloc(gpucache_pool *pool, void **ptr, size_t size, gpucache_stream stream) {
     const struct route *route = thread_cache.pool_route;
-    if (LIKELY(route->handle == stream && route->pool == pool && hit_allocate(route, ptr, size)))
-        return 0;
-    return allocate_slowly(__func__, pool, false, ptr, size, stream);
+    if (LIKELY(route->pool == pool && may_hit(route, ptr, size, stream) && route_is_valid(route) &&
+               route_try_enter(route)))
+        return unpark(ptr, size, stream, pool, route);
+    return allocate_by_route(ptr, size, stream, pool ? pool : NO_POOL);
 }

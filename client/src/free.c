@@ -54,7 +54,8 @@ static bool look_for_owner(gpucache_pool *pool, void *context) {
     struct search *search = context;
     POOL_FOR_EACH_ARENA (arena, pool) {
         lock_acquire(&arena->lock);
-        if (*table_find(arena, (uintptr_t)search->ptr))
+        const struct block *block = *table_find(arena, (uintptr_t)search->ptr);
+        if (block && block->note != BLOCK_PARKED)
             search->owner = pool->is_default
                                 ? "gpucache_malloc(); free it with gpucache_free()"
                                 : "another pool; free it with gpucache_pool_free() on that pool";
@@ -160,38 +161,82 @@ static int free_claimed(const struct claim *claim, gpu_stream handle, struct err
     return r;
 }
 
-NOINLINE static int free_slowly(const char *name, gpucache_pool *pool, bool is_default, void *ptr,
-                                gpu_stream handle) {
+NOINLINE static int free_slowly(void *ptr, gpu_stream handle, gpucache_pool *pool) {
     if (!ptr || process_is_exiting())
         return 0;
-    const struct route *last = is_default ? thread_cache.default_route : thread_cache.pool_route;
-    if (handle == GPUCACHE_STREAM_OF_ALLOC && (is_default || last->pool == pool) &&
-        hit_free(last, ptr, true))
-        return 0;
-
-    API_CALL_NAMED(call, name);
-    int r = is_default || routes_know(pool) ? 0 : pool_check(pool, &call.error);
+    API_CALL_NAMED(call, pool ? "gpucache_pool_free" : "gpucache_free");
+    int r = !pool || routes_know(pool) ? 0 : pool_check(pool == NO_POOL ? NULL : pool, &call.error);
     if (r < 0)
         return api_result(&call, r);
     struct claim claim;
-    if (is_default ? claim_in_default_pools(&claim, ptr, handle)
-                   : claim_in_pool(&claim, pool, ptr, handle))
+    if (pool ? claim_in_pool(&claim, pool, ptr, handle)
+             : claim_in_default_pools(&claim, ptr, handle))
         r = free_claimed(&claim, handle, &call.error);
     else if (!source_inherited(ptr))
         r = explain_bad_pointer(ptr, &call.error);
     return api_result(&call, r);
 }
 
+/* ---- Hits. The steps hand the arena's lock on. ---- */
+
+NOINLINE static int shelve_and_leave(struct arena *arena) {
+    arena_shelve(arena);
+    lock_release(&arena->lock);
+    return 0;
+}
+
+ALWAYS_INLINE int park_and_leave(struct arena *arena, struct block **stack, struct block *block,
+                                 uint64_t fence_number) {
+    block_park(arena, stack, block, fence_number);
+    if (UNLIKELY(arena->live == 0))
+        return shelve_and_leave(arena);
+    lock_release(&arena->lock);
+    return 0;
+}
+
+NOINLINE static int evict_and_park(const struct route *route, struct block **stack,
+                                   struct block *block, uint64_t fence_number) {
+    arena_flush_stack(route->arena, route->lane, stack);
+    return park_and_leave(route->arena, stack, block, fence_number);
+}
+
+/* With `of_alloc`, only a block that was allocated on the route's stream is a hit. */
+ALWAYS_INLINE int park(void *ptr, gpu_stream handle, gpucache_pool *pool, const struct route *route,
+                       bool of_alloc) {
+    struct arena *arena = route->arena;
+    /* The epoch first: if the route is still valid after that, a detach has yet to record it. */
+    const uint64_t fence_number = route->timeline->epoch;
+    struct block *block = route_is_valid(route) ? *table_find(arena, (uintptr_t)ptr) : NULL;
+    if (UNLIKELY(!block || block->note || (of_alloc && block->origin.key != route->origin.key))) {
+        lock_release(&arena->lock);
+        return free_slowly(ptr, handle, pool);
+    }
+    struct block **stack = lane_stack(route->lane, block->size);
+    if (UNLIKELY(*stack && (*stack)->size != block->size))
+        return evict_and_park(route, stack, block, fence_number);
+    return park_and_leave(arena, stack, block, fence_number);
+}
+
+/* For another stream than the last, one of several devices, or a lock that is taken. */
+NOINLINE static int free_by_route(void *ptr, gpu_stream handle, gpucache_pool *pool) {
+    struct route *route = route_recall(pool, handle);
+    if (!route || !route_enter(route))
+        return free_slowly(ptr, handle, pool);
+    route_prefer(route);
+    return park(ptr, handle, pool, route, handle == GPUCACHE_STREAM_OF_ALLOC);
+}
+
 int gpucache_free(void *ptr, gpucache_stream stream) {
     const struct route *route = thread_cache.default_route;
-    if (LIKELY(route->handle == stream && hit_free(route, ptr, false)))
-        return 0;
-    return free_slowly(__func__, NULL, true, ptr, stream);
+    if (LIKELY(route->handle == stream && route_try_enter(route)))
+        return park(ptr, stream, NULL, route, false);
+    return free_by_route(ptr, stream, NULL);
 }
 
 int gpucache_pool_free(gpucache_pool *pool, void *ptr, gpucache_stream stream) {
     const struct route *route = thread_cache.pool_route;
-    if (LIKELY(route->handle == stream && route->pool == pool && hit_free(route, ptr, false)))
-        return 0;
-    return free_slowly(__func__, pool, false, ptr, stream);
+    if (LIKELY(route->pool == pool && route->handle == stream && route_is_valid(route) &&
+               route_try_enter(route)))
+        return park(ptr, stream, pool, route, false);
+    return free_by_route(ptr, stream, pool ? pool : NO_POOL);
 }

@@ -1,57 +1,43 @@
-/* A hit along a route: one lock, no system call, and no CUDA call but for the current device. */
+/* What hits share. A hit follows a route: one lock, no system call, and no CUDA call but for the
+ * current device. */
 #pragma once
 
 #include "client/src/heap/hit.h"
 #include "client/src/thread.h"
 
-/* Checked before the arena is touched, as its pool may have been closed, and again under its lock,
- * before the lane is. */
+/* Inside, a NULL pool means the default one. This stands for a NULL that the caller passed. */
+#define NO_POOL ((gpucache_pool *)1)
+
+/* Checked under the arena's lock, before the lane is touched; and before the arena is, unless it is
+ * a default pool's, which is never closed. */
 ALWAYS_INLINE bool route_is_valid(const struct route *route) {
     return route->generation == route_generation;
 }
 
-ALWAYS_INLINE bool route_can_be_taken(const struct route *route) {
-    return route_is_valid(route) &&
-           (LIKELY(route->current_device < 0) || route->current_device == gpu_current_device());
+/* The quickest way in: it calls nothing, so the caller needs no stack frame. */
+ALWAYS_INLINE bool route_try_enter(const struct route *route) {
+    return route->current_device < 0 && lock_try(&route->arena->lock);
 }
 
-ALWAYS_INLINE bool hit_allocate(const struct route *route, void **ptr, size_t size) {
-    if (UNLIKELY(size - 1 >= route->size_max || !ptr || !route_can_be_taken(route)))
+static inline bool route_enter(const struct route *route) {
+    if (!route_is_valid(route) ||
+        (route->current_device >= 0 && route->current_device != gpu_current_device()))
         return false;
-    struct arena *arena = route->arena;
-    lock_acquire(&arena->lock);
-    const uint64_t rounded = shape_round(&arena->shape, size);
-    struct block *block = LIKELY(route_is_valid(route) && arena_is_ready(arena))
-                              ? arena_find(arena, route->lane, rounded)
-                              : NULL;
-    if (LIKELY(block)) {
-        block = block_split(arena, block, rounded);
-        block_make_live(arena, block, size, &route->origin);
-        *ptr = (void *)block->address;
-    }
-    lock_release(&arena->lock);
-    return block;
+    lock_acquire(&route->arena->lock);
+    return true;
 }
 
-/* With `of_alloc`, only a block that was allocated on the route's stream is freed. */
-ALWAYS_INLINE bool hit_free(const struct route *route, void *ptr, bool of_alloc) {
-    if (UNLIKELY(!route_can_be_taken(route)))
-        return false;
-    struct arena *arena = route->arena;
-    lock_acquire(&arena->lock);
-    /* The epoch first: if the route is still valid after that, a detach has yet to record it. */
-    const uint64_t fence_number = route->timeline->epoch;
-    struct block **link = table_find(arena, (uintptr_t)ptr);
-    struct block *block = *link;
-    const bool is_hit = block && !block->note && route_is_valid(route) &&
-                        (!of_alloc || block->origin.key == route->origin.key);
-    if (LIKELY(is_hit)) {
-        table_remove(arena, link);
-        route->lane->newest = fence_number;
-        block_make_free(arena, block, route->lane, fence_number, true);
-    }
-    lock_release(&arena->lock);
-    return is_hit;
+/* The route of an earlier call, if hits can take it; or NULL. */
+static inline struct route *route_recall(const gpucache_pool *pool, gpu_stream handle) {
+    struct route *route = thread_cache.default_route;
+    if (!pool)
+        pool = route->pool;
+    if (!pool || (route->pool != pool && (route = thread_cache.pool_route)->pool != pool) ||
+        !route_is_valid(route))
+        return NULL;
+    if (route->handle != handle && handle != GPUCACHE_STREAM_OF_ALLOC)
+        route = route_find(pool, handle, route->device);
+    return route && route->lane ? route : NULL;
 }
 
 /* Makes it the route that the next call tries first, if hits can take it. */

@@ -19,6 +19,7 @@ void arena_refresh(struct arena *arena, const struct timeline *except) {
 /* With the arena's lock held. Returns the bytes given up. */
 static uint64_t give_up(gpucache_pool *pool, struct arena *arena, struct segment *segment) {
     struct fence_set fences = {0};
+    arena_flush(arena);
     if (!segment_collect_fences(segment, &fences)) {
         fence_set_clear(&fences);
         return 0;
@@ -61,6 +62,7 @@ static void give(struct giving *giving, gpucache_pool *pool, struct arena *arena
 static void give_from_arena(struct giving *giving, gpucache_pool *pool, struct arena *arena) {
     const enum choice choice = giving->step % CHOICES;
     struct segment *smallest = NULL;
+    arena_flush(arena);
     LIST_FOR_EACH (struct segment, segment, &arena->idle, idle_link) {
         if (giving->demand.bytes == 0)
             return;
@@ -82,6 +84,7 @@ static void give_from_arena(struct giving *giving, gpucache_pool *pool, struct a
 static void poll_idle(struct arena *arena) {
     struct fence_set fences = {0};
     lock_acquire(&arena->lock);
+    arena_flush(arena);
     LIST_FOR_EACH (struct segment, segment, &arena->idle, idle_link)
         segment_collect_fences(segment, &fences);
     lock_release(&arena->lock);
@@ -128,7 +131,9 @@ static bool decay_pool(gpucache_pool *pool, void *context) {
     const uint64_t idle_ms = pool->options.idle_ms;
     POOL_FOR_EACH_ARENA (arena, pool) {
         lock_acquire(&arena->lock);
-        LIST_FOR_EACH (struct segment, segment, &arena->idle, idle_link) {
+        LIST_FOR_EACH (struct segment, segment, &arena->segments, link) {
+            if (segment->active > 0)
+                continue;
             if (!segment->idle_seen_ms)
                 segment->idle_seen_ms = decay->now_ms;
             if (decay->now_ms - segment->idle_seen_ms >= idle_ms ||

@@ -71,7 +71,7 @@ static bool take_own_from(struct placement *placement, struct arena *other) {
     lock_acquire(&other->lock);
     const struct lane *lane =
         placement->request.timeline ? arena_find_lane(other, placement->request.timeline) : NULL;
-    const bool has_own = lane && lane->summary;
+    const bool has_own = lane && (lane->summary || lane->permanent);
     lock_release(&other->lock);
     return has_own && take(placement, other);
 }
@@ -80,6 +80,9 @@ static bool take_own_from(struct placement *placement, struct arena *other) {
 static struct segment *find_idle(struct arena *arena, uint64_t size, struct fence_set *unsettled) {
     struct segment *best = NULL;
     unsigned candidates = 0;
+    if (arena->idle_bytes < size)
+        return NULL;
+    arena_flush(arena);
     LIST_FOR_EACH (struct segment, segment, &arena->idle, idle_link) {
         if (!segment_serves(arena, segment, size))
             continue;

@@ -262,7 +262,7 @@ int gpucache_pool_stats(gpucache_pool *pool, struct gpucache_stats *stats) {
         all.requested += arena->requested;
         all.live += arena->live;
         all.idle += arena->idle_bytes;
-        all.blocks += arena->block_count;
+        all.blocks += arena->block_count - arena->parked_count;
         lock_release(&arena->lock);
     }
     /* A caller built against a later release sees zeros in the fields that this one lacks. */

@@ -24,6 +24,7 @@ static void in_parent(void) {
 /* The child forgets all without a CUDA call, and starts its own session when it needs one. */
 static void in_child(void) {
     routes_invalidate();
+    routes_forget_hits();
     gpu_after_fork();
     gate_after_fork();
     streams_after_fork();

@@ -5,7 +5,7 @@
 
 #include "client/src/process.h"
 
-static struct route no_route; /* its generation is never current */
+static struct route no_route; /* no hit takes it: it is stale, and asks for a device check */
 static pthread_key_t thread_key;
 static _Atomic uint64_t last_serial;
 static __thread bool error_was_lost __attribute__((tls_model("initial-exec")));
@@ -14,7 +14,7 @@ __thread struct thread_cache thread_cache
     __attribute__((tls_model("initial-exec"))) = {&no_route, &no_route, NULL};
 alignas(64) _Atomic uint64_t route_generation = 1;
 
-static void forget_hits(void) {
+void routes_forget_hits(void) {
     thread_cache.default_route = thread_cache.pool_route = &no_route;
 }
 
@@ -26,7 +26,7 @@ static void clear_route(struct route *route) {
 
 static void end_thread(void *argument) {
     struct thread *thread = argument;
-    forget_hits();
+    routes_forget_hits();
     thread_cache.thread = NULL;
     for (unsigned i = 0; i < thread->route_count; i++)
         clear_route(&thread->routes[i]);
@@ -78,7 +78,7 @@ bool routes_know(const gpucache_pool *pool) {
 }
 
 struct route *route_new(struct thread *thread, uint64_t generation) {
-    forget_hits();
+    routes_forget_hits();
     if (thread->route_count > 0 && thread->routes[0].generation != generation) {
         while (thread->route_count > 0)
             clear_route(&thread->routes[--thread->route_count]);

@@ -46,6 +46,8 @@ int threads_init(void);
 struct thread *thread_self(void);
 
 void routes_invalidate(void);
+/* For this thread. */
+void routes_forget_hits(void);
 /* A valid route, or NULL. */
 struct route *route_find(const gpucache_pool *pool, gpu_stream handle, int device);
 /* Whether the thread has a valid route for the pool, which is then open. */

@@ -187,6 +187,7 @@ static bool let_lanes_go(gpucache_pool *pool, void *timeline) {
     POOL_FOR_EACH_ARENA (arena, pool) {
         lock_acquire(&arena->lock);
         struct lane *lane = arena_find_lane(arena, timeline);
+        arena_flush(arena);
         if (lane)
             lane->permanent = false;
         lock_release(&arena->lock);

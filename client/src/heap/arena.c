@@ -40,6 +40,8 @@ struct arena *arena_new(const struct shape *shape) {
     arena->shape = *shape;
     arena->mirror = &arena->unseen;
     list_init(&arena->idle);
+    list_init(&arena->shelf);
+    list_init(&arena->unshelved);
     list_init(&arena->segments);
     if (resize_table(arena, TABLE_BITS_MIN))
         return arena;
@@ -133,9 +135,19 @@ struct block *arena_prefer_clean(const struct arena *arena, struct block *block,
     return clean && (!block || clean->size < block->size) ? clean : block;
 }
 
-struct block *arena_take(struct arena *arena, const struct request *request) {
+static struct block *find(struct arena *arena, const struct request *request) {
     const struct lane *lane = arena_find_lane(arena, request->timeline);
-    struct block *block = arena_find(arena, lane ? lane : &arena->clean, request->size);
+    return arena_find(arena, lane ? lane : &arena->clean, request->size);
+}
+
+struct block *arena_take(struct arena *arena, const struct request *request) {
+    struct block *block = find(arena, request);
+    if (!block && arena->parked_count > 0) {
+        arena_flush(arena);
+        block = find(arena, request);
+    }
+    while (!block && arena_unshelve(arena, request->size))
+        block = find(arena, request);
     if (block) {
         block = block_split(arena, block, request->size);
         block_make_live(arena, block, request->requested, &request->origin);
@@ -146,8 +158,9 @@ struct block *arena_take(struct arena *arena, const struct request *request) {
 struct block *arena_claim(struct arena *arena, const void *address) {
     struct block **link = table_find(arena, (uintptr_t)address);
     struct block *block = *link;
-    if (block)
-        table_remove(arena, link);
+    if (!block || block->note == BLOCK_PARKED)
+        return NULL;
+    table_remove(arena, link);
     return block;
 }
 
@@ -164,22 +177,83 @@ static void swallow_if_clean(struct arena *arena, struct block *block, struct bl
     block_dissolve(arena, neighbour);
 }
 
-void block_swallow_clean(struct arena *arena, struct block *block) {
-    swallow_if_clean(arena, block, block->left);
-    swallow_if_clean(arena, block, block->right);
+/* Puts a block that is in no lane into one, merged with its neighbours there. */
+ALWAYS_INLINE void lane_merge(struct arena *arena, struct lane *lane, struct block *block,
+                              uint64_t fence_number) {
+    struct block *left = block->left, *right = block->right;
+    const bool with_left = left && left->lane == lane, with_right = right && right->lane == lane;
+    if (!with_left && !with_right) {
+        block->fence_number = fence_number;
+        lane_insert(lane, block);
+        return;
+    }
+    /* The neighbour's header stays, and often its class does too. */
+    struct block *merged = with_right ? right : left;
+    if (with_right) {
+        right->address = block->address;
+        if (with_left) {
+            right->address = left->address;
+            right->size += left->size;
+            fence_number = max_u64(fence_number, left->fence_number);
+            lane_remove(lane, left);
+            block_dissolve(arena, left);
+        }
+    }
+    merged->size += block->size;
+    merged->fence_number = max_u64(merged->fence_number, fence_number);
+    block_dissolve(arena, block);
+    lane_reclassify(lane, merged);
+}
+
+/* Frees a block that is out of the table and of the counters. */
+static void make_free(struct arena *arena, struct lane *lane, struct block *block,
+                      uint64_t fence_number) {
+    segment_unuse(arena, block->segment);
+    if (arena->clean.summary && lane->takes_clean) {
+        swallow_if_clean(arena, block, block->left);
+        swallow_if_clean(arena, block, block->right);
+    }
+    lane_expect(lane, fence_number);
+    lane_merge(arena, lane, block, fence_number);
 }
 
 bool arena_put(struct arena *arena, struct block *block, struct fence fence) {
     struct lane *lane = arena_open_lane(arena, fence.timeline);
     if (!lane)
         return false;
-    lane_expect(lane, fence.number);
-    block_make_free(arena, block, lane, fence.number, false);
+    block_count_out(arena, block);
+    make_free(arena, lane, block, fence.number);
+    if (arena->live == 0)
+        arena_shelve(arena);
     return true;
+}
+
+void arena_flush_stack(struct arena *arena, struct lane *lane, struct block **stack) {
+    for (struct block *block; (block = *stack);) {
+        block_unpark(arena, stack, block);
+        table_remove(arena, table_find(arena, block->address));
+        make_free(arena, lane, block, block->fence_number);
+    }
+}
+
+static void flush_lane(struct arena *arena, struct lane *lane) {
+    for (size_t i = 0; i < LENGTH(lane->stacks) && arena->parked_count > 0; i++)
+        if (lane->stacks[i])
+            arena_flush_stack(arena, lane, &lane->stacks[i]);
+}
+
+void arena_flush(struct arena *arena) {
+    if (arena->parked_count == 0)
+        return;
+    MAP_FOR_EACH (struct lane, lane, &arena->lanes, entry)
+        if (lane->permanent)
+            flush_lane(arena, lane);
+    flush_lane(arena, &arena->clean);
 }
 
 void arena_collect_fences(struct arena *arena, const struct timeline *except,
                           struct fence_set *set) {
+    arena_flush(arena);
     MAP_FOR_EACH (struct lane, lane, &arena->lanes, entry)
         if (lane->summary && lane->timeline != except && !lane->timeline->is_private)
             fence_set_add(set, (struct fence){lane->timeline, lane->newest});
@@ -195,7 +269,7 @@ static void move_blocks(struct arena *arena, struct lane *from, uint64_t limit, 
             next = block->next;
             if (block->fence_number <= limit) {
                 lane_remove(from, block);
-                lane_merge(arena, to, block, fence_number, false);
+                lane_merge(arena, to, block, fence_number);
             }
         }
     }
@@ -228,9 +302,11 @@ bool arena_reassign(struct arena *arena, struct timeline *from, struct fence fen
 }
 
 void arena_pin(struct arena *arena, struct segment *segment) {
-    segment_use(arena, segment);
+    segment_use(segment);
+    segment_activate(arena, segment);
 }
 
 void arena_unpin(struct arena *arena, struct segment *segment) {
+    segment_deactivate(arena, segment);
     segment_unuse(arena, segment);
 }

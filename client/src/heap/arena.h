@@ -5,7 +5,12 @@
  *
  * A free block is in the lane of the stream that it waits on, or in the clean lane. Neighbours in
  * one lane are always merged, keeping the later fence; neighbours that wait on different streams
- * never are, because each stream would take the other's half as safe to reuse. */
+ * never are, because each stream would take the other's half as safe to reuse.
+ *
+ * Programs ask for the same sizes again and again, so a hit does not merge what it frees: it parks
+ * the block, whole and still in the table, on a stack for its size. Parked blocks are freed in
+ * earnest (flushed) when another size needs the stack, or when the free blocks do not serve a
+ * request. */
 #pragma once
 
 #include "client/src/heap/lane.h"
@@ -16,15 +21,18 @@
 struct arena {
     alignas(64) struct lock lock;
     unsigned table_shift;
-    struct block **table; /* live blocks by address */
-    uint64_t block_count, table_limit;
+    struct block **table;              /* live blocks by address */
+    uint64_t block_count, table_limit; /* of blocks in the table */
+    uint64_t parked_count, allocations;
     struct block *spare_headers;
     uint64_t live, requested;
     struct page_counters *mirror; /* where the daemon sees the counters */
     struct shape shape;
 
     uint64_t idle_bytes, shared_busy_bytes;
-    struct list idle; /* segments, longest idle first */
+    struct list idle;             /* segments whose blocks are all free, longest idle first */
+    struct list shelf, unshelved; /* segments, in the order of their first use */
+    uint64_t unshelved_count, shelved_at;
     struct list segments;
     uint64_t segment_bytes;
     struct map lanes;
@@ -60,6 +68,9 @@ bool arena_prepare(struct arena *arena);
 /* The best fit in the request's own lane or the clean one, or NULL. */
 struct block *arena_take(struct arena *arena, const struct request *request);
 
+void arena_flush(struct arena *arena);
+void arena_flush_stack(struct arena *arena, struct lane *lane, struct block **stack);
+
 /* Takes a live block out of the table, so that no other free finds it. It must then be put, listed
  * again, or left out for good. */
 struct block *arena_claim(struct arena *arena, const void *address);
@@ -87,6 +98,12 @@ struct block *arena_add_segment(struct arena *arena, struct mapping *mapping, ui
                                 uint64_t size, bool is_shared, const struct request *request);
 /* Takes a segment out, live blocks and all, and returns its mapping. */
 struct mapping *arena_remove_segment(struct arena *arena, struct segment *segment);
+/* For an arena with no live block. It sets all segments aside, and then takes them back one at a
+ * time, as it would lease them. Work that repeats is therefore placed exactly as before and takes
+ * no lease, which best fit over all the segments does not promise. */
+void arena_shelve(struct arena *arena);
+/* Takes back a segment that serves. False if there is none. */
+bool arena_unshelve(struct arena *arena, uint64_t size);
 /* Adds what the segment's free blocks wait for. False if memory runs out. */
 bool segment_collect_fences(const struct segment *segment, struct fence_set *set);
 bool segment_is_settled(const struct segment *segment);

@@ -21,6 +21,8 @@ static uint64_t check_lane(const struct lane *lane) {
 }
 
 void arena_check(struct arena *arena) {
+    arena_flush(arena);
+    assert(arena->parked_count == 0);
     uint64_t indexed = check_lane(&arena->clean);
     MAP_FOR_EACH (struct lane, lane, &arena->lanes, entry)
         indexed += check_lane(lane);
@@ -44,7 +46,8 @@ void arena_check(struct arena *arena) {
             live += block->size;
             requested += block->requested;
         }
-        assert(size <= segment->size && users <= segment->users);
+        assert(size <= segment->size && users <= segment->users &&
+               segment->active == segment->users);
         assert((segment->users == 0) != list_is_empty(&segment->idle_link));
         bytes += segment->size;
         idle += segment->users ? 0 : segment->size;

@@ -1,4 +1,4 @@
-/* The steps of a hit, inline: find, carve and list; unlist, merge and index. */
+/* The steps of a hit, inline: park and unpark; find, carve and list. */
 #pragma once
 
 #include "client/src/heap/arena.h"
@@ -46,23 +46,31 @@ ALWAYS_INLINE void arena_mirror(const struct arena *arena) {
     atomic_store_explicit(&mirror->requested, requested, memory_order_relaxed);
 }
 
-ALWAYS_INLINE void segment_use(struct arena *arena, struct segment *segment) {
-    if (segment->users++ > 0)
+ALWAYS_INLINE void segment_activate(struct arena *arena, struct segment *segment) {
+    if (segment->active++ > 0)
         return;
-    list_remove(&segment->idle_link);
+    segment->idle_seen_ms = 0;
     arena->idle_bytes -= segment->size;
     arena->shared_busy_bytes += segment->shared_size;
     atomic_store_explicit(&arena->mirror->busy, arena->shared_busy_bytes, memory_order_relaxed);
 }
 
-ALWAYS_INLINE void segment_unuse(struct arena *arena, struct segment *segment) {
-    if (--segment->users > 0)
+ALWAYS_INLINE void segment_deactivate(struct arena *arena, struct segment *segment) {
+    if (--segment->active > 0)
         return;
-    list_append(&arena->idle, &segment->idle_link);
-    segment->idle_seen_ms = 0;
     arena->idle_bytes += segment->size;
     arena->shared_busy_bytes -= segment->shared_size;
     atomic_store_explicit(&arena->mirror->busy, arena->shared_busy_bytes, memory_order_relaxed);
+}
+
+ALWAYS_INLINE void segment_use(struct segment *segment) {
+    if (segment->users++ == 0)
+        list_remove(&segment->idle_link);
+}
+
+ALWAYS_INLINE void segment_unuse(struct arena *arena, struct segment *segment) {
+    if (--segment->users == 0)
+        list_append(&arena->idle, &segment->idle_link);
 }
 
 ALWAYS_INLINE struct block *header_take(struct arena *arena) {
@@ -132,60 +140,46 @@ ALWAYS_INLINE void table_remove(struct arena *arena, struct block **link) {
     arena->block_count--;
 }
 
-ALWAYS_INLINE void block_make_live(struct arena *arena, struct block *block, uint64_t requested,
-                                   const struct origin *origin) {
+ALWAYS_INLINE void block_count_in(struct arena *arena, struct block *block, uint64_t requested,
+                                  const struct origin *origin) {
     block->requested = requested;
     block->origin = *origin;
-    table_insert(arena, block);
-    segment_use(arena, block->segment);
+    arena->allocations++;
     arena->live += block->size;
     arena->requested += requested;
     arena_mirror(arena);
+    segment_activate(arena, block->segment);
 }
 
-void block_swallow_clean(struct arena *arena, struct block *block);
-
-/* Puts a block that is in no lane into one, merged with its neighbours there. With `is_latest`
- * no block of the lane has a later fence. */
-ALWAYS_INLINE void lane_merge(struct arena *arena, struct lane *lane, struct block *block,
-                              uint64_t fence_number, bool is_latest) {
-    struct block *left = block->left, *right = block->right;
-    const bool with_left = left && left->lane == lane, with_right = right && right->lane == lane;
-    if (!is_latest)
-        fence_number = max_u64(fence_number, max_u64(with_left ? left->fence_number : 0,
-                                                     with_right ? right->fence_number : 0));
-    if (!with_left && !with_right) {
-        block->fence_number = fence_number;
-        lane_insert(lane, block);
-        return;
-    }
-    /* The neighbour's header stays, and often its class does too. */
-    struct block *merged = with_right ? right : left;
-    if (with_right) {
-        right->address = block->address;
-        if (with_left) {
-            right->address = left->address;
-            right->size += left->size;
-            lane_remove(lane, left);
-            block_dissolve(arena, left);
-        }
-    }
-    merged->size += block->size;
-    merged->fence_number = fence_number;
-    block_dissolve(arena, block);
-    lane_reclassify(lane, merged);
-}
-
-/* Frees a block that is out of the table. */
-ALWAYS_INLINE void block_make_free(struct arena *arena, struct block *block, struct lane *lane,
-                                   uint64_t fence_number, bool is_latest) {
+ALWAYS_INLINE void block_count_out(struct arena *arena, const struct block *block) {
     arena->live -= block->size;
     arena->requested -= block->requested;
     arena_mirror(arena);
-    segment_unuse(arena, block->segment);
-    if (UNLIKELY(arena->clean.summary) && lane->takes_clean)
-        block_swallow_clean(arena, block);
-    lane_merge(arena, lane, block, fence_number, is_latest);
+    segment_deactivate(arena, block->segment);
+}
+
+ALWAYS_INLINE void block_make_live(struct arena *arena, struct block *block, uint64_t requested,
+                                   const struct origin *origin) {
+    table_insert(arena, block);
+    segment_use(block->segment);
+    block_count_in(arena, block, requested, origin);
+}
+
+/* The stack is empty, or has blocks of this size. */
+ALWAYS_INLINE void block_park(struct arena *arena, struct block **stack, struct block *block,
+                              uint64_t fence_number) {
+    block_count_out(arena, block);
+    block->note = BLOCK_PARKED;
+    block->fence_number = fence_number;
+    block->below = *stack;
+    *stack = block;
+    arena->parked_count++;
+}
+
+ALWAYS_INLINE void block_unpark(struct arena *arena, struct block **stack, struct block *block) {
+    *stack = block->below;
+    block->note = NULL;
+    arena->parked_count--;
 }
 
 static inline void lane_expect(struct lane *lane, uint64_t fence_number) {

@@ -24,8 +24,11 @@ struct block {
     struct segment *segment;
     struct note *note; /* what few blocks need; NULL while free */
     union {
-        struct {                 /* free */
-            struct block **back; /* what points to it */
+        struct { /* free or parked */
+            union {
+                struct block **back; /* what points to it */
+                struct block *below; /* on its stack */
+            };
             uint64_t fence_number;
             unsigned size_class;
         };
@@ -36,15 +39,20 @@ struct block {
     };
 };
 
+/* The note of a parked block. */
+#define BLOCK_PARKED ((struct note *)1)
+
 struct segment {
-    uint64_t users;       /* blocks that are not free, and pins; with none it is idle */
-    uint64_t min_request; /* smaller blocks are not carved from it, lest they pin it */
-    unsigned first_class; /* 0, or SMALL_CLASS_FIRST where small blocks share it */
+    uint64_t active;            /* live blocks and pins; with none it is idle */
+    uint64_t users;             /* those, and parked blocks */
+    uint64_t min_request;       /* smaller blocks are not carved from it, lest they pin it */
+    uint64_t usual_min_request; /* the same, but it stays while the segment is shelved */
+    unsigned first_class;       /* 0, or SMALL_CLASS_FIRST where small blocks share it */
     uint64_t size;
     uint64_t shared_size;  /* `size` if it is the daemon's, else 0 */
     uint64_t idle_seen_ms; /* when a sweep first found it idle, or 0 */
     uint64_t pinned_by;    /* the last graph that pinned it */
-    struct list idle_link, link;
+    struct list idle_link, shelf_link, link;
     struct block *first;
     struct mapping *mapping;
 };
@@ -56,6 +64,7 @@ enum {
     CLASS_COUNT = SMALL_CLASS_FIRST + 576,
     CLASS_WORDS = CLASS_COUNT / 64,
     LANE_SCAN_MAX = 8, /* blocks looked at in one class */
+    STACK_BITS = 9,
 };
 
 struct lane {
@@ -66,12 +75,17 @@ struct lane {
     struct map_entry entry;    /* by timeline */
     uint64_t summary;          /* a bit for each word that has one */
     uint64_t words[CLASS_WORDS];
-    struct block *heads[CLASS_COUNT]; /* valid only where the bit is set */
+    struct block *stacks[1 << STACK_BITS]; /* of parked blocks, one size to a stack */
+    struct block *heads[CLASS_COUNT];      /* valid only where the bit is set */
 };
 
 ALWAYS_INLINE unsigned size_class_of(uint64_t size) {
     const unsigned shift = 58 - (unsigned)__builtin_clzll(size | 32);
     return 32 * shift + (unsigned)(size >> shift);
+}
+
+ALWAYS_INLINE struct block **lane_stack(struct lane *lane, uint64_t size) {
+    return &lane->stacks[map_hash(size) >> (64 - STACK_BITS)];
 }
 
 ALWAYS_INLINE bool lane_has_class(const struct lane *lane, unsigned size_class) {

@@ -1,10 +1,11 @@
 #include "client/src/heap/lock.h"
 
-#include <linux/futex.h>
+#include <sched.h>
 #include <sys/syscall.h>
+#include <time.h>
 #include <unistd.h>
 
-enum { SPINS = 200 }; /* the lock is held for tens of nanoseconds, far less than a sleep takes */
+enum { SPINS = 256, YIELDS = 16, NAP_NS = 50000 };
 
 static void relax(void) {
 #if defined(__x86_64__)
@@ -15,16 +16,14 @@ static void relax(void) {
 }
 
 void lock_wait(struct lock *lock) {
-    for (int i = 0; i < SPINS; i++) {
-        unsigned state = atomic_load_explicit(&lock->state, memory_order_relaxed);
-        if (state == LOCK_FREE && atomic_compare_exchange_weak(&lock->state, &state, LOCK_HELD))
-            return;
-        relax();
+    for (unsigned tries = 0;
+         atomic_load_explicit(&lock->is_held, memory_order_relaxed) || !lock_try(lock);) {
+        if (tries < SPINS)
+            relax();
+        else if (tries < SPINS + YIELDS)
+            sched_yield();
+        else /* lets a holder of lower priority run; unlike libc's wrapper, no cancellation point */
+            syscall(SYS_nanosleep, &(struct timespec){.tv_nsec = NAP_NS}, NULL);
+        tries += tries < SPINS + YIELDS;
     }
-    while (atomic_exchange(&lock->state, LOCK_AWAITED) != LOCK_FREE)
-        syscall(SYS_futex, &lock->state, FUTEX_WAIT_PRIVATE, LOCK_AWAITED, NULL, NULL, 0);
-}
-
-void lock_wake(struct lock *lock) {
-    syscall(SYS_futex, &lock->state, FUTEX_WAKE_PRIVATE, 1, NULL, NULL, 0);
 }

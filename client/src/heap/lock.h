@@ -1,26 +1,27 @@
-/* The arenas' lock: a futex whose uncontended path is inline. Zeroed, it is free. */
+/* The arenas' lock. It is held for tens of nanoseconds, so releasing it is one plain store, and a
+ * waiter spins, then yields, then naps. Zeroed, it is free. */
 #pragma once
 
 #include <stdatomic.h>
+#include <stdbool.h>
 
 #include "common/macros.h"
 
 struct lock {
-    atomic_uint state;
+    atomic_uint is_held;
 };
-enum { LOCK_FREE, LOCK_HELD, LOCK_AWAITED };
 
 void lock_wait(struct lock *lock);
-void lock_wake(struct lock *lock);
+
+ALWAYS_INLINE bool lock_try(struct lock *lock) {
+    return !atomic_exchange(&lock->is_held, 1);
+}
 
 ALWAYS_INLINE void lock_acquire(struct lock *lock) {
-    unsigned expected = LOCK_FREE;
-    if (UNLIKELY(!atomic_compare_exchange_strong(&lock->state, &expected, LOCK_HELD)))
+    if (UNLIKELY(!lock_try(lock)))
         lock_wait(lock);
 }
 
 ALWAYS_INLINE void lock_release(struct lock *lock) {
-    if (UNLIKELY(atomic_exchange_explicit(&lock->state, LOCK_FREE, memory_order_release) ==
-                 LOCK_AWAITED))
-        lock_wake(lock);
+    atomic_store_explicit(&lock->is_held, 0, memory_order_release);
 }

@@ -3,6 +3,11 @@
 
 #include "client/src/heap/hit.h"
 
+#define SHELVED UINT64_MAX /* as a min_request, it strands all the segment's blocks */
+
+/* Shelving costs a little for each segment, so an arena that empties all the time skips it. */
+enum { SHELVE_ALLOCATIONS_MIN = 256, SHELVE_ALLOCATIONS_PER_SEGMENT = 4 };
+
 struct block *arena_add_segment(struct arena *arena, struct mapping *mapping, uintptr_t address,
                                 uint64_t size, bool is_shared, const struct request *request) {
     /* The rest goes to the asker's lane, so that a program with one stream searches only one. */
@@ -22,6 +27,9 @@ struct block *arena_add_segment(struct arena *arena, struct mapping *mapping, ui
         .first = block,
         .mapping = mapping,
     };
+    segment->usual_min_request = segment->min_request;
+    list_append(&arena->unshelved, &segment->shelf_link);
+    arena->unshelved_count++;
     list_append(&arena->segments, &segment->link);
     list_append(&arena->idle, &segment->idle_link);
     arena->segment_bytes += size;
@@ -35,6 +43,7 @@ struct block *arena_add_segment(struct arena *arena, struct mapping *mapping, ui
 }
 
 struct mapping *arena_remove_segment(struct arena *arena, struct segment *segment) {
+    arena_flush(arena);
     for (struct block *block = segment->first; block; block = block->right) {
         if (block->lane) {
             lane_remove(block->lane, block);
@@ -47,7 +56,10 @@ struct mapping *arena_remove_segment(struct arena *arena, struct segment *segmen
         }
         header_return(arena, block);
     }
-    segment_use(arena, segment);
+    segment_activate(arena, segment);
+    list_remove(&segment->idle_link);
+    list_remove(&segment->shelf_link);
+    arena->unshelved_count -= segment->min_request != SHELVED;
     arena->shared_busy_bytes -= segment->shared_size;
     arena->segment_bytes -= segment->size;
     arena_publish(arena);
@@ -72,6 +84,50 @@ bool segment_is_settled(const struct segment *segment) {
 }
 
 bool segment_serves(const struct arena *arena, const struct segment *segment, uint64_t size) {
-    return segment->first_class == first_class_for(arena, size) && segment->min_request <= size &&
-           size <= segment->size;
+    return segment->first_class == first_class_for(arena, size) &&
+           segment->usual_min_request <= size && size <= segment->size;
+}
+
+static void set_min_request(struct segment *segment, uint64_t min_request) {
+    segment->min_request = min_request;
+    for (struct block *block = segment->first; block; block = block->right)
+        if (block->lane)
+            lane_reclassify(block->lane, block);
+}
+
+void arena_shelve(struct arena *arena) {
+    const uint64_t allocations = arena->allocations - arena->shelved_at;
+    if (arena->unshelved_count < 2 ||
+        allocations <
+            SHELVE_ALLOCATIONS_MIN + SHELVE_ALLOCATIONS_PER_SEGMENT * arena->unshelved_count)
+        return;
+    arena_flush(arena);
+    arena->shelved_at = arena->allocations;
+    arena->unshelved_count = 0;
+    struct list *first_shelved = arena->shelf.next;
+    LIST_FOR_EACH (struct segment, segment, &arena->unshelved, shelf_link) {
+        set_min_request(segment, SHELVED);
+        list_move(first_shelved, &segment->shelf_link);
+    }
+}
+
+bool arena_unshelve(struct arena *arena, uint64_t size) {
+    const uint64_t as_leased = shape_lease_sizes(&arena->shape, size).preferred;
+    struct segment *best = NULL;
+    LIST_FOR_EACH (struct segment, segment, &arena->shelf, shelf_link) {
+        if (!segment_serves(arena, segment, size))
+            continue;
+        /* When work repeats, the first on the shelf is the one that was leased at this point. */
+        const bool is_next = arena->shelf.next == &segment->shelf_link;
+        if (!best || segment->size < best->size || segment->size == as_leased)
+            best = segment;
+        if (is_next || segment->size == as_leased)
+            break;
+    }
+    if (best) {
+        set_min_request(best, best->usual_min_request);
+        list_move(&arena->unshelved, &best->shelf_link);
+        arena->unshelved_count++;
+    }
+    return best;
 }
