@@ -39,9 +39,9 @@ static int allocate(gpucache_pool *pool, void **ptr, size_t size, gpu_stream han
             error, -E2BIG,
             "%zu bytes is above the limit of %s; is the size negative, or has it overflowed?", size,
             BYTES(BYTES_MAX));
-    if (handle == GPUCACHE_STREAM_OF_ALLOC)
-        return error_set(error, -EINVAL, "GPUCACHE_STREAM_OF_ALLOC is for frees; name a stream");
     const int device = pool->memory->device;
+    if (handle == GPUCACHE_STREAM_OF_ALLOC && device >= 0)
+        return error_set(error, -EINVAL, "GPUCACHE_STREAM_OF_ALLOC is for frees; name a stream");
     const bool is_any = device >= 0 && handle == GPUCACHE_STREAM_ANY;
     struct use use;
     int r = use_resolve(&use, pool, is_any ? NULL : handle, device, error);
