@@ -5,3 +5,4 @@ if have_cuda
   subdir('cudasim/selftest')
 endif
 subdir('ctl')
+subdir('api')

@@ -1,0 +1,33 @@
+# To add a file test_TOPIC.c, list its topic: here if it needs no CUDA header, else below.
+api_topics = ['contract', 'placement']
+api_deps = [common_dep, gpucache_dep, test_support_dep, cc.find_library('dl', required: false)]
+api_sources = ['fixture.c']
+api_env = {}
+api_needs = [gpucached_exe]
+if have_cuda
+  api_topics += ['streams']
+  api_deps += kernels_dep
+  api_sources += 'device.c'
+  api_env = {'LD_LIBRARY_PATH': cudasim_dir}
+  api_needs += cudasim_lib
+endif
+
+api_fixture = static_library(
+  'api-fixture',
+  api_sources,
+  c_args: [
+    '-DGPUCACHED="@0@"'.format(gpucached_exe.full_path()),
+    '-DWITH_CUDA=@0@'.format(have_cuda.to_int()),
+  ],
+  dependencies: api_deps,
+)
+foreach topic : api_topics
+  test(
+    'api-' + topic,
+    executable('test-api-' + topic, 'test_@0@.c'.format(topic), link_with: api_fixture, dependencies: api_deps),
+    env: api_env,
+    depends: api_needs,
+    suite: 'api',
+    timeout: 300,
+  )
+endforeach
