@@ -144,38 +144,58 @@ static bool is_segment_size(uint64_t size) {
     return size > 0 && size <= BYTES_MAX && size % SEGMENT_UNIT == 0;
 }
 
+static struct orphan *orphan_by_id(struct client *client, uint64_t instance, uint64_t id) {
+    return MAP_FIND(&client->orphans, instance + id, struct orphan, key);
+}
+
 static int keep_orphan(struct client *client, const Wire__Kept__Segment *kept,
                        struct error *error) {
     struct account *account = account_in(client, kept->memory, error);
     if (!account)
         return -EBADMSG;
-    const uint64_t key = kept->instance + kept->segment;
     if (!is_segment_size(kept->size) || account->memory->orphaned + kept->size > BYTES_MAX ||
         client->orphans.count >= CLIENT_SEGMENTS_MAX ||
-        MAP_FIND(&client->orphans, key, struct orphan, key))
+        orphan_by_id(client, kept->instance, kept->segment))
         return error_set(error, -EBADMSG, "it lists segments that it cannot have");
     struct orphan *orphan = malloc(sizeof *orphan);
     if (!orphan)
         return -ENOMEM;
     *orphan = (struct orphan){.account = account, .size = kept->size};
-    map_insert(&client->orphans, &orphan->key, key);
+    map_insert(&client->orphans, &orphan->key, kept->instance + kept->segment);
     account->orphaned += kept->size;
     account->memory->orphaned += kept->size;
-    account_activate(account);
+    return 0;
+}
+
+/* All of the list's, or none. */
+static int keep_orphans(struct client *client, const Wire__Kept *kept, struct error *error) {
+    const uint64_t ours = client->broker->instance;
+    for (size_t i = 0; i < kept->n_segments; i++) {
+        const int r =
+            kept->segments[i]->instance == ours ? 0 : keep_orphan(client, kept->segments[i], error);
+        if (r == 0)
+            continue;
+        for (size_t j = 0; j < i; j++) {
+            const Wire__Kept__Segment *segment = kept->segments[j];
+            if (segment->instance != ours)
+                forget_orphan(client, orphan_by_id(client, segment->instance, segment->segment));
+        }
+        return r;
+    }
     return 0;
 }
 
 static int on_kept(struct client *client, const Wire__Kept *kept, struct error *error) {
+    const int r = keep_orphans(client, kept, error);
+    if (r < 0)
+        return r;
     for (size_t i = 0; i < kept->n_segments; i++) {
-        if (kept->segments[i]->instance == client->broker->instance) {
-            struct mark *mark = mark_by_id(client, kept->segments[i]->segment);
-            if (mark)
-                mark->kept = true;
-            continue;
-        }
-        const int r = keep_orphan(client, kept->segments[i], error);
-        if (r < 0)
-            return r;
+        const Wire__Kept__Segment *segment = kept->segments[i];
+        struct mark *mark = mark_by_id(client, segment->segment);
+        if (segment->instance != client->broker->instance)
+            account_activate(&client->accounts[segment->memory]);
+        else if (mark)
+            mark->kept = true;
     }
     if (kept->more)
         return 0;
@@ -264,8 +284,7 @@ static void on_unmapped(struct client *client, const Wire__Unmapped *unmapped) {
             mark_clear(mark);
         return;
     }
-    struct orphan *orphan =
-        MAP_FIND(&client->orphans, unmapped->instance + unmapped->segment, struct orphan, key);
+    struct orphan *orphan = orphan_by_id(client, unmapped->instance, unmapped->segment);
     if (orphan) {
         orphan->account->reclaim_yield += orphan->size;
         forget_orphan(client, orphan);
