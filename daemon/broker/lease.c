@@ -84,7 +84,7 @@ int lease_request(struct account *account, uint64_t request_id, const Wire__Leas
         .max_size = lease->size + lease->size / 8,
         .only_if_spare = lease->only_if_spare,
         .arrival_ms = now_ms,
-        .patience_ms = time_after(now_ms, lease->wait_ms),
+        .patience_ms = time_after(now_ms, lease->only_if_spare ? 0 : lease->wait_ms),
         .round = ++memory->broker->serial,
         .round_ms = now_ms,
     };
