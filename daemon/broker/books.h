@@ -143,6 +143,7 @@ struct memory {
 
     struct list accounts, owing, unused_marks, busy_slots, idle_slots;
     struct list waiters; /* oldest first */
+    bool gathering;      /* one of them is about to be served, and counts on what is idle */
 
     /* After the driver has refused: the most that it seems to allow us, and why. */
     uint64_t driver_limit, driver_limit_ms;

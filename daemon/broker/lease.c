@@ -227,6 +227,7 @@ void leases_serve(struct memory *memory) {
     /* A request that waits for live memory holds back only clients that hold nothing: a holder may
      * need a little more to finish, and so to free what that request waits for. */
     uint64_t promised_before_all = 0, promised_before_newcomers = 0;
+    memory->gathering = false;
 
     LIST_FOR_EACH (struct waiter, waiter, &memory->waiters, link) {
         if (is_due(broker, waiter->deadline_ms)) {
@@ -246,6 +247,7 @@ void leases_serve(struct memory *memory) {
             continue;
         }
         promised_before_newcomers += waiter->size;
+        memory->gathering |= progress == ON_ITS_WAY;
         if (progress == ON_ITS_WAY &&
             !is_due(broker, waiter->arrival_ms + memory->options.lease_timeout_ms))
             promised_before_all += waiter->size;

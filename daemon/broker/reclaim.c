@@ -101,7 +101,7 @@ void headroom_keep(struct memory *memory) {
         memory->measure_round = ++broker->serial;
         memory_submit(memory, &memory->measure_job, JOB_MEASURE, NULL, 0);
     }
-    if (memory->free_bytes >= memory->headroom || !list_is_empty(&memory->waiters))
+    if (memory->free_bytes >= memory->headroom || memory->gathering)
         return;
 
     cache_evict(memory, excess(memory->headroom - memory->free_bytes, retiring_soon(memory)));

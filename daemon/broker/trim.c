@@ -104,8 +104,7 @@ void trims_advance(struct broker *broker) {
     LIST_FOR_EACH (struct trim, trim, &broker->trims, link) {
         bool more = false;
         for (struct memory *memory = trim->first; memory < trim->end; memory++) {
-            /* What a waiting request counts on is not idle. */
-            if (list_is_empty(&memory->waiters))
+            if (!memory->gathering)
                 cache_evict(memory, UINT64_MAX);
             more |= has_more_coming(trim, memory);
         }
