@@ -83,7 +83,8 @@ struct account {
     uint64_t reclaim_id; /* 0 unless one is open */
     uint64_t reclaim_bytes, reclaim_yield, reclaim_since_ms;
     bool reclaim_overdue;
-    uint64_t dry_round; /* it gave nothing when asked in this round, so is not asked again */
+    uint64_t dry_round;     /* it gave nothing when asked in this round, so is not asked again */
+    uint64_t emptied_round; /* the last in which it was asked for all that it has idle */
 
     struct list owing_link;  /* in memory->owing while an answer is owed and not overdue */
     uint64_t quiet_until_ms; /* refusals are not logged before then */
@@ -241,6 +242,7 @@ struct prospects {
 };
 struct prospects reclaim_prospects(const struct memory *memory, uint64_t round);
 void reclaim_ask(struct memory *memory, uint64_t bytes, uint64_t wanted_size, uint64_t round);
+void reclaim_everything(struct memory *memory, uint64_t round);
 void reclaim_finish(struct account *account);
 uint64_t retiring_soon(const struct memory *memory);
 void headroom_keep(struct memory *memory);

@@ -73,6 +73,17 @@ void reclaim_ask(struct memory *memory, uint64_t bytes, uint64_t wanted_size, ui
     }
 }
 
+/* Asks each client once a round. One that is answering another reclaim is left for a later call. */
+void reclaim_everything(struct memory *memory, uint64_t round) {
+    LIST_FOR_EACH (struct account, account, &memory->accounts, memory_link) {
+        const uint64_t idle = account->emptied_round < round ? askable_bytes(account, round) : 0;
+        if (idle > 0) {
+            account->emptied_round = round;
+            ask(account, idle, 0);
+        }
+    }
+}
+
 void reclaim_finish(struct account *account) {
     /* Rounds and ids come from one counter: this covers every round begun before it was asked. */
     if (account->reclaim_id && account->reclaim_yield == 0)

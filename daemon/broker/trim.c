@@ -9,7 +9,7 @@
 struct trim {
     struct list link;
     struct client *client;
-    uint64_t request_id, deadline_ms;
+    uint64_t request_id, round, deadline_ms;
     struct memory *first, *end;
     bool cache_only;
     uint64_t freed_before;
@@ -57,16 +57,14 @@ int trim_request(struct client *client, uint64_t request_id, const Wire__Trim *r
         return -ENOMEM;
     *trim = (struct trim){.client = client,
                           .request_id = request_id,
+                          .round = ++broker->serial,
                           .first = first,
                           .end = end,
                           .cache_only = request->cache_only};
     trim->freed_before = freed_so_far(trim);
-    for (struct memory *memory = first; memory < end; memory++) {
+    for (struct memory *memory = first; memory < end; memory++)
         trim->deadline_ms =
             max_u64(trim->deadline_ms, broker->now_ms + memory->options.lease_timeout_ms);
-        if (!trim->cache_only)
-            reclaim_ask(memory, UINT64_MAX, 0, ++broker->serial);
-    }
     list_append(&broker->trims, &trim->link);
     client->trim = trim;
     return 0;
@@ -104,6 +102,8 @@ void trims_advance(struct broker *broker) {
     LIST_FOR_EACH (struct trim, trim, &broker->trims, link) {
         bool more = false;
         for (struct memory *memory = trim->first; memory < trim->end; memory++) {
+            if (!trim->cache_only)
+                reclaim_everything(memory, trim->round);
             if (!memory->gathering)
                 cache_evict(memory, UINT64_MAX);
             more |= has_more_coming(trim, memory);
