@@ -118,15 +118,23 @@ static char *read_line(char *line, int size, void *argument) {
     return reading->result < 0 ? NULL : line;
 }
 
+/* Only a pair around the whole value: 60'000 must not be read as 60. */
+static char *unquote(char *text) {
+    const size_t length = strlen(text);
+    if (length < 2 || !strchr("\"'", text[0]) || text[length - 1] != text[0])
+        return text;
+    text[length - 1] = '\0';
+    return text_trim(text + 1);
+}
+
 static int on_entry(void *argument, const char *section, const char *name, const char *value) {
     struct reading *reading = argument;
     char memory[64], text[256];
     snprintf(memory, sizeof memory, "%s", section);
-    /* No value of the daemon's has a '#' or a quote in it. */
-    value += strspn(value, "\"'");
-    snprintf(text, sizeof text, "%.*s", (int)strcspn(value, "#\"'"), value);
-    reading->result = add_setting(reading->config, false, text_trim(memory), name, text_trim(text),
-                                  reading->error);
+    /* No value of the daemon's has a '#' in it. */
+    snprintf(text, sizeof text, "%.*s", (int)strcspn(value, "#"), value);
+    reading->result = add_setting(reading->config, false, text_trim(memory), name,
+                                  unquote(text_trim(text)), reading->error);
     return reading->result == 0;
 }
 
