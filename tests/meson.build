@@ -1,4 +1,5 @@
 subdir('support')
+subdir('unit')
 if have_cuda
   subdir('cudasim')
   subdir('gpu')

@@ -1,0 +1,25 @@
+rig_dep = declare_dependency(
+  link_with: static_library('rig', 'rig.c', 'rig_peer.c', dependencies: [broker_dep, test_support_dep]),
+  dependencies: broker_dep,
+)
+
+unit_tests = {
+  'broker_messages': rig_dep,
+  'broker_pressure': rig_dep,
+  'broker_random': rig_dep,
+  'broker_safety': rig_dep,
+  'config': broker_dep,
+  'heap': declare_dependency(sources: [heap_sources, files('../../client/src/heap/check.c')], dependencies: common_dep),
+  'map': common_dep,
+  'options': common_dep,
+  'text': common_dep,
+  'wire': proto_dep,
+}
+foreach name, dep : unit_tests
+  test(
+    name,
+    executable('test_' + name, 'test_' + name + '.c', dependencies: [dep, test_support_dep]),
+    suite: 'unit',
+    timeout: 120,
+  )
+endforeach

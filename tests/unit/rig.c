@@ -1,0 +1,231 @@
+#include "tests/unit/rig.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/log.h"
+
+struct rig rig;
+
+static const struct backend backends[] = {{"ipc", WIRE__KIND__KIND_CUDA, NULL},
+                                          {"memfd", WIRE__KIND__KIND_HOST, NULL}};
+static const struct device devices[] = {
+    {&backends[GPU], 0, "cuda:0", "Paper GPU", {0xab}, GPU_MIB *MIB},
+    {&backends[HOST], 0, "host", "", {0}, 4 * GIB},
+};
+
+/* ---- The broker's host ---- */
+
+static Wire__Message *copy_of(const Wire__Message *message) {
+    uint8_t bytes[8192];
+    REQUIRE(wire__message__get_packed_size(message) <= sizeof bytes);
+    return wire__message__unpack(NULL, wire__message__pack(message, bytes), bytes);
+}
+
+static void on_send(void *session, const Wire__Message *message, int descriptor) {
+    if (message->body_case == WIRE__MESSAGE__BODY_STATS) {
+        wire_message_free(rig.stats);
+        rig.stats = copy_of(message);
+        return;
+    }
+    rig.sent++;
+    if (message->body_case == WIRE__MESSAGE__BODY_REFUSE) {
+        rig.refusal = message->refuse->error;
+        error_set(&rig.report, 0, "%s", message->refuse->report);
+    } else if (message->body_case == WIRE__MESSAGE__BODY_TRIMMED) {
+        rig.trimmed = *message->trimmed;
+        rig.trims++;
+    }
+    if (session != &rig.control)
+        peer_deliver(session, message, descriptor);
+}
+
+static void on_submit(void *context, unsigned memory, struct job *job) {
+    (void)context;
+    list_append(&rig.jobs[memory], &job->link);
+}
+
+static void on_forget(void *process) {
+    if (process)
+        ((struct peer *)process)->client = NULL;
+}
+
+void rig_stop(void) {
+    struct broker *broker = rig.broker;
+    rig.broker = NULL;
+    if (broker)
+        broker_free(broker);
+    wire_message_free(rig.stats);
+    rig.stats = NULL;
+}
+
+void rig_start(const char *options) {
+    static const struct broker_host host = {NULL, 99, on_send, on_submit, on_forget};
+    log_setup("rig", LOG_LEVEL_ERROR);
+    rig_stop();
+    memset(&rig, 0, sizeof rig);
+    rig.now_ms = 1000000;
+    struct options settings[MEMORIES];
+    struct error error;
+    for (unsigned i = 0; i < MEMORIES; i++) {
+        list_init(&rig.jobs[i]);
+        options_init(&settings[i]);
+        REQUIRE(!options_parse(&settings[i], SCOPE_MEMORY, "capacity=100MiB,headroom=0", &error));
+        REQUIRE(!options_parse(&settings[i], SCOPE_MEMORY, options, &error));
+    }
+    rig.broker = broker_new(&host, RIG_INSTANCE, devices, settings, MEMORIES, "", rig.now_ms);
+    REQUIRE(rig.broker);
+    rig.control = broker_add_client(rig.broker, 1, "operator", NULL);
+    broker_begin_session(rig.control, &rig.control, NULL, -1);
+}
+
+/* ---- The driver ---- */
+
+uint64_t rig_driver_bytes(unsigned memory) {
+    uint64_t bytes = 0;
+    for (const struct chunk *c = rig.chunks; c < rig.chunks + CHUNKS_MAX; c++)
+        bytes += c->exists && c->memory == memory ? c->size : 0;
+    return bytes;
+}
+
+unsigned rig_event_count(void) {
+    unsigned count = 0;
+    for (size_t i = 0; i < CHUNKS_MAX; i++)
+        count += rig.events[i].exists;
+    return count;
+}
+
+static uint64_t free_bytes(unsigned memory) {
+    return memory == GPU ? excess(GPU_MIB * MIB, rig.outsiders + rig_driver_bytes(GPU))
+                         : FREE_BYTES_UNKNOWN;
+}
+
+/* A handle's first byte, or a descriptor, is a position in the driver's table. */
+static int allocate(unsigned memory, struct job *job) {
+    if (rig.allocation_error || job->size > free_bytes(memory))
+        return rig.allocation_error ? rig.allocation_error : -ENOMEM;
+    uint8_t i = 0;
+    while (i < CHUNKS_MAX && rig.chunks[i].exists)
+        i++;
+    REQUIRE(i < CHUNKS_MAX);
+    rig.chunks[i] = (struct chunk){.exists = true, .memory = memory, .size = job->size};
+    job->resource->object = &rig.chunks[i];
+    job->resource->handle[0] = i;
+    job->resource->descriptor = memory == HOST ? i : -1;
+    rig.allocations++;
+    REQUIRE(rig_driver_bytes(memory) <= broker_capacity(rig.broker, memory));
+    return 0;
+}
+
+static int free_chunk(struct chunk *chunk) {
+    REQUIRE(chunk->exists && !chunk->user && (!chunk->kernel || !chunk->kernel->alive));
+    for (struct peer *peer = rig.peers; peer < rig.peers + PEERS_MAX; peer++)
+        REQUIRE(peer_view(peer, chunk)->use == CLOSED);
+    *chunk = (struct chunk){0};
+    rig.frees++;
+    return 0;
+}
+
+static int create_event(struct resource *resource) {
+    if (rig.event_error)
+        return rig.event_error;
+    uint8_t i = 0;
+    while (i < CHUNKS_MAX && rig.events[i].exists)
+        i++;
+    REQUIRE(i < CHUNKS_MAX);
+    rig.events[i] = (struct event){.exists = true};
+    resource->object = &rig.events[i];
+    resource->handle[0] = i;
+    return 0;
+}
+
+static int query_event(const struct event *event) {
+    REQUIRE(event->exists);
+    rig.queries++;
+    for (const struct chunk *c = rig.chunks; c < rig.chunks + CHUNKS_MAX; c++)
+        if (c->event == event && c->kernel && c->kernel->alive)
+            return -EAGAIN;
+    return rig.event_error;
+}
+
+static int destroy_event(struct event *event) {
+    REQUIRE(event->exists && (!event->owner || !event->owner->alive));
+    event->exists = false;
+    return 0;
+}
+
+static int call_driver(unsigned memory, struct job *job) {
+    switch (job->kind) {
+    case JOB_ALLOCATE:
+        return allocate(memory, job);
+    case JOB_FREE:
+        return free_chunk(job->resource->object);
+    case JOB_CREATE_EVENT:
+        return create_event(job->resource);
+    case JOB_QUERY_EVENT:
+        return query_event(job->resource->object);
+    case JOB_DESTROY_EVENT:
+        return destroy_event(job->resource->object);
+    case JOB_MEASURE:
+        break;
+    }
+    return 0;
+}
+
+bool rig_run_job(unsigned memory) {
+    struct job *job = rig.driver_stalled ? NULL : LIST_POP(&rig.jobs[memory], struct job, link);
+    if (!job)
+        return false;
+    job->result = call_driver(memory, job);
+    job->reason = job->result == -ENOMEM ? "the paper GPU is full" : "the paper GPU is torn";
+    job->free_bytes = free_bytes(memory);
+    broker_job_done(rig.broker, memory, job);
+    return true;
+}
+
+/* ---- The clock ---- */
+
+void rig_advance(void) {
+    rig.wake_ms = broker_advance(rig.broker);
+    REQUIRE(rig.wake_ms > rig.now_ms);
+    broker_check(rig.broker);
+    for (const struct peer *peer = rig.peers; peer < rig.peers + PEERS_MAX; peer++)
+        for (const struct ask *ask = peer->asks; ask < peer->asks + ASKS_MAX; ask++)
+            if (ask->open)
+                REQUIRE(rig.wake_ms <= ask->deadline_ms);
+}
+
+void rig_settle(void) {
+    bool busy = true;
+    for (int turns = 0; busy; turns++) {
+        REQUIRE(turns < 10000); /* or the broker spins */
+        rig_advance();
+        busy = rig_run_job(GPU) || rig_run_job(HOST);
+        for (struct peer *peer = rig.peers; peer < rig.peers + PEERS_MAX; peer++)
+            busy |= peer_read(peer);
+    }
+}
+
+void rig_pass(uint64_t duration_ms) {
+    const uint64_t end_ms = rig.now_ms + duration_ms;
+    for (rig_settle(); rig.wake_ms <= end_ms; rig_settle())
+        broker_set_time(rig.broker, rig.now_ms = rig.wake_ms);
+    broker_set_time(rig.broker, rig.now_ms = end_ms);
+}
+
+/* ---- The operator ---- */
+
+const Wire__Stats *rig_stats(void) {
+    Wire__Empty empty = WIRE__EMPTY__INIT;
+    struct error error;
+    REQUIRE(!broker_receive(rig.control, &WIRE_MESSAGE(GET_STATS, get_stats, 1, &empty), &error));
+    return rig.stats->stats;
+}
+
+void rig_trim(const char *memory, bool cache_only) {
+    Wire__Trim trim = WIRE__TRIM__INIT;
+    trim.memory = (char *)memory;
+    trim.cache_only = cache_only;
+    struct error error;
+    REQUIRE(!broker_receive(rig.control, &WIRE_MESSAGE(TRIM, trim, 2, &trim), &error));
+}

@@ -1,0 +1,129 @@
+/* The daemon's INI file and --set: spellings, errors and precedence. */
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "common/bytes.h"
+#include "daemon/config.h"
+#include "tests/support/runner.h"
+
+static const struct backend gpu = {.kind = WIRE__KIND__KIND_CUDA};
+static const struct backend ram = {.kind = WIRE__KIND__KIND_HOST};
+static const struct device cuda0 = {.backend = &gpu, .name = "cuda:0"};
+static const struct device cuda1 = {.backend = &gpu, .name = "cuda:1", .uuid = {0xab}};
+static const struct device host = {.backend = &ram, .name = "host"};
+
+static struct config config = {LIST_INIT(config.settings)};
+static struct error error;
+
+static int read_bytes(const char *bytes, size_t size) {
+    const int file = memfd_create("config", MFD_CLOEXEC);
+    REQUIRE(write(file, bytes, size) == (ssize_t)size);
+    char path[32];
+    snprintf(path, sizeof path, "/proc/self/fd/%d", file);
+    config_clear(&config);
+    const int r = config_read_file(&config, path, &error);
+    close(file);
+    return r;
+}
+
+static int read_text(const char *text) {
+    return read_bytes(text, strlen(text));
+}
+
+static struct options options_of(const struct device *device) {
+    struct options options;
+    config_resolve(&config, device, &options);
+    return options;
+}
+
+static void check_refused(const char *text, const char *why) {
+    CHECK_EQ(read_text(text), -EINVAL);
+    CHECK_HAS(error.text, why);
+}
+
+static void the_narrower_section_wins_wherever_it_stands(void) {
+    CHECK_EQ(read_text("[cuda:0]\ncapacity=1G\n[cuda]\ncapacity=2G\n[daemon]\ncapacity=3G\n"), 0);
+    CHECK_EQ(options_of(&cuda0).capacity, GIB);
+    CHECK_EQ(options_of(&cuda1).capacity, 2 * GIB);
+    CHECK_EQ(options_of(&host).capacity, 3 * GIB);
+}
+
+static void an_argument_wins_over_any_section(void) {
+    CHECK_EQ(read_text("[cuda:0]\ncapacity=1G\nidle_ms=7\n"), 0);
+    CHECK_EQ(config_add_argument(&config, "host.capacity = 1.5G", &error), 0);
+    CHECK_EQ(config_add_argument(&config, "capacity=5G", &error), 0);
+    CU_ASSERT(options_of(&cuda0).capacity == 5 * GIB && options_of(&cuda0).idle_ms == 7);
+    CHECK_EQ(options_of(&host).capacity, 3 * GIB / 2);
+}
+
+static void a_gpu_may_be_named_by_its_uuid(void) {
+    CHECK_EQ(read_text("[GPU-AB000000-0000-0000-0000-000000000000]\ncapacity=1G\n"), 0);
+    CU_ASSERT(options_of(&cuda1).capacity == GIB && options_of(&cuda0).capacity == AMOUNT_AUTO);
+}
+
+static void files_are_read_as_editors_and_people_write_them(void) {
+    static const char *const files[] = {
+        "\xef\xbb\xbf[host]\r\ncapacity = 4 GiB\r\n",    "\xef\xbb\xbf# mine\n[host]\ncapacity=4G",
+        "  [ Host ]\n\tidle_ms = 1\n\tCapacity: 4GiB\n", "[host] ; RAM\ncapacity = 4GiB ; half\n",
+        "[host]\ncapacity = \"4GiB\" # half\n",          "capacity = 1G\n\ncapacity = '4 GiB'\n",
+    };
+    for (size_t i = 0; i < LENGTH(files); i++) {
+        CHECK_EQ(read_text(files[i]), 0);
+        CHECK_EQ(options_of(&host).capacity, 4 * GIB);
+    }
+}
+
+static void an_error_names_the_first_bad_line(void) {
+    check_refused("[host]\n\ncapasity = 1G\nnonsense\n",
+                  ":3: unknown option \"capasity\"; did you");
+    check_refused("[host\ncapacity = x\n", ":1: write [MEMORY] or NAME = VALUE");
+    check_refused("[gpu0]\ncapacity = 1G\n", "\"gpu0\" is no memory");
+    check_refused("[host]\nlog_level = debug\n", ":2: log_level is for the whole daemon");
+}
+
+static void a_value_is_never_cut_at_a_quote(void) {
+    check_refused("cache_idle_ms = 60'000\n", "cannot be \"60'000\"");
+    check_refused("capacity = \"4\" GiB\n", "capacity cannot be");
+}
+
+static void only_a_comment_may_be_long(void) {
+    char text[2048];
+    snprintf(text, sizeof text, "#%1000s\ncapacity=4G\n", "capacity=1G");
+    CHECK_EQ(read_text(text), 0);
+    CHECK_EQ(options_of(&host).capacity, 4 * GIB);
+    snprintf(text, sizeof text, "capacity=4%1000s\n", "G");
+    check_refused(text, ":1: the line is longer");
+}
+
+static void what_is_not_a_text_file_is_refused(void) {
+    static const char utf16[] = "\xff\xfe#\0\n\0c\0=\0\n";
+    CHECK_EQ(read_bytes(utf16, sizeof utf16), -EINVAL);
+    CHECK_HAS(error.text, "save the file as UTF-8");
+    CHECK_EQ(config_read_file(&config, "/", &error), -EISDIR);
+    CHECK_EQ(config_read_file(&config, "/proc/self/none", &error), -ENOENT);
+    CHECK_HAS(error.text, "cannot read /proc/self/none");
+}
+
+static void a_bad_argument_is_quoted(void) {
+    config_clear(&config);
+    CHECK_EQ(config_add_argument(&config, "capacity", &error), -EINVAL);
+    CHECK_HAS(error.text, "--set capacity: write NAME=VALUE");
+    CHECK_EQ(config_add_argument(&config, "cuda:x.capacity=1G", &error), -EINVAL);
+    CHECK_HAS(error.text, "\"cuda:x\" is no memory");
+    CU_ASSERT(list_is_empty(&config.settings));
+}
+
+static const struct test tests[] = {
+    TEST(the_narrower_section_wins_wherever_it_stands),
+    TEST(an_argument_wins_over_any_section),
+    TEST(a_gpu_may_be_named_by_its_uuid),
+    TEST(files_are_read_as_editors_and_people_write_them),
+    TEST(an_error_names_the_first_bad_line),
+    TEST(a_value_is_never_cut_at_a_quote),
+    TEST(only_a_comment_may_be_long),
+    TEST(what_is_not_a_text_file_is_refused),
+    TEST(a_bad_argument_is_quoted),
+};
+TESTS_MAIN("config", tests)

@@ -1,0 +1,278 @@
+/* The heap against a model that knows which ranges are live and which a stream may still write. */
+#include <string.h>
+
+#include "client/src/heap/arena.h"
+#include "tests/support/runner.h"
+
+enum { STREAMS = 3, GRAPH = STREAMS, TIMELINES };
+enum { LIVE_MAX = 96, HAZARDS_MAX = 8192, STEPS = 12000 };
+
+struct range {
+    uintptr_t address;
+    uint64_t size;
+    struct fence fence; /* of a hazard */
+};
+
+static struct {
+    struct options options;
+    struct arena *arena;
+    struct timeline timelines[TIMELINES];
+    struct range live[LIVE_MAX], hazards[HAZARDS_MAX];
+    size_t live_count, hazard_count;
+    uintptr_t next_address;
+    unsigned hits, runs, misses, same_stream_reuses;
+} model;
+static uint64_t state;
+
+static uint64_t below(uint64_t bound) {
+    return test_random(&state, bound);
+}
+
+static void start(const char *options, bool same_stream) {
+    memset(&model, 0, sizeof model);
+    struct error error;
+    struct shape shape;
+    options_init(&model.options);
+    REQUIRE(options_parse(&model.options, SCOPE_POOL, options, &error) == 0);
+    shape_init(&shape, &model.options);
+    shape.same_stream = same_stream;
+    model.arena = arena_new(&shape);
+    REQUIRE(model.arena);
+    for (size_t i = 0; i < TIMELINES; i++)
+        model.timelines[i].epoch = 1;
+    model.timelines[GRAPH].is_private = true;
+    model.next_address = GIB;
+}
+
+static void stop(void) {
+    LIST_FOR_EACH (struct segment, segment, &model.arena->segments, link)
+        arena_remove_segment(model.arena, segment);
+    arena_check(model.arena);
+    arena_free(model.arena);
+    for (size_t i = 0; i < TIMELINES; i++)
+        CHECK_EQ(model.timelines[i].references, 0);
+}
+
+/* ---- The model ---- */
+
+static bool overlap(struct range a, struct range b) {
+    return a.address < b.address + b.size && b.address < a.address + a.size;
+}
+
+static void add_hazard(struct range range) {
+    REQUIRE(model.hazard_count < HAZARDS_MAX);
+    if (range.size > 0 && !fence_is_complete(range.fence))
+        model.hazards[model.hazard_count++] = range;
+}
+
+/* The range's new owner is on `timeline`, and has waited for `awaited`. */
+static void take_over(struct range range, const struct timeline *timeline,
+                      const struct fence_set *awaited) {
+    for (size_t i = 0; i < model.live_count; i++)
+        REQUIRE(!overlap(range, model.live[i]));
+    for (size_t i = model.hazard_count; i-- > 0;) {
+        const struct range hazard = model.hazards[i];
+        if (!fence_is_complete(hazard.fence) && !overlap(range, hazard))
+            continue;
+        model.hazards[i] = model.hazards[--model.hazard_count];
+        if (fence_is_complete(hazard.fence))
+            continue;
+        REQUIRE(hazard.fence.timeline == timeline || fence_set_covers(awaited, hazard.fence));
+        model.same_stream_reuses += hazard.fence.timeline == timeline;
+        const uintptr_t end = range.address + range.size;
+        add_hazard(
+            (struct range){hazard.address, excess(range.address, hazard.address), hazard.fence});
+        add_hazard((struct range){end, excess(hazard.address + hazard.size, end), hazard.fence});
+    }
+}
+
+/* A segment's mapping is its address. */
+static struct range range_of(const struct segment *segment) {
+    return (struct range){.address = (uintptr_t)segment->mapping, .size = segment->size};
+}
+
+static void check_placement(const struct block *block, uint64_t requested, bool by_the_rules) {
+    const struct range segment = range_of(block->segment);
+    REQUIRE(block->address % 256 == 0 && block->size == align_up(requested, 256));
+    REQUIRE(block->address >= segment.address);
+    REQUIRE(block->address + block->size <= segment.address + segment.size);
+    const uint64_t split = block->size * model.options.split_ratio / MILLION;
+    const uint64_t largest = block->size < MIB ? SEGMENT_UNIT : max_u64(split, 32 * MIB) * 9 / 8;
+    REQUIRE(!by_the_rules || segment.size <= largest + KIB);
+}
+
+/* ---- Steps ---- */
+
+static struct block *grow(const struct request *request) {
+    const struct lease_sizes sizes = shape_lease_sizes(&model.arena->shape, request->size);
+    const uint64_t size = below(4) ? sizes.preferred : sizes.least;
+    const uintptr_t address = model.next_address;
+    model.next_address += size; /* they touch, so a merge across two would show */
+    model.misses++;
+    return arena_add_segment(model.arena, (struct mapping *)address, address, size, true, request);
+}
+
+static uintptr_t allocate(uint64_t requested, struct timeline *timeline, bool use_runs) {
+    struct arena *arena = model.arena;
+    const struct request request = {
+        .size = shape_round(&arena->shape, requested),
+        .requested = requested,
+        .timeline = arena->shape.same_stream || timeline->is_private ? timeline : NULL};
+    struct fence_set awaited = {0};
+    struct run_search search = {.request = &request};
+    REQUIRE(arena_prepare(arena));
+    struct block *block = arena_take(arena, &request);
+    model.hits += block != NULL;
+    if (!block && use_runs) {
+        search.last_resort = below(4) == 0;
+        search.awaited = below(2) ? &awaited : NULL;
+        struct block *run = arena_find_run(arena, &search);
+        REQUIRE(!run || run_collect_fences(run, &request, &awaited));
+        REQUIRE(!search.awaited || awaited.count == 0);
+        REQUIRE(!fence_set_covers(&awaited, (struct fence){&model.timelines[GRAPH], 0}));
+        block = run ? arena_take_run(arena, run, &request) : NULL;
+        model.runs += run != NULL;
+    }
+    if (!block)
+        block = grow(&request);
+    REQUIRE(block);
+    check_placement(block, requested, !search.last_resort);
+    const struct range range = {.address = block->address, .size = block->size};
+    take_over(range, request.timeline, &awaited);
+    fence_set_clear(&awaited);
+    model.live[model.live_count++] = range;
+    return range.address;
+}
+
+static void release(size_t index, struct timeline *timeline) {
+    struct range range = model.live[index];
+    model.live[index] = model.live[--model.live_count];
+    REQUIRE(!arena_claim(model.arena, (const char *)range.address + 1));
+    struct block *block = arena_claim(model.arena, (const void *)range.address);
+    REQUIRE(block && block->size == range.size);
+    range.fence = timeline ? (struct fence){timeline, timeline->epoch} : NO_FENCE;
+    REQUIRE(arena_put(model.arena, block, range.fence));
+    REQUIRE(!arena_claim(model.arena, (const void *)range.address)); /* a double free */
+    add_hazard(range);
+}
+
+static void end_graph(struct timeline *stream) {
+    const struct fence fence = {stream, stream->epoch};
+    REQUIRE(arena_reassign(model.arena, &model.timelines[GRAPH], fence));
+    for (size_t i = 0; i < model.hazard_count; i++)
+        if (model.hazards[i].fence.timeline->is_private)
+            model.hazards[i].fence = fence;
+}
+
+static void give_back_an_idle_segment(void) {
+    struct segment *segment = LIST_FIRST(&model.arena->idle, struct segment, idle_link);
+    if (!segment)
+        return;
+    struct fence_set fences = {0};
+    REQUIRE(segment_collect_fences(segment, &fences));
+    REQUIRE(segment_is_settled(segment) == (fences.count == 0));
+    take_over(range_of(segment), NULL, &fences);
+    fence_set_clear(&fences);
+    arena_remove_segment(model.arena, segment);
+}
+
+static uint64_t any_size(void) {
+    static const uint64_t limits[] = {1024, MIB, MIB, 8 * MIB, 20 * MIB, 200 * MIB};
+    static const uint64_t edges[] = {1, 256, MIB - 256, MIB - 1, MIB, 16 * MIB, 16 * MIB + 1};
+    return below(8) ? 1 + below(limits[below(LENGTH(limits))]) : edges[below(LENGTH(edges))];
+}
+
+static void step(bool draining) {
+    struct timeline *stream = &model.timelines[below(STREAMS)];
+    struct timeline *any = below(10) ? stream : &model.timelines[GRAPH];
+    const uint64_t dice = below(100);
+    if (dice < 42 && !draining && model.live_count < LIVE_MAX)
+        allocate(any_size(), any, below(2));
+    else if (dice < 80 && model.live_count > 0)
+        release(below(model.live_count), below(8) ? any : NULL);
+    else if (dice < 88)
+        stream->epoch++;
+    else if (dice < 92)
+        stream->completed += below(stream->epoch - stream->completed);
+    else if (dice < 96)
+        arena_settle(model.arena, below(2) ? stream : NULL);
+    else if (dice < 97)
+        end_graph(stream);
+    else
+        give_back_an_idle_segment();
+    arena_check(model.arena);
+}
+
+static void run_model(const char *options, bool same_stream) {
+    state = test_seed();
+    start(options, same_stream);
+    for (unsigned i = 0; i < STEPS * test_scale(); i++)
+        step(i % 2000 >= 1700); /* an arena that empties rearranges its segments */
+    CU_ASSERT(model.hits > 1000 && model.runs > 50 && model.misses > 50);
+    CU_ASSERT(!same_stream || model.same_stream_reuses > 100);
+    stop();
+}
+
+/* ---- Tests ---- */
+
+static void no_range_is_reused_early(void) {
+    run_model("", true);
+}
+
+static void nor_where_the_cpu_touches_the_memory(void) {
+    run_model("", false);
+}
+
+static void nor_with_a_loose_split_ratio(void) {
+    run_model("split_ratio=8", true);
+}
+
+static void a_freed_block_serves_its_own_stream_at_once_and_others_later(void) {
+    start("", true);
+    struct timeline *first = &model.timelines[0], *second = &model.timelines[1];
+    const uintptr_t address = allocate(64 * MIB, first, false);
+    release(0, first);
+    CHECK_EQ(allocate(64 * MIB, first, false), address);
+    release(0, first);
+    CU_ASSERT(allocate(64 * MIB, second, false) != address);
+    first->completed = first->epoch++;
+    arena_settle(model.arena, NULL);
+    CHECK_EQ(allocate(64 * MIB, second, false), address);
+    stop();
+}
+
+static void neighbours_coalesce(void) {
+    start("", true);
+    struct timeline *stream = &model.timelines[0];
+    const uintptr_t address = allocate(256 * KIB, stream, false);
+    for (int i = 1; i < 8; i++)
+        allocate(256 * KIB, stream, false);
+    while (model.live_count > 0)
+        release(model.live_count / 2, stream);
+    CHECK_EQ(allocate(1000 * KIB, stream, false), address);
+    allocate(1000 * KIB, stream, false);
+    CHECK_EQ(model.misses, 1);
+    stop();
+}
+
+static void a_pinned_segment_is_not_idle(void) {
+    start("", true);
+    allocate(64 * MIB, &model.timelines[0], false);
+    struct segment *segment = LIST_FIRST(&model.arena->segments, struct segment, link);
+    arena_pin(model.arena, segment);
+    release(0, NULL);
+    CHECK_EQ(model.arena->idle_bytes, 0);
+    arena_unpin(model.arena, segment);
+    CHECK_EQ(model.arena->idle_bytes, 64 * MIB);
+    stop();
+}
+
+static const struct test tests[] = {
+    TEST(no_range_is_reused_early),
+    TEST(nor_where_the_cpu_touches_the_memory),
+    TEST(nor_with_a_loose_split_ratio),
+    TEST(a_freed_block_serves_its_own_stream_at_once_and_others_later),
+    TEST(neighbours_coalesce),
+    TEST(a_pinned_segment_is_not_idle),
+};
+TESTS_MAIN("heap", tests)
