@@ -1,16 +1,15 @@
-/* Runs gpucachectl in a scratch folder, which is also the current one, against a private daemon. */
+/* Runs gpucachectl in the sandbox, against its daemon. */
 #pragma once
 
 #include <jansson.h>
 #include <stdint.h>
-#include <sys/types.h>
+
+#include "tests/support/sandbox.h"
 
 #define LOG_HEADER "Thread,Time,Action,Pointer,Size,Stream\n"
-#define FIXTURE_SOCKET "./socket"
 
 /* Replaces the daemon with one whose host memory has this capacity; with 0, leaves none. */
 void fixture_daemon(uint64_t capacity);
-void fixture_write(const char *name, const char *text);
 
 /* Valid until the next run. */
 struct outcome {
@@ -19,7 +18,7 @@ struct outcome {
     json_t *json; /* NULL unless `out` is JSON */
 };
 
-/* The arguments follow "gpucachectl --socket FIXTURE_SOCKET". Standard input is the file "stdin".
+/* The arguments follow "gpucachectl --socket SANDBOX_SOCKET". Standard input is the file "stdin".
  */
 #define CTL_START(...) ctl_start((const char *const[]){__VA_ARGS__, NULL})
 #define CTL(...) ctl_finish(CTL_START(__VA_ARGS__))

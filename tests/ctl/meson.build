@@ -12,11 +12,7 @@ endforeach
 ctl_fixture = static_library(
   'ctl-fixture',
   'fixture.c',
-  c_args: [
-    '-DGPUCACHED="@0@"'.format(gpucached_exe.full_path()),
-    '-DGPUCACHECTL="@0@"'.format(gpucachectl_exe.full_path()),
-  ],
-  dependencies: [common_dep, jansson_dep, test_support_dep],
+  dependencies: [common_dep, jansson_dep, sandbox_dep],
 )
 foreach name : ['commands', 'replay', 'shipped_traces']
   test(
@@ -26,7 +22,7 @@ foreach name : ['commands', 'replay', 'shipped_traces']
       'test_' + name + '.c',
       c_args: traces_arg,
       link_with: ctl_fixture,
-      dependencies: [common_dep, gpucache_dep, jansson_dep, test_support_dep],
+      dependencies: [common_dep, gpucache_dep, jansson_dep, sandbox_dep],
     ),
     depends: [gpucached_exe, gpucachectl_exe],
     suite: 'ctl',

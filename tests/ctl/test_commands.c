@@ -42,7 +42,7 @@ static void wrong_usage_is_named(void) {
 
 static void a_missing_daemon_is_named(void) {
     fixture_daemon(0);
-    fixture_write("a.csv", LOG_HEADER "1,t,allocate,0x1,1,0\n");
+    sandbox_write("a.csv", LOG_HEADER "1,t,allocate,0x1,1,0\n");
     static const char *const commands[][5] = {{"stats"},
                                               {"trim"},
                                               {"replay", "--memory=host", "a.csv"},
@@ -50,13 +50,13 @@ static void a_missing_daemon_is_named(void) {
     for (size_t i = 0; i < LENGTH(commands); i++) {
         const struct outcome *run = ctl_finish(ctl_start(commands[i]));
         CHECK_EQ(run->status, 3);
-        CHECK_HAS(run->err, FIXTURE_SOCKET);
+        CHECK_HAS(run->err, SANDBOX_SOCKET);
     }
 }
 
 static void inspect_keeps_a_file_name_as_text(void) {
     static const char name[] = "a\"\033[2J\xff.csv";
-    fixture_write(name, LOG_HEADER "1,t,allocate,0x1,100,0\n2,t,free,0x1,100,0x50\n");
+    sandbox_write(name, LOG_HEADER "1,t,allocate,0x1,100,0\n2,t,free,0x1,100,0x50\n");
     const json_t *trace = item_at(json_of(CTL("inspect", "--json", name)), "traces", 0);
     CU_ASSERT_STRING_EQUAL(text_at(trace, "name"), "a\"\\x1b[2J\\xff");
     CHECK_EQ(count_at(trace, "threads"), 2);

@@ -14,7 +14,7 @@
 
 static void a_log_from_standard_input_replays_with_warnings(void) {
     fixture_daemon(GIB);
-    fixture_write("stdin", LOG_HEADER ALLOCATE_64_MIB("0xa") "1,t,allocate,(nil),0,0\n"
+    sandbox_write("stdin", LOG_HEADER ALLOCATE_64_MIB("0xa") "1,t,allocate,(nil),0,0\n"
                                                              "1,t,free,0xb,8,0\n1,t,fr");
     const struct outcome *run = CTL("replay", "--memory=host", "--json", "--passes=3", "-");
     const json_t *json = json_of(run);
@@ -50,8 +50,8 @@ static void rows_keep_their_order_across_many_threads(void) {
 
 static void each_failure_has_its_status(void) {
     fixture_daemon(100 * MIB);
-    fixture_write("big.csv", LOG_HEADER ALLOCATE_64_MIB("0xa") "2,t,allocate,0xb,67108864,0\n");
-    fixture_write("bad.csv", LOG_HEADER "1,t,allocate,0xa,many,0\n");
+    sandbox_write("big.csv", LOG_HEADER ALLOCATE_64_MIB("0xa") "2,t,allocate,0xb,67108864,0\n");
+    sandbox_write("bad.csv", LOG_HEADER "1,t,allocate,0xa,many,0\n");
 
     const struct outcome *run = CTL("replay", "--memory=host", "--json", "big.csv");
     CHECK_EQ(run->status, 4);
@@ -77,7 +77,7 @@ static void each_failure_has_its_status(void) {
 
 static void options_can_do_without_the_daemon(void) {
     fixture_daemon(0);
-    fixture_write("a.csv", LOG_HEADER ALLOCATE_64_MIB("0xa"));
+    sandbox_write("a.csv", LOG_HEADER ALLOCATE_64_MIB("0xa"));
     const json_t *json =
         json_of(CTL("replay", "--memory=host", "--options=daemon=off", "--json", "a.csv"));
     CU_ASSERT(json_is_true(json_object_get(json, "local")));
@@ -86,8 +86,8 @@ static void options_can_do_without_the_daemon(void) {
 /* Starts two jobs, of which the second waits for memory that the first never frees. */
 static pid_t start_stuck_turns(pid_t *holder, pid_t *waiter) {
     fixture_daemon(100 * MIB);
-    fixture_write("waiter.csv", LOG_HEADER "1,t,allocate,0x1,1,0\n" ALLOCATE_64_MIB("0xa"));
-    fixture_write("holder.csv", LOG_HEADER ALLOCATE_64_MIB("0xa") "1,t,allocate,(nil),0,0\n");
+    sandbox_write("waiter.csv", LOG_HEADER "1,t,allocate,0x1,1,0\n" ALLOCATE_64_MIB("0xa"));
+    sandbox_write("holder.csv", LOG_HEADER ALLOCATE_64_MIB("0xa") "1,t,allocate,(nil),0,0\n");
     const pid_t parent = CTL_START("replay", "--memory=host", "--options=wait_ms=3600000",
                                    "--take-turns", "waiter.csv", "holder.csv");
     const json_t *stats;
