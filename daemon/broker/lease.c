@@ -172,12 +172,13 @@ static enum progress serve_from_spare(struct waiter *waiter, uint64_t promised, 
     struct memory *memory = waiter->account->memory;
     if (grant_from_cache(waiter, waiter->max_size, promised))
         return ANSWERED;
+    /* Room that is free now may be taken if what is retiring makes up for it to those ahead. */
     *missing = shortfall(memory, promised + waiter->size);
-    if (*missing == 0) {
+    *missing = *missing ? excess(*missing, retiring_soon(memory)) : 0;
+    if (*missing == 0 && shortfall(memory, waiter->size) == 0) {
         allocate(waiter);
         return ANSWERED;
     }
-    *missing = excess(*missing, retiring_soon(memory));
     const uint64_t evictable = *missing ? cache_evictable(memory) : 0;
     /* The cache is left alone until evicting is enough: a reclaim may yet bring a segment that
      * fits, or the request may fail whatever is evicted. */
