@@ -7,3 +7,4 @@ if have_cuda
 endif
 subdir('ctl')
 subdir('api')
+subdir('system')
