@@ -154,14 +154,22 @@ static void find_prospect(const struct placement *placement, struct prospect *pr
             look_in(placement, other, prospect);
 }
 
+/* A wait on the legacy stream would spoil a blocking stream's capture, so then the CPU waits. */
+static bool wait_for(const struct fence_set *fences, const struct stream *waiter) {
+    const bool is_gated = waiter && waiter->handle == GPU_STREAM_LEGACY;
+    if (!waiter || (is_gated && !gate_enter(GATE_RECORD)))
+        return fences_await(fences, clock_ms() + CPU_WAIT_MS);
+    const int status = fences_order_before(fences, waiter->handle, waiter->device);
+    if (is_gated)
+        gate_leave();
+    return status == 0;
+}
+
 static bool take_prospect(struct placement *placement, const struct prospect *prospect) {
-    const struct stream *waiter = placement->waiter;
     if (!prospect->arena)
         return false;
     const bool is_ordered =
-        fences_poll(&prospect->fences) ||
-        (waiter ? fences_order_before(&prospect->fences, waiter->handle, waiter->device) == 0
-                : fences_await(&prospect->fences, clock_ms() + CPU_WAIT_MS));
+        fences_poll(&prospect->fences) || wait_for(&prospect->fences, placement->waiter);
     return is_ordered &&
            take_run(placement, prospect->arena, &prospect->fences, prospect->last_resort);
 }
