@@ -42,7 +42,8 @@ typedef struct gpucache_pool gpucache_pool;
 int gpucache_malloc(void **ptr, size_t size, gpucache_stream stream);
 
 /* Frees a block of gpucache_malloc(), from any thread and with any device current. Work already
- * queued on `stream` may still use it. Freeing NULL does nothing. */
+ * queued on `stream` may still use it. As with cudaFreeAsync(), `stream` must be ordered after the
+ * allocation, even if the block was never used. Freeing NULL does nothing. */
 int gpucache_free(void *ptr, gpucache_stream stream);
 
 /* The pool behind gpucache_malloc() on the current device. It cannot be closed. */
@@ -97,7 +98,8 @@ typedef uint64_t gpucache_graph;
  * the capture stay private to *graph until it is released. With *graph 0 a new one is made. With an
  * earlier one the two captures share memory, and so their graphs must never run at the same time.
  *
- * Required if the capture involves an attached stream or a blocking one. Other captures are noticed
+ * Required if the capture involves an attached stream or a blocking one, or if meanwhile a free may
+ * have to synchronize the device, as with GPUCACHE_STREAM_ANY. Other captures are noticed
  * unannounced, but do not reuse the blocks that they free. */
 int gpucache_capture_begin(gpucache_stream stream, gpucache_graph *graph);
 /* Call it just after cudaStreamEndCapture(), whether or not that succeeded. */
