@@ -46,10 +46,13 @@ cudaStream_t new_attached_stream(void) {
 
 void order_after(cudaStream_t waiter, cudaStream_t first) {
     cudaEvent_t event;
+    enum cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+    OK(cudaThreadExchangeStreamCaptureMode(&mode));
     OK(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
     OK(cudaEventRecord(event, first));
     OK(cudaStreamWaitEvent(waiter, event, 0));
     OK(cudaEventDestroy(event));
+    OK(cudaThreadExchangeStreamCaptureMode(&mode));
 }
 
 static size_t stride_for(size_t size) {

@@ -1,11 +1,11 @@
 # To add a file test_TOPIC.c, list its topic: here if it needs no CUDA header, else below.
-api_topics = ['contract', 'placement']
+api_topics = ['contract', 'placement', 'system_calls', 'threads']
 api_deps = [common_dep, gpucache_dep, test_support_dep, cc.find_library('dl', required: false)]
 api_sources = ['fixture.c']
 api_env = {}
 api_needs = [gpucached_exe]
 if have_cuda
-  api_topics += ['streams']
+  api_topics += ['calls', 'devices', 'graphs', 'pending', 'per_thread', 'random', 'streams']
   api_deps += kernels_dep
   api_sources += 'device.c'
   api_env = {'LD_LIBRARY_PATH': cudasim_dir}
@@ -31,3 +31,10 @@ foreach topic : api_topics
     timeout: 300,
   )
 endforeach
+
+test(
+  'api-linkage',
+  find_program('check-linkage'),
+  args: [gpucache_lib, files('../../client/include/gpucache.h')],
+  suite: 'api',
+)

@@ -59,8 +59,8 @@ static uint64_t leases_for(const char *options, size_t idle_size, size_t size) {
 }
 
 static void a_segment_is_split_within_the_ratio(void) {
-    CHECK_EQ(leases_for(NULL, 90 * MIB, 40 * MIB), 0);
-    CHECK_EQ(leases_for(NULL, 92 * MIB, 40 * MIB), 1);
+    CHECK_EQ(leases_for("split_ratio=2", 90 * MIB, 40 * MIB), 0);
+    CHECK_EQ(leases_for("split_ratio=2", 92 * MIB, 40 * MIB), 1);
     CHECK_EQ(leases_for(NULL, 36 * MIB, MIB), 0);
     CHECK_EQ(leases_for(NULL, 38 * MIB, MIB), 1);
     CHECK_EQ(leases_for("split_ratio=4", 96 * MIB, 22 * MIB), 0);
