@@ -141,7 +141,7 @@ static void a_child_has_its_own_session(void) {
     CHECK_EQ(ASK(a, "mappings host"), 0);
     DO(a, "free 0");
     DO(a, "alloc 2 20");
-    CHECK_EQ(account_of(child)->live, 20 * MIB);
+    AWAIT(account_of(child)->live == 20 * MIB);
     CHECK_EQ(account_of(a->pid)->live, 40 * MIB);
     CHECK_EQ(account_of(a->pid)->leased, 60 * MIB);
     DO(a, "alloc 3 38"); /* the parent answers a reclaim while it waits for the child */
@@ -162,7 +162,7 @@ static void a_child_leaves_gpu_blocks_alone(void) {
     CHECK_EQ(ASK(a, "alloc 1 18") < 0, true);
     DO(a, "open host daemon=require");
     DO(a, "alloc 1 20");
-    CHECK_EQ(account_of(child)->live, 20 * MIB);
+    AWAIT(account_of(child)->live == 20 * MIB);
     DO(a, "exit");
     CHECK_EQ(books()->live, 80 * MIB);
     DO(a, "alloc 1 18");
