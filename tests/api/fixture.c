@@ -15,6 +15,7 @@
 
 #include "common/clock.h"
 #include "tests/cudasim/cudasim.h"
+#include "tests/support/sandbox.h"
 #if WITH_CUDA
 #include "tests/api/device.h"
 #endif
@@ -171,11 +172,12 @@ static void set_environment(void) {
 static pid_t start_daemon(void) {
     char capacity[48];
     snprintf(capacity, sizeof capacity, "capacity=%" PRIu64, CAPACITY);
+    const char *program = built_program("daemon/gpucached");
     const pid_t pid = fork_child();
     if (pid == 0) {
         dup2(open(in_scratch("daemon.log").text, O_WRONLY | O_CREAT | O_CLOEXEC, 0600),
              STDERR_FILENO);
-        execl(GPUCACHED, GPUCACHED, "--socket", in_scratch("socket").text, "--config", "/dev/null",
+        execl(program, program, "--socket", in_scratch("socket").text, "--config", "/dev/null",
               "--set", capacity, "--set", "headroom=0", (char *)NULL);
         _exit(127);
     }

@@ -1,6 +1,6 @@
 # To add a file test_TOPIC.c, list its topic: here if it needs no CUDA header, else below.
 api_topics = ['contract', 'placement', 'system_calls', 'threads']
-api_deps = [common_dep, gpucache_dep, test_support_dep, cc.find_library('dl', required: false)]
+api_deps = [common_dep, gpucache_dep, sandbox_dep, cc.find_library('dl', required: false)]
 api_sources = ['fixture.c']
 api_env = {}
 api_needs = [gpucached_exe]
@@ -16,7 +16,6 @@ api_fixture = static_library(
   'api-fixture',
   api_sources,
   c_args: [
-    '-DGPUCACHED="@0@"'.format(gpucached_exe.full_path()),
     '-DWITH_CUDA=@0@'.format(have_cuda.to_int()),
   ],
   dependencies: api_deps,

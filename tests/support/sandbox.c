@@ -66,11 +66,17 @@ const char *sandbox_read(const char *name) {
     return text;
 }
 
+const char *built_program(const char *name) {
+    static char path[2 * PATH_MAX];
+    char self[PATH_MAX];
+    REQUIRE(realpath("/proc/self/exe", self));
+    snprintf(path, sizeof path, "%s/../../%s", dirname(self), name);
+    return path;
+}
+
 pid_t sandbox_spawn(const char *const *argv, const int files[3]) {
     sandbox_enter();
-    char self[PATH_MAX], program[2 * PATH_MAX];
-    REQUIRE(realpath("/proc/self/exe", self));
-    snprintf(program, sizeof program, "%s/../../%s", dirname(self), argv[0]);
+    const char *program = built_program(argv[0]);
     const pid_t pid = fork();
     if (pid == 0) {
         prctl(PR_SET_PDEATHSIG, SIGKILL);

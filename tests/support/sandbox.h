@@ -15,9 +15,11 @@ void sandbox_write(const char *name, const char *text);
 /* The file's first 64 KiB, or "" if there is none. Valid until the next read. */
 const char *sandbox_read(const char *name);
 
-/* Starts argv[0], a path in the build folder such as "daemon/gpucached". It is found from the
- * test's own place, so the tree can be moved. Takes `files` for its standard input, output and
- * error. The process is killed if the test dies. */
+/* The path of a program in the build folder, such as "daemon/gpucached". It is found from the
+ * test's own place, so the tree can be moved. Valid until the next call; needs no sandbox. */
+const char *built_program(const char *name);
+/* Starts argv[0], which is named so, and takes `files` for its standard input, output and error.
+ * The process is killed if the test dies. */
 pid_t sandbox_spawn(const char *const *argv, const int files[3]);
 /* The same, with the file "stdin" as its input and new files for its output. */
 pid_t sandbox_run(const char *const *argv, const char *out, const char *err);
