@@ -103,9 +103,14 @@ static char *read_line(char *line, int size, void *argument) {
         return NULL;
     const char *start = line + strspn(line, " \t");
     const bool is_whole = strchr(line, '\n') || feof(reading->file);
+    const char *carriage_return = strchr(line, '\r');
     if (++reading->line > FILE_LINES_MAX) {
         reading->result =
             error_set(reading->error, -EFBIG, "the file has more than %d lines", FILE_LINES_MAX);
+    } else if (carriage_return && carriage_return[strspn(carriage_return, "\r\n")]) {
+        reading->result =
+            error_set(reading->error, -EINVAL,
+                      "a line ends in CR alone; save the file with LF or CRLF line ends");
     } else if (!is_whole && (*start == '#' || *start == ';')) {
         for (int c = 0; c != '\n' && c != EOF;)
             c = getc(reading->file);

@@ -101,6 +101,7 @@ static void what_is_not_a_text_file_is_refused(void) {
     static const char utf16[] = "\xff\xfe#\0\n\0c\0=\0\n";
     CHECK_EQ(read_bytes(utf16, sizeof utf16), -EINVAL);
     CHECK_HAS(error.text, "save the file as UTF-8");
+    check_refused("# mine\r[host]\rcapacity=1G\r", ":1: a line ends in CR alone");
     CHECK_EQ(config_read_file(&config, "/", &error), -EISDIR);
     CHECK_EQ(config_read_file(&config, "/proc/self/none", &error), -ENOENT);
     CHECK_HAS(error.text, "cannot read /proc/self/none");
