@@ -250,6 +250,7 @@ static void a_flagged_page_is_a_death_after_a_second(void) {
     peer_take(a, 60);
     peer_disconnect(a);
     rig_pass(10000);
+    CU_ASSERT(a->client && rig.wake_ms < rig.now_ms + 1000); /* nothing else would wake it */
     peer_kill(a);
     rig_pass(999);
     CU_ASSERT(a->client && rig.frees == 0);
