@@ -150,7 +150,11 @@ static void release(size_t index, struct timeline *timeline) {
     REQUIRE(!arena_claim(model.arena, (const char *)range.address + 1));
     struct block *block = arena_claim(model.arena, (const void *)range.address);
     REQUIRE(block && block->size == range.size);
-    range.fence = timeline ? (struct fence){timeline, timeline->epoch} : NO_FENCE;
+    range.fence = NO_FENCE;
+    /* Threads can put their blocks in another order than they recorded their fences. */
+    if (timeline)
+        range.fence = (struct fence){timeline, timeline->epoch -
+                                                   below(timeline->epoch - timeline->completed)};
     REQUIRE(arena_put(model.arena, block, range.fence));
     REQUIRE(!arena_claim(model.arena, (const void *)range.address)); /* a double free */
     add_hazard(range);
