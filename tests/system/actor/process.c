@@ -1,4 +1,5 @@
 /* What the actor does as a process: fork, exec, exit, and looking at its own mappings. */
+#include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -7,6 +8,7 @@
 #include <unistd.h>
 
 #include "common/bytes.h"
+#include "common/clock.h"
 #include "tests/system/actor/actor.h"
 
 /* The library starts its threads anew in a forked child, which TSan forbids by default. */
@@ -15,11 +17,46 @@ const char *__tsan_default_options(void) {
     return "die_after_fork=0:atexit_sleep_ms=0";
 }
 
+static bool is_forked;
+
+/* A child drops its parent's heaps without freeing them: another thread may have been in one. */
+int __lsan_is_turned_off(void);
+int __lsan_is_turned_off(void) {
+    return is_forked;
+}
+
+static unsigned threads_awake(void) {
+    glob_t files;
+    if (glob("/proc/self/task/*/status", 0, NULL, &files) != 0)
+        actor_fail("fork", "no /proc");
+    unsigned count = 0;
+    for (size_t i = 0; i < files.gl_pathc; i++) {
+        FILE *file = fopen(files.gl_pathv[i], "r");
+        if (!file)
+            continue;
+        for (char line[256]; fgets(line, sizeof line, file);)
+            count += strstr(line, "State:") == line && !strstr(line, "sleeping");
+        fclose(file);
+    }
+    globfree(&files);
+    return count;
+}
+
+/* Unlike glibc's, the allocators of older sanitizers hang in the child if another thread was in
+ * one at the fork. */
+static void await_quiet(void) {
+    blocks_check();
+    for (int quiet_looks = 0; quiet_looks < 2; sleep_us(1000))
+        quiet_looks = threads_awake() > 1 ? 0 : quiet_looks + 1;
+}
+
 static long long fork_child(const struct words *words) {
     (void)words;
+    await_quiet();
     const pid_t child = fork();
     if (child == 0) {
         prctl(PR_SET_PDEATHSIG, SIGKILL);
+        is_forked = true;
         blocks_disown();
         return getpid();
     }
