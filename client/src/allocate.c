@@ -24,6 +24,7 @@ static int place_in_capture(struct placement *placement, const struct use *use,
         return out_of_host_memory(error);
     *note = (struct note){.graph = track.graph};
     placement->request.timeline = track.timeline;
+    placement->is_capturing = true;
     r = pool_place(placement, error);
     if (r == 0)
         placement->block->note = note;

@@ -16,6 +16,7 @@
 enum {
     CPU_WAIT_MS = 5000,  /* for our own kernels, before giving up */
     LOCAL_RETRY_MS = 20, /* under wait_ms, with no daemon to queue at */
+    RETRY_US = 200,      /* for a range of our own that could not be had */
     IDLE_CANDIDATES_MAX = 64,
 };
 
@@ -132,13 +133,14 @@ struct prospect {
     struct arena *arena; /* or NULL */
     struct fence_set fences;
     uint64_t fenced_bytes; /* in all that was seen */
-    bool last_resort;
+    bool last_resort, only_recorded;
 };
 
 static void look_in(const struct placement *placement, struct arena *arena,
                     struct prospect *prospect) {
     struct run_search search = {.request = &placement->request,
-                                .last_resort = prospect->last_resort};
+                                .last_resort = prospect->last_resort,
+                                .only_recorded = prospect->only_recorded};
     lock_acquire(&arena->lock);
     const struct block *run = arena_find_run(arena, &search);
     if (run && !prospect->arena && run_collect_fences(run, &placement->request, &prospect->fences))
@@ -174,17 +176,32 @@ static bool take_prospect(struct placement *placement, const struct prospect *pr
            take_run(placement, prospect->arena, &prospect->fences, prospect->last_resort);
 }
 
-static bool take_anything(struct placement *placement) {
+/* Sets *may_come if a range would serve, but another thread took it first, or its fence cannot be
+ * recorded until a capture ends. */
+static bool try_anything(struct placement *placement, bool *may_come) {
     POOL_FOR_EACH_ARENA (arena, placement->pool) {
         arena_refresh(arena, placement->request.timeline);
         if (take_run(placement, arena, &no_fences, true))
             return true;
     }
-    struct prospect prospect = {.last_resort = true};
+    struct prospect prospect = {.last_resort = true, .only_recorded = gate_has_capture()};
     find_prospect(placement, &prospect);
     const bool is_taken = take_prospect(placement, &prospect);
+    if (!prospect.arena && prospect.only_recorded && !placement->is_capturing) {
+        prospect.only_recorded = false;
+        find_prospect(placement, &prospect);
+    }
+    *may_come = prospect.arena && !fences_have_failed(&prospect.fences);
     fence_set_clear(&prospect.fences);
     return is_taken;
+}
+
+static bool take_anything(struct placement *placement) {
+    const uint64_t deadline_ms = clock_ms() + CPU_WAIT_MS;
+    for (bool may_come; !try_anything(placement, &may_come); sleep_us(RETRY_US))
+        if (!may_come || clock_ms() >= deadline_ms)
+            return false;
+    return true;
 }
 
 /* ---- New segments ---- */

@@ -74,6 +74,7 @@ struct placement {
     struct request request;
     /* A stream that may be made to wait for other streams' fences, or NULL if only the CPU can. */
     const struct stream *waiter;
+    bool is_capturing; /* so it cannot wait for a capture to end */
     struct block *block;
 };
 

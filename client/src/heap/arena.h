@@ -115,7 +115,8 @@ bool segment_serves(const struct arena *arena, const struct segment *segment, ui
 
 struct run_search {
     const struct request *request;
-    bool last_resort; /* look at every block, and ignore the placement rules */
+    bool last_resort;   /* look at every block, and ignore the placement rules */
+    bool only_recorded; /* pass over lazy fences that have no event yet */
     /* The caller is ordered after these fences. With NULL, any fence is accepted. */
     const struct fence_set *awaited;
     uint64_t fenced_bytes; /* grows by those seen that the request may not take at once */

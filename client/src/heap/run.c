@@ -19,6 +19,8 @@ static bool is_acceptable(const struct block *block, const struct run_search *se
         return false;
     if (is_usable_at_once(block, search->request))
         return true;
+    if (search->only_recorded && block->fence_number >= block->lane->timeline->epoch)
+        return false;
     return search->awaited ? fence_set_covers(search->awaited, block_fence(block))
                            : !block->lane->timeline->is_private;
 }
