@@ -103,6 +103,13 @@ void keep_busy(void *block, size_t size, cudaStream_t stream) {
     verify(block, size, BUSY_PATTERN, stream);
 }
 
+char *fenced_block(gpucache_pool *pool, size_t size, cudaStream_t stream) {
+    char *block = new_block(pool, size, stream);
+    keep_busy(block, size, stream);
+    free_block(pool, block, stream);
+    return block;
+}
+
 char *overwritten_block(gpucache_pool *pool, size_t size, cudaStream_t stream) {
     char *block = new_block(pool, size, stream);
     fill(block, size, OTHER_PATTERN, stream);

@@ -31,5 +31,7 @@ bool gates_are_open(void);
 
 /* Keeps the block in use until the gates open: a write to it before then is a mismatch. */
 void keep_busy(void *block, size_t size, cudaStream_t stream);
+/* Allocates a block, keeps it busy and frees it. */
+char *fenced_block(gpucache_pool *pool, size_t size, cudaStream_t stream);
 /* Allocates on the stream, overwrites the block and waits for that. */
 char *overwritten_block(gpucache_pool *pool, size_t size, cudaStream_t stream);

@@ -2,13 +2,15 @@
 api_topics = ['contract', 'placement', 'system_calls', 'threads']
 api_deps = [common_dep, gpucache_dep, sandbox_dep, cc.find_library('dl', required: false)]
 api_sources = ['fixture.c']
-api_env = {}
+api_env = environment()
+# Each test is a process or two, and TSan would sleep for a second at each exit.
+api_env.prepend('TSAN_OPTIONS', 'atexit_sleep_ms=0', separator: ':')
 api_needs = [gpucached_exe]
 if have_cuda
   api_topics += ['calls', 'devices', 'graphs', 'pending', 'per_thread', 'random', 'streams']
   api_deps += kernels_dep
   api_sources += 'device.c'
-  api_env = {'LD_LIBRARY_PATH': cudasim_dir}
+  api_env.set('LD_LIBRARY_PATH', cudasim_dir)
   api_needs += cudasim_lib
 endif
 

@@ -1,4 +1,5 @@
 /* Captures stay valid whatever the library has to do, and their blocks stay private. */
+#include "common/clock.h"
 #include "tests/api/device.h"
 
 static void begin_unannounced(cudaStream_t stream) {
@@ -304,6 +305,40 @@ static void out_of_memory_does_not_spoil_a_capture(void) {
     check_private(pool, block, executable, stream);
 }
 
+/* The better fit is freed lazily during the capture, so nothing can wait for it yet. */
+static void a_full_memory_waits_for_a_fence_that_is_recorded(void) {
+    need_capacity();
+    gpucache_pool *pool = new_pool(NULL);
+    cudaStream_t stream = new_stream(), eager = new_stream(), asker = new_stream();
+    free_block(pool, new_block(pool, CAPACITY, NULL), GPUCACHE_STREAM_ANY);
+    new_block(pool, CAPACITY - 20 * MIB, NULL);
+    char *lazy = new_block(pool, 8 * MIB, NULL), *recorded = fenced_block(pool, 12 * MIB, eager);
+    begin(stream, 0);
+    free_block(pool, lazy, NULL);
+    CHECK_EQ(new_block(pool, MIB, asker), recorded);
+    end(stream);
+    fill(recorded, MIB, 1, asker);
+    open_gates();
+    CHECK_EQ(mismatches(), 0);
+}
+
+static void *allocate_everything(void *pool) {
+    return new_block(pool, CAPACITY, cudaStreamPerThread);
+}
+
+static void a_full_memory_waits_for_another_threads_capture(void) {
+    need_capacity();
+    gpucache_pool *pool = new_pool(NULL);
+    cudaStream_t stream = new_stream();
+    char *block = new_block(pool, CAPACITY, NULL);
+    begin(stream, 0);
+    free_block(pool, block, NULL);
+    const pthread_t asker = start_thread(allocate_everything, pool);
+    sleep_us(30000); /* most likely it is waiting by now; it must succeed either way */
+    end(stream);
+    CU_ASSERT(join_thread(asker) != NULL);
+}
+
 static void a_pool_can_close_before_its_graph_is_released(void) {
     gpucache_pool *pool = new_pool(NULL), *other = new_pool(NULL);
     cudaStream_t stream = new_stream();
@@ -377,6 +412,8 @@ static const struct test tests[] = {
     TEST(the_legacy_stream_is_not_made_to_wait_in_a_capture),
     TEST(a_free_for_any_stream_does_not_synchronize_in_a_capture),
     TEST(out_of_memory_does_not_spoil_a_capture),
+    TEST(a_full_memory_waits_for_a_fence_that_is_recorded),
+    TEST(a_full_memory_waits_for_another_threads_capture),
     TEST(a_pool_can_close_before_its_graph_is_released),
     TEST(misuse_is_refused_and_spoils_nothing),
     TEST(a_spoilt_capture_can_be_released),

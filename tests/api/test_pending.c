@@ -1,13 +1,6 @@
 /* Memory that is free but still in use: waiting for it, giving it up, and CUDA's failures. */
 #include "tests/api/device.h"
 
-static char *fenced_block(gpucache_pool *pool, size_t size, cudaStream_t stream) {
-    char *block = new_block(pool, size, stream);
-    keep_busy(block, size, stream);
-    free_block(pool, block, stream);
-    return block;
-}
-
 /* The call returns with the gates closed, and the stream waits in its place. */
 static void check_stream_waits(gpucache_pool *pool, const char *block, size_t size,
                                cudaStream_t stream) {

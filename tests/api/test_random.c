@@ -1,5 +1,7 @@
 /* Seeded runs over many streams and threads. Each block is filled and checked on streams that
  * finish late, so an early reuse shows as a mismatch, and the simulator reports it too. */
+#include <stdatomic.h>
+
 #include "tests/api/device.h"
 
 enum { THREADS_MAX = 4, SLOTS = 16, LASTING_STREAMS = 4, STEPS = 2000 };
@@ -22,6 +24,7 @@ static gpucache_pool *pool;
 static cudaStream_t lasting[LASTING_STREAMS];
 static pthread_mutex_t slots_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct held slots[SLOTS];
+static atomic_bool is_beside_captures;
 
 static bool one_in(struct worker *worker, uint64_t count) {
     return test_random(&worker->random, count) == 0;
@@ -82,7 +85,9 @@ static void *work(void *argument) {
     for (unsigned step = 0; step < worker->steps; step++) {
         if (!worker->own || one_in(worker, 30))
             replace_own_stream(worker);
-        if (one_in(worker, 100))
+        /* What is trimmed during a capture is of no use until it ends, and could be all there is.
+         */
+        if (one_in(worker, 100) && !is_beside_captures)
             OK(gpucache_pool_trim(pool));
         if (one_in(worker, 40)) /* keeps the queues short */
             OK(cudaStreamSynchronize(any_stream(worker)));
@@ -94,8 +99,42 @@ static void *work(void *argument) {
     return NULL;
 }
 
+/* It has a pool with room: a capture cannot use what others free lazily meanwhile. */
+static void *capture_again_and_again(void *own_pool) {
+    cudaStream_t stream = new_attached_stream();
+    do {
+        gpucache_graph id = 0;
+        cudaGraph_t graph;
+        cudaGraphExec_t executable;
+        OK(gpucache_capture_begin(stream, &id));
+        OK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal));
+        for (uint32_t pattern = 1; pattern <= 3; pattern++) {
+            char *block = new_block(own_pool, KIB, stream);
+            fill(block, KIB, pattern, stream);
+            verify(block, KIB, pattern, stream);
+            free_block(own_pool, block, stream);
+        }
+        OK(cudaStreamEndCapture(stream, &graph));
+        OK(gpucache_capture_end(stream));
+        OK(cudaGraphInstantiate(&executable, graph, 0));
+        OK(cudaGraphLaunch(executable, stream));
+        OK(gpucache_graph_release(id, stream));
+        OK(cudaStreamSynchronize(stream));
+        OK(cudaGraphExecDestroy(executable));
+        OK(cudaGraphDestroy(graph));
+    } while (is_beside_captures);
+    return NULL;
+}
+
+static pthread_t start_capturing(void) {
+    gpucache_pool *own_pool = new_pool(NULL);
+    new_block(own_pool, 1, GPUCACHE_STREAM_ANY); /* keeps the segment from being reclaimed */
+    return start_thread(capture_again_and_again, own_pool);
+}
+
 static void run(unsigned thread_count, const char *options) {
     pool = new_pool(options);
+    const pthread_t capturer = is_beside_captures ? start_capturing() : 0;
     lasting[1] = new_stream();
     lasting[2] = new_attached_stream();
     lasting[3] = new_attached_stream();
@@ -109,6 +148,8 @@ static void run(unsigned thread_count, const char *options) {
     }
     for (unsigned i = 0; i < thread_count; i++)
         join_thread(threads[i]);
+    if (atomic_exchange(&is_beside_captures, false))
+        join_thread(capturer);
     for (size_t i = 0; i < SLOTS; i++)
         check_and_free(&workers[0], slots[i]);
     CHECK_EQ(mismatches(), 0);
@@ -133,7 +174,12 @@ static void threads_while_segments_decay(void) {
     run(THREADS_MAX, "idle_ms=1,max_fenced_bytes=8MiB");
 }
 
-/* The blocks that are live at once fit twice over, whatever the order. */
+static void threads_beside_captures(void) {
+    is_beside_captures = true;
+    run(THREADS_MAX, NULL);
+}
+
+/* Room for twice the blocks that can be live at once. */
 static void threads_on_a_tight_memory(void) {
     need_capacity();
     new_block(new_pool(NULL), CAPACITY - 160 * MIB, NULL);
@@ -143,6 +189,6 @@ static void threads_on_a_tight_memory(void) {
 static const struct test tests[] = {
     TEST(one_thread_on_many_streams),        TEST(one_thread_that_always_waits),
     TEST(threads_on_own_and_shared_streams), TEST(threads_while_segments_decay),
-    TEST(threads_on_a_tight_memory),
+    TEST(threads_beside_captures),           TEST(threads_on_a_tight_memory),
 };
 API_TESTS_MAIN("random", tests, ON_GPU)
