@@ -15,9 +15,9 @@ struct held {
 
 struct worker {
     uint64_t random;
-    unsigned steps;
     cudaStream_t own; /* replaced now and then, so that handles are recycled */
     bool own_is_attached;
+    unsigned steps;
 };
 
 static gpucache_pool *pool;
