@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 #include <strings.h>
 
@@ -16,8 +17,9 @@
 enum { NAME_BYTES_MAX = 48, LIST_BYTES_MAX = 4096 };
 
 const struct option_spec option_specs[] = {
-    {OPTION(policy), .scopes = SCOPE_POOL, .type = OPTION_CHOICE, .choices = "pool",
-     .default_text = "pool", .help = "How blocks are rounded and placed."},
+    {OPTION(policy), .scopes = SCOPE_POOL, .type = OPTION_CHOICE,
+     .choices = "pool|bins|exact|linear|direct", .default_text = "pool",
+     .help = "How blocks are rounded and placed."},
     {OPTION(daemon), .scopes = SCOPE_POOL, .type = OPTION_CHOICE, .choices = "auto|require|off",
      .default_text = "auto",
      .help = "With no daemon, auto says so once, allocates locally and connects later; require "
@@ -36,6 +38,56 @@ const struct option_spec option_specs[] = {
     {OPTION(max_fenced_bytes), .scopes = SCOPE_POOL, .type = OPTION_AMOUNT, .default_text = "1GiB",
      .help = "With more than this freed but still in use on other streams, a stream waits for them "
              "in place of leasing more."},
+    {OPTION(bin_growth), .scopes = SCOPE_POOL, .type = OPTION_COUNT, .default_text = "2", .min = 2,
+     .max = 1024, .help = "Under bins, sizes are powers of this."},
+    {OPTION(min_bin), .scopes = SCOPE_POOL, .type = OPTION_COUNT, .default_text = "8", .max = 46,
+     .help = "The smallest bin is bin_growth to this power."},
+    {OPTION(max_bin), .scopes = SCOPE_POOL, .type = OPTION_COUNT, .default_text = "30", .max = 64,
+     .help = "The largest bin is bin_growth to this power. A larger request is an error."},
+    {OPTION(initial_size), .scopes = SCOPE_POOL, .type = OPTION_AMOUNT, .default_text = "1GiB",
+     .help = "Under linear, the segment taken at open; 0 for none."},
+    {OPTION(grow_size), .scopes = SCOPE_POOL, .type = OPTION_AMOUNT, .default_text = "1GiB",
+     .help = "Under linear, each further segment. A larger request gets one of its own size."},
+    {OPTION(block_size), .scopes = SCOPE_POOL, .type = OPTION_BYTES, .default_text = "128",
+     .min = 16, .max = ALIGNMENT_MAX,
+     .help = "Under linear, sizes are multiples of this, itself a multiple of 16."},
+    {OPTION(max_alloc), .scopes = SCOPE_POOL, .type = OPTION_AMOUNT, .default_text = "0",
+     .help = "A larger request is an error; 0 for no limit."},
+    {OPTION(alignment), .scopes = SCOPE_POOL, .type = OPTION_BYTES, .default_text = "0",
+     .max = ALIGNMENT_MAX,
+     .help = "The least alignment of blocks, a power of two; 0 for the policy's own. One above "
+             "that pads each block."},
+    {OPTION(max_cached_bytes), .scopes = SCOPE_POOL | SCOPE_MEMORY, .type = OPTION_AMOUNT,
+     .default_text = "0",
+     .help =
+         "The most that a pool, or the daemon's cache, keeps in idle segments; 0 for no limit."},
+    {OPTION(max_cached_fraction), .scopes = SCOPE_POOL | SCOPE_MEMORY, .type = OPTION_RATIO,
+     .default_text = "auto", .max = MILLION,
+     .help = "The same as a fraction of the device's total; the smaller limit wins. auto is 0.8, "
+             "and none for host."},
+    {OPTION(reuse_same_stream), .scopes = SCOPE_POOL, .type = OPTION_SWITCH, .default_text = "auto",
+     .help = "Whether a freed block is reusable at once on its stream. auto is off for memory that "
+             "the CPU touches."},
+    {OPTION(caching), .scopes = SCOPE_POOL | SCOPE_OPEN_POOL, .type = OPTION_SWITCH,
+     .default_text = "on",
+     .help = "With off, a segment is given up as soon as it has no live block."},
+    {OPTION(debug), .scopes = SCOPE_POOL | SCOPE_OPEN_POOL, .type = OPTION_SWITCH,
+     .default_text = "off", .help = "Logs each allocation, reuse and free on stderr."},
+    {OPTION(timing), .scopes = SCOPE_POOL | SCOPE_OPEN_POOL, .type = OPTION_SWITCH,
+     .default_text = "off", .help = "Adds up the time spent allocating and freeing."},
+    {OPTION(trace), .scopes = SCOPE_POOL, .type = OPTION_TEXT, .default_text = "",
+     .help = "Records allocations for gpucachectl replay. The process id and the memory are added "
+             "to this path."},
+    {OPTION(poison), .scopes = SCOPE_POOL, .type = OPTION_SWITCH, .default_text = "off",
+     .help = "Fills new and freed blocks with 0xFF, holds freed ones back, and reports writes to "
+             "them. A free waits for its stream."},
+    {OPTION(guard), .scopes = SCOPE_POOL, .type = OPTION_SWITCH, .default_text = "off",
+     .help = "Puts guard bytes around each block and checks them at the free, which waits for its "
+             "stream."},
+    {OPTION(leak_report), .scopes = SCOPE_POOL, .type = OPTION_SWITCH, .default_text = "on",
+     .help = "Lists the blocks still live when a pool is closed, on stderr."},
+    {OPTION(stats_at_close), .scopes = SCOPE_POOL, .type = OPTION_SWITCH, .default_text = "off",
+     .help = "Prints a pool's statistics on stderr when it is closed, or at exit."},
     {OPTION(capacity), .scopes = SCOPE_MEMORY, .type = OPTION_AMOUNT, .default_text = "auto",
      .help = "What segments may take. auto is a GPU's memory less the headroom, or half the RAM. "
              "For host it may exceed the RAM."},
@@ -60,12 +112,21 @@ const struct option_spec option_specs[] = {
 const size_t option_spec_count = LENGTH(option_specs);
 
 uint64_t amount_bytes(uint64_t amount, uint64_t total, uint64_t automatic) {
-    if (amount == AMOUNT_AUTO)
+    if (amount == OPTION_AUTO)
         return automatic;
     if (!(amount & AMOUNT_IS_SHARE))
         return amount;
     const double share = (double)(amount & ~AMOUNT_IS_SHARE) / MILLION;
     return min_u64((uint64_t)((double)total * share), BYTES_MAX);
+}
+
+uint64_t options_cache_limit(const struct options *options, uint64_t total, bool is_plain_host) {
+    uint64_t fraction = options->max_cached_fraction;
+    if (fraction == OPTION_AUTO)
+        fraction = is_plain_host ? 0 : MILLION / 10 * 8;
+    const uint64_t bytes = amount_bytes(options->max_cached_bytes, total, 0);
+    return min_u64(bytes ? bytes : UINT64_MAX,
+                   fraction ? amount_bytes(fraction | AMOUNT_IS_SHARE, total, 0) : UINT64_MAX);
 }
 
 /* ---- Values ---- */
@@ -101,12 +162,14 @@ static bool parse_choice(const char *text, const char *choices, uint64_t *value)
     return false;
 }
 
-static bool parse_amount(const struct option_spec *spec, const char *text, uint64_t *value) {
+static bool parse_switch(const char *text, uint64_t *value) {
+    const bool is_known = parse_choice(text, "off|on|false|true|no|yes|0|1", value);
+    *value %= 2;
+    return is_known;
+}
+
+static bool parse_amount(const char *text, uint64_t *value) {
     static const struct unit percent[] = {{"%", MILLION / 100.0}, {0}};
-    if (strcasecmp(text, "auto") == 0) {
-        *value = AMOUNT_AUTO;
-        return strcmp(spec->default_text, "auto") == 0;
-    }
     if (!parse_scaled(text, percent, value))
         return bytes_parse(text, value);
     const bool sane = *value <= 1000 * MILLION;
@@ -117,12 +180,26 @@ static bool parse_amount(const struct option_spec *spec, const char *text, uint6
 static bool parse_value(const struct option_spec *spec, const char *text, uint64_t *value) {
     static const struct unit times[] = {{"", 1},        {"ms", 1},      {"s", 1000},
                                         {"min", 60000}, {"h", HOUR_MS}, {0}};
-    static const struct unit ratio[] = {{"", MILLION}, {0}};
+    static const struct unit ratio[] = {{"", MILLION}, {"%", MILLION / 100.0}, {0}};
+    static const struct unit count[] = {{"", 1}, {0}};
+    if (strcasecmp(text, "auto") == 0 && strcmp(spec->default_text, "auto") == 0) {
+        *value = OPTION_AUTO;
+        return true;
+    }
     switch (spec->type) {
     case OPTION_CHOICE:
         return parse_choice(text, spec->choices, value);
     case OPTION_AMOUNT:
-        return parse_amount(spec, text, value);
+        return parse_amount(text, value);
+    case OPTION_COUNT:
+        return !strchr(text, '.') && parse_scaled(text, count, value);
+    case OPTION_BYTES:
+        return bytes_parse(text, value);
+    case OPTION_SWITCH:
+        return parse_switch(text, value);
+    case OPTION_TEXT:
+        *value = 0;
+        return strlen(text) < OPTION_TEXT_BYTES;
     case OPTION_DURATION:
         *value = TIME_NEVER;
         return strcasecmp(text, "never") == 0 || strcasecmp(text, "forever") == 0 ||
@@ -147,6 +224,18 @@ static void explain_values(const struct option_spec *spec, struct error *error) 
             error_append(error, ", from %" PRIu64 " to %" PRIu64 " ms", spec->min, spec->max);
         else
             error_append(error, ", or \"forever\"");
+        break;
+    case OPTION_COUNT:
+        error_append(error, "a whole number from %" PRIu64 " to %" PRIu64, spec->min, spec->max);
+        break;
+    case OPTION_BYTES:
+        error_append(error, "a size from %" PRIu64 " to %s", spec->min, BYTES(spec->max));
+        break;
+    case OPTION_SWITCH:
+        error_append(error, "on or off");
+        break;
+    case OPTION_TEXT:
+        error_append(error, "fewer than %d bytes", OPTION_TEXT_BYTES);
         break;
     case OPTION_RATIO:
         error_append(error, "a number from %" PRIu64 " to %" PRIu64, spec->min / MILLION,
@@ -186,6 +275,12 @@ static const struct option_spec *find_spec(unsigned scopes, const char *name, st
         const uint64_t distance = edit_distance(name, spec->name);
         if (distance == 0 && (spec->scopes & scopes))
             return spec;
+        if (distance == 0 && scopes == SCOPE_OPEN_POOL) {
+            error_set(error, 0,
+                      "%s cannot be changed on an open pool; only caching, debug and timing can",
+                      spec->name);
+            return NULL;
+        }
         if (distance == 0) {
             error_set(error, 0, "%s is %s", spec->name,
                       spec->scopes & SCOPE_POOL ? "a pool's option; set it in GPUCACHE_OPTIONS"
@@ -217,6 +312,7 @@ static uint64_t *field_of(struct options *options, const struct option_spec *spe
 }
 
 void options_init(struct options *options) {
+    *options = (struct options){0};
     for (const struct option_spec *spec = option_specs; spec < option_specs + option_spec_count;
          spec++)
         parse_value(spec, spec->default_text, field_of(options, spec));
@@ -228,12 +324,17 @@ int options_set(struct options *options, unsigned scopes, const char *name, cons
     if (!spec)
         return -EINVAL;
     uint64_t value;
-    if (!parse_value(spec, text, &value) || value < spec->min || (spec->max && value > spec->max)) {
+    const bool is_read = parse_value(spec, text, &value);
+    const bool is_auto = is_read && value == OPTION_AUTO && spec->type != OPTION_DURATION;
+    if (!is_read || (!is_auto && (value < spec->min || (spec->max && value > spec->max)))) {
         error_set(error, 0, "%s cannot be \"%s\"; use ", spec->name, CLEAN(text));
         explain_values(spec, error);
         return -EINVAL;
     }
-    *field_of(options, spec) = value;
+    if (spec->type == OPTION_TEXT)
+        memcpy(field_of(options, spec), text, strlen(text) + 1);
+    else
+        *field_of(options, spec) = value;
     return 0;
 }
 
@@ -259,4 +360,25 @@ int options_parse(struct options *options, unsigned scopes, const char *list, st
     }
     *options = changed;
     return 0;
+}
+
+void option_format(const struct options *options, const struct option_spec *spec, char *text,
+                   size_t capacity) {
+    const uint64_t *field = field_of((struct options *)options, spec);
+    const char *choice = spec->type == OPTION_SWITCH ? "off|on" : spec->choices;
+    if (spec->type == OPTION_TEXT) {
+        text_clean(text, capacity, (const char *)field);
+    } else if (*field == OPTION_AUTO) {
+        snprintf(text, capacity, "%s", spec->type == OPTION_DURATION ? "never" : "auto");
+    } else if (choice) {
+        for (uint64_t i = 0; i < *field; i++)
+            choice = strchr(choice, '|') + 1;
+        snprintf(text, capacity, "%.*s", (int)strcspn(choice, "|"), choice);
+    } else if (spec->type == OPTION_RATIO) {
+        snprintf(text, capacity, "%g", (double)*field / MILLION);
+    } else if (spec->type == OPTION_AMOUNT && (*field & AMOUNT_IS_SHARE)) {
+        snprintf(text, capacity, "%g%%", (double)(*field & ~AMOUNT_IS_SHARE) * 100 / MILLION);
+    } else {
+        snprintf(text, capacity, "%" PRIu64, *field);
+    }
 }

@@ -7,9 +7,10 @@
 #include "common/error.h"
 
 enum option_scope {
-    SCOPE_POOL = 1,   /* a pool's options string and GPUCACHE_OPTIONS */
-    SCOPE_MEMORY = 2, /* the daemon, for each memory */
-    SCOPE_DAEMON = 4, /* the daemon as a whole */
+    SCOPE_POOL = 1,      /* a pool's options string and GPUCACHE_OPTIONS */
+    SCOPE_MEMORY = 2,    /* the daemon, for each memory */
+    SCOPE_DAEMON = 4,    /* the daemon as a whole */
+    SCOPE_OPEN_POOL = 8, /* gpucache_pool_set() */
 };
 
 enum option_type {
@@ -17,13 +18,20 @@ enum option_type {
     OPTION_AMOUNT,   /* a size, a percentage or "auto": see amount_bytes() */
     OPTION_DURATION, /* milliseconds, or TIME_NEVER */
     OPTION_RATIO,    /* in millionths */
+    OPTION_COUNT,
+    OPTION_BYTES,  /* a plain size */
+    OPTION_SWITCH, /* 0, 1 or OPTION_AUTO */
+    OPTION_TEXT,
 };
 
-enum policy { POLICY_POOL };
+enum policy { POLICY_POOL, POLICY_BINS, POLICY_EXACT, POLICY_LINEAR, POLICY_DIRECT };
 enum daemon_mode { DAEMON_AUTO, DAEMON_REQUIRE, DAEMON_OFF };
 
 #define MILLION 1000000
-#define AMOUNT_AUTO UINT64_MAX
+#define OPTION_AUTO UINT64_MAX /* for the options whose default is "auto" */
+#define ALIGNMENT_MAX (2 << 20)
+
+enum { OPTION_TEXT_BYTES = 512 };
 
 struct options {
     uint64_t policy;
@@ -32,6 +40,13 @@ struct options {
     uint64_t idle_ms;
     uint64_t split_ratio;
     uint64_t max_fenced_bytes;
+    uint64_t bin_growth, min_bin, max_bin;
+    uint64_t initial_size, grow_size, block_size;
+    uint64_t max_alloc, alignment;
+    uint64_t max_cached_bytes, max_cached_fraction;
+    uint64_t reuse_same_stream, caching;
+    uint64_t debug, timing, poison, guard, leak_report, stats_at_close;
+    char trace[OPTION_TEXT_BYTES];
 
     uint64_t capacity;
     uint64_t headroom;
@@ -65,6 +80,14 @@ int options_set(struct options *options, unsigned scopes, const char *name, cons
 
 /* Sets a list such as "daemon=off,wait_ms=500". Returns 0, or -EINVAL with nothing changed. */
 int options_parse(struct options *options, unsigned scopes, const char *list, struct error *error);
+
+/* The value as it could be typed. */
+void option_format(const struct options *options, const struct option_spec *spec, char *text,
+                   size_t capacity);
+
+/* The smaller of max_cached_bytes and max_cached_fraction of `total`, or UINT64_MAX for no limit.
+ * Plain host memory has no device to be a fraction of, so there "auto" means none. */
+uint64_t options_cache_limit(const struct options *options, uint64_t total, bool is_plain_host);
 
 /* The bytes of an OPTION_AMOUNT, where 100% is `total` and "auto" is `automatic`. */
 uint64_t amount_bytes(uint64_t amount, uint64_t total, uint64_t automatic);

@@ -9,6 +9,7 @@
  *   -ENODEV     no such memory, or no daemon under daemon=require
  *   -EBUSY      not possible during a graph capture
  *   -EIO        CUDA failed
+ *   -EFAULT     the `guard` or `poison` option has found a block damaged
  *   -EDQUOT, -EDEADLK   reserved for limits and for waits that cannot end
  */
 #ifndef GPUCACHE_H
@@ -16,6 +17,7 @@
 
 #include <stddef.h>
 #include <stdint.h>
+#include <stdio.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -24,6 +26,8 @@ extern "C" {
 
 /* The same type as cudaStream_t and CUstream. Pools of "host" memory ignore streams. */
 typedef struct CUstream_st *gpucache_stream;
+/* The same type as cudaEvent_t and CUevent. */
+typedef struct CUevent_st *gpucache_event;
 
 /* For a free: the stream that the block was allocated on, which must not have been destroyed
  * unless it was attached. */
@@ -57,20 +61,64 @@ int gpucache_default_pool(gpucache_pool **pool);
 int gpucache_stream_attach(gpucache_stream stream);
 int gpucache_stream_detach(gpucache_stream stream);
 
+/* Says that a live block, of any pool, is used on `stream` too; once freed it is not reused until
+ * that work has finished. On an attached stream this covers all that is queued before the free. Any
+ * other stream may be gone by then, so it covers what is queued now: call it after the launch. */
+int gpucache_record_stream(void *ptr, gpucache_stream stream);
+
 /* ---- Pools ---- */
 
-/* `memory` is "cuda:N", "cuda" (the current device) or "host". `options` is NULL or a list such as
- * "wait_ms=500,daemon=require", which overrides GPUCACHE_OPTIONS. */
+/* `memory` is "cuda:N", "managed:N" (without ":N", on the current device), "pinned" or "host".
+ * `options` is NULL or a list such as "policy=bins,wait_ms=500", which overrides GPUCACHE_OPTIONS.
+ */
 int gpucache_pool_open(gpucache_pool **pool, const char *memory, const char *options);
 int gpucache_pool_alloc(gpucache_pool *pool, void **ptr, size_t size, gpucache_stream stream);
 int gpucache_pool_free(gpucache_pool *pool, void *ptr, gpucache_stream stream);
 
+/* `alignment` is a power of two up to 2 MiB, or 0 for the pool's. `label` is NULL or a name for
+ * reports; its first 255 bytes are copied. */
+int gpucache_pool_alloc_ex(gpucache_pool *pool, void **ptr, size_t size, gpucache_stream stream,
+                           size_t alignment, const char *label);
+/* The block is also not reused before the work that these events now stand for has finished. It
+ * does not wait, and the events may be recorded again or destroyed when it returns. */
+int gpucache_pool_free_after(gpucache_pool *pool, void *ptr, gpucache_stream stream,
+                             const gpucache_event *events, size_t count);
+
+/* Changes `caching`, `debug` or `timing` of an open pool, as in "caching=off,debug=on". */
+int gpucache_pool_set(gpucache_pool *pool, const char *options);
+
+/* Synchronizes the device, then checks the guards of all live blocks and the poison of the freed
+ * ones that are held back. Returns -EFAULT for damage. */
+int gpucache_pool_verify(gpucache_pool *pool);
+
+/* The caller's own functions, for a pool to take its segments from. They may be called on any
+ * thread until the pool is closed, and must not call gpucache. The texts are copied. */
+struct gpucache_source {
+    size_t size;      /* set by the caller to sizeof(struct gpucache_source) */
+    const char *name; /* for reports */
+    /* The memory that this is like, which decides how it is fenced; NULL is "host". */
+    const char *memory;
+    void *context;
+    void *(*allocate)(size_t bytes, void *context); /* NULL when there is no memory */
+    void (*free)(void *ptr, size_t bytes, void *context);
+    /* NULL, or called on each new segment; it must have finished when it returns. */
+    void (*zero)(void *ptr, size_t bytes, void *context);
+    const char *out_of_memory_advice; /* NULL, or added to the text of -ENOMEM */
+    const char *too_large_advice;     /* and of -E2BIG */
+};
+/* Such a pool uses no daemon, and keeps its idle segments unless `idle_ms` is set. */
+int gpucache_pool_open_custom(gpucache_pool **pool, const struct gpucache_source *source,
+                              const char *options);
+
 /* Gives up every segment that has no live block. Others get it once the GPU is done with it. */
 int gpucache_pool_trim(gpucache_pool *pool);
 
-/* Gives up all the pool's memory. Blocks still live become invalid, after the device has been
- * synchronized. No other thread may be using the pool. Closing NULL does nothing. */
+/* Gives up all the pool's memory. Blocks still live are reported on stderr and become invalid,
+ * after the device has been synchronized. No other thread may be using the pool. Closing NULL does
+ * nothing. */
 int gpucache_pool_close(gpucache_pool *pool);
+
+/* ---- Statistics and reports ---- */
 
 /* Later releases add fields at the end. */
 struct gpucache_stats {
@@ -82,10 +130,66 @@ struct gpucache_stats {
     uint64_t peak_leased;
     uint64_t blocks; /* live blocks */
     uint64_t segments;
-    uint64_t leases; /* segments obtained since the pool was opened */
-    uint64_t local;  /* the part of `leased` that did not come from a daemon */
+    uint64_t leases;    /* segments obtained since the pool was opened */
+    uint64_t local;     /* the part of `leased` that did not come from a daemon */
+    uint64_t free;      /* leased - live */
+    uint64_t peak_live; /* the high-water mark */
+    uint64_t peak_requested;
+    uint64_t allocations, frees;
+    uint64_t allocate_ns, free_ns; /* spent in those calls while `timing` was on */
+    uint64_t capacity;             /* of the memory: the daemon's, else its whole size */
+    double efficiency;             /* live / leased, or 1 if nothing is leased */
+    double efficiency_at_peak;     /* the same at the high-water mark */
 };
 int gpucache_pool_stats(gpucache_pool *pool, struct gpucache_stats *stats);
+/* The same over all of this process's pools of one memory, custom ones aside. The counts and times
+ * include pools since closed. */
+int gpucache_memory_stats(const char *memory, struct gpucache_stats *stats);
+/* These set the peaks to the present values. */
+int gpucache_pool_reset_peaks(gpucache_pool *pool);
+int gpucache_memory_reset_peaks(const char *memory);
+
+struct gpucache_block {
+    size_t size; /* of this struct */
+    void *ptr;
+    size_t bytes;      /* as requested */
+    const char *label; /* "" if it has none; valid during the call */
+};
+/* Calls `visit` for each block that was live when it began, in order of address. */
+int gpucache_pool_blocks(gpucache_pool *pool,
+                         void (*visit)(const struct gpucache_block *block, void *context),
+                         void *context);
+
+struct gpucache_print {
+    size_t size;        /* set by the caller to sizeof(struct gpucache_print) */
+    const char *prefix; /* NULL, or put before each line */
+    /* 0: one line. 1: also peaks, counts and efficiency. 2: also the blocks of each size.
+     * 3: also each live block. */
+    int verbosity;
+    uint64_t unit_bytes;   /* 0, or show bytes in this unit, */
+    const char *unit_name; /* under this name */
+};
+/* Each writes to `out`, or to stderr if that is NULL. `how` may be NULL, for verbosity 1.
+ * "+N new" counts the allocations that needed a new segment since the last print. */
+int gpucache_pool_print_stats(gpucache_pool *pool, FILE *out, const struct gpucache_print *how);
+int gpucache_pool_print_blocks(gpucache_pool *pool, FILE *out);
+/* The options, and under policy=bins the table of bins. */
+int gpucache_pool_print_settings(gpucache_pool *pool, FILE *out);
+
+enum gpucache_action { GPUCACHE_ALLOCATED, GPUCACHE_FREED, GPUCACHE_FAILED };
+
+struct gpucache_usage {
+    size_t size; /* of this struct */
+    enum gpucache_action action;
+    const char *memory; /* or a custom pool's name */
+    struct gpucache_block block;
+    uint64_t requested, live, leased; /* the pool's, afterwards */
+};
+/* Has `callback` called after each allocation and free, on the caller's thread and with no lock
+ * held, as for a profiler's counters. NULL removes it; calls under way may still finish. */
+int gpucache_pool_set_callback(gpucache_pool *pool,
+                               void (*callback)(const struct gpucache_usage *usage, void *context),
+                               void *context);
 
 /* ---- CUDA graphs ---- */
 
@@ -131,6 +235,11 @@ static inline gpucache_stream gpucache_per_thread_(gpucache_stream stream) {
 #define gpucache_stream_detach(s) gpucache_stream_detach(gpucache_per_thread_(s))
 #define gpucache_pool_alloc(pool, p, n, s) gpucache_pool_alloc(pool, p, n, gpucache_per_thread_(s))
 #define gpucache_pool_free(pool, p, s) gpucache_pool_free(pool, p, gpucache_per_thread_(s))
+#define gpucache_pool_alloc_ex(pool, p, n, s, a, l)                                                \
+    gpucache_pool_alloc_ex(pool, p, n, gpucache_per_thread_(s), a, l)
+#define gpucache_pool_free_after(pool, p, s, e, n)                                                 \
+    gpucache_pool_free_after(pool, p, gpucache_per_thread_(s), e, n)
+#define gpucache_record_stream(p, s) gpucache_record_stream(p, gpucache_per_thread_(s))
 #define gpucache_capture_begin(s, g) gpucache_capture_begin(gpucache_per_thread_(s), g)
 #define gpucache_capture_end(s) gpucache_capture_end(gpucache_per_thread_(s))
 #define gpucache_graph_release(g, s) gpucache_graph_release(g, gpucache_per_thread_(s))
