@@ -9,6 +9,7 @@ heap_sources = files(
 )
 client_sources = heap_sources + files(
   'src/allocate.c',
+  'src/claim.c',
   'src/fence/gate.c',
   'src/fence/registry.c',
   'src/fence/stream.c',
@@ -17,9 +18,12 @@ client_sources = heap_sources + files(
   'src/graph.c',
   'src/idle.c',
   'src/keeper.c',
+  'src/lifetime.c',
   'src/miss.c',
+  'src/note.c',
   'src/pool.c',
   'src/process.c',
+  'src/record.c',
   'src/source/handback.c',
   'src/source/mapping.c',
   'src/source/memory.c',
@@ -29,6 +33,13 @@ client_sources = heap_sources + files(
   'src/source/state.c',
   'src/thread.c',
   'src/use.c',
+  'src/watch/blocks.c',
+  'src/watch/census.c',
+  'src/watch/damage.c',
+  'src/watch/failure.c',
+  'src/watch/observe.c',
+  'src/watch/report.c',
+  'src/watch/trace.c',
 )
 
 gpucache_inc = include_directories('include')

@@ -55,9 +55,9 @@ struct device {
     uint64_t total_bytes;
 };
 
-enum { DEVICES_MAX = 65 };
+enum { DEVICES_MAX = 66 };
 
-void memfd_find_device(struct device *device);
+void memfd_find_device(struct device *device, bool is_pinned);
 
 /* Returns how many GPUs it found, at most `room`, and says in `why_not` why others are missing.
  * It creates no context. */

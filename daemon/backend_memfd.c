@@ -40,11 +40,11 @@ static void run(const struct device *device, struct job *job) {
         close(job->resource->descriptor);
 }
 
-void memfd_find_device(struct device *device) {
-    static const struct backend backend = {"memfd", WIRE__KIND__KIND_HOST, run};
-    *device = (struct device){
-        .backend = &backend,
-        .name = "host",
-        .total_bytes = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE),
-    };
+/* Pinned memory differs only in what clients do with it, and in having its own capacity. */
+void memfd_find_device(struct device *device, bool is_pinned) {
+    static const struct backend host = {"memfd", WIRE__KIND__KIND_HOST, run};
+    static const struct backend pinned = {"memfd", WIRE__KIND__KIND_PINNED, run};
+    *device = is_pinned ? (struct device){.backend = &pinned, .name = "pinned"}
+                        : (struct device){.backend = &host, .name = "host"};
+    device->total_bytes = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
 }

@@ -40,13 +40,13 @@ static int find_reach(const char *memory, struct error *error) {
         return REACH_ALL;
     if (strcasecmp(memory, "cuda") == 0)
         return REACH_GPUS;
-    if (strcasecmp(memory, "host") == 0 ||
+    if (strcasecmp(memory, "host") == 0 || strcasecmp(memory, "pinned") == 0 ||
         (strncasecmp(memory, "cuda:", 5) == 0 && is_number(memory + 5)) ||
         (strncasecmp(memory, "GPU-", 4) == 0 && strlen(memory) == sizeof(struct uuid_text) - 1))
         return REACH_ONE;
     return error_set(
         error, -EINVAL,
-        "\"%s\" is no memory; use host, cuda, cuda:N or a GPU's UUID, or daemon for all",
+        "\"%s\" is no memory; use host, pinned, cuda, cuda:N or a GPU's UUID, or daemon for all",
         CLEAN(memory));
 }
 

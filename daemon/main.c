@@ -30,7 +30,8 @@ static void print_help(void) {
         "                  $XDG_RUNTIME_DIR/gpucache/gpucached.sock, else under /tmp/gpucache-UID\n"
         "  --config FILE   an INI file with a section per memory; by default\n"
         "                  " DEFAULT_CONFIG ", if it exists\n"
-        "  --set SETTING   overrides the file; MEMORY is host, cuda, cuda:N or a GPU's UUID\n"
+        "  --set SETTING   overrides the file; MEMORY is host, pinned, cuda, cuda:N or a GPU's "
+        "UUID\n"
         "  --help, --version\n"
         "\n"
         "Example: gpucached --set cuda:0.capacity=80% --set host.capacity=4GiB\n"
@@ -110,8 +111,10 @@ static int serve(const struct arguments *arguments, struct config *config) {
     raise_descriptor_limit();
 
     /* CUDA can take seconds to start, and clients that connected meanwhile would time out. */
-    setup.device_count = ipc_find_devices(setup.devices, DEVICES_MAX - 1, &setup.no_gpu_reason);
-    memfd_find_device(&setup.devices[setup.device_count++]);
+    setup.device_count = ipc_find_devices(setup.devices, DEVICES_MAX - 2, &setup.no_gpu_reason);
+    if (setup.device_count > 0)
+        memfd_find_device(&setup.devices[setup.device_count++], true);
+    memfd_find_device(&setup.devices[setup.device_count++], false);
     for (unsigned i = 0; i < setup.device_count; i++)
         config_resolve(config, &setup.devices[i], &setup.options[i]);
     config_warn_unused(config);

@@ -1,141 +1,246 @@
 /* Allocating. */
-#include <errno.h>
-#include <stdlib.h>
+#include <inttypes.h>
 
 #include "client/src/graph.h"
 #include "client/src/hit.h"
+#include "client/src/watch/watch.h"
+#include "common/clock.h"
 
-/* Whether the caller's stream says nothing about what the block may still be used by. A default
- * stream follows the current device, so with another one current it could mean either device's. */
-static bool needs_clean_block(const gpucache_pool *pool, gpu_stream handle) {
-    const int device = pool->memory->device;
-    return device >= 0 && (handle == GPUCACHE_STREAM_ANY ||
-                           (is_default_stream(handle) && gpu_current_device() != device));
-}
+/* An allocation as the caller asks for it. */
+struct wish {
+    uint64_t size, alignment;
+    gpu_stream handle;
+    const char *label;
+};
 
-static int place_in_capture(struct placement *placement, const struct use *use,
-                            struct error *error) {
-    struct track track;
-    int r = graphs_find_track(use, &track, error);
-    if (r < 0)
-        return r;
-    struct note *note = malloc(sizeof *note);
-    if (!note)
-        return out_of_host_memory(error);
-    *note = (struct note){.graph = track.graph};
-    placement->request.timeline = track.timeline;
-    placement->is_capturing = true;
-    r = pool_place(placement, error);
-    if (r == 0)
-        placement->block->note = note;
-    else
-        free(note);
-    return r;
-}
-
-static int allocate(gpucache_pool *pool, void **ptr, size_t size, gpu_stream handle,
-                    struct error *error) {
-    if (size > BYTES_MAX)
-        return error_set(
-            error, -E2BIG,
-            "%zu bytes is above the limit of %s; is the size negative, or has it overflowed?", size,
-            BYTES(BYTES_MAX));
-    const int device = pool->memory->device;
-    if (handle == GPUCACHE_STREAM_OF_ALLOC && device >= 0)
+static int check_wish(const gpucache_pool *pool, const struct wish *wish, struct error *error) {
+    const struct shape *shape = &pool->shape;
+    if (wish->alignment > ALIGNMENT_MAX || (wish->alignment & (wish->alignment - 1)))
+        return error_set(error, -EINVAL,
+                         "the alignment cannot be %" PRIu64 "; use a power of two up to %s",
+                         wish->alignment, BYTES(ALIGNMENT_MAX));
+    if (wish->handle == GPUCACHE_STREAM_OF_ALLOC && pool->memory->kind != MEMORY_HOST)
         return error_set(error, -EINVAL, "GPUCACHE_STREAM_OF_ALLOC is for frees; name a stream");
-    const bool is_any = device >= 0 && handle == GPUCACHE_STREAM_ANY;
-    struct use use;
-    int r = use_resolve(&use, pool, is_any ? NULL : handle, device, error);
-    if (r < 0)
+    if (wish->size <= shape->size_max)
+        return 0;
+    return error_set(error, -E2BIG, "the limit is %s (%" PRIu64 " bytes); %s",
+                     BYTES(shape->size_max), shape->size_max,
+                     wish->size > BYTES_MAX ? "is the size negative, or has it overflowed?"
+                     : shape->size_max == pool->options.max_alloc ? "raise max_alloc"
+                                                                  : "raise max_bin");
+}
+
+/* Sets what the request may take at once. A default stream follows the current device, so with
+ * another one current it could mean either device's, and says nothing about the block. */
+static int choose_order(struct placement *placement, const struct use *use, gpu_stream handle,
+                        uint64_t *graph, struct error *error) {
+    const bool reuses = pool_reuses_in_order(placement->pool);
+    if (use->is_capturing) {
+        struct track track = {0};
+        const int r = graphs_find_track(use, &track, error);
+        placement->request.timeline = reuses ? track.timeline : NULL;
+        placement->is_capturing = true;
+        *graph = track.graph;
         return r;
-    struct placement placement = {
-        .pool = pool,
-        .arena = pool_arena(pool, use.home),
-        .request = {.size = shape_round(&pool->shape, size),
-                    .requested = size,
-                    .origin = is_any ? (struct origin){handle, 0} : use.origin},
-    };
-    if (!placement.arena)
-        return out_of_host_memory(error);
-    if (use.stream && !use.is_capturing && !needs_clean_block(pool, handle)) {
-        placement.request.timeline = &use.stream->timeline;
-        placement.waiter = use.stream;
     }
-    route_prefer(use.route);
-    r = use.is_capturing ? place_in_capture(&placement, &use, error)
-                         : pool_place(&placement, error);
-    if (r == 0)
-        *ptr = (void *)placement.block->address;
+    if (use->stream && reuses && handle != GPUCACHE_STREAM_ANY &&
+        (!is_default_stream(handle) || gpu_current_device() == use->stream->device)) {
+        placement->request.timeline = &use->stream->timeline;
+        placement->waiter = use->stream;
+    }
+    return 0;
+}
+
+/* Moves a new block's address past its padding, fills it if asked, and gives it its note. */
+static int dress(const struct placement *placement, struct note *note, uint64_t front,
+                 uint64_t alignment, struct error *error) {
+    const struct claim claim = {placement->pool, placement->arena, placement->block};
+    struct block *block = claim.block;
+    note->offset = align_up(block->address + front, alignment) - block->address;
+    const int r = claim.pool->watchers & WATCH_DAMAGE
+                      ? damage_prepare(claim.pool, (void *)(block->address + note->offset),
+                                       block->requested, error)
+                      : 0;
+    lock_acquire(&claim.arena->lock);
+    arena_claim(claim.arena, (void *)block->address);
+    block->address += note->offset;
+    block->note = note;
+    if (r == 0) /* else a fill may be under way, and the block is never reused */
+        arena_relist(claim.arena, block);
+    lock_release(&claim.arena->lock);
     return r;
+}
+
+static int place(struct placement *placement, const struct wish *wish, struct error *error) {
+    gpucache_pool *pool = placement->pool;
+    const int device = memory_stream_device(pool->memory);
+    const bool is_any = device >= 0 && wish->handle == GPUCACHE_STREAM_ANY;
+    struct use use;
+    uint64_t graph = 0;
+    int r = use_resolve(&use, pool, is_any ? NULL : wish->handle, device, error);
+    if (r < 0 || (r = choose_order(placement, &use, wish->handle, &graph, error)) < 0)
+        return r;
+    route_prefer(use.route);
+
+    const uint64_t alignment =
+        max_u64(max_u64(wish->alignment, pool->options.alignment), pool->shape.alignment);
+    const uint64_t guard = pool->options.guard ? GUARD_BYTES : 0;
+    const uint64_t padding = alignment - pool->shape.alignment + 2 * guard;
+    placement->request.size = shape_round(&pool->shape, wish->size + padding);
+    placement->request.requested = wish->size;
+    placement->request.origin = is_any ? (struct origin){wish->handle, 0} : use.origin;
+    if (placement->request.size + pool->shape.segment_padding > BYTES_MAX)
+        return error_set(error, -E2BIG, "with its padding it is above %s", BYTES(BYTES_MAX));
+
+    const bool needs_note = graph || padding || wish->label || (pool->watchers & WATCH_DAMAGE);
+    struct note *note = NULL;
+    if (!(placement->arena = pool_arena(pool, use.home)) ||
+        (needs_note && !(note = note_new(wish->label))))
+        return out_of_host_memory(error);
+    r = pool_place(placement, error);
+    if (r == -ENOMEM && damage_drain(pool))
+        r = pool_place(placement, error);
+    if (r < 0 || !note) {
+        note_free(note);
+        return r;
+    }
+    note->graph = graph;
+    return dress(placement, note, guard, alignment, error);
+}
+
+static void count_in(const struct placement *placement) {
+    const struct arena *arena = placement->arena;
+    if (placement->is_new)
+        report_count_new(placement->pool, placement->request.size);
+    if (atomic_load(&arena->mirror->live) > atomic_load(&arena->live_mark) ||
+        atomic_load(&arena->mirror->requested) > atomic_load(&arena->requested_mark))
+        census_take(placement->pool);
+}
+
+static int allocate(gpucache_pool *pool, void **ptr, const struct wish *wish, struct error *error) {
+    const unsigned watchers = pool->watchers;
+    const uint64_t started_ns = watchers & WATCH_TIMING ? clock_ns() : 0;
+    struct placement placement = {.pool = pool};
+    int r = check_wish(pool, wish, error);
+    if (r == -EINVAL)
+        return r;
+    if (r == 0 && (r = place(&placement, wish, error)) == 0) {
+        *ptr = (void *)placement.block->address;
+        count_in(&placement);
+    }
+    if (watchers & WATCH_TIMING)
+        pool->allocate_ns += clock_ns() - started_ns;
+    if (watchers) {
+        const struct observation seen = {r ? GPUCACHE_FAILED : GPUCACHE_ALLOCATED,
+                                         *ptr,
+                                         wish->size,
+                                         placement.request.size,
+                                         traced_stream(pool, wish->handle),
+                                         wish->label ? wish->label : "",
+                                         placement.is_new};
+        observe_in_order(pool, &seen);
+        observe_afterwards(pool, &seen);
+    }
+    if (r == -EIO)
+        failure_keep_first(pool, error);
+    return r < 0 ? failure_explain(pool, r, wish->size, wish->label, error) : 0;
+}
+
+static int allocate_as_wished(const char *name, gpucache_pool *pool, void **ptr,
+                              const struct wish *wish) {
+    API_CALL_NAMED(call, name);
+    if (!ptr)
+        return api_null_argument(&call, "ptr");
+    *ptr = NULL;
+    int r = pool_check_given(pool, &call.error);
+    if (r == 0 && wish->size > 0 && !pool)
+        r = pool_of_current_device(&pool, &call.error);
+    if (r == 0 && wish->size > 0 && pool)
+        r = allocate(pool, ptr, wish, &call.error);
+    return api_result(&call, r);
 }
 
 NOINLINE static int allocate_slowly(void **ptr, size_t size, gpu_stream handle,
                                     gpucache_pool *pool) {
-    API_CALL_NAMED(call, pool ? "gpucache_pool_alloc" : "gpucache_malloc");
-    if (!ptr)
-        return api_null_argument(&call, "ptr");
-    *ptr = NULL;
-    int r = !pool || routes_know(pool) ? 0 : pool_check(pool == NO_POOL ? NULL : pool, &call.error);
-    if (r == 0 && size > 0 && !pool)
-        r = pool_of_current_device(&pool, &call.error);
-    if (r == 0 && size > 0)
-        r = allocate(pool, ptr, size, handle, &call.error);
-    return api_result(&call, r);
+    return allocate_as_wished(pool ? "gpucache_pool_alloc" : "gpucache_malloc", pool, ptr,
+                              &(struct wish){.size = size, .handle = handle});
 }
 
-/* ---- Hits. The steps hand the arena's lock on, and their arguments stay in the same registers.
- * ---- */
+int gpucache_pool_alloc_ex(gpucache_pool *pool, void **ptr, size_t size, gpucache_stream stream,
+                           size_t alignment, const char *label) {
+    const bool is_ordinary = !label && (alignment & (alignment - 1)) == 0 && routes_know(pool) &&
+                             alignment <= pool->shape.alignment;
+    if (is_ordinary)
+        return gpucache_pool_alloc(pool, ptr, size, stream);
+    return allocate_as_wished(__func__, pool ? pool : NO_POOL, ptr,
+                              &(struct wish){size, alignment, stream, label});
+}
+
+/* ---- Hits. The steps hand the arena's lock on, and keep their arguments' order. ---- */
+
+NOINLINE static int count_peak(gpucache_pool *pool) {
+    census_take(pool);
+    return 0;
+}
+
+ALWAYS_INLINE int leave(const struct route *route, struct arena *arena) {
+    if (UNLIKELY(arena_has_passed_mark(arena))) {
+        lock_release(&arena->lock);
+        return count_peak(route->pool);
+    }
+    lock_release(&arena->lock);
+    return 0;
+}
 
 NOINLINE static int carve(void **ptr, size_t size, gpu_stream handle, gpucache_pool *pool,
-                          const struct route *route) {
+                          const struct route *route, uint64_t rounded) {
     struct arena *arena = route->arena;
-    const uint64_t rounded = shape_round(&arena->shape, size);
     struct block *block = route_is_valid(route) && arena_is_ready(arena)
                               ? arena_find(arena, route->lane, rounded)
                               : NULL;
-    if (LIKELY(block)) {
-        block = block_split(arena, block, rounded);
-        block_make_live(arena, block, size, &route->origin);
-        *ptr = (void *)block->address;
+    if (UNLIKELY(!block)) {
+        lock_release(&arena->lock);
+        return allocate_slowly(ptr, size, handle, pool);
     }
-    lock_release(&arena->lock);
-    return block ? 0 : allocate_slowly(ptr, size, handle, pool);
+    block = block_split(arena, block, rounded);
+    block_make_live(arena, block, size, &route->origin);
+    *ptr = (void *)block->address;
+    return leave(route, arena);
 }
 
 ALWAYS_INLINE int unpark(void **ptr, size_t size, gpu_stream handle, gpucache_pool *pool,
-                         const struct route *route) {
+                         const struct route *route, uint64_t rounded) {
     if (UNLIKELY(!route_is_valid(route)))
-        return carve(ptr, size, handle, pool, route);
+        return carve(ptr, size, handle, pool, route, rounded);
     struct arena *arena = route->arena;
-    const uint64_t rounded = shape_round(&arena->shape, size);
     struct block **stack = lane_stack(route->lane, rounded), *block = *stack;
     if (UNLIKELY(!block || block->size != rounded))
-        return carve(ptr, size, handle, pool, route);
+        return carve(ptr, size, handle, pool, route, rounded);
     *ptr = (void *)block->address;
     block_unpark(arena, stack, block);
     block_count_in(arena, block, size, &route->origin);
-    lock_release(&arena->lock);
-    return 0;
+    return leave(route, arena);
 }
 
 ALWAYS_INLINE bool may_hit(const struct route *route, void **ptr, size_t size, gpu_stream handle) {
     return route->handle == handle && size - 1 < route->size_max && ptr;
 }
 
-/* For another stream than the last, one of several devices, or a lock that is taken. */
+/* For another stream than the last, one of several devices, bins, or a lock that is taken. */
 NOINLINE static int allocate_by_route(void **ptr, size_t size, gpu_stream handle,
                                       gpucache_pool *pool) {
     struct route *route = route_recall(pool, handle);
     if (!route || !may_hit(route, ptr, size, handle) || !route_enter(route))
         return allocate_slowly(ptr, size, handle, pool);
     route_prefer(route);
-    return unpark(ptr, size, handle, pool, route);
+    return unpark(ptr, size, handle, pool, route, shape_round(&route->arena->shape, size));
 }
 
 int gpucache_malloc(void **ptr, size_t size, gpucache_stream stream) {
     const struct route *route = thread_cache.default_route;
     if (LIKELY(may_hit(route, ptr, size, stream) && route_try_enter(route)))
-        return unpark(ptr, size, stream, NULL, route);
+        return unpark(ptr, size, stream, NULL, route,
+                      shape_round_plainly(&route->arena->shape, size));
     return allocate_by_route(ptr, size, stream, NULL);
 }
 
@@ -143,6 +248,7 @@ int gpucache_pool_alloc(gpucache_pool *pool, void **ptr, size_t size, gpucache_s
     const struct route *route = thread_cache.pool_route;
     if (LIKELY(route->pool == pool && may_hit(route, ptr, size, stream) && route_is_valid(route) &&
                route_try_enter(route)))
-        return unpark(ptr, size, stream, pool, route);
+        return unpark(ptr, size, stream, pool, route,
+                      shape_round_plainly(&route->arena->shape, size));
     return allocate_by_route(ptr, size, stream, pool ? pool : NO_POOL);
 }

@@ -1,195 +1,270 @@
 /* Freeing: find the block, fence it, and put it back. */
-#include <errno.h>
+#include <stdio.h>
 
+#include "client/src/claim.h"
+#include "client/src/fence/gate.h"
 #include "client/src/graph.h"
 #include "client/src/hit.h"
 #include "client/src/process.h"
+#include "client/src/watch/watch.h"
+#include "common/clock.h"
 
-/* ---- Finding the block ---- */
+/* ---- Fencing it ---- */
 
-static bool claim_in_arena(struct claim *claim, gpucache_pool *pool, struct arena *arena,
-                           void *ptr) {
-    lock_acquire(&arena->lock);
-    *claim = (struct claim){pool, arena, arena_claim(arena, ptr)};
-    lock_release(&arena->lock);
-    return claim->block;
-}
-
-/* The likely arena comes first, so that threads do not take one another's locks. */
-static bool claim_in_pool(struct claim *claim, gpucache_pool *pool, void *ptr, gpu_stream handle) {
-    const struct route *route = route_find(pool, handle, pool->memory->device);
-    const struct thread *thread = thread_cache.thread;
-    struct arena *likely = pool->arenas[route && route->is_lazy ? route->stream->home
-                                        : thread                ? thread->home
-                                                                : 0];
-    if (likely && claim_in_arena(claim, pool, likely, ptr))
-        return true;
-    POOL_FOR_EACH_ARENA (arena, pool)
-        if (arena != likely && claim_in_arena(claim, pool, arena, ptr))
-            return true;
-    return false;
-}
-
-static bool claim_in_default_pools(struct claim *claim, void *ptr, gpu_stream handle) {
-    for (int device = 0; device < GPU_DEVICES_MAX; device++) {
-        gpucache_pool *pool = pool_of_device(device);
-        if (pool && claim_in_pool(claim, pool, ptr, handle))
-            return true;
-    }
-    return false;
-}
-
-static void unclaim(const struct claim *claim) {
-    lock_acquire(&claim->arena->lock);
-    arena_relist(claim->arena, claim->block);
-    lock_release(&claim->arena->lock);
-}
-
-struct search {
-    const void *ptr;
-    const char *owner;
+/* A free as the caller asks for it. */
+struct freeing {
+    struct claim claim;
+    gpu_stream handle;
+    const gpu_event *events;
+    size_t event_count;
+    struct fence fence;    /* on the free's own stream */
+    struct fence_set also; /* what else the block waits for */
 };
 
-static bool look_for_owner(gpucache_pool *pool, void *context) {
-    struct search *search = context;
-    POOL_FOR_EACH_ARENA (arena, pool) {
-        lock_acquire(&arena->lock);
-        const struct block *block = *table_find(arena, (uintptr_t)search->ptr);
-        if (block && block->note != BLOCK_PARKED)
-            search->owner = pool->is_default
-                                ? "gpucache_malloc(); free it with gpucache_free()"
-                                : "another pool; free it with gpucache_pool_free() on that pool";
-        lock_release(&arena->lock);
-    }
-    return !search->owner;
+/* The outcomes of a step, besides 0 and errors. */
+enum { NEEDS_SYNCHRONIZE = 1, TAKEN_BY_GRAPH };
+
+static int wait_also(struct freeing *freeing, struct fence fence, struct error *error) {
+    return fence_set_add(&freeing->also, fence) ? 0 : out_of_host_memory(error);
 }
 
-static int explain_bad_pointer(const void *ptr, struct error *error) {
-    struct search search = {ptr, NULL};
-    pools_visit(look_for_owner, &search);
-    if (search.owner)
-        return error_set(error, -EINVAL, "%p is from %s", ptr, search.owner);
-    if (process_init(error) == 0 && source_has_address(ptr))
-        return error_set(
-            error, -EINVAL,
-            "%p is not a live block: this is a double free, or it points inside a block", ptr);
-    return error_set(error, -EINVAL,
-                     "%p is not a live block: it is foreign to gpucache, or this is a double free",
-                     ptr);
+static int add_recorded_uses(struct freeing *freeing, struct error *error) {
+    const struct note *note = freeing->claim.block->note;
+    int r = 0;
+    for (unsigned i = 0; note && i < note->uses.count && r == 0; i++) {
+        const struct fence use = note->uses.fences[i];
+        r = wait_also(freeing,
+                      use.number == FENCE_AT_FREE ? stream_fence_while_lazy(stream_of(use.timeline))
+                                                  : use,
+                      error);
+    }
+    return r;
 }
 
-/* ---- Fencing it. Each returns -EAGAIN if only synchronizing the device will do. ---- */
-
-static int free_synchronized(const struct claim *claim, struct error *error) {
-    for (;;) {
-        int r = device_synchronize(claim->pool->memory->device, error);
-        if (r != -EBUSY)
-            return r < 0 ? r : graphs_free(claim, NO_FENCE, error);
-        if ((r = graphs_free_unfenced(claim, error)) != -EAGAIN)
-            return r;
-    }
+/* A stream of ours waits for them now, so the caller may then do with them as it likes. */
+static int add_events(struct freeing *freeing, struct error *error) {
+    if (freeing->event_count == 0)
+        return 0;
+    if (gpu_device_count(error) < 0)
+        return -ENODEV;
+    process_watch_exit(true, false);
+    const int own = memory_stream_device(freeing->claim.pool->memory),
+              current = gpu_current_device();
+    struct fence fence;
+    const int status = streams_join(&(struct fence_set){0}, freeing->events, freeing->event_count,
+                                    own >= 0      ? own
+                                    : current > 0 ? current
+                                                  : 0,
+                                    &fence);
+    return status ? cuda_failure(error, "the events cannot be waited for", status)
+                  : wait_also(freeing, fence, error);
 }
 
 /* A default stream follows the current device. With another one current, the caller may mean that
  * device's or the block's, so the block waits for both; but not for a device that is not in use,
  * where an event would create a context. */
-static int add_current_default(const struct claim *claim, gpu_stream handle, struct fence *fence,
-                               struct error *error) {
+static int add_current_default(struct freeing *freeing, int device, struct error *error) {
     const int current = gpu_current_device();
-    if (current < 0 || current >= GPU_DEVICES_MAX || current == claim->pool->memory->device ||
+    if (current < 0 || current >= GPU_DEVICES_MAX || current == device ||
         !streams_use_device(current))
         return 0;
-    struct fence_set both = {0};
-    struct fence other = NO_FENCE;
     struct use use;
-    int r =
-        fence_set_add(&both, *fence) ? use_resolve(&use, NULL, handle, current, error) : -EAGAIN;
-    if (r == 0 && (use.is_capturing || stream_fence(use.stream, &other) != 0 ||
-                   !fence_set_add(&both, other) ||
-                   streams_join(&both, claim->pool->memory->device, fence) != 0))
-        r = -EAGAIN;
-    fence_set_clear(&both);
-    return r;
+    struct fence fence;
+    const int r = use_resolve(&use, NULL, freeing->handle, current, error);
+    if (r < 0)
+        return r;
+    return use.is_capturing || stream_fence(use.stream, &fence) != 0
+               ? NEEDS_SYNCHRONIZE
+               : wait_also(freeing, fence, error);
 }
 
-static int free_on_stream(const struct claim *claim, gpu_stream handle, struct error *error) {
-    const int device = claim->pool->memory->device;
-    const bool of_alloc = handle == GPUCACHE_STREAM_OF_ALLOC;
-    const struct origin origin = claim->block->origin;
-    if (of_alloc && device >= 0) {
-        handle = origin.stream;
-        if ((origin.key & ORIGIN_WAS_LAZY) && !origin_is_attached(claim->pool, &origin, device))
-            return -EAGAIN;
-    }
-    if (handle == GPUCACHE_STREAM_ANY && device >= 0)
-        return -EAGAIN;
+static int free_in_capture(const struct freeing *freeing, const struct use *use,
+                           struct error *error) {
+    if (freeing->event_count > 0)
+        return error_set(
+            error, -EBUSY,
+            "a free in a graph capture cannot wait for events; make the stream wait for them");
+    struct track track;
+    int r = graphs_find_track(use, &track, error);
+    if (r == 0)
+        r = graphs_free_in_capture(&freeing->claim, &freeing->also, &track, error);
+    return r < 0 ? r : TAKEN_BY_GRAPH;
+}
+
+static int fence_on_stream(struct freeing *freeing, struct error *error) {
+    gpucache_pool *pool = freeing->claim.pool;
+    const struct origin origin = freeing->claim.block->origin;
+    const bool of_alloc =
+        freeing->handle == GPUCACHE_STREAM_OF_ALLOC && pool->memory->kind != MEMORY_HOST;
+    gpu_stream handle = of_alloc ? origin.stream : freeing->handle;
+    const int device = memory_stream_device(pool->memory);
+    if (device >= 0 &&
+        (handle == GPUCACHE_STREAM_ANY || (of_alloc && (origin.key & ORIGIN_WAS_LAZY) &&
+                                           !origin_is_attached(pool, &origin, device))))
+        return NEEDS_SYNCHRONIZE;
 
     struct use use;
-    int r = use_resolve(&use, claim->pool, handle, device, error);
+    const int r = use_resolve(&use, pool, handle, device, error);
     if (r < 0)
         return r;
     route_prefer(use.route);
-    if (use.is_capturing) {
-        struct track track;
-        r = graphs_find_track(&use, &track, error);
-        return r < 0 ? r : graphs_free_in_capture(claim, &track, error);
-    }
+    if (use.is_capturing)
+        return free_in_capture(freeing, &use, error);
     if (!use.stream)
-        return graphs_free(claim, NO_FENCE, error);
+        return 0;
     /* The handle now names another stream, or another thread's. */
     if (of_alloc && origin.key && (origin.key & ~ORIGIN_WAS_LAZY) != use.stream->key)
-        return -EAGAIN;
-
-    struct fence fence;
-    const int status = stream_fence(use.stream, &fence);
+        return NEEDS_SYNCHRONIZE;
+    const int status = stream_fence(use.stream, &freeing->fence);
     if (status != 0)
         return cuda_failure(error, "the block cannot be fenced", status);
-    if (!of_alloc && is_default_stream(handle))
-        r = add_current_default(claim, handle, &fence, error);
-    return r < 0 ? r : graphs_free(claim, fence, error);
+    return !of_alloc && is_default_stream(handle) ? add_current_default(freeing, device, error) : 0;
 }
 
-static int free_claimed(const struct claim *claim, gpu_stream handle, struct error *error) {
-    int r = free_on_stream(claim, handle, error);
-    if (r == -EAGAIN)
-        r = free_synchronized(claim, error);
+/* Makes one fence of all. Returns -EBUSY if a capture prevents that. */
+static int join_fences(struct freeing *freeing, bool must_synchronize, struct error *error) {
+    int r = must_synchronize ? memory_synchronize(freeing->claim.pool->memory, error) : 0;
+    if (r == 0 && freeing->also.count == 0)
+        return 0;
+    if (!fence_set_add(&freeing->also, freeing->fence))
+        return out_of_host_memory(error);
+    if (r < 0)
+        return r;
+    const int status =
+        streams_join(&freeing->also, NULL, 0, stream_of(freeing->also.fences[0].timeline)->device,
+                     &freeing->fence);
+    if (status == GPU_NOT_READY)
+        return error_set(
+            error, -EBUSY,
+            "an attached stream that uses the block is capturing a graph; free it afterwards");
+    return status ? cuda_failure(error, "the block cannot be fenced", status) : 0;
+}
+
+static int fence_and_put(struct freeing *freeing, struct error *error) {
+    const struct claim *claim = &freeing->claim;
+    int r = add_recorded_uses(freeing, error);
+    if (r == 0)
+        r = fence_on_stream(freeing, error);
+    if (r < 0 || r == TAKEN_BY_GRAPH)
+        return r < 0 ? r : 0;
+    const bool must_synchronize = r == NEEDS_SYNCHRONIZE;
+    if ((r = add_events(freeing, error)) < 0)
+        return r;
+    if ((r = join_fences(freeing, must_synchronize, error)) == -EBUSY) {
+        if ((r = graphs_free_unfenced(claim, &freeing->also, error)) != -EAGAIN)
+            return r;
+        r = join_fences(freeing, must_synchronize, error); /* the capture has just ended */
+    }
+    if (r < 0)
+        return r;
+    const struct note *note = claim->block->note;
+    const bool is_checked =
+        (claim->pool->watchers & WATCH_DAMAGE) && !(note->graph && graphs_has(note->graph));
+    /* A check waits for the fence, which during a capture nobody else could record. */
+    if (is_checked && !fence_is_complete(freeing->fence) &&
+        freeing->fence.number >= freeing->fence.timeline->epoch && gate_has_capture())
+        return graphs_free(claim, freeing->fence, error);
+    return is_checked ? damage_free(claim, freeing->fence, error)
+                      : graphs_free(claim, freeing->fence, error);
+}
+
+static int free_claimed(struct freeing *freeing, struct error *error) {
+    const int r = fence_and_put(freeing, error);
+    fence_set_clear(&freeing->also);
     /* Nothing will ever show that the GPU is done with it, so it stays claimed for good. */
-    if (r == -EIO)
+    if (r == -EIO) {
+        failure_keep_first(freeing->claim.pool, error);
         error_append(error, "; it is freed, but never reused");
-    else if (r < 0)
-        unclaim(claim);
+    } else if (r < 0 && r != -EFAULT) {
+        unclaim(&freeing->claim);
+    }
     return r;
 }
 
-NOINLINE static int free_slowly(void *ptr, gpu_stream handle, gpucache_pool *pool) {
+static int free_watched(struct freeing *freeing, struct error *error) {
+    gpucache_pool *pool = freeing->claim.pool;
+    const struct block *block = freeing->claim.block;
+    char label[LABEL_BYTES_MAX + 1];
+    snprintf(label, sizeof label, "%s", block_label(block));
+    struct observation seen = {.action = GPUCACHE_FREED,
+                               .ptr = (void *)block->address,
+                               .requested = block->requested,
+                               .size = block->size,
+                               .label = label,
+                               .stream =
+                                   traced_stream(pool, freeing->handle == GPUCACHE_STREAM_OF_ALLOC
+                                                           ? block->origin.stream
+                                                           : freeing->handle)};
+    observe_in_order(pool, &seen);
+    const uint64_t started_ns = pool->watchers & WATCH_TIMING ? clock_ns() : 0;
+    const int r = free_claimed(freeing, error);
+    if (started_ns)
+        pool->free_ns += clock_ns() - started_ns;
+    if (r == 0 || r == -EIO || r == -EFAULT) {
+        observe_afterwards(pool, &seen);
+    } else { /* it is live again */
+        seen.action = GPUCACHE_ALLOCATED;
+        observe_in_order(pool, &seen);
+    }
+    return r;
+}
+
+static int free_as_asked(const char *name, gpucache_pool *pool, void *ptr,
+                         struct freeing *freeing) {
     if (!ptr || process_is_exiting())
         return 0;
-    API_CALL_NAMED(call, pool ? "gpucache_pool_free" : "gpucache_free");
-    int r = !pool || routes_know(pool) ? 0 : pool_check(pool == NO_POOL ? NULL : pool, &call.error);
+    API_CALL_NAMED(call, name);
+    int r = pool_check_given(pool, &call.error);
     if (r < 0)
         return api_result(&call, r);
-    struct claim claim;
-    if (pool ? claim_in_pool(&claim, pool, ptr, handle)
-             : claim_in_default_pools(&claim, ptr, handle))
-        r = free_claimed(&claim, handle, &call.error);
+    struct claim *claim = &freeing->claim;
+    if (pool ? claim_in_pool(claim, pool, ptr, freeing->handle)
+             : claim_in_default_pools(claim, ptr, freeing->handle))
+        r = claim->pool->watchers ? free_watched(freeing, &call.error)
+                                  : free_claimed(freeing, &call.error);
     else if (!source_inherited(ptr))
         r = explain_bad_pointer(ptr, &call.error);
     return api_result(&call, r);
 }
 
+NOINLINE static int free_slowly(void *ptr, gpu_stream handle, gpucache_pool *pool) {
+    return free_as_asked(pool ? "gpucache_pool_free" : "gpucache_free", pool, ptr,
+                         &(struct freeing){.handle = handle});
+}
+
+int gpucache_pool_free_after(gpucache_pool *pool, void *ptr, gpucache_stream stream,
+                             const gpucache_event *events, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        if (!events || !events[i]) {
+            API_CALL(call);
+            return api_null_argument(&call, events ? "events[i]" : "events");
+        }
+    }
+    return free_as_asked(
+        __func__, pool ? pool : NO_POOL, ptr,
+        &(struct freeing){.handle = stream, .events = events, .event_count = count});
+}
+
 /* ---- Hits. The steps hand the arena's lock on. ---- */
 
-NOINLINE static int shelve_and_leave(struct arena *arena) {
-    arena_shelve(arena);
+NOINLINE static int tidy_and_leave(const struct route *route, const struct segment *segment) {
+    struct arena *arena = route->arena;
+    if (arena->live == 0)
+        arena_shelve(arena);
+    const bool may_exceed = arena_may_exceed_limit(arena);
     lock_release(&arena->lock);
+    if (may_exceed) {
+        API_CALL(call);
+        pool_shed(route->pool, arena, segment);
+    }
     return 0;
 }
 
-ALWAYS_INLINE int park_and_leave(struct arena *arena, struct block **stack, struct block *block,
-                                 uint64_t fence_number) {
-    block_park(arena, stack, block, fence_number);
-    if (UNLIKELY(arena->live == 0))
-        return shelve_and_leave(arena);
+ALWAYS_INLINE int park_and_leave(const struct route *route, struct arena *arena,
+                                 struct block **stack, struct block *block, uint64_t fence_number) {
+    if (block_park(arena, stack, block, fence_number) &&
+        UNLIKELY(arena->live == 0 || arena_may_exceed_limit(arena)))
+        return tidy_and_leave(route, block->segment);
     lock_release(&arena->lock);
     return 0;
 }
@@ -197,7 +272,7 @@ ALWAYS_INLINE int park_and_leave(struct arena *arena, struct block **stack, stru
 NOINLINE static int evict_and_park(const struct route *route, struct block **stack,
                                    struct block *block, uint64_t fence_number) {
     arena_flush_stack(route->arena, route->lane, stack);
-    return park_and_leave(route->arena, stack, block, fence_number);
+    return park_and_leave(route, route->arena, stack, block, fence_number);
 }
 
 /* With `of_alloc`, only a block that was allocated on the route's stream is a hit. */
@@ -214,7 +289,7 @@ ALWAYS_INLINE int park(void *ptr, gpu_stream handle, gpucache_pool *pool, const 
     struct block **stack = lane_stack(route->lane, block->size);
     if (UNLIKELY(*stack && (*stack)->size != block->size))
         return evict_and_park(route, stack, block, fence_number);
-    return park_and_leave(arena, stack, block, fence_number);
+    return park_and_leave(route, arena, stack, block, fence_number);
 }
 
 /* For another stream than the last, one of several devices, or a lock that is taken. */

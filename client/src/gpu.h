@@ -44,6 +44,13 @@ int gpu_describe(int device, struct gpu_description *description);
 
 int gpu_synchronize(void);
 int gpu_malloc(void **address, uint64_t size);
+int gpu_malloc_managed(void **address, uint64_t size);
+/* For all devices. */
+int gpu_register(void *address, uint64_t size);
+int gpu_unregister(void *address);
+/* These two wait for the stream. */
+int gpu_fill(void *address, int byte, uint64_t size, gpu_stream stream);
+int gpu_read(void *out, const void *address, uint64_t size, gpu_stream stream);
 int gpu_free(void *address);
 int gpu_import(void **address, const uint8_t *handle);
 int gpu_close_import(void *address);
@@ -56,6 +63,7 @@ void gpu_event_destroy(gpu_event event);
 
 /* A stream that does not order itself with the default one. */
 int gpu_stream_create(gpu_stream *stream);
+void gpu_stream_destroy(gpu_stream stream);
 int gpu_stream_query(gpu_stream stream);
 int gpu_stream_wait(gpu_stream stream, gpu_event event);
 int gpu_stream_id(gpu_stream stream, uint64_t *id);

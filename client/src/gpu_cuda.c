@@ -97,6 +97,30 @@ int gpu_malloc(void **address, uint64_t size) {
     return (int)cudaMalloc(address, size);
 }
 
+int gpu_malloc_managed(void **address, uint64_t size) {
+    return (int)cudaMallocManaged(address, size, cudaMemAttachGlobal);
+}
+
+int gpu_register(void *address, uint64_t size) {
+    return (int)cudaHostRegister(address, size, cudaHostRegisterPortable | cudaHostRegisterMapped);
+}
+
+int gpu_unregister(void *address) {
+    return (int)cudaHostUnregister(address);
+}
+
+static int then_wait(cudaError_t status, gpu_stream stream) {
+    return (int)(status == cudaSuccess ? cudaStreamSynchronize(stream) : status);
+}
+
+int gpu_fill(void *address, int byte, uint64_t size, gpu_stream stream) {
+    return then_wait(cudaMemsetAsync(address, byte, size, stream), stream);
+}
+
+int gpu_read(void *out, const void *address, uint64_t size, gpu_stream stream) {
+    return then_wait(cudaMemcpyAsync(out, address, size, cudaMemcpyDefault, stream), stream);
+}
+
 int gpu_free(void *address) {
     return (int)cudaFree(address);
 }
@@ -135,6 +159,10 @@ void gpu_event_destroy(gpu_event event) {
 
 int gpu_stream_create(gpu_stream *stream) {
     return (int)cudaStreamCreateWithFlags(stream, cudaStreamNonBlocking);
+}
+
+void gpu_stream_destroy(gpu_stream stream) {
+    cudaStreamDestroy(stream);
 }
 
 int gpu_stream_query(gpu_stream stream) {

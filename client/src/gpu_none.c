@@ -24,6 +24,11 @@ void gpu_after_fork(void) {}
 int gpu_describe(int device, struct gpu_description *description) { return NO_DEVICE; }
 int gpu_synchronize(void) { return NO_DEVICE; }
 int gpu_malloc(void **address, uint64_t size) { return NO_DEVICE; }
+int gpu_malloc_managed(void **address, uint64_t size) { return NO_DEVICE; }
+int gpu_register(void *address, uint64_t size) { return NO_DEVICE; }
+int gpu_unregister(void *address) { return NO_DEVICE; }
+int gpu_fill(void *address, int byte, uint64_t size, gpu_stream stream) { return NO_DEVICE; }
+int gpu_read(void *out, const void *address, uint64_t size, gpu_stream stream) { return NO_DEVICE; }
 int gpu_free(void *address) { return NO_DEVICE; }
 int gpu_import(void **address, const uint8_t *handle) { return NO_DEVICE; }
 int gpu_close_import(void *address) { return NO_DEVICE; }
@@ -33,6 +38,7 @@ int gpu_event_record(gpu_event event, gpu_stream stream) { return NO_DEVICE; }
 int gpu_event_query(gpu_event event) { return NO_DEVICE; }
 void gpu_event_destroy(gpu_event event) {}
 int gpu_stream_create(gpu_stream *stream) { return NO_DEVICE; }
+void gpu_stream_destroy(gpu_stream stream) {}
 int gpu_stream_query(gpu_stream stream) { return NO_DEVICE; }
 int gpu_stream_wait(gpu_stream stream, gpu_event event) { return NO_DEVICE; }
 int gpu_stream_id(gpu_stream stream, uint64_t *id) { return NO_DEVICE; }

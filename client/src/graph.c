@@ -135,14 +135,12 @@ static bool hold(struct graph *graph, const struct claim *claim, struct segment 
     return true;
 }
 
-/* With the arena's lock held. */
-static bool put(const struct claim *claim, struct fence fence) {
-    struct note *note = claim->block->note;
-    if (!arena_open_lane(claim->arena, fence.timeline))
-        return false;
-    claim->block->note = NULL;
-    free(note);
-    return arena_put(claim->arena, claim->block, fence);
+static bool hold_behind(struct graph *graph, const struct claim *claim,
+                        const struct fence_set *fences) {
+    for (unsigned i = 0; i < fences->count; i++)
+        if (!fence_set_add(&graph->fences, fences->fences[i]))
+            return false;
+    return hold(graph, claim, NULL);
 }
 
 static bool put_on_track(struct graph *graph, const struct claim *claim,
@@ -154,26 +152,28 @@ static bool put_on_track(struct graph *graph, const struct claim *claim,
         arena_pin(claim->arena, segment);
     }
     const bool is_put =
-        segment->pinned_by == graph->id.key && put(claim, (struct fence){timeline, 1});
+        segment->pinned_by == graph->id.key && claim_put_locked(claim, (struct fence){timeline, 1});
     lock_release(&claim->arena->lock);
     return is_put;
 }
 
-int graphs_free_in_capture(const struct claim *claim, const struct track *track,
-                           struct error *error) {
+int graphs_free_in_capture(const struct claim *claim, const struct fence_set *also,
+                           const struct track *track, struct error *error) {
     pthread_mutex_lock(&graphs.lock);
     struct graph *graph = find_graph(track->graph);
     /* A block from before the capture is not reused in it: nothing orders a launch after the work
      * that is pending on that block. */
     const bool is_reusable =
-        track->timeline && claim->block->note && claim->block->note->graph == track->graph;
+        track->timeline && claim->block->note && claim->block->note->graph == track->graph &&
+        !claim->block->note->is_shared && also->count == 0 && pool_reuses_in_order(claim->pool);
     const bool is_taken = graph && (is_reusable ? put_on_track(graph, claim, track->timeline)
-                                                : hold(graph, claim, NULL));
+                                                : hold_behind(graph, claim, also));
     pthread_mutex_unlock(&graphs.lock);
     return is_taken ? 0 : out_of_host_memory(error);
 }
 
-int graphs_free_unfenced(const struct claim *claim, struct error *error) {
+int graphs_free_unfenced(const struct claim *claim, const struct fence_set *also,
+                         struct error *error) {
     pthread_mutex_lock(&graphs.lock);
     const struct capture *first = LIST_FIRST(&graphs.captures, struct capture, link);
     int r = first ? 0 : -EAGAIN;
@@ -182,7 +182,7 @@ int graphs_free_unfenced(const struct claim *claim, struct error *error) {
             r = error_set(error, -EBUSY,
                           "several graphs are being captured, and any may use the block; name a "
                           "stream, or free it later");
-    if (r == 0 && !hold(first->graph, claim, NULL))
+    if (r == 0 && !hold_behind(first->graph, claim, also))
         r = out_of_host_memory(error);
     if (r == 0)
         first->graph->needs_synchronize = true;
@@ -192,22 +192,15 @@ int graphs_free_unfenced(const struct claim *claim, struct error *error) {
 
 /* ---- After it ---- */
 
-static bool lock_and_put(const struct claim *claim, struct fence fence) {
-    lock_acquire(&claim->arena->lock);
-    const bool is_put = put(claim, fence);
-    lock_release(&claim->arena->lock);
-    return is_put;
-}
-
 static bool free_or_hold(const struct claim *claim, struct fence fence) {
     struct graph *graph = claim->block->note ? find_graph(claim->block->note->graph) : NULL;
     return graph ? fence_set_add(&graph->fences, fence) && hold(graph, claim, NULL)
-                 : lock_and_put(claim, fence);
+                 : claim_put(claim, fence);
 }
 
 int graphs_free(const struct claim *claim, struct fence fence, struct error *error) {
     if (!claim->block->note || !claim->block->note->graph)
-        return lock_and_put(claim, fence) ? 0 : out_of_host_memory(error);
+        return claim_put(claim, fence) ? 0 : out_of_host_memory(error);
     pthread_mutex_lock(&graphs.lock);
     const bool is_taken = free_or_hold(claim, fence);
     pthread_mutex_unlock(&graphs.lock);
@@ -248,13 +241,13 @@ static void delete_graph(struct graph *graph, struct fence fence) {
 }
 
 static int synchronize_devices(const struct graph *graph, struct error *error) {
-    uint64_t done = 0;
+    const struct memory *last = NULL;
     LIST_FOR_EACH (struct holding, holding, &graph->holdings, link) {
-        const int device = holding->claim.pool->memory->device;
-        const int r = done >> device & 1 ? 0 : device_synchronize(device, error);
+        const struct memory *memory = holding->claim.pool->memory;
+        const int r = memory == last ? 0 : memory_synchronize(memory, error);
         if (r < 0)
             return r;
-        done |= (uint64_t)1 << device;
+        last = memory;
     }
     return 0;
 }
@@ -274,8 +267,8 @@ static int release(struct graph *graph, const struct use *use, struct error *err
     if (status == 0 && !fence_set_add(&graph->fences, fence))
         return out_of_host_memory(error);
     if (status == 0 && graph->fences.count > 0)
-        status = streams_join(&graph->fences, stream_of(graph->fences.fences[0].timeline)->device,
-                              &fence);
+        status = streams_join(&graph->fences, NULL, 0,
+                              stream_of(graph->fences.fences[0].timeline)->device, &fence);
     if (status == GPU_NOT_READY)
         return error_set(error, -EBUSY,
                          "another graph is being captured; release this one after it ends");
@@ -312,6 +305,13 @@ int gpucache_graph_release(gpucache_graph id, gpucache_stream stream) {
         r = no_such_graph(id, &call.error);
     pthread_mutex_unlock(&graphs.lock);
     return api_result(&call, r);
+}
+
+bool graphs_has(uint64_t id) {
+    pthread_mutex_lock(&graphs.lock);
+    const bool found = find_graph(id);
+    pthread_mutex_unlock(&graphs.lock);
+    return found;
 }
 
 void graphs_forget_pool(const gpucache_pool *pool) {

@@ -2,14 +2,8 @@
  * that a capture allocates or frees goes to nobody else until the graph is released. */
 #pragma once
 
+#include "client/src/note.h"
 #include "client/src/use.h"
-
-/* A block that is out of its arena's table and not yet free. */
-struct claim {
-    gpucache_pool *pool;
-    struct arena *arena;
-    struct block *block;
-};
 
 /* Where a capturing stream allocates and frees. */
 struct track {
@@ -19,15 +13,17 @@ struct track {
 };
 int graphs_find_track(const struct use *use, struct track *track, struct error *error);
 
-/* Each of these takes the claim over if it returns 0. */
+/* Each of these takes the claim over if it returns 0. The block also waits for `also`. */
 
-int graphs_free_in_capture(const struct claim *claim, const struct track *track,
-                           struct error *error);
+int graphs_free_in_capture(const struct claim *claim, const struct fence_set *also,
+                           const struct track *track, struct error *error);
 /* Keeps a block that cannot be fenced during a capture, until its graph is released. Returns
  * -EAGAIN if the capture has ended. */
-int graphs_free_unfenced(const struct claim *claim, struct error *error);
+int graphs_free_unfenced(const struct claim *claim, const struct fence_set *also,
+                         struct error *error);
 /* Frees the block behind the fence, or keeps it if its graph is not released. */
 int graphs_free(const struct claim *claim, struct fence fence, struct error *error);
 
+bool graphs_has(uint64_t id);
 void graphs_forget_pool(const gpucache_pool *pool);
 void graphs_after_fork(void);

@@ -8,6 +8,10 @@
 /* Inside, a NULL pool means the default one. This stands for a NULL that the caller passed. */
 #define NO_POOL ((gpucache_pool *)1)
 
+static inline int pool_check_given(const gpucache_pool *pool, struct error *error) {
+    return !pool || routes_know(pool) ? 0 : pool_check(pool == NO_POOL ? NULL : pool, error);
+}
+
 /* Checked under the arena's lock, before the lane is touched; and before the arena is, unless it is
  * a default pool's, which is never closed. */
 ALWAYS_INLINE bool route_is_valid(const struct route *route) {
@@ -16,7 +20,7 @@ ALWAYS_INLINE bool route_is_valid(const struct route *route) {
 
 /* The quickest way in: it calls nothing, so the caller needs no stack frame. */
 ALWAYS_INLINE bool route_try_enter(const struct route *route) {
-    return route->current_device < 0 && lock_try(&route->arena->lock);
+    return route->is_plain && lock_try(&route->arena->lock);
 }
 
 static inline bool route_enter(const struct route *route) {

@@ -41,6 +41,7 @@ enum choice {
 
 struct giving {
     const struct memory *memory;
+    const struct custom_source *custom;
     struct demand demand; /* what is left of it */
     uint64_t given;
     unsigned step;
@@ -94,7 +95,7 @@ static void poll_idle(struct arena *arena) {
 
 static bool give_from_pool(gpucache_pool *pool, void *context) {
     struct giving *giving = context;
-    if (pool->memory != giving->memory ||
+    if (pool->memory != giving->memory || pool->custom != giving->custom ||
         (giving->demand.from == FROM_SHARED && pool->leased == pool->local))
         return true;
     POOL_FOR_EACH_ARENA (arena, pool) {
@@ -108,7 +109,7 @@ static bool give_from_pool(gpucache_pool *pool, void *context) {
 }
 
 uint64_t pool_give_up(gpucache_pool *pool, struct demand demand) {
-    struct giving giving = {.memory = pool->memory, .demand = demand};
+    struct giving giving = {.memory = pool->memory, .custom = pool->custom, .demand = demand};
     while (giving.step < 2 * CHOICES && give_from_pool(pool, &giving))
         giving.step++;
     return giving.given;
@@ -119,6 +120,54 @@ uint64_t pools_give_up(struct memory *memory, struct demand demand) {
     for (; giving.step < 2 * CHOICES && giving.demand.bytes > 0; giving.step++)
         pools_visit(give_from_pool, &giving);
     return giving.given;
+}
+
+void pool_finish_giving_up(const gpucache_pool *pool) {
+    source_finish(pool->memory, 0);
+    if (pool->options.daemon != DAEMON_OFF)
+        session_synchronize();
+}
+
+static uint64_t share_of_idle_limit(const gpucache_pool *pool) {
+    const uint64_t limit = pool->idle_limit;
+    return __builtin_popcount(pool->arena_bits) == 1 || pool->leased <= limit ? limit : 0;
+}
+
+void pool_share_idle_limit(gpucache_pool *pool) {
+    uint64_t share;
+    /* Another thread may be storing a share that is out of date, so each looks again afterwards. */
+    do {
+        share = share_of_idle_limit(pool);
+        POOL_FOR_EACH_ARENA (arena, pool)
+            arena->idle_limit = share;
+    } while (share != share_of_idle_limit(pool));
+}
+
+void pool_shed(gpucache_pool *pool, struct arena *arena, const struct segment *newest) {
+    const uint64_t limit = pool->idle_limit;
+    uint64_t elsewhere = 0, given = 0;
+    POOL_FOR_EACH_ARENA (other, pool) {
+        lock_acquire(&other->lock);
+        elsewhere += other == arena ? 0 : other->idle_bytes;
+        lock_release(&other->lock);
+    }
+    lock_acquire(&arena->lock);
+    for (uint64_t bytes = 1; bytes > 0 && arena->idle_bytes > excess(limit, elsewhere);
+         given += bytes) {
+        arena_flush(arena);
+        struct segment *chosen = LIST_LAST(&arena->idle, struct segment, idle_link);
+        LIST_FOR_EACH (struct segment, segment, &arena->idle, idle_link) {
+            if (!newest || chosen == newest)
+                break;
+            chosen = segment == newest ? segment : chosen;
+        }
+        newest = NULL;
+        bytes = chosen ? give_up(pool, arena, chosen) : 0;
+    }
+    lock_release(&arena->lock);
+    /* Whoever keeps nothing wants to see the driver's free now, not a background thread's later. */
+    if (given > 0 && limit == 0)
+        source_finish(pool->memory, 0);
 }
 
 struct decay {

@@ -10,7 +10,7 @@
 #include <errno.h>
 
 #include "client/src/fence/gate.h"
-#include "client/src/pool.h"
+#include "client/src/watch/watch.h"
 #include "common/clock.h"
 
 enum {
@@ -54,8 +54,11 @@ static bool take_segment(struct placement *placement, struct mapping *mapping) {
     struct arena *arena = placement->arena;
     struct block *block = NULL;
     lock_acquire(&arena->lock);
+    /* Only a custom source's address may need aligning, and its segments are padded for that. */
+    const uintptr_t start = (uintptr_t)mapping->address,
+                    address = align_up(start, arena->shape.alignment);
     if (arena_prepare(arena))
-        block = arena_add_segment(arena, mapping, (uintptr_t)mapping->address, mapping->size,
+        block = arena_add_segment(arena, mapping, address, excess(mapping->size, address - start),
                                   !mapping->is_local, &placement->request);
     lock_release(&arena->lock);
     if (!block) {
@@ -207,22 +210,26 @@ static bool take_anything(struct placement *placement) {
 /* ---- New segments ---- */
 
 /* With no daemon to do it, this process reclaims from itself. Returns whether to try again. */
-static bool make_room_locally(const struct order *order) {
-    if (!gate_enter(GATE_CLOSE))
-        return false;
-    gate_leave();
-    const uint64_t given = pools_give_up(
-        order->memory, (struct demand){.bytes = order->sizes.least, .from = FROM_ANY});
+static bool make_room_locally(gpucache_pool *pool, const struct order *order) {
+    if (order->memory->kind != MEMORY_HOST) {
+        if (!gate_enter(GATE_CLOSE))
+            return false;
+        gate_leave();
+    }
+    const struct demand demand = {.bytes = order->sizes.least, .from = FROM_ANY};
+    const uint64_t given =
+        pool->custom ? pool_give_up(pool, demand) : pools_give_up(order->memory, demand);
     source_finish(order->memory, clock_ms() + CPU_WAIT_MS);
     return given > 0;
 }
 
-static int grow(struct placement *placement, bool only_if_spare, uint64_t wait_ms,
-                struct error *error) {
+static int grow_by(struct placement *placement, struct lease_sizes sizes, bool only_if_spare,
+                   uint64_t wait_ms, struct error *error) {
     gpucache_pool *pool = placement->pool;
     struct order order = {.memory = pool->memory,
                           .mode = (enum daemon_mode)pool->options.daemon,
-                          .sizes = shape_lease_sizes(&pool->shape, placement->request.size),
+                          .custom = pool->custom,
+                          .sizes = sizes,
                           .wait_ms = wait_ms,
                           .only_if_spare = only_if_spare};
     const uint64_t deadline_ms = wait_ms ? time_after(clock_ms(), wait_ms) : 0;
@@ -232,26 +239,41 @@ static int grow(struct placement *placement, bool only_if_spare, uint64_t wait_m
     for (bool has_more = true; (r = source_obtain(&order, &mapping, error)) == -ENOMEM &&
                                order.was_local && !only_if_spare;) {
         if (!has_more && clock_ms() >= deadline_ms) {
-            error_append(
-                error,
-                "; no daemon is in use, so other processes' idle memory cannot be reclaimed");
+            if (!pool->custom)
+                error_append(
+                    error,
+                    "; no daemon is in use, so other processes' idle memory cannot be reclaimed");
             return r;
         }
         if (!has_more)
             sleep_us(1000L * LOCAL_RETRY_MS);
-        has_more = make_room_locally(&order);
+        has_more = make_room_locally(pool, &order);
     }
     if (r < 0)
         return r;
     pool_count_in(pool, mapping);
-    return take_segment(placement, mapping) ? 0 : out_of_host_memory(error);
+    placement->is_new = take_segment(placement, mapping);
+    census_count_lease(pool);
+    return placement->is_new ? 0 : out_of_host_memory(error);
+}
+
+static int grow(struct placement *placement, bool only_if_spare, uint64_t wait_ms,
+                struct error *error) {
+    return grow_by(placement, shape_lease_sizes(&placement->pool->shape, placement->request.size),
+                   only_if_spare, wait_ms, error);
+}
+
+int pool_reserve(gpucache_pool *pool, uint64_t size, struct error *error) {
+    struct placement placement = {.pool = pool, .arena = pool_arena(pool, 0)};
+    size = align_up(max_u64(size, 2 * pool->shape.alignment), pool->shape.segment_unit);
+    return placement.arena ? grow_by(&placement, (struct lease_sizes){size, size}, false,
+                                     pool->options.wait_ms, error)
+                           : out_of_host_memory(error);
 }
 
 static bool is_far_ahead(const struct placement *placement, const struct prospect *prospect) {
-    const gpucache_pool *pool = placement->pool;
-    const uint64_t limit =
-        amount_bytes(pool->options.max_fenced_bytes, pool->memory->total_bytes, 0);
-    return prospect->fenced_bytes > limit && !fences_poll(&prospect->fences);
+    return prospect->fenced_bytes > placement->pool->options.max_fenced_bytes &&
+           !fences_poll(&prospect->fences);
 }
 
 static int grow_or_wait(struct placement *placement, struct error *error) {
@@ -290,10 +312,5 @@ int pool_place(struct placement *placement, struct error *error) {
         if (r < 0 && take_anything(placement))
             return 0;
     }
-    if (r < 0)
-        error_prefix(error, r, "%s on %s, asked for %s (%lu bytes) with %s leased: ",
-                     r == -ENOMEM ? "out of memory" : "no memory", pool->memory->name,
-                     BYTES(placement->request.requested),
-                     (unsigned long)placement->request.requested, BYTES(pool->leased));
     return r;
 }

@@ -1,14 +1,10 @@
-/* Opening and closing pools, and the list of those that are open. */
+/* A pool's arenas and counters, and the list of the pools that are open. */
 #include "client/src/pool.h"
 
 #include <errno.h>
-#include <stdlib.h>
-#include <string.h>
 
-#include "client/src/graph.h"
 #include "client/src/keeper.h"
 #include "client/src/process.h"
-#include "client/src/thread.h"
 
 static struct {
     /* Changing the map takes both locks, in this order; reading it takes either. Only the first is
@@ -55,6 +51,9 @@ void pools_visit(bool (*visit)(gpucache_pool *pool, void *context), void *contex
 }
 
 struct arena *pool_arena(gpucache_pool *pool, unsigned home) {
+    /* A second arena would lease a second huge segment. */
+    if (pool->options.policy == POLICY_LINEAR)
+        home = 0;
     struct arena *arena = pool->arenas[home];
     if (arena)
         return arena;
@@ -67,6 +66,8 @@ struct arena *pool_arena(gpucache_pool *pool, unsigned home) {
             arena->mirror = counters;
         arena_publish(arena);
         pool->arenas[home] = arena;
+        pool->arena_bits |= (uint32_t)1 << home;
+        pool_share_idle_limit(pool);
     }
     pthread_mutex_unlock(&pools.visit_lock);
     return arena;
@@ -90,12 +91,10 @@ void pools_publish(void) {
 }
 
 void pool_count_in(gpucache_pool *pool, const struct mapping *mapping) {
-    const uint64_t leased = pool->leased += mapping->size;
-    for (uint64_t peak = pool->peak_leased;
-         peak < leased && !atomic_compare_exchange_weak(&pool->peak_leased, &peak, leased);)
-        continue;
+    pool->leased += mapping->size;
     pool->local += mapping->is_local ? mapping->size : 0;
     pool->leases++;
+    pool_share_idle_limit(pool);
     if (pool->segments++ == 0)
         keeper_start_ticking();
 }
@@ -104,171 +103,81 @@ void pool_count_out(gpucache_pool *pool, const struct mapping *mapping) {
     pool->leased -= mapping->size;
     pool->local -= mapping->is_local ? mapping->size : 0;
     pool->segments--;
-}
-
-/* ---- Opening ---- */
-
-static int read_options(struct options *options, const char *list, struct error *error) {
-    options_init(options);
-    const char *from_environment = secure_getenv("GPUCACHE_OPTIONS");
-    if (from_environment && options_parse(options, SCOPE_POOL, from_environment, error) < 0)
-        return error_prefix(error, -EINVAL, "GPUCACHE_OPTIONS: ");
-    return list ? options_parse(options, SCOPE_POOL, list, error) : 0;
-}
-
-/* Makes a pool that is not yet among the open ones. */
-static int create(gpucache_pool **created, const char *memory_name, const char *option_list,
-                  struct error *error) {
-    struct options options;
-    struct memory *memory = NULL;
-    int r = process_init(error);
-    if (r == 0)
-        r = read_options(&options, option_list, error);
-    if (r == 0)
-        r = memory_by_name(memory_name, &memory, error);
-    if (r < 0)
-        return r;
-    process_watch_exit(memory->device >= 0);
-    if ((r = source_open(memory, (enum daemon_mode)options.daemon, error)) < 0)
-        return r;
-    gpucache_pool *pool = *created = calloc(1, sizeof *pool);
-    if (!pool)
-        return out_of_host_memory(error);
-    pool->memory = memory;
-    pool->options = options;
-    pool->is_started = true;
-    shape_init(&pool->shape, &options);
-    return 0;
+    pool_share_idle_limit(pool);
 }
 
 gpucache_pool *pool_of_device(int device) {
     return device >= 0 && device < GPU_DEVICES_MAX ? pools.defaults[device] : NULL;
 }
 
-int pool_of_current_device(gpucache_pool **found, struct error *error) {
-    if (gpu_device_count(error) < 0)
-        return -ENODEV;
-    if ((*found = pool_of_device(gpu_current_device())))
-        return 0;
-    gpucache_pool *pool;
-    const int r = create(&pool, "cuda", NULL, error);
-    if (r < 0)
-        return r;
-    pool->is_default = true;
+int pools_find_memory(const char *name, struct memory **memory, struct error *error) {
+    if (!name)
+        return error_set(error, -EINVAL, "`memory` must not be NULL");
+    const int r = process_init(error);
+    return r < 0 ? r : memory_by_name(name, memory, error);
+}
+
+gpucache_pool *pools_add(gpucache_pool *pool) {
     lock_both();
-    if (!(*found = pools.defaults[pool->memory->device])) {
+    gpucache_pool *earlier = pool->is_default ? pools.defaults[pool->memory->device] : NULL;
+    if (!earlier) {
         map_insert(&pools.open, &pool->entry, (uintptr_t)pool);
-        *found = pools.defaults[pool->memory->device] = pool;
+        if (pool->is_default)
+            pools.defaults[pool->memory->device] = pool;
     }
     unlock_both();
-    if (*found != pool)
-        free(pool);
-    return 0;
+    return earlier ? earlier : pool;
 }
 
-int gpucache_default_pool(gpucache_pool **pool) {
-    API_CALL(call);
-    if (!pool)
-        return api_null_argument(&call, "pool");
-    return api_result(&call, pool_of_current_device(pool, &call.error));
-}
-
-int gpucache_pool_open(gpucache_pool **pool, const char *memory, const char *options) {
-    API_CALL(call);
-    if (pool)
-        *pool = NULL;
-    if (!pool || !memory)
-        return api_null_argument(&call, pool ? "memory" : "pool");
-    const int r = create(pool, memory, options, &call.error);
-    if (r == 0) {
-        lock_both();
-        map_insert(&pools.open, &(*pool)->entry, (uintptr_t)*pool);
-        unlock_both();
-    }
-    return api_result(&call, r);
-}
-
-/* ---- Trimming and closing ---- */
-
-static void finish_giving_up(const gpucache_pool *pool) {
-    source_finish(pool->memory, 0);
-    if (pool->options.daemon != DAEMON_OFF)
-        session_synchronize();
-}
-
-int gpucache_pool_trim(gpucache_pool *pool) {
-    API_CALL(call);
-    const int r = pool_check(pool, &call.error);
-    if (r == 0 && !process_is_exiting()) {
-        pool_give_up(pool, (struct demand){.bytes = UINT64_MAX, .from = FROM_ANY});
-        finish_giving_up(pool);
-    }
-    return api_result(&call, r);
-}
-
-static void destroy(gpucache_pool *pool) {
-    pool_give_up(pool, (struct demand){.bytes = UINT64_MAX, .from = FROM_ANY});
-    graphs_forget_pool(pool);
-    POOL_FOR_EACH_ARENA (arena, pool) {
-        LIST_FOR_EACH (struct segment, segment, &arena->segments, link)
-            source_abandon(arena_remove_segment(arena, segment));
-        if (arena->mirror != &arena->unseen)
-            counters_release(arena->mirror);
-        arena_free(arena);
-    }
-    finish_giving_up(pool);
-    free(pool);
-}
-
-int gpucache_pool_close(gpucache_pool *pool) {
-    API_CALL(call);
-    if (!pool || process_is_exiting())
-        return 0;
+int pools_remove(gpucache_pool *pool, struct error *error) {
     int r = 0;
     lock_both();
     if (!find_open(pool))
-        r = not_a_pool(pool, &call.error);
+        r = not_a_pool(pool, error);
     else if (pool->is_default)
-        r = error_set(&call.error, -EINVAL,
+        r = error_set(error, -EINVAL,
                       "a default pool cannot be closed; gpucache_pool_trim() empties it");
     else
         map_remove(&pools.open, &pool->entry);
     unlock_both();
-    if (r == 0) {
-        routes_invalidate();
-        destroy(pool);
-    }
-    return api_result(&call, r);
+    return r;
 }
 
-int gpucache_pool_stats(gpucache_pool *pool, struct gpucache_stats *stats) {
-    API_CALL(call);
-    if (!stats)
-        return api_null_argument(&call, "stats");
-    int r = pool_check(pool, &call.error);
-    if (r == 0 && (stats->size <= sizeof stats->size || stats->size > 4 * KIB))
-        r = error_set(&call.error, -EINVAL,
-                      "set stats->size to sizeof(struct gpucache_stats) first");
-    if (r < 0)
-        return api_result(&call, r);
-    struct gpucache_stats all = {.size = stats->size,
-                                 .leased = pool->leased,
-                                 .peak_leased = pool->peak_leased,
-                                 .segments = pool->segments,
-                                 .leases = pool->leases,
-                                 .local = pool->local};
-    POOL_FOR_EACH_ARENA (arena, pool) {
-        lock_acquire(&arena->lock);
-        all.requested += arena->requested;
-        all.live += arena->live;
-        all.idle += arena->idle_bytes;
-        all.blocks += arena->block_count - arena->parked_count;
-        lock_release(&arena->lock);
-    }
-    /* A caller built against a later release sees zeros in the fields that this one lacks. */
-    memset(stats, 0, all.size);
-    memcpy(stats, &all, min_u64(all.size, sizeof all));
-    return 0;
+struct map *pools_lock(void) {
+    pthread_mutex_lock(&pools.lock);
+    return &pools.open;
+}
+
+struct map *pools_try_lock(void) {
+    return pthread_mutex_trylock(&pools.lock) == 0 ? &pools.open : NULL;
+}
+
+void pools_unlock(void) {
+    pthread_mutex_unlock(&pools.lock);
+}
+
+void pool_update_watchers(gpucache_pool *pool) {
+    const struct options *options = &pool->options;
+    pool->watchers = (options->debug ? WATCH_DEBUG : 0U) | (options->timing ? WATCH_TIMING : 0U) |
+                     (options->trace[0] ? WATCH_TRACE : 0U) |
+                     (pool->callback.function ? WATCH_CALLBACK : 0U) |
+                     (options->poison || options->guard ? WATCH_DAMAGE : 0U);
+}
+
+void pool_reset(gpucache_pool *pool) {
+    for (size_t i = 0; i < ARENAS_MAX; i++)
+        pool->arenas[i] = NULL;
+    pool->arena_bits = 0;
+    pool->leased = pool->local = pool->segments = pool->leases = pool->allocate_ns = pool->free_ns =
+        0;
+    pool->is_started = false;
+    pool->peaks = (struct peaks){0};
+    pool->new_sizes = (struct map){0};
+    pool->new_count = pool->held_count = pool->held_bytes = 0;
+    pool->damage_stream = NULL;
+    list_init(&pool->held);
+    pthread_mutex_init(&pool->lock, NULL);
+    pthread_mutex_init(&pool->damage_lock, NULL);
 }
 
 /* ---- Forks ---- */
@@ -284,9 +193,8 @@ void pools_after_fork(bool is_child) {
         return;
     pthread_mutex_init(&pools.visit_lock, NULL);
     MAP_FOR_EACH (gpucache_pool, pool, &pools.open, entry) {
-        for (size_t i = 0; i < ARENAS_MAX; i++)
-            pool->arenas[i] = NULL;
-        pool->leased = pool->peak_leased = pool->local = pool->segments = pool->leases = 0;
-        pool->is_started = false;
+        pool_reset(pool);
+        if (pool->custom) /* the child will never free its parent's */
+            pool->custom->segments = 0;
     }
 }

@@ -5,29 +5,59 @@
 #include "client/src/heap/arena.h"
 #include "client/src/source/source.h"
 
+/* What keeps a pool's calls off the fast path. */
+enum { WATCH_DEBUG = 1, WATCH_TIMING = 2, WATCH_TRACE = 4, WATCH_CALLBACK = 8, WATCH_DAMAGE = 16 };
+
+struct callback {
+    void (*function)(const struct gpucache_usage *usage, void *context);
+    void *context;
+};
+
 struct gpucache_pool {
     struct memory *memory;
+    struct custom_source *custom; /* or NULL */
+    char name[64];
     struct options options;
     struct shape shape;
     bool is_default;
+    struct trace *trace;                        /* or NULL */
     _Atomic(struct arena *) arenas[ARENAS_MAX]; /* made on first use */
+    _Atomic uint32_t arena_bits;
+    atomic_uint watchers;
+    uint64_t cache_limit;
+    _Atomic uint64_t idle_limit; /* the same, but 0 while caching is off */
 
-    _Atomic uint64_t leased, peak_leased, local, segments, leases;
+    _Atomic uint64_t leased, local, segments, leases, allocate_ns, free_ns;
     atomic_bool is_started; /* source_open() has succeeded in this process */
     struct map_entry entry; /* among the open pools, by address */
-};
+    struct peaks peaks;     /* under the list's lock */
 
-/* What only some blocks need. A block that has one never takes the fast path. */
-struct note {
-    uint64_t graph; /* it was allocated in a capture of this graph, or 0 */
+    pthread_mutex_t lock; /* for the options that can change, and for these: */
+    struct callback callback;
+    struct map new_sizes;
+    uint64_t new_count;
+    char first_failure[256];
+
+    pthread_mutex_t damage_lock;
+    gpu_stream damage_stream;
+    struct list held; /* freed blocks under `poison`, oldest first */
+    uint64_t held_count, held_bytes;
 };
 
 /* Declares `item`, for each of the pool's arenas. */
 /* NOLINTBEGIN(bugprone-macro-parentheses): a declarator takes none */
 #define POOL_FOR_EACH_ARENA(item, pool)                                                            \
-    for (unsigned item##_i = 0; item##_i < ARENAS_MAX; item##_i++)                                 \
-        for (struct arena *item = (pool)->arenas[item##_i]; item; item = NULL)
+    for (uint32_t item##_bits = (pool)->arena_bits; item##_bits; item##_bits &= item##_bits - 1)   \
+        for (struct arena *item = (pool)->arenas[__builtin_ctz(item##_bits)]; item; item = NULL)
 /* NOLINTEND(bugprone-macro-parentheses) */
+
+/* Whether a block may be reused by the stream that freed it while that stream's work is pending. */
+static inline bool pool_reuses_in_order(const gpucache_pool *pool) {
+    return pool->shape.same_stream && !(pool->watchers & WATCH_DAMAGE);
+}
+
+/* lifetime.c */
+int pool_of_current_device(gpucache_pool **pool, struct error *error);
 
 /* ---- pool.c ---- */
 
@@ -35,13 +65,25 @@ struct note {
 int pool_check(const gpucache_pool *pool, struct error *error);
 /* The default pool of a device, or NULL if it has not been made. */
 gpucache_pool *pool_of_device(int device);
-int pool_of_current_device(gpucache_pool **pool, struct error *error);
+/* Gives a pool no arenas and no history, without freeing any. */
+void pool_reset(gpucache_pool *pool);
+/* With the pool's lock held, once it is open. */
+void pool_update_watchers(gpucache_pool *pool);
 /* NULL if memory runs out. */
 struct arena *pool_arena(gpucache_pool *pool, unsigned home);
 /* Counts a segment into the pool, or out of it. */
 void pool_count_in(gpucache_pool *pool, const struct mapping *mapping);
 void pool_count_out(gpucache_pool *pool, const struct mapping *mapping);
 
+/* Starts the library if need be. */
+int pools_find_memory(const char *name, struct memory **memory, struct error *error);
+/* Returns the pool, or the default pool that another thread added first. */
+gpucache_pool *pools_add(gpucache_pool *pool);
+int pools_remove(gpucache_pool *pool, struct error *error);
+/* The open pools, for a moment and with no CUDA call. The second gives NULL in place of waiting. */
+struct map *pools_lock(void);
+struct map *pools_try_lock(void);
+void pools_unlock(void);
 /* Calls `visit` for each open pool until it returns false. No pool closes meanwhile. */
 void pools_visit(bool (*visit)(gpucache_pool *pool, void *context), void *context);
 /* Writes all counters to a new session's page. */
@@ -60,6 +102,13 @@ struct demand {
 /* Each queues segments for source_flush(), and returns the bytes queued. */
 uint64_t pool_give_up(gpucache_pool *pool, struct demand demand);
 uint64_t pools_give_up(struct memory *memory, struct demand demand);
+/* Sends on what was given up, as far as that needs no wait for the GPU. */
+void pool_finish_giving_up(const gpucache_pool *pool);
+/* Tells each arena below how many idle bytes the pool's limit is sure to hold. */
+void pool_share_idle_limit(gpucache_pool *pool);
+/* Gives up the arena's idle segments while the pool is over its limit; first `newest`, which is
+ * only compared, as it may be gone. */
+void pool_shed(gpucache_pool *pool, struct arena *arena, const struct segment *newest);
 /* Gives up what has been idle too long. Returns when to call it again, or TIME_NEVER. */
 uint64_t pools_decay(uint64_t now_ms);
 /* Asks CUDA about the arena's fences and frees for all what they no longer hold back. The lock must
@@ -76,7 +125,10 @@ struct placement {
     const struct stream *waiter;
     bool is_capturing; /* so it cannot wait for a capture to end */
     struct block *block;
+    bool is_new; /* it needed a new segment */
 };
 
+/* Gives the pool a segment for which there is no request yet. */
+int pool_reserve(gpucache_pool *pool, uint64_t size, struct error *error);
 /* Finds the request a block, by any means. */
 int pool_place(struct placement *placement, struct error *error);

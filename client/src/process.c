@@ -8,10 +8,13 @@
 #include "client/src/keeper.h"
 #include "client/src/source/state.h"
 #include "client/src/thread.h"
+#include "client/src/watch/watch.h"
 
 static bool is_ready;
+static atomic_bool prints_at_exit;
 
 static void before_fork(void) {
+    traces_before_fork();
     pools_before_fork();
     source_before_fork();
 }
@@ -19,6 +22,7 @@ static void before_fork(void) {
 static void in_parent(void) {
     source_after_fork(false);
     pools_after_fork(false);
+    traces_after_fork(false);
 }
 
 /* The child forgets all without a CUDA call, and starts its own session when it needs one. */
@@ -31,6 +35,7 @@ static void in_child(void) {
     graphs_after_fork();
     source_after_fork(true);
     pools_after_fork(true);
+    traces_after_fork(true);
 }
 
 static void init_once(void) {
@@ -46,12 +51,25 @@ int process_init(struct error *error) {
                                 "the library cannot start: out of host memory or of thread keys");
 }
 
-static void at_exit(void) {
-    keeper_finish();
-    routes_invalidate();
+static bool print_stats_if_asked(gpucache_pool *pool, void *unused) {
+    (void)unused;
+    report_at_end(pool, false);
+    return true;
 }
 
-void process_watch_exit(bool cuda_has_started) {
+static void at_exit(void) {
+    if (process_is_exiting())
+        return;
+    if (prints_at_exit)
+        pools_visit(print_stats_if_asked, NULL);
+    keeper_finish();
+    routes_invalidate();
+    traces_flush();
+}
+
+void process_watch_exit(bool cuda_has_started, bool has_stats_to_print) {
+    if (has_stats_to_print)
+        prints_at_exit = true;
     static atomic_bool is_watched[2];
     if (!atomic_exchange(&is_watched[cuda_has_started], true))
         atexit(at_exit);

@@ -8,5 +8,5 @@
 int process_init(struct error *error);
 /* Registers the exit handler. Handlers run last in, first out, and ours must run before CUDA's, so
  * it is registered again once CUDA has started. */
-void process_watch_exit(bool cuda_has_started);
+void process_watch_exit(bool cuda_has_started, bool has_stats_to_print);
 bool process_is_exiting(void);

@@ -2,10 +2,11 @@
 
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "client/src/process.h"
 
-static struct route no_route; /* no hit takes it: it is stale, and asks for a device check */
+static struct route no_route; /* no hit takes it: it is stale, and not plain */
 static pthread_key_t thread_key;
 static _Atomic uint64_t last_serial;
 static __thread bool error_was_lost __attribute__((tls_model("initial-exec")));
@@ -89,6 +90,16 @@ struct route *route_new(struct thread *thread, uint64_t generation) {
     clear_route(route);
     route->generation = generation;
     return route;
+}
+
+int api_read_struct(void *copy, size_t known_size, const void *given, const char *type,
+                    struct error *error) {
+    const size_t size = *(const size_t *)given;
+    if (size <= sizeof size || size > STRUCT_BYTES_MAX)
+        return error_set(error, -EINVAL, "set the struct's `size` to sizeof(struct %s) first",
+                         type);
+    memcpy(copy, given, min_u64(size, known_size));
+    return 0;
 }
 
 void api_enter(struct api_call *call, const char *name) {

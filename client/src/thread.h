@@ -8,9 +8,10 @@
 
 struct route {
     gpu_stream handle; /* as the caller gives it */
-    const gpucache_pool *pool;
+    gpucache_pool *pool;
     uint64_t generation;
     uint64_t size_max;  /* of a hit */
+    bool is_plain;      /* it needs no device check, and its rounding is a mask */
     int current_device; /* that a hit must check for, or -1 */
     struct arena *arena;
     struct lane *lane;         /* NULL unless hits can take this route */
@@ -69,6 +70,12 @@ struct api_call {
     struct api_call call __attribute__((cleanup(api_leave)));                                      \
     api_enter(&(call), function)
 #define API_CALL(call) API_CALL_NAMED(call, __func__)
+
+enum { STRUCT_BYTES_MAX = 4096 };
+
+/* Copies a struct that begins with its size over the defaults in `copy`. Returns 0 or -EINVAL. */
+int api_read_struct(void *copy, size_t known_size, const void *given, const char *type,
+                    struct error *error);
 
 void api_enter(struct api_call *call, const char *name);
 void api_leave(const struct api_call *call);

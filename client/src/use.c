@@ -16,15 +16,15 @@ int cuda_failure(struct error *error, const char *what, int status) {
     return error_set(error, -EIO, "%s: %s (CUDA error %d)", what, gpu_error_text(status), status);
 }
 
-int device_synchronize(int device, struct error *error) {
+int memory_synchronize(const struct memory *memory, struct error *error) {
+    if (memory->kind == MEMORY_HOST)
+        return 0;
+    streams_note_device(memory_stream_device(memory));
     if (!gate_enter(GATE_SYNCHRONIZE))
         return error_set(error, -EBUSY,
                          "the device cannot be synchronized during a graph capture; name a stream, "
                          "or wait until it ends");
-    struct gpu_scope scope;
-    gpu_enter(&scope, device);
-    const int status = gpu_synchronize();
-    gpu_leave(&scope);
+    const int status = streams_synchronize(memory->device);
     gate_leave();
     return status ? cuda_failure(error, "the device cannot be synchronized", status) : 0;
 }
@@ -37,6 +37,9 @@ static struct origin origin_of(const struct route *route) {
 /* Lets hits take the route, if they need no more than the arena's lock. */
 static void open_for_hits(struct route *route, gpucache_pool *pool, unsigned home) {
     const bool is_legacy = route->is_lazy && route->stream->handle == GPU_STREAM_LEGACY;
+    if (pool->watchers || pool->options.alignment > pool->shape.alignment ||
+        (route->device >= 0 && !pool->shape.same_stream))
+        return;
     if (process_is_exiting() ||
         (route->device >= 0 && (!route->is_lazy || (!is_legacy && gate_has_capture()))))
         return;
@@ -55,7 +58,8 @@ static void open_for_hits(struct route *route, gpucache_pool *pool, unsigned hom
         route->device >= 0 && (pool->is_default || is_legacy) && gpu_device_count(&ignored) > 1;
     route->current_device = must_check ? route->device : -1;
     route->timeline = timeline ? timeline : &still_timeline;
-    route->size_max = BYTES_MAX;
+    route->size_max = pool->shape.size_max;
+    route->is_plain = !must_check && pool->shape.rounding_is_plain;
 }
 
 static int find_route(struct route **found, gpucache_pool *pool, gpu_stream handle, int device,

@@ -34,6 +34,7 @@ int use_resolve_current(struct use *use, gpu_stream handle, struct error *error)
 /* Whether the stream is still the attached one of that origin. It makes no CUDA call. */
 bool origin_is_attached(gpucache_pool *pool, const struct origin *origin, int device);
 
-/* Waits for a device. Returns 0, -EBUSY during an announced capture, or -EIO. */
-int device_synchronize(int device, struct error *error);
+/* Waits for each device that may use the memory. Returns 0, -EBUSY during an announced capture, or
+ * -EIO. */
+int memory_synchronize(const struct memory *memory, struct error *error);
 int cuda_failure(struct error *error, const char *what, int status);

@@ -135,7 +135,7 @@ struct memory {
     unsigned index;
     const struct device *device;
     struct options options;
-    uint64_t capacity, headroom;
+    uint64_t capacity, headroom, cache_limit;
 
     struct list segments[SEGMENT_STATES];
     uint64_t bytes[SEGMENT_STATES];

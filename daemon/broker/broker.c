@@ -19,6 +19,8 @@ static void memory_init(struct memory *memory, const struct device *device,
     memory->headroom = is_gpu ? amount_bytes(options->headroom, total, min_u64(GIB, total / 4)) : 0;
     memory->capacity = amount_bytes(options->capacity, total,
                                     is_gpu ? excess(total, memory->headroom) : total / 2);
+    memory->cache_limit = options_cache_limit(options, is_gpu ? total : memory->capacity,
+                                              device->backend->kind == WIRE__KIND__KIND_HOST);
     memory->driver_limit = UINT64_MAX;
     memory->free_bytes = FREE_BYTES_UNKNOWN;
     memory->measure_round = ++memory->broker->serial;

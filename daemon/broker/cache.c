@@ -68,8 +68,22 @@ void cache_evict(struct memory *memory, uint64_t bytes) {
     }
 }
 
+/* What was released last is what is not kept. While a request is gathering memory the cache may be
+ * over its limit, as that memory is not idle. */
+static void keep_limit(struct memory *memory) {
+    struct list *cached = &memory->segments[SEGMENT_CACHED], *link = cached->prev;
+    while (link != cached && memory->bytes[SEGMENT_CACHED] > memory->cache_limit &&
+           list_is_empty(&memory->waiters)) {
+        struct segment *segment = CONTAINER_OF(link, struct segment, state_link);
+        link = link->prev;
+        if (!segment_is_pinned(segment))
+            segment_retire(segment);
+    }
+}
+
 void cache_decay(struct memory *memory) {
     struct broker *broker = memory->broker;
+    keep_limit(memory);
     LIST_FOR_EACH (struct mark, mark, &memory->unused_marks, unused_link) {
         if (!is_due(broker, time_after(mark->unused_since_ms, memory->options.idle_ms)))
             break;

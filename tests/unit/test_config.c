@@ -60,7 +60,7 @@ static void an_argument_wins_over_any_section(void) {
 
 static void a_gpu_may_be_named_by_its_uuid(void) {
     CHECK_EQ(read_text("[GPU-AB000000-0000-0000-0000-000000000000]\ncapacity=1G\n"), 0);
-    CU_ASSERT(options_of(&cuda1).capacity == GIB && options_of(&cuda0).capacity == AMOUNT_AUTO);
+    CU_ASSERT(options_of(&cuda1).capacity == GIB && options_of(&cuda0).capacity == OPTION_AUTO);
 }
 
 static void files_are_read_as_editors_and_people_write_them(void) {

@@ -64,8 +64,8 @@ struct stream *streams_by_key(gpu_stream handle, uint64_t key, int device) {
             gpu_stream_device(handle, &device);
         stream = stream_new(handle, key, device);
         if (stream) {
-            stream->lazy = handle == GPU_STREAM_LEGACY;
-            registry.devices |= (uint64_t)1 << device;
+            stream->lazy = stream->will_record = handle == GPU_STREAM_LEGACY;
+            streams_note_device(device);
             map_insert(&registry.by_key, &stream->by_key, key);
         }
     }
@@ -76,6 +76,10 @@ struct stream *streams_by_key(gpu_stream handle, uint64_t key, int device) {
 
 struct stream *streams_legacy(int device) {
     return streams_by_key(GPU_STREAM_LEGACY, KEY_OF_LEGACY(device), device);
+}
+
+void streams_note_device(int device) {
+    registry.devices |= (uint64_t)1 << device;
 }
 
 bool streams_use_device(int device) {
@@ -94,7 +98,9 @@ void streams_attach(struct stream *stream) {
     pthread_mutex_lock(&registry.lock);
     if (!stream->lazy) {
         stream->home = home_claim(1);
-        stream->lazy = true;
+        pthread_mutex_lock(&stream->lock);
+        stream->lazy = stream->will_record = true;
+        pthread_mutex_unlock(&stream->lock);
         map_insert(&registry.by_handle, &stream->by_handle, (uintptr_t)stream->handle);
     }
     pthread_mutex_unlock(&registry.lock);
@@ -143,9 +149,23 @@ static int choose_joiner(int device, struct stream **chosen) {
     return status;
 }
 
-int streams_join(const struct fence_set *set, int device, struct fence *fence) {
+int streams_synchronize(int device) {
+    int status = 0;
+    for (int d = 0; d < GPU_DEVICES_MAX && status == 0; d++) {
+        if (device < 0 ? !streams_use_device(d) : d != device)
+            continue;
+        struct gpu_scope scope;
+        gpu_enter(&scope, d);
+        status = gpu_synchronize();
+        gpu_leave(&scope);
+    }
+    return status;
+}
+
+int streams_join(const struct fence_set *set, const gpu_event *events, size_t event_count,
+                 int device, struct fence *fence) {
     *fence = set->count == 1 ? set->fences[0] : NO_FENCE;
-    if (set->count <= 1)
+    if (set->count <= 1 && event_count == 0)
         return 0;
     struct gpu_scope scope;
     struct stream *joiner;
@@ -153,6 +173,8 @@ int streams_join(const struct fence_set *set, int device, struct fence *fence) {
     pthread_mutex_lock(&registry.lock);
     int status = choose_joiner(device, &joiner);
     pthread_mutex_unlock(&registry.lock);
+    for (size_t i = 0; i < event_count && status == 0; i++)
+        status = gpu_stream_wait(joiner->handle, events[i]);
     gpu_leave(&scope);
     if (status == 0)
         status = fences_order_before(set, joiner->handle, device);

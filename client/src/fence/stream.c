@@ -67,6 +67,7 @@ int stream_record(struct stream *stream, struct fence *fence) {
     enter(stream, &scope);
     *fence = (struct fence){&stream->timeline, close_epoch(stream)};
     record_as(stream, fence->number);
+    stream->will_record = stream->lazy;
     const int status = stream->failure;
     leave(stream, &scope);
     return status;
@@ -76,6 +77,20 @@ int stream_fence(struct stream *stream, struct fence *fence) {
     *fence = (struct fence){&stream->timeline, atomic_load(&stream->timeline.epoch)};
     /* Still lazy after the epoch was read, so a detach has yet to record it. */
     return atomic_load(&stream->lazy) ? 0 : stream_record(stream, fence);
+}
+
+struct fence stream_fence_while_lazy(struct stream *stream) {
+    pthread_mutex_lock(&stream->lock);
+    const uint64_t number = atomic_load(&stream->timeline.epoch) - !stream->will_record;
+    pthread_mutex_unlock(&stream->lock);
+    return (struct fence){&stream->timeline, number};
+}
+
+int stream_failure(struct stream *stream) {
+    pthread_mutex_lock(&stream->lock);
+    const int failure = stream->failure;
+    pthread_mutex_unlock(&stream->lock);
+    return failure;
 }
 
 static void record_lazily(struct stream *stream) {
@@ -143,14 +158,11 @@ bool fences_poll(const struct fence_set *set) {
 }
 
 bool fences_have_failed(const struct fence_set *set) {
-    bool failed = false;
-    for (unsigned i = 0; i < set->count && !failed; i++) {
-        struct stream *stream = stream_of(set->fences[i].timeline);
-        pthread_mutex_lock(&stream->lock);
-        failed = stream->failure && !fence_is_complete(set->fences[i]);
-        pthread_mutex_unlock(&stream->lock);
-    }
-    return failed;
+    for (unsigned i = 0; i < set->count; i++)
+        if (!fence_is_complete(set->fences[i]) &&
+            stream_failure(stream_of(set->fences[i].timeline)))
+            return true;
+    return false;
 }
 
 bool fences_await(const struct fence_set *set, uint64_t deadline_ms) {

@@ -23,6 +23,7 @@ struct stream {
     atomic_uint home; /* the arena of a lazy stream */
 
     pthread_mutex_t lock; /* for the rest */
+    bool will_record;     /* it is lazy, or its detach has yet to record */
     int failure;          /* the first; no fence completes after it */
     struct {
         gpu_event event;
@@ -49,6 +50,10 @@ int stream_record(struct stream *stream, struct fence *fence);
 /* The same, but without a CUDA call if the stream is lazy. */
 int stream_fence(struct stream *stream, struct fence *fence);
 
+/* A fence for all that a stream was given while it was lazy, even if it is gone now. */
+struct fence stream_fence_while_lazy(struct stream *stream);
+int stream_failure(struct stream *stream);
+
 /* For whoever has just opened the first capture at the gate. */
 void stream_record_if_lazy(struct stream *stream);
 
@@ -70,6 +75,7 @@ struct stream *streams_attached(gpu_stream handle);
 /* `device` is a guess, for runtimes that cannot tell a stream's own. */
 struct stream *streams_by_key(gpu_stream handle, uint64_t key, int device);
 
+void streams_note_device(int device);
 bool streams_use_device(int device);
 
 void streams_attach(struct stream *stream);
@@ -78,8 +84,12 @@ void streams_detach(struct stream *stream);
 /* Records on every lazy stream. */
 void streams_record_lazy(void);
 
-/* One fence that completes when all of the set have. Returns as fences_order_before() does. */
-int streams_join(const struct fence_set *set, int device, struct fence *fence);
+/* One fence that completes when all of the set and the events have. Returns as
+ * fences_order_before() does. */
+int streams_join(const struct fence_set *set, const gpu_event *events, size_t event_count,
+                 int device, struct fence *fence);
+/* Waits for the device, or with -1 for each that has had a stream. Returns 0 or a CUDA error. */
+int streams_synchronize(int device);
 
 /* Arenas are shared out among threads and attached streams. The legacy streams use number 0. */
 enum { ARENAS_MAX = 32 };

@@ -26,10 +26,12 @@ struct arena {
     uint64_t parked_count, allocations;
     struct block *spare_headers;
     uint64_t live, requested;
+    /* Set from outside, without the lock: beyond these the pool wants to hear of it. */
+    _Atomic uint64_t live_mark, requested_mark, idle_limit;
     struct page_counters *mirror; /* where the daemon sees the counters */
+    uint64_t idle_bytes, shared_busy_bytes;
     struct shape shape;
 
-    uint64_t idle_bytes, shared_busy_bytes;
     struct list idle;             /* segments whose blocks are all free, longest idle first */
     struct list shelf, unshelved; /* segments, in the order of their first use */
     uint64_t unshelved_count, shelved_at;
@@ -65,6 +67,15 @@ ALWAYS_INLINE bool arena_is_ready(const struct arena *arena) {
 /* Makes it so; false if memory runs out. The calls that allocate need it. */
 bool arena_prepare(struct arena *arena);
 
+ALWAYS_INLINE bool arena_has_passed_mark(const struct arena *arena) {
+    return arena->live > atomic_load_explicit(&arena->live_mark, memory_order_relaxed) ||
+           arena->requested > atomic_load_explicit(&arena->requested_mark, memory_order_relaxed);
+}
+
+ALWAYS_INLINE bool arena_may_exceed_limit(const struct arena *arena) {
+    return arena->idle_bytes > atomic_load_explicit(&arena->idle_limit, memory_order_relaxed);
+}
+
 /* The best fit in the request's own lane or the clean one, or NULL. */
 struct block *arena_take(struct arena *arena, const struct request *request);
 
@@ -93,7 +104,8 @@ void arena_unpin(struct arena *arena, struct segment *segment);
 /* ---- Segments (segment.c) ---- */
 
 /* Gives the arena a segment that waits on nothing, and carves the request from it before anything
- * can take it back. NULL, with nothing added, if memory runs out. */
+ * can take it back. NULL, with nothing added, if memory runs out. For a request of size 0 it
+ * returns the segment's free block. */
 struct block *arena_add_segment(struct arena *arena, struct mapping *mapping, uintptr_t address,
                                 uint64_t size, bool is_shared, const struct request *request);
 /* Takes a segment out, live blocks and all, and returns its mapping. */

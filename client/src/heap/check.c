@@ -46,7 +46,7 @@ void arena_check(struct arena *arena) {
             live += block->size;
             requested += block->requested;
         }
-        assert(size <= segment->size && users <= segment->users &&
+        assert(size == segment->usable && users <= segment->users &&
                segment->active == segment->users);
         assert((segment->users == 0) != list_is_empty(&segment->idle_link));
         bytes += segment->size;

@@ -55,12 +55,14 @@ ALWAYS_INLINE void segment_activate(struct arena *arena, struct segment *segment
     atomic_store_explicit(&arena->mirror->busy, arena->shared_busy_bytes, memory_order_relaxed);
 }
 
-ALWAYS_INLINE void segment_deactivate(struct arena *arena, struct segment *segment) {
+/* Returns whether it is now idle, as do the next steps that end in it. */
+ALWAYS_INLINE bool segment_deactivate(struct arena *arena, struct segment *segment) {
     if (--segment->active > 0)
-        return;
+        return false;
     arena->idle_bytes += segment->size;
     arena->shared_busy_bytes -= segment->shared_size;
     atomic_store_explicit(&arena->mirror->busy, arena->shared_busy_bytes, memory_order_relaxed);
+    return true;
 }
 
 ALWAYS_INLINE void segment_use(struct segment *segment) {
@@ -151,11 +153,11 @@ ALWAYS_INLINE void block_count_in(struct arena *arena, struct block *block, uint
     segment_activate(arena, block->segment);
 }
 
-ALWAYS_INLINE void block_count_out(struct arena *arena, const struct block *block) {
+ALWAYS_INLINE bool block_count_out(struct arena *arena, const struct block *block) {
     arena->live -= block->size;
     arena->requested -= block->requested;
     arena_mirror(arena);
-    segment_deactivate(arena, block->segment);
+    return segment_deactivate(arena, block->segment);
 }
 
 ALWAYS_INLINE void block_make_live(struct arena *arena, struct block *block, uint64_t requested,
@@ -166,14 +168,16 @@ ALWAYS_INLINE void block_make_live(struct arena *arena, struct block *block, uin
 }
 
 /* The stack is empty, or has blocks of this size. */
-ALWAYS_INLINE void block_park(struct arena *arena, struct block **stack, struct block *block,
+ALWAYS_INLINE bool block_park(struct arena *arena, struct block **stack, struct block *block,
                               uint64_t fence_number) {
-    block_count_out(arena, block);
+    const bool is_idle =
+        block_count_out(arena, block); /* first: it reads what the rest overwrites */
     block->note = BLOCK_PARKED;
     block->fence_number = fence_number;
     block->below = *stack;
     *stack = block;
     arena->parked_count++;
+    return is_idle;
 }
 
 ALWAYS_INLINE void block_unpark(struct arena *arena, struct block **stack, struct block *block) {

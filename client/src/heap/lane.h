@@ -49,6 +49,7 @@ struct segment {
     uint64_t usual_min_request; /* the same, but it stays while the segment is shelved */
     unsigned first_class;       /* 0, or SMALL_CLASS_FIRST where small blocks share it */
     uint64_t size;
+    uint64_t usable;       /* what blocks cover: less than `size` where a policy does not split */
     uint64_t shared_size;  /* `size` if it is the daemon's, else 0 */
     uint64_t idle_seen_ms; /* when a sweep first found it idle, or 0 */
     uint64_t pinned_by;    /* the last graph that pinned it */

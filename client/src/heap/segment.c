@@ -16,11 +16,16 @@ struct block *arena_add_segment(struct arena *arena, struct mapping *mapping, ui
     struct segment *segment = lane ? malloc(sizeof *segment) : NULL;
     if (!segment)
         return NULL;
-    const bool is_small = request->size < arena->shape.small_below && size == SEGMENT_UNIT;
+    const bool is_small = request->size < arena->shape.small_below && size <= SEGMENT_UNIT;
+    const bool is_whole = !is_small && arena->shape.splitting == SPLIT_NEVER;
+    const uint64_t usable = is_whole ? request->size : size;
     struct block *block = header_take(arena);
-    *block = (struct block){.address = address, .size = size, .segment = segment};
+    *block = (struct block){.address = address, .size = usable, .segment = segment};
     *segment = (struct segment){
-        .min_request = is_small ? 0 : shape_min_request(&arena->shape, size),
+        .usable = usable,
+        .min_request = is_small   ? 0
+                       : is_whole ? usable
+                                  : shape_min_request(&arena->shape, size),
         .first_class = is_small ? SMALL_CLASS_FIRST : 0,
         .size = size,
         .shared_size = is_shared ? size : 0,
@@ -36,6 +41,8 @@ struct block *arena_add_segment(struct arena *arena, struct mapping *mapping, ui
     arena->idle_bytes += size;
     lane_expect(lane, 0);
     lane_insert(lane, block);
+    if (request->size == 0)
+        return block;
 
     block = block_split(arena, block, request->size);
     block_make_live(arena, block, request->requested, &request->origin);
@@ -51,8 +58,6 @@ struct mapping *arena_remove_segment(struct arena *arena, struct segment *segmen
             arena_claim(arena, (const void *)block->address);
             arena->live -= block->size;
             arena->requested -= block->requested;
-            free(block->note);
-            block->note = NULL;
         }
         header_return(arena, block);
     }
@@ -85,7 +90,7 @@ bool segment_is_settled(const struct segment *segment) {
 
 bool segment_serves(const struct arena *arena, const struct segment *segment, uint64_t size) {
     return segment->first_class == first_class_for(arena, size) &&
-           segment->usual_min_request <= size && size <= segment->size;
+           segment->usual_min_request <= size && size <= segment->usable;
 }
 
 static void set_min_request(struct segment *segment, uint64_t min_request) {

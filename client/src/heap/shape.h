@@ -1,16 +1,30 @@
-/* The placement rules: how a request is rounded, and which segments serve it. */
+/* The placement rules: how a request is rounded, and which segments serve it. A policy is a preset
+ * of these. */
 #pragma once
 
 #include "common/bytes.h"
 #include "common/options.h"
 
+enum { BINS_MAX = 47 };
+
 struct shape {
-    uint64_t round_mask;  /* sizes are multiples of this plus one */
+    uint64_t round_mask;  /* if rounding is plain, sizes are multiples of this plus one */
     uint64_t small_below; /* smaller blocks share SEGMENT_UNIT segments, apart from larger ones */
-    uint64_t split_ratio; /* in millionths */
     /* No segment above reach_factor * size + reach_bytes serves a request of `size`. */
     uint64_t reach_factor, reach_bytes;
+    bool rounding_is_plain;
     bool same_stream; /* a freed block is reusable at once on its stream */
+
+    enum { SPLIT_NEVER, SPLIT_BY_RATIO, SPLIT_FREELY } splitting; /* of segments for large blocks */
+    uint64_t split_ratio;                                         /* in millionths */
+    uint64_t block_size;
+    uint64_t alignment; /* of every block */
+    uint64_t size_max;  /* of a request */
+    uint64_t grow_size;
+    uint64_t segment_unit;    /* segments are multiples of this */
+    uint64_t segment_padding; /* for a source that does not align them */
+    unsigned bin_count;
+    uint64_t bins[BINS_MAX];
 };
 
 /* What to lease for a block that misses. */
@@ -18,12 +32,16 @@ struct lease_sizes {
     uint64_t preferred, least;
 };
 
+/* Whether the options agree with one another. Returns 0 or -EINVAL. */
+int shape_check(const struct options *options, struct error *error);
+/* The options have been checked, and their amounts are in bytes. */
 void shape_init(struct shape *shape, const struct options *options);
 
-ALWAYS_INLINE uint64_t shape_round(const struct shape *shape, uint64_t size) {
+ALWAYS_INLINE uint64_t shape_round_plainly(const struct shape *shape, uint64_t size) {
     return (size + shape->round_mask) & ~shape->round_mask;
 }
+uint64_t shape_round(const struct shape *shape, uint64_t size);
 
 struct lease_sizes shape_lease_sizes(const struct shape *shape, uint64_t size);
-/* The smallest block that may be carved from a segment for large blocks. */
+/* The smallest block that may be carved from a segment for large blocks, unless none is split. */
 uint64_t shape_min_request(const struct shape *shape, uint64_t segment_size);

@@ -1,5 +1,7 @@
 /* Segments on their way back. One whose fences have completed is released at once. One that the GPU
  * still uses is released behind a slot's IPC event, or waits here if no slot is free. */
+#include <stdlib.h>
+
 #include "client/src/source/state.h"
 #include "common/clock.h"
 
@@ -204,7 +206,7 @@ void source_flush(struct memory *memory, bool use_slots) {
     }
     while (!list_is_empty(&ready))
         release(memory, session, &ready, 0);
-    if (use_slots)
+    if (use_slots && memory->kind == MEMORY_CUDA)
         release_fenced(memory, session, &fenced);
     requeue(memory, &fenced);
     requeue(memory, &all);
@@ -223,6 +225,27 @@ void source_finish(struct memory *memory, uint64_t deadline_ms) {
         source_flush(memory, true);
         if (!has_handbacks(memory) || !mappings_close_queued() || !has_handbacks(memory) ||
             clock_ms() >= deadline_ms)
+            return;
+        sleep_us(FINISH_PAUSE_US);
+    }
+}
+
+void source_close_custom(struct memory *memory, struct custom_source *custom,
+                         uint64_t deadline_ms) {
+    for (;;) {
+        source_flush(memory, false);
+        const bool can_close = mappings_close_queued();
+        pthread_mutex_lock(&source.close_lock);
+        source_lock();
+        const bool is_empty = custom->segments == 0;
+        const bool is_over =
+            is_empty || !can_close || memory->handbacks == 0 || clock_ms() >= deadline_ms;
+        custom->is_closed = is_over;
+        source_unlock();
+        pthread_mutex_unlock(&source.close_lock);
+        if (is_empty)
+            free(custom);
+        if (is_over)
             return;
         sleep_us(FINISH_PAUSE_US);
     }

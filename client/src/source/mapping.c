@@ -29,6 +29,8 @@ void mapping_delete(struct mapping *mapping) {
         map_remove(&source.current, &mapping->entry);
     if (mapping->is_handback && --mapping->memory->handbacks == 0 && mapping->memory->reclaim.id)
         keeper_wake();
+    if (mapping->custom)
+        mapping->custom->segments--;
     if (mapping->descriptor >= 0)
         close(mapping->descriptor);
     fence_set_clear(&mapping->fences);
@@ -49,6 +51,46 @@ void mapping_queue_closing(struct mapping *mapping) {
     pthread_cond_signal(&source.closer_wanted);
 }
 
+/* Each process registers its own mapping. */
+static int pin(struct mapping *mapping, struct error *error) {
+    struct gpu_scope scope;
+    streams_note_device(mapping->device);
+    gpu_enter(&scope, mapping->device);
+    const int status = gpu_register(mapping->address, mapping->size);
+    gpu_leave(&scope);
+    if (status == 0)
+        return 0;
+    source_lock();
+    munmap(mapping->address, mapping->size);
+    mapping->address = NULL;
+    source_unlock();
+    return error_set(error, status == GPU_OUT_OF_MEMORY ? -ENOMEM : -EIO,
+                     "cudaHostRegister of a segment of %s failed: %s", BYTES(mapping->size),
+                     gpu_error_text(status));
+}
+
+static void set_address(struct mapping *mapping, void *address) {
+    source_lock();
+    mapping->address = address;
+    source_unlock();
+}
+
+static int map_custom(struct mapping *mapping, struct error *error) {
+    const struct gpucache_source *functions = &mapping->custom->functions;
+    struct gpu_scope scope;
+    if (mapping->device >= 0)
+        gpu_enter(&scope, mapping->device);
+    void *address = functions->allocate(mapping->size, functions->context);
+    if (address && functions->zero)
+        functions->zero(address, mapping->size, functions->context);
+    if (mapping->device >= 0)
+        gpu_leave(&scope);
+    set_address(mapping, address);
+    return address ? 0
+                   : error_set(error, -ENOMEM, "its allocate function gave no segment of %s",
+                               BYTES(mapping->size));
+}
+
 /* Under the lock, so that no fork comes between the mapping and the advice. A child that kept it
  * could write to a segment since leased to another process. */
 static int map_host(struct mapping *mapping, int flags, struct error *error) {
@@ -65,7 +107,7 @@ static int map_host(struct mapping *mapping, int flags, struct error *error) {
     mapping->descriptor = -1;
     source_unlock();
     if (address != MAP_FAILED)
-        return 0;
+        return mapping->memory->kind == MEMORY_PINNED ? pin(mapping, error) : 0;
     return error_set(error, -ENOMEM, "a segment of %s cannot be mapped: %s", BYTES(mapping->size),
                      cause == EBADF
                          ? "this process has no file descriptor to spare; raise ulimit -n"
@@ -76,22 +118,26 @@ static int map_device(struct mapping *mapping, const uint8_t *handle, struct err
     struct gpu_scope scope;
     void *address = NULL;
     gpu_enter(&scope, mapping->memory->device);
-    const int status = handle ? gpu_import(&address, handle) : gpu_malloc(&address, mapping->size);
+    const bool is_managed = mapping->memory->kind == MEMORY_MANAGED;
+    const int status = handle       ? gpu_import(&address, handle)
+                       : is_managed ? gpu_malloc_managed(&address, mapping->size)
+                                    : gpu_malloc(&address, mapping->size);
     gpu_leave(&scope);
     if (status != 0)
         return error_set(error, status == GPU_OUT_OF_MEMORY ? -ENOMEM : -EIO,
                          "%s of a segment of %s failed: %s",
-                         handle ? "cudaIpcOpenMemHandle" : "cudaMalloc", BYTES(mapping->size),
-                         gpu_error_text(status));
-    source_lock();
-    mapping->address = address;
-    source_unlock();
+                         handle       ? "cudaIpcOpenMemHandle"
+                         : is_managed ? "cudaMallocManaged"
+                                      : "cudaMalloc",
+                         BYTES(mapping->size), gpu_error_text(status));
+    set_address(mapping, address);
     return 0;
 }
 
 int mapping_open_granted(struct mapping *mapping, const Wire__Grant *grant, struct error *error) {
     if (mapping->address)
         return 0;
+    mapping->device = memory_stream_device(mapping->memory);
     if (mapping->memory->device < 0)
         return map_host(mapping, MAP_SHARED, error);
     if (grant->handle.len != WIRE_HANDLE_BYTES)
@@ -100,24 +146,40 @@ int mapping_open_granted(struct mapping *mapping, const Wire__Grant *grant, stru
 }
 
 int mapping_open_local(struct mapping *mapping, struct error *error) {
+    mapping->device = memory_stream_device(mapping->memory);
+    if (mapping->custom)
+        return map_custom(mapping, error);
     return mapping->memory->device < 0 ? map_host(mapping, MAP_PRIVATE | MAP_ANONYMOUS, error)
                                        : map_device(mapping, NULL, error);
+}
+
+static int unmap(const struct mapping *mapping) {
+    if (mapping->custom) {
+        const struct gpucache_source *functions = &mapping->custom->functions;
+        if (!mapping->custom->is_closed)
+            functions->free(mapping->address, mapping->size, functions->context);
+        return 0;
+    }
+    if (mapping->memory->device >= 0)
+        return mapping->is_local ? gpu_free(mapping->address) : gpu_close_import(mapping->address);
+    const int status =
+        mapping->memory->kind == MEMORY_PINNED ? gpu_unregister(mapping->address) : 0;
+    return status ? status : munmap(mapping->address, mapping->size);
 }
 
 /* Returns false if the daemon must not be told that it is closed. */
 static bool close_segment(const struct mapping *mapping) {
     if (!mapping->address)
         return true;
-    if (mapping->memory->device < 0)
-        return munmap(mapping->address, mapping->size) == 0;
+    if (mapping->memory->kind == MEMORY_HOST)
+        return unmap(mapping) == 0;
     struct gpu_scope scope;
-    gpu_enter(&scope, mapping->memory->device);
-    int status = mapping->needs_synchronize ? gpu_synchronize() : 0;
-    if (status == 0)
-        status =
-            mapping->is_local ? gpu_free(mapping->address) : gpu_close_import(mapping->address);
+    gpu_enter(&scope, mapping->device);
+    const bool is_closed =
+        (!mapping->needs_synchronize || streams_synchronize(mapping->memory->device) == 0) &&
+        unmap(mapping) == 0;
     gpu_leave(&scope);
-    return status == 0;
+    return is_closed;
 }
 
 static void finish_closing(struct mapping *mapping, bool is_closed) {
@@ -149,7 +211,7 @@ bool mappings_close_queued(void) {
     source_lock();
     for (struct mapping *mapping;
          !source.exiting && (mapping = LIST_POP(&source.closing, struct mapping, queue_link));) {
-        const bool is_gated = mapping->memory->device >= 0;
+        const bool is_gated = mapping->memory->kind != MEMORY_HOST;
         if (is_gated && !gate_enter(GATE_CLOSE)) {
             list_append(&held_back, &mapping->queue_link);
             continue;
@@ -218,7 +280,7 @@ void source_after_fork(bool is_child) {
         if (mapping->descriptor >= 0)
             close(mapping->descriptor);
         /* Keep the hole, or a block of the child's could get an inherited pointer's address. */
-        if (mapping->address && mapping->memory->device < 0)
+        if (mapping->address && mapping->memory->device < 0 && !mapping->custom)
             (void)mmap(mapping->address, mapping->size, PROT_NONE,
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED_NOREPLACE, -1, 0);
         list_move(&inherited, &mapping->link);
@@ -231,7 +293,8 @@ void source_after_fork(bool is_child) {
     for (; source.memory_count < parent.memory_count; source.memory_count++) {
         struct memory *memory = source.memories[source.memory_count] =
             parent.memories[source.memory_count];
-        struct memory fresh = {.device = memory->device,
+        struct memory fresh = {.kind = memory->kind,
+                               .device = memory->device,
                                .gpu = memory->gpu,
                                .total_bytes = memory->total_bytes,
                                .index = -1,

@@ -116,12 +116,16 @@ static int lease(const struct order *order, struct mapping **mapping, struct err
     return r;
 }
 
-static int allocate_locally(struct memory *memory, uint64_t size, struct mapping **mapping,
+static int allocate_locally(const struct order *order, uint64_t size, struct mapping **mapping,
                             struct error *error) {
     source_lock();
-    *mapping = mapping_new(memory, size);
-    if (*mapping)
+    *mapping = mapping_new(order->memory, size);
+    if (*mapping) {
         (*mapping)->is_local = true;
+        (*mapping)->custom = order->custom;
+        if (order->custom)
+            order->custom->segments++;
+    }
     source_unlock();
     if (!*mapping)
         return out_of_host_memory(error);
@@ -144,8 +148,8 @@ int source_obtain(struct order *order, struct mapping **mapping, struct error *e
             return r;
     }
     order->was_local = true;
-    const int r = allocate_locally(order->memory, order->sizes.preferred, mapping, error);
+    const int r = allocate_locally(order, order->sizes.preferred, mapping, error);
     if (r != -ENOMEM || order->sizes.least == order->sizes.preferred)
         return r;
-    return allocate_locally(order->memory, order->sizes.least, mapping, error);
+    return allocate_locally(order, order->sizes.least, mapping, error);
 }

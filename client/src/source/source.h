@@ -2,6 +2,7 @@
  */
 #pragma once
 
+#include "client/include/gpucache.h"
 #include "client/src/fence/stream.h"
 #include "client/src/heap/shape.h"
 #include "proto/page.h"
@@ -23,16 +24,36 @@ struct reclaim {
     bool started;
 };
 
+enum memory_kind { MEMORY_HOST, MEMORY_PINNED, MEMORY_CUDA, MEMORY_MANAGED };
+
+struct peaks {
+    uint64_t live, requested, leased;
+    uint64_t leased_at_live;
+};
+
+/* The caller's own functions, in the driver's place. */
+struct custom_source {
+    struct gpucache_source functions; /* its texts are not kept */
+    char out_of_memory_advice[768], too_large_advice[768];
+    uint64_t segments; /* under the source's lock */
+    bool is_closed;    /* under close_lock: the functions may not be called any more */
+};
+
 /* Something to allocate from. There is one of each for the life of the process. */
 struct memory {
     char name[16];
-    int device; /* or -1 */
+    enum memory_kind kind;
+    int device; /* -1 for host and pinned memory */
     struct gpu_description gpu;
     uint64_t total_bytes;
 
+    /* Under the lock of the list of pools. */
+    struct peaks peaks;
+    struct gpucache_stats closed; /* the counts of pools that are gone */
+
     /* Under the source's lock. */
     int index; /* in the daemon's list, or -1 if it is not served now */
-    uint64_t lease_timeout_ms;
+    uint64_t capacity, lease_timeout_ms;
     bool import_fails, told_local;
     struct list outgoing; /* mappings on their way back, waiting for a fence or a slot */
     uint64_t handbacks;   /* those, and those that we are closing unasked */
@@ -54,6 +75,8 @@ struct mapping {
     void *address;
     uint64_t size;
     bool is_local;
+    struct custom_source *custom;   /* or NULL */
+    int device;                     /* that was current when it was opened */
     uint64_t instance, id, session; /* of a daemon's segment */
 
     enum mapping_state state;
@@ -68,14 +91,24 @@ struct mapping {
 
 /* ---- Memories (memory.c) ---- */
 
-/* "host", "cuda" or "cuda:N". */
 int memory_by_name(const char *name, struct memory **memory, struct error *error);
-int memory_by_device(int device, struct memory **memory, struct error *error);
+/* The daemon's capacity if that is asked for and there is one; else the memory's size. */
+uint64_t memory_capacity(const struct memory *memory, bool of_daemon);
+
+/* The device whose default stream a call means: for pinned memory the current one, as it may be
+ * used on any; -1 for host memory, which has no streams. */
+static inline int memory_stream_device(const struct memory *memory) {
+    if (memory->kind != MEMORY_PINNED)
+        return memory->device;
+    const int device = gpu_current_device();
+    return device >= 0 && device < GPU_DEVICES_MAX ? device : 0;
+}
 
 /* ---- Getting segments (obtain.c) ---- */
 
 struct order {
     struct memory *memory;
+    struct custom_source *custom;
     enum daemon_mode mode;
     struct lease_sizes sizes;
     uint64_t wait_ms;
@@ -97,6 +130,10 @@ void source_abandon(struct mapping *mapping);
 void source_flush(struct memory *memory, bool use_slots);
 /* Flushes and closes on the caller's thread until nothing is left or the time is up. */
 void source_finish(struct memory *memory, uint64_t deadline_ms);
+
+/* Waits until the functions have all their segments back, and frees `custom`. What the GPU still
+ * uses at the deadline is leaked. */
+void source_close_custom(struct memory *memory, struct custom_source *custom, uint64_t deadline_ms);
 
 /* ---- The session (session.c) ---- */
 

@@ -7,7 +7,7 @@
 #include "client/src/source/source.h"
 #include "proto/dial.h"
 
-enum { MEMORIES_MAX = 1 + GPU_DEVICES_MAX };
+enum { MEMORIES_MAX = 2 + 2 * GPU_DEVICES_MAX };
 
 /* A message that waits for its answer. */
 struct call {

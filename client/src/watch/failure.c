@@ -1,0 +1,97 @@
+/* The words of a failure: which device, which rank of a job, and what the process uses. */
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "client/src/watch/watch.h"
+#include "common/text.h"
+
+static void name_rank(struct error *error) {
+    static const struct {
+        const char *launcher, *rank, *size;
+    } launchers[] = {
+        {"MPI", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
+        {"MPI", "MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"},
+        {"MPI", "PMI_RANK", "PMI_SIZE"},
+        {"Slurm", "SLURM_PROCID", "SLURM_NTASKS"},
+        {"MPI", "PMIX_RANK", "PMIX_SIZE"},
+    };
+    for (size_t i = 0; i < LENGTH(launchers); i++) {
+        const char *rank = secure_getenv(launchers[i].rank),
+                   *size = secure_getenv(launchers[i].size);
+        if (!rank || !*rank)
+            continue;
+        error_append(error, ", %s rank %.16s", launchers[i].launcher, CLEAN(rank));
+        if (size && *size)
+            error_append(error, " of %.16s", CLEAN(size));
+        return;
+    }
+}
+
+static uint64_t live_in(gpucache_pool *pool) {
+    uint64_t live = 0;
+    POOL_FOR_EACH_ARENA (arena, pool)
+        live += atomic_load_explicit(&arena->mirror->live, memory_order_relaxed);
+    return live;
+}
+
+/* One entry for each memory and each custom pool. */
+static void name_use(struct error *error) {
+    struct map *open = pools_lock();
+    struct {
+        const char *name;
+        uint64_t live, leased;
+    } uses[12] = {{0}};
+    MAP_FOR_EACH (gpucache_pool, pool, open, entry) {
+        size_t i = 0;
+        while (i < LENGTH(uses) && uses[i].name && strcmp(uses[i].name, pool->name) != 0)
+            i++;
+        if (i == LENGTH(uses))
+            continue;
+        uses[i].name = pool->name;
+        uses[i].live += live_in(pool);
+        uses[i].leased += pool->leased;
+    }
+    for (size_t i = 0; i < LENGTH(uses) && uses[i].name; i++)
+        error_append(error, "%s %s: %s live of %s leased", i ? ";" : ". This process uses",
+                     uses[i].name, BYTES(uses[i].live), BYTES(uses[i].leased));
+    pools_unlock();
+}
+
+int failure_explain(gpucache_pool *pool, int code, uint64_t requested, const char *label,
+                    struct error *error) {
+    if (code == -EINVAL)
+        return code;
+    const struct error cause = *error;
+    error_set(error, 0, "%s on %s",
+              code == -ENOMEM  ? "out of memory"
+              : code == -E2BIG ? "request too large"
+                               : "no memory",
+              pool->name);
+    if (pool->memory->device >= 0)
+        error_append(error, " (%s)", pool->memory->gpu.name);
+    name_rank(error);
+    error_append(error, ", asked for %s (%" PRIu64 " bytes)", BYTES(requested), requested);
+    if (label && *label)
+        error_append(error, " for \"%s\"", CLEAN(label));
+    error_append(error, ": %s", cause.text);
+    const struct custom_source *custom = pool->custom;
+    const char *advice = !custom           ? ""
+                         : code == -ENOMEM ? custom->out_of_memory_advice
+                         : code == -E2BIG  ? custom->too_large_advice
+                                           : "";
+    if (*advice)
+        error_append(error, ". %s", advice);
+    name_use(error);
+    return code;
+}
+
+int failure_keep_first(gpucache_pool *pool, struct error *error) {
+    pthread_mutex_lock(&pool->lock);
+    if (!pool->first_failure[0])
+        text_clean(pool->first_failure, sizeof pool->first_failure, error->text);
+    else if (strcmp(pool->first_failure, error->text) != 0)
+        error_set(error, 0, "CUDA fails again; at first %s", pool->first_failure);
+    pthread_mutex_unlock(&pool->lock);
+    return -EIO;
+}

@@ -1,0 +1,63 @@
+/* Telling the debug log, the trace and the caller's callback of each allocation and free. */
+#include <inttypes.h>
+
+#include "client/src/thread.h"
+#include "client/src/watch/watch.h"
+#include "common/log.h"
+
+void observe_in_order(gpucache_pool *pool, const struct observation *observation) {
+    if (pool->trace)
+        trace_write(pool->trace, observation);
+}
+
+static void write_log(const struct gpucache_usage *usage, const struct observation *seen) {
+    const char *verb = seen->action == GPUCACHE_FAILED  ? "failed to allocate"
+                       : seen->action == GPUCACHE_FREED ? "freed"
+                       : seen->is_new                   ? "allocated"
+                                                        : "reused";
+    log_info("%s: %s %p, %" PRIu64 " bytes (block of %" PRIu64 ")%s%s%s on stream %p; %" PRIu64
+             " live, %" PRIu64 " free",
+             usage->memory, verb, seen->ptr, seen->requested, seen->size, *seen->label ? " \"" : "",
+             seen->label, *seen->label ? "\"" : "", (void *)seen->stream, usage->live,
+             excess(usage->leased, usage->live));
+}
+
+void observe_afterwards(gpucache_pool *pool, const struct observation *observation) {
+    const unsigned watchers = pool->watchers;
+    if (!(watchers & (WATCH_DEBUG | WATCH_CALLBACK)))
+        return;
+    struct gpucache_usage usage = {
+        .size = sizeof usage,
+        .action = observation->action,
+        .memory = pool->name,
+        .block = {sizeof usage.block, observation->ptr, observation->requested, observation->label},
+        .leased = pool->leased,
+    };
+    POOL_FOR_EACH_ARENA (arena, pool) {
+        lock_acquire(&arena->lock);
+        usage.requested += arena->requested;
+        usage.live += arena->live;
+        lock_release(&arena->lock);
+    }
+    if (watchers & WATCH_DEBUG)
+        write_log(&usage, observation);
+    pthread_mutex_lock(&pool->lock);
+    const struct callback callback = pool->callback;
+    pthread_mutex_unlock(&pool->lock);
+    if (callback.function)
+        callback.function(&usage, callback.context);
+}
+
+int gpucache_pool_set_callback(gpucache_pool *pool,
+                               void (*callback)(const struct gpucache_usage *usage, void *context),
+                               void *context) {
+    API_CALL(call);
+    if (pool_check(pool, &call.error) < 0)
+        return api_result(&call, -EINVAL);
+    pthread_mutex_lock(&pool->lock);
+    pool->callback = (struct callback){callback, context};
+    pool_update_watchers(pool);
+    pthread_mutex_unlock(&pool->lock);
+    routes_invalidate();
+    return 0;
+}
