@@ -33,6 +33,8 @@ bool with_daemon(void);
 _Noreturn void skip(const char *why);
 /* Skips unless the memory ends at CAPACITY. */
 void need_capacity(void);
+/* Options for a pool that must keep the whole memory when it is idle. */
+#define KEEP_ALL "max_cached_fraction=0"
 
 /* These end the test if they fail. Unlike CUnit's assertions they work on any thread. */
 #define OK(call) expect_zero((int)(call), #call, __FILE__, __LINE__)

@@ -96,11 +96,11 @@ static void another_devices_default_stream_is_another_stream(void) {
 static void each_device_has_its_own_capacity(void) {
     need_capacity();
     gpucache_pool *first = pool_on("cuda:0"), *second = pool_on("cuda:1");
-    free_block(first, new_block(first, CAPACITY, NULL), NULL);
+    free_block(first, new_block(first, CAPACITY / 2, NULL), NULL);
     new_block(second, CAPACITY, NULL);
     void *block;
     CHECK_FAILS(gpucache_pool_alloc(second, &block, 1, NULL), -ENOMEM, "cuda:1");
-    CHECK_EQ(stats_of(first).leased, CAPACITY);
+    CHECK_EQ(stats_of(first).leased, CAPACITY / 2);
 }
 
 static void check_state(cudaError_t last_error) {

@@ -294,7 +294,7 @@ static void a_free_for_any_stream_does_not_synchronize_in_a_capture(void) {
 
 static void out_of_memory_does_not_spoil_a_capture(void) {
     need_capacity();
-    gpucache_pool *pool = new_pool(NULL);
+    gpucache_pool *pool = new_pool(KEEP_ALL);
     cudaStream_t stream = new_stream();
     begin(stream, 0);
     char *block = scratch_block(pool, 1, stream);
@@ -308,7 +308,7 @@ static void out_of_memory_does_not_spoil_a_capture(void) {
 /* The better fit is freed lazily during the capture, so nothing can wait for it yet. */
 static void a_full_memory_waits_for_a_fence_that_is_recorded(void) {
     need_capacity();
-    gpucache_pool *pool = new_pool(NULL);
+    gpucache_pool *pool = new_pool(KEEP_ALL);
     cudaStream_t stream = new_stream(), eager = new_stream(), asker = new_stream();
     free_block(pool, new_block(pool, CAPACITY, NULL), GPUCACHE_STREAM_ANY);
     new_block(pool, CAPACITY - 20 * MIB, NULL);
@@ -328,7 +328,7 @@ static void *allocate_everything(void *pool) {
 
 static void a_full_memory_waits_for_another_threads_capture(void) {
     need_capacity();
-    gpucache_pool *pool = new_pool(NULL);
+    gpucache_pool *pool = new_pool(KEEP_ALL);
     cudaStream_t stream = new_stream();
     char *block = new_block(pool, CAPACITY, NULL);
     begin(stream, 0);

@@ -17,7 +17,7 @@ static void check_stream_waits(gpucache_pool *pool, const char *block, size_t si
 
 static void a_full_memory_makes_the_stream_wait(void) {
     need_capacity();
-    gpucache_pool *pool = new_pool(NULL);
+    gpucache_pool *pool = new_pool(KEEP_ALL);
     const cudaStream_t streams[] = {NULL, new_attached_stream(), new_stream(), cudaStreamPerThread,
                                     new_attached_stream()};
     for (size_t i = 0; i < LENGTH(streams); i++)
@@ -27,7 +27,7 @@ static void a_full_memory_makes_the_stream_wait(void) {
 
 static void a_full_memory_waits_for_each_part_of_a_range(void) {
     need_capacity();
-    gpucache_pool *pool = new_pool("split_ratio=2");
+    gpucache_pool *pool = new_pool("split_ratio=2," KEEP_ALL);
     cudaStream_t first = new_stream(), second = new_stream(), third = new_stream();
     free_block(pool, new_block(pool, CAPACITY, NULL), GPUCACHE_STREAM_ANY);
     char *left = new_block(pool, CAPACITY / 2, first);
@@ -39,7 +39,7 @@ static void a_full_memory_waits_for_each_part_of_a_range(void) {
 
 static void a_full_memory_splits_a_fenced_block_against_the_ratio(void) {
     need_capacity();
-    gpucache_pool *pool = new_pool(NULL);
+    gpucache_pool *pool = new_pool(KEEP_ALL);
     free_block(pool, new_block(pool, CAPACITY, NULL), NULL);
     new_block(pool, CAPACITY - WHOLE, NULL);
     check_stream_waits(pool, fenced_block(pool, WHOLE, NULL), 256, new_stream());
@@ -47,7 +47,7 @@ static void a_full_memory_splits_a_fenced_block_against_the_ratio(void) {
 
 static void a_block_for_any_stream_is_waited_for(void) {
     need_capacity();
-    gpucache_pool *pool = new_pool(NULL);
+    gpucache_pool *pool = new_pool(KEEP_ALL);
     char *block = fenced_block(pool, CAPACITY, NULL);
     const pthread_t opener = open_gates_soon();
     CHECK_EQ(new_block(pool, CAPACITY, GPUCACHE_STREAM_ANY), block);
@@ -58,7 +58,7 @@ static void a_block_for_any_stream_is_waited_for(void) {
 
 static void fenced_segments_make_room_for_a_larger_one(void) {
     need_capacity();
-    gpucache_pool *pool = new_pool(NULL);
+    gpucache_pool *pool = new_pool(KEEP_ALL);
     fenced_block(pool, CAPACITY / 2, NULL);
     fenced_block(pool, CAPACITY / 2, new_stream());
     const pthread_t opener = open_gates_soon();

@@ -12,6 +12,13 @@ static void sizes_round_up_to_256_bytes(void) {
                                                        .live = 1024,
                                                        .leased = 2 * MIB,
                                                        .peak_leased = 2 * MIB,
+                                                       .free = 2 * MIB - 1024,
+                                                       .peak_live = 1024,
+                                                       .peak_requested = 514,
+                                                       .allocations = 3,
+                                                       .capacity = stats_of(pool).capacity,
+                                                       .efficiency = 1024.0 / (2 * MIB),
+                                                       .efficiency_at_peak = 1024.0 / (2 * MIB),
                                                        .blocks = 3,
                                                        .segments = 1,
                                                        .leases = 1,
@@ -93,7 +100,7 @@ static void neighbours_coalesce_in_any_order(void) {
 
 static void a_full_memory_ignores_the_placement_rules(void) {
     need_capacity();
-    gpucache_pool *pool = new_pool(NULL);
+    gpucache_pool *pool = new_pool(KEEP_ALL);
     free_block(pool, new_block(pool, CAPACITY, NULL), NULL);
     char *base = new_block(pool, CAPACITY - 24 * MIB, NULL);
     CU_ASSERT(overlap(new_block(pool, WHOLE, NULL), WHOLE, base, CAPACITY));

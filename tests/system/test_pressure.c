@@ -9,7 +9,8 @@ static void the_report_says_who_holds_what(void) {
     DO(a, "free 1");
     DO(b, "alloc 0 18");
     CHECK_EQ(ASK(b, "alloc 1 60"), -ENOMEM);
-    CHECK_SAYS(b->error, "out of memory on %s, asked for %s", memory_name(), BYTES(60 * MIB));
+    CHECK_SAYS(b->error, "out of memory on %s", memory_name());
+    CHECK_SAYS(b->error, ", asked for %s", BYTES(60 * MIB));
     CHECK_SAYS(b->error, "capacity of %s", BYTES(100 * MIB));
     CHECK_SAYS(b->error, "Largest holders: pid %d (actor) holds %s: %s live, %s idle", a->pid,
                BYTES(70 * MIB), BYTES(50 * MIB), BYTES(20 * MIB));
