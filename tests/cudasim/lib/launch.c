@@ -13,6 +13,8 @@ char __cudaInitModule(void **module);
 void __cudaRegisterFunction(void **module, const char *stub, char *device_function,
                             const char *name, int thread_limit, uint3 *thread, uint3 *block,
                             dim3 *block_size, dim3 *grid_size, int *warp_size);
+void __cudaRegisterVar(void **module, char *shadow, char *device_address, const char *name,
+                       int is_extern, size_t size, int is_constant, int is_global);
 unsigned __cudaPushCallConfiguration(dim3 grid, dim3 block, size_t shared_bytes,
                                      cudaStream_t stream);
 cudaError_t __cudaPopCallConfiguration(dim3 *grid, dim3 *block, size_t *shared_bytes, void *stream);
@@ -61,6 +63,13 @@ void __cudaRegisterFunction(void **module, const char *stub, char *device_functi
     kernels = resize(kernels, kernel_count + 1, sizeof *kernels);
     kernels[kernel_count++] = (struct kernel){stub, name};
     pthread_mutex_unlock(&sim_lock);
+}
+
+/* Thrust's headers define device variables. No call here takes a symbol, so none is kept. */
+void __cudaRegisterVar(void **module, char *shadow, char *device_address, const char *name,
+                       int is_extern, size_t size, int is_constant, int is_global) {
+    (void)module, (void)shadow, (void)device_address, (void)name;
+    (void)is_extern, (void)size, (void)is_constant, (void)is_global;
 }
 
 unsigned __cudaPushCallConfiguration(dim3 grid, dim3 block, size_t shared_bytes,
