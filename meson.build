@@ -3,7 +3,7 @@ project(
   'c',
   version: '0.1.0',
   meson_version: '>=0.61',
-  default_options: ['c_std=c11', 'warning_level=3', 'buildtype=debugoptimized'],
+  default_options: ['c_std=c11', 'cpp_std=c++17', 'warning_level=3', 'buildtype=debugoptimized'],
 )
 
 cc = meson.get_compiler('c')
@@ -28,6 +28,22 @@ add_project_arguments(
 )
 # RUNPATH, not RPATH, so that LD_LIBRARY_PATH can choose another libcudart.
 add_project_link_arguments('-Wl,--enable-new-dtags', language: 'c')
+
+# Only the tests of gpucache.hpp and some examples are C++.
+have_cxx = add_languages('cpp', required: false, native: false)
+if have_cxx
+  add_project_arguments(
+    meson.get_compiler('cpp').get_supported_arguments(
+      '-Wconversion',
+      '-Wformat=2',
+      '-Wshadow',
+      '-Wsign-conversion',
+      '-Wundef',
+    ),
+    language: 'cpp',
+  )
+  add_project_link_arguments('-Wl,--enable-new-dtags', language: 'cpp')
+endif
 
 root_inc = include_directories('.')
 threads_dep = dependency('threads')

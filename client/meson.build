@@ -59,7 +59,7 @@ gpucache_lib = shared_library(
 )
 gpucache_dep = declare_dependency(link_with: gpucache_lib, include_directories: gpucache_inc)
 
-install_headers('include/gpucache.h')
+install_headers('include/gpucache.h', 'include/gpucache.hpp')
 import('pkgconfig').generate(
   gpucache_lib,
   description: 'GPU memory from a cache that every process on the node shares',

@@ -8,3 +8,6 @@ endif
 subdir('ctl')
 subdir('api')
 subdir('system')
+if have_cxx
+  subdir('cxx')
+endif

@@ -36,7 +36,7 @@ void test_check_has(const char *text, const char *part, const char *file, unsign
     ((condition)                                                                                   \
          ? (void)CU_assertImplementation(CU_TRUE, __LINE__, #condition, __FILE__, "", CU_FALSE)    \
          : test_abandon(#condition, __FILE__, __LINE__))
-_Noreturn void test_abandon(const char *what, const char *file, unsigned line);
+__attribute__((noreturn)) void test_abandon(const char *what, const char *file, unsigned line);
 
 /* TEST_SEED, or a fixed seed. Prints it. */
 uint64_t test_seed(void);
