@@ -101,6 +101,9 @@ subdir('proto')
 subdir('daemon')
 subdir('client')
 subdir('systemd')
+if have_cuda
+  subdir('examples')
+endif
 
 cunit_dep = dependency('cunit', required: get_option('tests'))
 if cunit_dep.found()

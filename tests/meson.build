@@ -4,6 +4,7 @@ if have_cuda
   subdir('cudasim')
   subdir('gpu')
   subdir('cudasim/selftest')
+  subdir('examples')
 endif
 subdir('ctl')
 subdir('api')
