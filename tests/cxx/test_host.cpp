@@ -46,7 +46,7 @@ struct counted_source {
             static_cast<counted_source *>(context)->segments_left++;
             std::free(ptr);
         };
-        result.out_of_memory_advice = "ask for less";
+        result.out_of_memory_advice = "Ask for less.";
         return result;
     }
 };
@@ -97,7 +97,7 @@ static void out_of_memory_is_a_bad_alloc() {
     const pool dry(empty.source());
     const failure none = failure_of<std::bad_alloc>([&] { buffer<>(dry, 1); });
     CHECK_EQ(none.code, -ENOMEM);
-    CHECK_HAS(none.text.c_str(), "ask for less");
+    CHECK_HAS(none.text.c_str(), "Ask for less. This process");
 }
 
 static void a_count_that_overflows_is_refused() {

@@ -80,8 +80,9 @@ int failure_explain(gpucache_pool *pool, int code, uint64_t requested, const cha
                          : code == -ENOMEM ? custom->out_of_memory_advice
                          : code == -E2BIG  ? custom->too_large_advice
                                            : "";
-    if (*advice)
-        error_append(error, ". %s", advice);
+    const int length = (int)strlen(advice);
+    if (length > 0) /* name_use() begins with a full stop of its own */
+        error_append(error, ". %.*s", length - (advice[length - 1] == '.'), advice);
     name_use(error);
     return code;
 }
