@@ -19,7 +19,7 @@ enum { NAME_BYTES_MAX = 48, LIST_BYTES_MAX = 4096 };
 const struct option_spec option_specs[] = {
     {OPTION(policy), .scopes = SCOPE_POOL, .type = OPTION_CHOICE,
      .choices = "pool|bins|exact|linear|direct", .default_text = "pool",
-     .help = "How blocks are rounded and placed."},
+     .help = "How blocks are rounded and placed: pool, bins, exact, linear or direct."},
     {OPTION(daemon), .scopes = SCOPE_POOL, .type = OPTION_CHOICE, .choices = "auto|require|off",
      .default_text = "auto",
      .help = "With no daemon, auto says so once, allocates locally and connects later; require "
@@ -107,7 +107,7 @@ const struct option_spec option_specs[] = {
              "the driver."},
     {OPTION(log_level), .scopes = SCOPE_DAEMON, .type = OPTION_CHOICE,
      .choices = "error|warning|info|debug", .default_text = "info",
-     .help = "What the daemon writes to stderr."},
+     .help = "What the daemon writes to stderr: error, warning, info or debug."},
 };
 const size_t option_spec_count = LENGTH(option_specs);
 

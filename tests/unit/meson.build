@@ -12,6 +12,7 @@ unit_tests = {
   'heap': declare_dependency(sources: [heap_sources, files('../../client/src/heap/check.c')], dependencies: common_dep),
   'map': common_dep,
   'options': common_dep,
+  'options_doc': common_dep,
   'text': common_dep,
   'wire': proto_dep,
 }
@@ -19,6 +20,7 @@ foreach name, dep : unit_tests
   test(
     name,
     executable('test_' + name, 'test_' + name + '.c', dependencies: [dep, test_support_dep]),
+    env: {'OPTIONS_MANUAL': meson.project_source_root() / 'docs/options.md'},
     suite: 'unit',
     timeout: 120,
   )

@@ -1,0 +1,36 @@
+/* The manual's table of options is the code's. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/options.h"
+#include "tests/support/runner.h"
+
+static void each_option_has_its_row_and_no_row_is_left_over(void) {
+    static char manual[1 << 16];
+    const char *path = getenv("OPTIONS_MANUAL");
+    FILE *file = path ? fopen(path, "r") : NULL;
+    REQUIRE(file);
+    manual[fread(manual, 1, sizeof manual - 1, file)] = '\0';
+    fclose(file);
+
+    for (const struct option_spec *spec = option_specs; spec < option_specs + option_spec_count;
+         spec++) {
+        const char *scope = !(spec->scopes & SCOPE_POOL)  ? "daemon"
+                            : spec->scopes & SCOPE_MEMORY ? "both"
+                                                          : "pool";
+        char row[512];
+        snprintf(row, sizeof row, "\n| `%s` | %s | %s | %s |\n", spec->name, scope,
+                 *spec->default_text ? spec->default_text : "none", spec->help);
+        if (!strstr(manual, row))
+            printf("docs/options.md lacks:%s", row);
+        CU_ASSERT_PTR_NOT_NULL(strstr(manual, row));
+    }
+    size_t rows = 0;
+    for (const char *at = manual; (at = strstr(at, "\n| `")); at++)
+        rows++;
+    CHECK_EQ(rows, option_spec_count);
+}
+
+static const struct test tests[] = {TEST(each_option_has_its_row_and_no_row_is_left_over)};
+TESTS_MAIN("options_doc", tests)
