@@ -29,7 +29,8 @@ static const struct flag_spec {
 } flag_specs[] = {
     {FLAG_SOCKET, "socket", "PATH", "the daemon's socket (default: GPUCACHE_SOCKET, or your own)"},
     {FLAG_JSON, "json", NULL, "print one JSON object; sizes are in bytes"},
-    {FLAG_MEMORY, "memory", "M", "cuda:N or host (default: trim all; replay cuda:0, or host)"},
+    {FLAG_MEMORY, "memory", "M",
+     "cuda:N, pinned or host (default: trim all; replay cuda:0, or host)"},
     {FLAG_CACHE_ONLY, "cache-only", NULL, "leave the clients' idle segments alone"},
     {FLAG_OPTIONS, "options", "S", "the pool's options, such as wait_ms=500,daemon=require"},
     {FLAG_PASSES, "passes", "N", "replay N times on the same pool"},

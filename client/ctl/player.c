@@ -170,8 +170,8 @@ static int open_pool(struct player *player, const struct arguments *arguments, b
 
     /* The library has accepted the name, so what follows the colon is a device's number. */
     const char *colon = strchr(memory, ':');
-    if (colon)
-        player->device = (int)strtol(colon + 1, NULL, 10);
+    if (strcasecmp(memory, "host") != 0)
+        player->device = colon ? (int)strtol(colon + 1, NULL, 10) : 0;
     return STATUS_OK;
 }
 

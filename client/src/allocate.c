@@ -1,4 +1,5 @@
 /* Allocating. */
+#include <assert.h>
 #include <inttypes.h>
 
 #include "client/src/graph.h"
@@ -125,6 +126,7 @@ static int allocate(gpucache_pool *pool, void **ptr, const struct wish *wish, st
     if (r == -EINVAL)
         return r;
     if (r == 0 && (r = place(&placement, wish, error)) == 0) {
+        assert(placement.block);
         *ptr = (void *)placement.block->address;
         count_in(&placement);
     }

@@ -1,4 +1,6 @@
 /* Runs of free neighbours. Only a miss looks for them. */
+#include <assert.h>
+
 #include "client/src/heap/hit.h"
 
 /* An ordinary miss looks at this many of a lane's blocks, the largest first, and at none below this
@@ -79,6 +81,7 @@ struct block *arena_take_run(struct arena *arena, struct block *first,
                              const struct request *request) {
     struct block *block = block_split(arena, first, min_u64(first->size, request->size));
     while (block->size < request->size) {
+        assert(block->right && block->right->lane);
         struct block *part = block_split(arena, block->right,
                                          min_u64(block->right->size, request->size - block->size));
         block->size += part->size;
