@@ -218,7 +218,10 @@ static bool let_go(struct graph *graph, const struct holding *holding, struct fe
         is_moved &= arena_reassign(arena, &stream->timeline, fence);
     if (is_moved)
         arena_unpin(arena, holding->pinned);
+    const bool may_exceed = arena_may_exceed_limit(arena);
     lock_release(&arena->lock);
+    if (may_exceed)
+        pool_shed(holding->claim.pool, arena, holding->pinned);
     return is_moved;
 }
 
