@@ -136,11 +136,13 @@ static int add_joiner(struct stream **joiner, int device) {
     return status;
 }
 
-/* An idle one if possible: on a busy one the new fence would also wait for the old. */
+/* An idle one if possible: on a busy one the new fence would also wait for the old. One that has
+ * failed can fence nothing more. */
 static int choose_joiner(int device, struct stream **chosen) {
     struct stream **joiners = registry.joiners[device];
     unsigned i = 0;
-    while (i < JOINERS_MAX && joiners[i] && gpu_stream_query(joiners[i]->handle) != 0)
+    while (i < JOINERS_MAX && joiners[i] &&
+           (stream_failure(joiners[i]) || gpu_stream_query(joiners[i]->handle) != 0))
         i++;
     if (i == JOINERS_MAX)
         i = registry.next_joiner++ % JOINERS_MAX;
