@@ -32,6 +32,7 @@ struct run {
 static struct run runs[RUNS_MAX];
 static const struct run *current;
 static char scratch[32];
+static const char *daemon_setting;
 static char *skip_reason; /* shared with the test's process */
 
 /* ---- For tests ---- */
@@ -178,7 +179,8 @@ static pid_t start_daemon(void) {
         dup2(open(in_scratch("daemon.log").text, O_WRONLY | O_CREAT | O_CLOEXEC, 0600),
              STDERR_FILENO);
         execl(program, program, "--socket", in_scratch("socket").text, "--config", "/dev/null",
-              "--set", capacity, "--set", "headroom=0", (char *)NULL);
+              "--set", capacity, "--set", "headroom=0", daemon_setting ? "--set" : NULL,
+              daemon_setting, (char *)NULL);
         _exit(127);
     }
     while (!strstr(contents_of("daemon.log"), "listening")) {
@@ -235,6 +237,10 @@ static void run_current(void) {
     nftw(scratch, remove_cb, 4, FTW_DEPTH | FTW_PHYS);
     if (skip_reason[0])
         test_skip(skip_reason);
+}
+
+void api_tests_set_daemon(const char *setting) {
+    daemon_setting = setting;
 }
 
 int api_tests_run(const char *suite, const struct test *tests, size_t count, unsigned places,

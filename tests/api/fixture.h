@@ -17,6 +17,8 @@ enum { ON_HOST = 1, ON_GPU = 2, ON_TWO_GPUS = 4 };
 
 int api_tests_run(const char *suite, const struct test *tests, size_t count, unsigned places,
                   int argc, char **argv);
+/* Before that: one more setting for each daemon, such as "pinned.capacity=2GiB". */
+void api_tests_set_daemon(const char *setting);
 #define API_TESTS_MAIN(suite, tests, places)                                                       \
     int main(int argc, char **argv) {                                                              \
         return api_tests_run(suite, tests, LENGTH(tests), places, argc, argv);                     \

@@ -1,5 +1,6 @@
 # To add a file test_TOPIC.c, list its topic: here if it needs no CUDA header, else below.
 api_topics = ['contract', 'placement', 'system_calls', 'threads']
+api_topics += ['model', 'policies']
 api_deps = [common_dep, gpucache_dep, sandbox_dep, cc.find_library('dl', required: false)]
 api_sources = ['fixture.c']
 api_env = environment()
@@ -8,20 +9,15 @@ api_env.prepend('TSAN_OPTIONS', 'atexit_sleep_ms=0', separator: ':')
 api_needs = [gpucached_exe]
 if have_cuda
   api_topics += ['calls', 'devices', 'graphs', 'pending', 'per_thread', 'random', 'streams']
+  api_topics += ['fences', 'kinds']
   api_deps += kernels_dep
   api_sources += 'device.c'
   api_env.set('LD_LIBRARY_PATH', cudasim_dir)
   api_needs += cudasim_lib
 endif
 
-api_fixture = static_library(
-  'api-fixture',
-  api_sources,
-  c_args: [
-    '-DWITH_CUDA=@0@'.format(have_cuda.to_int()),
-  ],
-  dependencies: api_deps,
-)
+api_deps += declare_dependency(compile_args: '-DWITH_CUDA=@0@'.format(have_cuda.to_int()))
+api_fixture = static_library('api-fixture', api_sources, dependencies: api_deps)
 foreach topic : api_topics
   test(
     'api-' + topic,

@@ -153,7 +153,39 @@ static void calls_leave_the_callers_error(void) {
     check_calls_leave_state(true);
 }
 
+/* The same block each time, last used on one device and next asked for on the other. */
+static void pinned_memory_is_fenced_on_any_device(void) {
+    gpucache_pool *pool = pool_on("pinned");
+    cudaStream_t streams[6] = {NULL, NULL};
+    for (int i = 2; i < 6; i++) {
+        OK(cudaSetDevice(i % 2));
+        streams[i] = i < 4 ? new_stream() : new_attached_stream();
+    }
+    char *block = new_block(pool, WHOLE, NULL);
+    for (int i = 0; i < 6; i++) {
+        cudaStream_t next = streams[(i + 1) % 6];
+        OK(cudaSetDevice(i % 2));
+        keep_busy(block, WHOLE, streams[i]);
+        OK(cudaSetDevice(i < 2 ? i : (i + 1) % 2));
+        free_block(pool, block, streams[i]);
+        OK(cudaSetDevice((i + 1) % 2));
+        CU_ASSERT(overwritten_block(pool, WHOLE, next) != block);
+        open_gates();
+        OK(cudaSetDevice(i % 2));
+        CHECK_EQ(mismatches(), 0);
+        OK(cudaSetDevice((i + 1) % 2));
+        CHECK_EQ(new_block(pool, WHOLE, next), block);
+    }
+}
+
+static void managed_memory_belongs_to_its_device(void) {
+    CHECK_EQ(device_of(new_block(pool_on("managed:1"), KIB, NULL)), 1);
+    CHECK_EQ(device_of(new_block(pool_on("managed"), KIB, NULL)), 0);
+}
+
 static const struct test tests[] = {
+    TEST(pinned_memory_is_fenced_on_any_device),
+    TEST(managed_memory_belongs_to_its_device),
     TEST(malloc_follows_the_current_device),
     TEST(a_pool_stays_on_its_device),
     TEST(a_free_is_fenced_with_any_device_current),

@@ -252,6 +252,27 @@ static void mappings_and_then_segments_decay(void) {
     CU_ASSERT(rig.frees == 1 && rig.wake_ms == TIME_NEVER);
 }
 
+/* What the cache holds after 20 and 10 MiB have been released, in that order. */
+static uint64_t cached_mib_under(const char *options) {
+    start(options);
+    peer_leave_cached(a, 20);
+    peer_leave_cached(a, 10);
+    rig_settle();
+    return GPU_STATS->cached / MIB;
+}
+
+static void the_cache_keeps_its_limit(void) {
+    CHECK_EQ(cached_mib_under("max_cached_bytes=30MiB"), 30);
+    CHECK_EQ(cached_mib_under("max_cached_bytes=29MiB"), 20);
+    CHECK_EQ(cached_mib_under("max_cached_bytes=19MiB"), 10);
+    CHECK_EQ(cached_mib_under("max_cached_bytes=0,max_cached_fraction=0"), 30);
+}
+
+static void the_smaller_cache_limit_wins(void) {
+    CHECK_EQ(cached_mib_under("max_cached_fraction=0.025,max_cached_bytes=30MiB"), 20);
+    CHECK_EQ(cached_mib_under("max_cached_fraction=0.025,max_cached_bytes=10MiB"), 10);
+}
+
 static void decay_can_be_turned_off(void) {
     start("idle_ms=never,cache_idle_ms=never");
     peer_leave_cached(a, 10);
@@ -333,6 +354,8 @@ static const struct test tests[] = {
     TEST(headroom_is_kept_while_a_request_waits_for_live_memory),
     TEST(automatic_capacity_leaves_room),
     TEST(mappings_and_then_segments_decay),
+    TEST(the_cache_keeps_its_limit),
+    TEST(the_smaller_cache_limit_wins),
     TEST(decay_can_be_turned_off),
     TEST(trim_frees_what_it_is_told_to),
     TEST(trim_says_what_it_could_not_free),

@@ -159,7 +159,8 @@ static void check_that_nothing_is_lost(void) {
 }
 
 static void any_order_of_events_is_safe(void) {
-    static const char *const options[] = {"", "headroom=16MiB", "idle_ms=50,cache_idle_ms=300"};
+    static const char *const options[] = {"", "headroom=16MiB", "idle_ms=50,cache_idle_ms=300",
+                                          "max_cached_bytes=12MiB"};
     state = test_seed();
     for (unsigned run = 0; run < RUNS * test_scale(); run++) {
         rig_start(options[run % LENGTH(options)]);
