@@ -178,9 +178,10 @@ int gpucache_stream_attach(gpucache_stream stream) {
         return 0;
     struct use use = {0};
     int r = use_resolve_current(&use, stream, &call.error);
-    if (r == 0 && !use.route->is_lazy && use.is_capturing) {
+    const bool is_new = r == 0 && !(use.origin.key & ORIGIN_WAS_LAZY);
+    if (is_new && use.is_capturing) {
         r = not_while_capturing(&call.error);
-    } else if (r == 0 && !use.route->is_lazy) {
+    } else if (is_new) {
         streams_attach(use.stream);
         routes_invalidate();
     }

@@ -103,7 +103,10 @@ struct gpucache_stats stats_of(gpucache_pool *pool) {
 
 bool stats_are(gpucache_pool *pool, const struct gpucache_stats *expected) {
     const struct gpucache_stats stats = stats_of(pool);
-    return memcmp(&stats, expected, sizeof stats) == 0;
+    return memcmp((const char *)&stats, (const char *)expected,
+                  offsetof(struct gpucache_stats, efficiency)) == 0 &&
+           stats.efficiency == expected->efficiency &&
+           stats.efficiency_at_peak == expected->efficiency_at_peak;
 }
 
 bool overlap(const void *a, size_t a_size, const void *b, size_t b_size) {

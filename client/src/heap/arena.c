@@ -96,6 +96,8 @@ struct lane *arena_find_lane(struct arena *arena, struct timeline *timeline) {
 }
 
 struct lane *arena_open_lane(struct arena *arena, struct timeline *timeline) {
+    if (!timeline)
+        return &arena->clean;
     struct lane *lane = arena_find_lane(arena, timeline);
     if (lane || !(lane = malloc(sizeof *lane)))
         return lane;
@@ -136,7 +138,7 @@ struct block *arena_prefer_clean(const struct arena *arena, struct block *block,
 }
 
 static struct block *find(struct arena *arena, const struct request *request) {
-    const struct lane *lane = arena_find_lane(arena, request->timeline);
+    const struct lane *lane = request->timeline ? arena_find_lane(arena, request->timeline) : NULL;
     return arena_find(arena, lane ? lane : &arena->clean, request->size);
 }
 
@@ -231,7 +233,9 @@ bool arena_put(struct arena *arena, struct block *block, struct fence fence) {
 void arena_flush_stack(struct arena *arena, struct lane *lane, struct block **stack) {
     for (struct block *block; (block = *stack);) {
         block_unpark(arena, stack, block);
-        table_remove(arena, table_find(arena, block->address));
+        struct block **link = table_find(arena, block->address);
+        assert(*link == block);
+        table_remove(arena, link);
         make_free(arena, lane, block, block->fence_number);
     }
 }
