@@ -133,12 +133,14 @@ static int allocate(gpucache_pool *pool, void **ptr, const struct wish *wish, st
     if (watchers & WATCH_TIMING)
         pool->allocate_ns += clock_ns() - started_ns;
     if (watchers) {
+        char label[LABEL_BYTES_MAX + 1];
+        snprintf(label, sizeof label, "%.*s", LABEL_BYTES_MAX, wish->label ? wish->label : "");
         const struct observation seen = {r ? GPUCACHE_FAILED : GPUCACHE_ALLOCATED,
                                          *ptr,
                                          wish->size,
                                          placement.request.size,
                                          traced_stream(pool, wish->handle),
-                                         wish->label ? wish->label : "",
+                                         label,
                                          placement.is_new};
         observe_in_order(pool, &seen);
         observe_afterwards(pool, &seen);
