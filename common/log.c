@@ -17,12 +17,28 @@ void log_setup(const char *program, enum log_level most_verbose) {
     log_most_verbose = most_verbose;
 }
 
-int write_quietly(int descriptor, const void *bytes, size_t size) {
+/* The signals that a write can raise, and the mask from before they were blocked. */
+struct hush {
     sigset_t raised, before;
-    sigemptyset(&raised);
-    sigaddset(&raised, SIGPIPE);
-    sigaddset(&raised, SIGXFSZ);
-    pthread_sigmask(SIG_BLOCK, &raised, &before);
+};
+
+static void hush_begin(struct hush *hush) {
+    sigemptyset(&hush->raised);
+    sigaddset(&hush->raised, SIGPIPE);
+    sigaddset(&hush->raised, SIGXFSZ);
+    pthread_sigmask(SIG_BLOCK, &hush->raised, &hush->before);
+}
+
+static int hush_end(const struct hush *hush, int result) {
+    if (result == -EPIPE || result == -EFBIG)
+        sigtimedwait(&hush->raised, NULL, &(struct timespec){0});
+    pthread_sigmask(SIG_SETMASK, &hush->before, NULL);
+    return result;
+}
+
+int write_quietly(int descriptor, const void *bytes, size_t size) {
+    struct hush hush;
+    hush_begin(&hush);
     int r = 0;
     for (size_t done = 0; done < size && r == 0;) {
         const ssize_t written =
@@ -32,10 +48,14 @@ int write_quietly(int descriptor, const void *bytes, size_t size) {
         else
             done += (size_t)written;
     }
-    if (r == -EPIPE || r == -EFBIG)
-        sigtimedwait(&raised, NULL, &(struct timespec){0});
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return r;
+    return hush_end(&hush, r);
+}
+
+int fwrite_quietly(FILE *file, const void *bytes, size_t size) {
+    struct hush hush;
+    hush_begin(&hush);
+    errno = EIO; /* a stream that is no file may set none */
+    return hush_end(&hush, fwrite(bytes, 1, size, file) == size ? 0 : -errno);
 }
 
 void log_line(enum log_level level, const char *format, ...) {

@@ -1,6 +1,8 @@
 /* Lines on stderr. Each is one write, is cleaned of control characters, and raises no SIGPIPE. */
 #pragma once
 
+#include <stdio.h>
+
 #include "common/macros.h"
 
 enum log_level { LOG_LEVEL_ERROR, LOG_LEVEL_WARNING, LOG_LEVEL_INFO, LOG_LEVEL_DEBUG };
@@ -16,3 +18,4 @@ void log_line(enum log_level level, const char *format, ...) PRINTF_LIKE(2);
 
 /* Writes all of `bytes` without raising SIGPIPE or SIGXFSZ. Returns 0 or a negative errno value. */
 int write_quietly(int descriptor, const void *bytes, size_t size);
+int fwrite_quietly(FILE *file, const void *bytes, size_t size);

@@ -67,9 +67,8 @@ PRINTF_LIKE(2) static void print_line(struct printer *printer, const char *forma
     text_clean(line, sizeof line, raw);
     const size_t length = strlen(line) + 1;
     line[length - 1] = '\n';
-    const int r = !printer->out ? write_quietly(STDERR_FILENO, line, length)
-                  : fwrite(line, length, 1, printer->out) == 1 ? 0
-                                                               : -errno;
+    const int r = printer->out ? fwrite_quietly(printer->out, line, length)
+                               : write_quietly(STDERR_FILENO, line, length);
     printer->failure = printer->failure ? printer->failure : -r;
 }
 
