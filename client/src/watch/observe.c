@@ -11,15 +11,20 @@ void observe_in_order(gpucache_pool *pool, const struct observation *observation
 }
 
 static void write_log(const struct gpucache_usage *usage, const struct observation *seen) {
-    const char *verb = seen->action == GPUCACHE_FAILED  ? "failed to allocate"
-                       : seen->action == GPUCACHE_FREED ? "freed"
-                       : seen->is_new                   ? "allocated"
-                                                        : "reused";
-    log_info("%s: %s %p, %" PRIu64 " bytes (block of %" PRIu64 ")%s%s%s on stream %p; %" PRIu64
+    char event[48] = "failed to allocate", block[48] = "";
+    if (seen->action != GPUCACHE_FAILED) {
+        snprintf(event, sizeof event, "%s %p",
+                 seen->action == GPUCACHE_FREED ? "freed"
+                 : seen->is_new                 ? "allocated"
+                                                : "reused",
+                 seen->ptr);
+        snprintf(block, sizeof block, " (block of %" PRIu64 ")", seen->size);
+    }
+    log_info("%s: %s%s%s%s%s %" PRIu64 " bytes%s on stream %#" PRIxPTR "; %" PRIu64
              " live, %" PRIu64 " free",
-             usage->memory, verb, seen->ptr, seen->requested, seen->size, *seen->label ? " \"" : "",
-             seen->label, *seen->label ? "\"" : "", (void *)seen->stream, usage->live,
-             excess(usage->leased, usage->live));
+             usage->memory, event, *seen->label ? " \"" : "", seen->label, *seen->label ? "\"" : "",
+             seen->ptr || *seen->label ? "," : "", seen->requested, block, (uintptr_t)seen->stream,
+             usage->live, excess(usage->leased, usage->live));
 }
 
 void observe_afterwards(gpucache_pool *pool, const struct observation *observation) {

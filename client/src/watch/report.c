@@ -89,6 +89,14 @@ static struct amount_text in_unit(const struct printer *printer, uint64_t bytes)
 }
 #define AMOUNT(bytes) (in_unit(printer, bytes).text)
 
+static struct amount_text counted(uint64_t count, const char *noun) {
+    struct amount_text amount;
+    snprintf(amount.text, sizeof amount.text, "%" PRIu64 " %s%s", count, noun,
+             count == 1 ? "" : "s");
+    return amount;
+}
+#define COUNT(count, noun) (counted(count, noun).text)
+
 /* ---- Reports ---- */
 
 static int print_blocks(struct printer *printer, bool as_leaks, struct error *error) {
@@ -98,9 +106,9 @@ static int print_blocks(struct printer *printer, bool as_leaks, struct error *er
     for (size_t i = 0; i < live.count; i++)
         bytes += live.items[i].requested;
     if (r == 0 && (live.count > 0 || !as_leaks))
-        print_line(printer, "%s: %s%zu block%s, %s in all", printer->pool->name,
-                   as_leaks ? "leak: closed with " : "live: ", live.count,
-                   live.count == 1 ? "" : "s", AMOUNT(bytes));
+        print_line(printer, "%s: %s%s, %s in all", printer->pool->name,
+                   as_leaks ? "leak: closed with " : "live: ", COUNT(live.count, "block"),
+                   AMOUNT(bytes));
     const size_t listed = as_leaks ? min_u64(live.count, LEAKS_LISTED_MAX) : live.count;
     for (const struct block_copy *block = live.items; block && block < live.items + listed; block++)
         print_line(printer, "  %p %12" PRIu64 " bytes  %s", block->ptr, block->requested,
@@ -139,11 +147,9 @@ static int print_stats(struct printer *printer, struct error *error) {
     gpucache_pool *pool = printer->pool;
     struct gpucache_stats s;
     census_of_pool(pool, &s);
-    print_line(printer,
-               "%s: %s live in %" PRIu64 " blocks, %s free, %s leased in %" PRIu64
-               " segments, +%" PRIu64 " new",
-               pool->name, AMOUNT(s.live), s.blocks, AMOUNT(s.free), AMOUNT(s.leased), s.segments,
-               news_of(pool, 0));
+    print_line(printer, "%s: %s live in %s, %s free, %s leased in %s, +%" PRIu64 " new", pool->name,
+               AMOUNT(s.live), COUNT(s.blocks, "block"), AMOUNT(s.free), AMOUNT(s.leased),
+               COUNT(s.segments, "segment"), news_of(pool, 0));
     if (printer->how.verbosity >= 1) {
         print_line(printer, "  requested %s, idle %s, capacity %s", AMOUNT(s.requested),
                    AMOUNT(s.idle), AMOUNT(s.capacity));
@@ -151,8 +157,8 @@ static int print_stats(struct printer *printer, struct error *error) {
                    AMOUNT(s.peak_live), AMOUNT(s.peak_requested), AMOUNT(s.peak_leased));
         print_line(printer, "  space efficiency %.1f%% now, %.1f%% at the high-water mark",
                    100 * s.efficiency, 100 * s.efficiency_at_peak);
-        print_line(printer, "  %" PRIu64 " allocations, %" PRIu64 " frees, %" PRIu64 " leases",
-                   s.allocations, s.frees, s.leases);
+        print_line(printer, "  %s, %s, %s", COUNT(s.allocations, "allocation"),
+                   COUNT(s.frees, "free"), COUNT(s.leases, "lease"));
         if (s.allocate_ns + s.free_ns > 0)
             print_line(printer, "  %.3f ms allocating, %.3f ms freeing",
                        (double)s.allocate_ns / 1e6, (double)s.free_ns / 1e6);
@@ -177,8 +183,8 @@ static void print_settings(struct printer *printer) {
         if (spec->scopes & SCOPE_POOL)
             print_line(printer, "  %s=%s", spec->name, value);
     }
-    print_line(printer, "  so idle segments are kept up to: %s",
-               pool->idle_limit == UINT64_MAX ? "no limit" : BYTES(pool->idle_limit));
+    print_line(printer, "  limit on idle segments: %s",
+               pool->idle_limit == UINT64_MAX ? "none" : BYTES(pool->idle_limit));
     for (unsigned i = 0; i < pool->shape.bin_count; i++)
         print_line(printer, "  bin %2" PRIu64 ": %14" PRIu64 " bytes (%s)", options.min_bin + i,
                    pool->shape.bins[i], BYTES(pool->shape.bins[i]));
