@@ -250,8 +250,7 @@ int gpucache_pool_close(gpucache_pool *pool) {
         return api_result(&call, r);
     routes_invalidate();
     report_at_end(pool, true);
-    if (pool->trace)
-        traces_flush();
+    observe_close(pool);
     census_bequeath(pool);
     destroy(pool);
     return 0;

@@ -10,6 +10,20 @@ void observe_in_order(gpucache_pool *pool, const struct observation *observation
         trace_write(pool->trace, observation);
 }
 
+void observe_close(gpucache_pool *pool) {
+    if (!pool->trace)
+        return;
+    struct block_copies live = {0};
+    struct error ignored;
+    blocks_copy(pool, false, &live, &ignored);
+    for (size_t i = 0; i < live.count; i++)
+        trace_write(pool->trace, &(struct observation){.action = GPUCACHE_FREED,
+                                                       .ptr = live.items[i].ptr,
+                                                       .requested = live.items[i].requested});
+    blocks_clear(&live);
+    traces_flush();
+}
+
 static void write_log(const struct gpucache_usage *usage, const struct observation *seen) {
     char event[48] = "failed to allocate", block[48] = "";
     if (seen->action != GPUCACHE_FAILED) {
