@@ -190,19 +190,9 @@ bool damage_drain(gpucache_pool *pool) {
     return had_any;
 }
 
-void damage_close(gpucache_pool *pool) {
-    damage_drain(pool);
-    if (pool->damage_stream) {
-        struct gpu_scope scope;
-        gpu_enter(&scope, pool->memory->device);
-        gpu_stream_destroy(pool->damage_stream);
-        gpu_leave(&scope);
-    }
-}
-
 /* With damage_lock held no block is freed, so the copies stay true. A block that is still being
  * allocated has no note yet, and no guards. */
-static int verify(gpucache_pool *pool, struct error *error) {
+static int verify_live(gpucache_pool *pool, struct error *error) {
     struct block_copies live = {0};
     struct error later;
     int r = blocks_copy(pool, false, &live, error);
@@ -211,12 +201,35 @@ static int verify(gpucache_pool *pool, struct error *error) {
             live.items[i].label ? check_guards(pool, &live.items[i], r ? &later : error) : 0;
         r = r ? r : found;
     }
+    blocks_clear(&live);
+    return r;
+}
+
+static int verify(gpucache_pool *pool, struct error *error) {
+    struct error later;
+    int r = verify_live(pool, error);
     LIST_FOR_EACH (struct held, held, &pool->held, link) {
         const int found = check_poison(&held->claim, r ? &later : error);
         r = r ? r : found;
     }
-    blocks_clear(&live);
     return r;
+}
+
+void damage_close(gpucache_pool *pool) {
+    struct error logged;
+    if ((pool->watchers & WATCH_DAMAGE) && pool->segments > 0 &&
+        memory_synchronize(pool->memory, &logged) == 0) {
+        pthread_mutex_lock(&pool->damage_lock);
+        verify_live(pool, &logged);
+        pthread_mutex_unlock(&pool->damage_lock);
+    }
+    damage_drain(pool);
+    if (pool->damage_stream) {
+        struct gpu_scope scope;
+        gpu_enter(&scope, pool->memory->device);
+        gpu_stream_destroy(pool->damage_stream);
+        gpu_leave(&scope);
+    }
 }
 
 int gpucache_pool_verify(gpucache_pool *pool) {
