@@ -125,7 +125,6 @@ int damage_prepare(gpucache_pool *pool, void *ptr, uint64_t size, struct error *
 static void recount(const struct claim *claim, uint64_t sign) {
     claim->arena->live += sign * claim->block->size;
     claim->arena->requested += sign * claim->block->requested;
-    arena_mirror(claim->arena);
 }
 
 static int release_oldest(gpucache_pool *pool, struct error *error) {
@@ -136,7 +135,7 @@ static int release_oldest(gpucache_pool *pool, struct error *error) {
     pool->held_bytes -= claim.block->size;
     const int r = check_poison(&claim, error);
     lock_acquire(&claim.arena->lock);
-    recount(&claim, 1);
+    recount(&claim, 1); /* not mirrored, or a census could take it for a peak */
     claim_put_locked(&claim, NO_FENCE);
     lock_release(&claim.arena->lock);
     pool_shed(pool, claim.arena, NULL);
@@ -158,6 +157,7 @@ static bool hold_back(const struct claim *claim) {
     pool->held_bytes += claim->block->size;
     lock_acquire(&claim->arena->lock);
     recount(claim, UINT64_MAX);
+    arena_mirror(claim->arena);
     lock_release(&claim->arena->lock);
     struct error logged;
     while (pool->held_count > HELD_BLOCKS_MAX ||
