@@ -1,12 +1,13 @@
 # To add a file test_TOPIC.c, list its topic: here if it needs no CUDA header, else below.
 api_topics = ['contract', 'placement', 'system_calls', 'threads']
 api_topics += ['model', 'policies']
+api_topics += ['custom', 'damage', 'reports', 'stats', 'trace']
 api_deps = [common_dep, gpucache_dep, sandbox_dep, cc.find_library('dl', required: false)]
-api_sources = ['fixture.c']
+api_sources = ['fixture.c', 'output.c']
 api_env = environment()
 # Each test is a process or two, and TSan would sleep for a second at each exit.
 api_env.prepend('TSAN_OPTIONS', 'atexit_sleep_ms=0', separator: ':')
-api_needs = [gpucached_exe]
+api_needs = [gpucached_exe, gpucachectl_exe]
 if have_cuda
   api_topics += ['calls', 'devices', 'graphs', 'pending', 'per_thread', 'random', 'streams']
   api_topics += ['fences', 'kinds']

@@ -1,0 +1,24 @@
+/* Reading what the library prints. */
+#pragma once
+
+#include "tests/api/fixture.h"
+
+/* What is written to stderr between the two calls. The text is valid until the next capture ends.
+ */
+void capture_stderr(void);
+const char *captured_stderr(void);
+/* The same for a stream to print to. */
+FILE *capture_file(void);
+const char *captured_file(void);
+
+size_t count_in(const char *text, const char *part);
+#define CHECK_LINES(text, count) CHECK_EQ(count_in(text, "\n"), count)
+#define CHECK_LACKS(text, part) CHECK_EQ(count_in(text, part), 0)
+
+/* Valid for the next seven calls too. */
+const char *formatted(const char *format, ...) PRINTF_LIKE(1);
+/* A folder that is removed after the test. */
+const char *scratch_folder(void);
+
+/* On the default stream, with the policy's own alignment. */
+char *labelled_block(gpucache_pool *pool, size_t size, const char *label);
