@@ -147,6 +147,13 @@ static void a_block_is_checked_when_it_is_no_longer_held_back(void) {
     CHECK_EQ(frees_until_logged(33 * MIB, 3), 1);
 }
 
+static void a_held_block_counts_with_its_whole_segment(void) {
+    gpucache_pool *pool = new_pool("poison=on,policy=direct");
+    for (int i = 0; i < 40; i++)
+        free_block(pool, new_block(pool, 1, NULL), NULL);
+    CU_ASSERT(stats_of(pool).leased <= 64 * MIB);
+}
+
 static void held_blocks_yield_when_memory_is_short(void) {
     need_capacity();
     gpucache_pool *full = new_pool(NULL), *pool = new_pool("poison=on,policy=exact");
@@ -269,6 +276,7 @@ static const struct test tests[] = {
     TEST(new_and_freed_blocks_read_as_poison),
     TEST(a_use_after_free_names_the_block),
     TEST(a_block_is_checked_when_it_is_no_longer_held_back),
+    TEST(a_held_block_counts_with_its_whole_segment),
     TEST(held_blocks_yield_when_memory_is_short),
     TEST(right_use_by_threads_is_never_reported),
 #if WITH_CUDA

@@ -22,6 +22,7 @@ enum {
 struct held {
     struct list link;
     struct claim claim;
+    uint64_t bytes; /* that it keeps from reuse */
 };
 
 /* ---- Reading and writing a pool's memory, with damage_lock held. Each returns 0 or a CUDA error.
@@ -130,9 +131,9 @@ static void recount(const struct claim *claim, uint64_t sign) {
 static int release_oldest(gpucache_pool *pool, struct error *error) {
     struct held *held = LIST_POP(&pool->held, struct held, link);
     const struct claim claim = held->claim;
-    free(held);
     pool->held_count--;
-    pool->held_bytes -= claim.block->size;
+    pool->held_bytes -= held->bytes;
+    free(held);
     const int r = check_poison(&claim, error);
     lock_acquire(&claim.arena->lock);
     recount(&claim, 1); /* not mirrored, or a census could take it for a peak */
@@ -151,10 +152,13 @@ static bool hold_back(const struct claim *claim) {
         free(held);
         return false;
     }
+    const bool has_own_segment =
+        pool->shape.splitting == SPLIT_NEVER && claim->block->size >= pool->shape.small_below;
     held->claim = *claim;
+    held->bytes = has_own_segment ? claim->block->segment->size : claim->block->size;
     list_append(&pool->held, &held->link);
     pool->held_count++;
-    pool->held_bytes += claim->block->size;
+    pool->held_bytes += held->bytes;
     lock_acquire(&claim->arena->lock);
     recount(claim, UINT64_MAX);
     arena_mirror(claim->arena);
