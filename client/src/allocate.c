@@ -99,8 +99,10 @@ static int place(struct placement *placement, const struct wish *wish, struct er
         (needs_note && !(note = note_new(wish->label))))
         return out_of_host_memory(error);
     r = pool_place(placement, error);
-    if (r == -ENOMEM && damage_drain(pool))
+    if (r == -ENOMEM && pool->options.poison) { /* even if another thread has just drained it */
+        damage_drain(pool);
         r = pool_place(placement, error);
+    }
     if (r < 0 || !note) {
         note_free(note);
         return r;

@@ -184,14 +184,12 @@ int damage_free(const struct claim *claim, struct fence fence, struct error *err
     return r;
 }
 
-bool damage_drain(gpucache_pool *pool) {
+void damage_drain(gpucache_pool *pool) {
     struct error logged;
     pthread_mutex_lock(&pool->damage_lock);
-    const bool had_any = pool->held_count > 0;
     while (pool->held_count > 0)
         release_oldest(pool, &logged);
     pthread_mutex_unlock(&pool->damage_lock);
-    return had_any;
 }
 
 /* With damage_lock held no block is freed, so the copies stay true. A block that is still being

@@ -53,8 +53,8 @@ int damage_prepare(gpucache_pool *pool, void *ptr, uint64_t size, struct error *
 /* Waits for the fence, checks the block and frees it or holds it back. It takes the claim over, and
  * returns 0, -EFAULT or -EIO. */
 int damage_free(const struct claim *claim, struct fence fence, struct error *error);
-/* Checks and frees all that is held back. Returns whether there was any. */
-bool damage_drain(gpucache_pool *pool);
+/* Checks and frees all that is held back. */
+void damage_drain(gpucache_pool *pool);
 void damage_close(gpucache_pool *pool);
 
 /* ---- blocks.c ---- */
