@@ -86,16 +86,19 @@ static void what_a_graph_releases_obeys_the_cache_limit(void) {
 }
 
 /* With the memory full, a capture carves up what it has freed, whatever the policy. */
-static void direct_stays_aligned_as_a_last_resort(void) {
+static void direct_blocks_stay_apart_as_a_last_resort(void) {
     need_capacity();
     gpucache_pool *pool = new_pool("policy=direct");
     cudaStream_t stream = new_attached_stream();
     begin_capture(stream);
     free_block(pool, new_block(pool, CAPACITY, stream), stream);
-    for (int i = 0; i < 3; i++) {
-        void *block;
-        OK(gpucache_pool_alloc(pool, &block, 1001, stream));
-        CHECK_EQ((uintptr_t)block % 256, 0);
+    void *blocks[4];
+    for (size_t i = 0; i < LENGTH(blocks); i++) {
+        const int r = gpucache_pool_alloc(pool, &blocks[i], 300, stream);
+        CU_ASSERT(r == 0 || (i > 0 && r == -ENOMEM));
+        CHECK_EQ((uintptr_t)blocks[i] % 256, 0);
+        for (size_t j = 0; j < i && r == 0; j++)
+            CU_ASSERT(!overlap(blocks[i], 300, blocks[j], 300));
     }
     end_capture(stream);
 }
@@ -322,7 +325,7 @@ static const struct test tests[] = {
     TEST(direct_asks_the_driver_for_the_exact_size),
     TEST(what_is_not_kept_still_waits_for_its_kernels),
     TEST(what_a_graph_releases_obeys_the_cache_limit),
-    TEST(direct_stays_aligned_as_a_last_resort),
+    TEST(direct_blocks_stay_apart_as_a_last_resort),
     TEST(a_block_with_no_fence_is_never_reused),
     TEST(nor_is_one_whose_lazy_fence_fails),
     TEST(frees_return_when_every_call_fails),

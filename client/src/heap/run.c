@@ -27,7 +27,8 @@ static bool is_acceptable(const struct block *block, const struct run_search *se
                            : !block->lane->timeline->is_private;
 }
 
-static void consider(struct block *block, struct run_search *search, struct best_run *best) {
+static void consider(const struct arena *arena, struct block *block, struct run_search *search,
+                     struct best_run *best) {
     const uint64_t size = search->request->size;
     if (!is_acceptable(block, search))
         return;
@@ -41,7 +42,9 @@ static void consider(struct block *block, struct run_search *search, struct best
         run.first = run.first->left;
         run.size += run.first->size;
     }
-    if (run.size >= size && (!best->first || run.size < best->size))
+    /* Under direct, sizes are not rounded, so what is left behind a block may start anywhere. */
+    const bool is_aligned = run.first->address % arena->shape.alignment == 0;
+    if (is_aligned && run.size >= size && (!best->first || run.size < best->size))
         *best = run;
 }
 
@@ -56,7 +59,7 @@ static void search_lane(const struct arena *arena, const struct lane *lane,
     for (int c = lane_class_below(lane, end); c >= lowest && visits;
          c = lane_class_below(lane, (unsigned)c))
         for (struct block *block = lane->heads[c]; block && visits; block = block->next, visits--)
-            consider(block, search, best);
+            consider(arena, block, search, best);
 }
 
 struct block *arena_find_run(struct arena *arena, struct run_search *search) {
