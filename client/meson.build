@@ -46,7 +46,8 @@ gpucache_inc = include_directories('include')
 gpucache_lib = shared_library(
   'gpucache',
   client_sources,
-  c_args: cc.get_supported_arguments('-fno-plt'),
+  # Pairing the counters into vectors makes a hit wait for its own earlier stores.
+  c_args: cc.get_supported_arguments('-fno-plt', '-fno-tree-slp-vectorize'),
   dependencies: [proto_dep, cuda_dep],
   gnu_symbol_visibility: 'hidden',
   include_directories: gpucache_inc,
