@@ -95,7 +95,7 @@ static bool describe(int ordinal, struct device *device, struct error *why_not) 
     }
     *device = (struct device){
         .backend = &backend, .ordinal = ordinal, .total_bytes = properties.totalGlobalMem};
-    snprintf(device->name, sizeof device->name, "cuda:%d", ordinal);
+    snprintf(device->name, sizeof device->name, "cuda:%hu", (unsigned short)ordinal);
     text_clean(device->product, sizeof device->product, properties.name);
     memcpy(device->uuid, properties.uuid.bytes, sizeof device->uuid);
     return true;

@@ -32,7 +32,10 @@ void config_clear(struct config *config) {
 }
 
 static bool is_number(const char *text) {
-    return *text && strlen(text) < 8 && !text[strspn(text, "0123456789")];
+    size_t digits = 0;
+    while (text[digits] >= '0' && text[digits] <= '9')
+        digits++;
+    return digits > 0 && digits < 8 && !text[digits];
 }
 
 static int find_reach(const char *memory, struct error *error) {
