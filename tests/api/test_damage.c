@@ -82,6 +82,17 @@ static void an_underrun_names_the_block(void) {
     check_guards(false);
 }
 
+static void an_overrun_is_not_blamed_on_a_neighbour(void) {
+    gpucache_pool *pool = new_pool("guard=on");
+    char *first = new_block(pool, KIB, NULL), *second = new_block(pool, KIB, NULL);
+    write_bytes(first, KIB + 256, NULL);
+    capture_stderr();
+    CHECK_EQ(gpucache_pool_free(pool, second, NULL), 0);
+    CHECK_FAILS(gpucache_pool_free(pool, first, NULL), -EFAULT,
+                "overrun of the block \"(no label)\"");
+    CHECK_LINES(captured_stderr(), 1);
+}
+
 static void an_overrun_of_a_leaked_block_is_reported_at_close(void) {
     FOR_EACH_MEMORY (memory) {
         gpucache_pool *pool = open_on(memory, "guard=on");
@@ -272,6 +283,7 @@ static void a_graph_is_neither_spoilt_nor_reported(void) {
 static const struct test tests[] = {
     TEST(an_overrun_by_one_byte_names_the_block),
     TEST(an_underrun_names_the_block),
+    TEST(an_overrun_is_not_blamed_on_a_neighbour),
     TEST(an_overrun_of_a_leaked_block_is_reported_at_close),
     TEST(new_and_freed_blocks_read_as_poison),
     TEST(a_use_after_free_names_the_block),

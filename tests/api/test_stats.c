@@ -125,6 +125,29 @@ static void peaks_of_a_pool_and_of_its_memory_reset_apart(void) {
     CHECK_EQ(stats_of_memory(memory_name()).peak_live, 2 * KIB);
 }
 
+/* The pools stay below their own peaks, and only one of the memory's is passed at a time. */
+static void a_memorys_peak_is_seen_when_no_pool_passes_its_own(void) {
+    gpucache_pool *pools[] = {new_pool(NULL), new_pool(NULL)};
+    char *blocks[16];
+    for (size_t p = 0; p < LENGTH(pools); p++) {
+        free_block(pools[p], new_block(pools[p], 1000, NULL), NULL);
+        for (size_t i = 0; i < LENGTH(blocks); i++)
+            blocks[i] = new_block(pools[p], 1, NULL);
+        for (size_t i = 0; i < LENGTH(blocks); i++)
+            free_block(pools[p], blocks[i], NULL);
+    }
+    CHECK_EQ(stats_of_memory(memory_name()).peak_requested, 1000);
+    blocks[0] = new_block(pools[0], 600, NULL);
+    free_block(pools[1], new_block(pools[1], 600, NULL), NULL);
+    free_block(pools[0], blocks[0], NULL);
+    CHECK_EQ(stats_of_memory(memory_name()).peak_requested, 1200);
+
+    for (size_t i = 0; i < LENGTH(blocks); i++)
+        new_block(pools[0], 1, NULL);
+    free_block(pools[1], new_block(pools[1], 1, NULL), NULL);
+    CHECK_EQ(stats_of_memory(memory_name()).peak_live, 17 * 256);
+}
+
 /* ---- Against a model. Asking for statistics takes a census, so it asks only now and then. ---- */
 
 enum { POOLS = 4, SLOTS = 24, STREAMS = 3, MEMORY = POOLS };
@@ -373,6 +396,7 @@ static const struct test tests[] = {
     TEST(each_kind_has_its_own_books),
     TEST(time_is_counted_only_while_timing_is_on),
     TEST(peaks_of_a_pool_and_of_its_memory_reset_apart),
+    TEST(a_memorys_peak_is_seen_when_no_pool_passes_its_own),
     TEST(the_books_match_a_model),
     TEST(a_callback_hears_of_each_call),
     TEST(a_callback_gets_one_label_at_both_ends),
