@@ -20,11 +20,14 @@ int memory_synchronize(const struct memory *memory, struct error *error) {
     if (memory->kind == MEMORY_HOST)
         return 0;
     streams_note_device(memory_stream_device(memory));
+    const int current = gpu_current_device();
+    if (memory->kind == MEMORY_MANAGED && current >= 0 && current < GPU_DEVICES_MAX)
+        streams_note_device(current);
     if (!gate_enter(GATE_SYNCHRONIZE))
         return error_set(error, -EBUSY,
                          "the device cannot be synchronized during a graph capture; name a stream, "
                          "or wait until it ends");
-    const int status = streams_synchronize(memory->device);
+    const int status = streams_synchronize(memory->kind == MEMORY_CUDA ? memory->device : -1);
     gate_leave();
     return status ? cuda_failure(error, "the device cannot be synchronized", status) : 0;
 }

@@ -183,7 +183,20 @@ static void managed_memory_belongs_to_its_device(void) {
     CHECK_EQ(device_of(new_block(pool_on("managed"), KIB, NULL)), 0);
 }
 
+static void a_free_of_managed_memory_for_any_stream_waits_for_the_current_device(void) {
+    gpucache_pool *pool = pool_on("managed:0");
+    char *block = new_block(pool, WHOLE, NULL);
+    OK(cudaSetDevice(1));
+    cudaStream_t stream = new_stream();
+    keep_busy(block, WHOLE, stream);
+    const pthread_t opener = open_gates_soon();
+    free_block(pool, block, GPUCACHE_STREAM_ANY);
+    CHECK_EQ(cudaStreamQuery(stream), cudaSuccess);
+    pthread_join(opener, NULL);
+}
+
 static const struct test tests[] = {
+    TEST(a_free_of_managed_memory_for_any_stream_waits_for_the_current_device),
     TEST(pinned_memory_is_fenced_on_any_device),
     TEST(managed_memory_belongs_to_its_device),
     TEST(malloc_follows_the_current_device),

@@ -204,7 +204,17 @@ static void a_segment_that_does_not_open_is_an_error_once(void) {
     overwritten_block(pool, CAPACITY, NULL);
 }
 
+static void one_fence_does_not_hold_back_a_whole_linear_segment(void) {
+    gpucache_pool *pool = new_pool("policy=linear,initial_size=0,grow_size=64MiB");
+    char *block = fenced_block(pool, MIB, new_attached_stream());
+    CU_ASSERT(!overlap(overwritten_block(pool, MIB, new_stream()), MIB, block, MIB));
+    CHECK_EQ(stats_of(pool).leases, 1);
+    open_gates();
+    CHECK_EQ(mismatches(), 0);
+}
+
 static const struct test tests[] = {
+    TEST(one_fence_does_not_hold_back_a_whole_linear_segment),
     TEST(a_full_memory_makes_the_stream_wait),
     TEST(a_full_memory_waits_for_each_part_of_a_range),
     TEST(a_full_memory_splits_a_fenced_block_against_the_ratio),

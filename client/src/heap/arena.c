@@ -103,9 +103,7 @@ struct lane *arena_open_lane(struct arena *arena, struct timeline *timeline) {
         return lane;
     memset(lane, 0, offsetof(struct lane, heads));
     lane->timeline = timeline_hold(timeline);
-    /* Where the stream cannot reuse them at once, merging would only put clean blocks out of reach.
-     */
-    lane->takes_clean = arena->shape.same_stream && !timeline->is_private;
+    lane->takes_clean = arena_lanes_take_clean(arena, timeline);
     map_insert(&arena->lanes, &lane->entry, (uintptr_t)timeline);
     return lane;
 }

@@ -7,6 +7,15 @@ ALWAYS_INLINE unsigned first_class_for(const struct arena *arena, uint64_t size)
     return size < arena->shape.small_below ? SMALL_CLASS_FIRST : 0;
 }
 
+/* Whether clean ranges join that timeline's lane, so that a program with one stream searches only
+ * one. Not where the stream cannot reuse them at once, nor where one stream's fence would then keep
+ * a whole huge segment from the others. */
+static inline bool arena_lanes_take_clean(const struct arena *arena,
+                                          const struct timeline *timeline) {
+    return timeline && !timeline->is_private && arena->shape.same_stream &&
+           arena->shape.splitting != SPLIT_FREELY;
+}
+
 struct block *lane_search(const struct arena *arena, const struct lane *lane, uint64_t size);
 
 /* The best fit, to within a class. The two likely answers are tried here. */

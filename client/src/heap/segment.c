@@ -10,9 +10,9 @@ enum { SHELVE_ALLOCATIONS_MIN = 256, SHELVE_ALLOCATIONS_PER_SEGMENT = 4 };
 
 struct block *arena_add_segment(struct arena *arena, struct mapping *mapping, uintptr_t address,
                                 uint64_t size, bool is_shared, const struct request *request) {
-    /* The rest goes to the asker's lane, so that a program with one stream searches only one. */
+
     struct lane *lane = arena_open_lane(
-        arena, request->timeline && !request->timeline->is_private ? request->timeline : NULL);
+        arena, arena_lanes_take_clean(arena, request->timeline) ? request->timeline : NULL);
     struct segment *segment = lane ? malloc(sizeof *segment) : NULL;
     if (!segment)
         return NULL;
