@@ -156,10 +156,10 @@ static int open_pool(struct player *player, const struct arguments *arguments, b
         memory = "cuda:0";
     snprintf(player->totals.memory, sizeof player->totals.memory, "%s", memory);
 
+    /* A replay that fails closes its pool with blocks live, and they are no leak. */
     char *options;
     if ((arguments->socket && setenv("GPUCACHE_SOCKET", arguments->socket, 1) < 0) ||
-        asprintf(&options, "%s%s%s", needs_daemon ? "daemon=require" : "",
-                 needs_daemon && arguments->options ? "," : "",
+        asprintf(&options, "leak_report=off,%s%s", needs_daemon ? "daemon=require," : "",
                  arguments->options ? arguments->options : "") < 0)
         return error_set(error, STATUS_FAILED, "no host memory for the pool's options");
     const int r = gpucache_pool_open(&player->pool, memory, options);

@@ -57,11 +57,13 @@ static void each_failure_has_its_status(void) {
     CHECK_EQ(run->status, 4);
     CHECK_HAS(run->err, "big.csv: line 3: cannot allocate");
     CHECK_HAS(run->err, BYTES(100 * MIB));
+    CU_ASSERT_PTR_NULL(strstr(run->err, "leak"));
     CU_ASSERT_STRING_EQUAL(run->out, "");
 
     run = CTL("replay", "--memory=host", "--take-turns", "big.csv");
     CHECK_EQ(run->status, 4);
     CHECK_HAS(run->err, "big.csv: line 3: ");
+    CU_ASSERT_PTR_NULL(strstr(run->err, "leak"));
 
     run = CTL("replay", "--memory=host", "bad.csv");
     CHECK_EQ(run->status, 5);
