@@ -26,7 +26,7 @@ static int check_wish(const gpucache_pool *pool, const struct wish *wish, struct
         return 0;
     return error_set(error, -E2BIG, "the limit is %s (%" PRIu64 " bytes); %s",
                      BYTES(shape->size_max), shape->size_max,
-                     wish->size > BYTES_MAX ? "is the size negative, or has it overflowed?"
+                     wish->size > BYTES_MAX ? "the size may be negative, or have overflowed"
                      : shape->size_max == pool->options.max_alloc ? "raise max_alloc"
                                                                   : "raise max_bin");
 }

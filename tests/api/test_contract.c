@@ -89,7 +89,7 @@ static void sizes_that_overflow_are_refused(void) {
     const struct gpucache_stats before = stats_of(pool);
     for (size_t i = 0; i < LENGTH(sizes); i++) {
         void *block = &block;
-        CHECK_FAILS(gpucache_pool_alloc(pool, &block, sizes[i], NULL), -E2BIG, "overflowed");
+        CHECK_FAILS(gpucache_pool_alloc(pool, &block, sizes[i], NULL), -E2BIG, "overflowed. ");
         CHECK_EQ(block, NULL);
     }
     CU_ASSERT(stats_are(pool, &before));
