@@ -134,9 +134,14 @@ static void announce(const struct server *server) {
     const struct server_setup *setup = server->setup;
     for (unsigned i = 0; i < setup->device_count; i++) {
         const struct device *device = &setup->devices[i];
+        const uint64_t capacity = broker_capacity(server->broker, i);
         log_info("serving %s%s%s with a capacity of %s", device->name,
-                 device->product[0] ? ", " : "", device->product,
-                 BYTES(broker_capacity(server->broker, i)));
+                 device->product[0] ? ", " : "", device->product, BYTES(capacity));
+        if (capacity < SEGMENT_UNIT)
+            log_warning("%s will refuse every request: its capacity, %s, is below one segment of "
+                        "%s. Give capacity a unit, as in 4GiB or 80%%%s",
+                        device->name, BYTES(capacity), BYTES(SEGMENT_UNIT),
+                        device->product[0] ? ", or lower headroom" : "");
     }
     if (setup->no_gpu_reason.text[0])
         log_info("%s%s", setup->device_count == 1 ? "no GPU: " : "", setup->no_gpu_reason.text);

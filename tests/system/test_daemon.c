@@ -49,6 +49,11 @@ static void another_file_is_left_alone(void) {
     CHECK_HAS(sandbox_read(SANDBOX_SOCKET), "precious");
 }
 
+static void a_capacity_without_its_unit_draws_a_warning(void) {
+    DAEMON("host.capacity=80");
+    CHECK_HAS(sandbox_read(SANDBOX_DAEMON_LOG), "warning: host will refuse every request");
+}
+
 static void check_notice(int listener, const char *expected) {
     char notice[256] = "";
     REQUIRE(poll(&(struct pollfd){.fd = listener, .events = POLLIN}, 1, PATIENCE_MS) == 1);
@@ -229,6 +234,7 @@ static const struct scenario scenarios[] = {
     SCENARIO(a_stale_socket_is_taken_over, HOST),
     SCENARIO(a_live_socket_is_refused, HOST),
     SCENARIO(another_file_is_left_alone, HOST),
+    SCENARIO(a_capacity_without_its_unit_draws_a_warning, HOST),
     SCENARIO(systemd_is_told_when_it_is_ready, HOST),
     SCENARIO(with_no_driver_host_is_served, SIMULATOR),
     SCENARIO(a_stalled_driver_blocks_nobody_else, SIMULATOR),
