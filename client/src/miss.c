@@ -231,7 +231,8 @@ static int grow_by(struct placement *placement, struct lease_sizes sizes, bool o
                           .custom = pool->custom,
                           .sizes = sizes,
                           .wait_ms = wait_ms,
-                          .only_if_spare = only_if_spare};
+                          .only_if_spare = only_if_spare,
+                          .may_wait = wait_ms < pool->options.wait_ms};
     const uint64_t deadline_ms = wait_ms ? time_after(clock_ms(), wait_ms) : 0;
     struct mapping *mapping;
     int r;

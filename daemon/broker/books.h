@@ -120,7 +120,7 @@ struct waiter {
     struct account *account;
     uint64_t request_id;
     uint64_t size, min_size, max_size;
-    bool only_if_spare;
+    bool only_if_spare, may_wait;
     uint64_t arrival_ms;
     uint64_t patience_ms; /* until then it waits for memory that is live */
     uint64_t deadline_ms; /* and until then for memory that is on its way */

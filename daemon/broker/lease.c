@@ -32,7 +32,7 @@ static void delete_waiter(struct waiter *waiter) {
 static void refuse(struct waiter *waiter, int code, const char *report) {
     struct account *account = waiter->account;
     const uint64_t now_ms = account->memory->broker->now_ms;
-    if (!waiter->only_if_spare) {
+    if (!waiter->only_if_spare && !(waiter->may_wait && code == -ENOMEM)) {
         account->memory->counts.refusals++;
         if (now_ms >= account->quiet_until_ms) {
             log_warning("refused pid %u (%s): %s", account->client->pid, account->client->name,
@@ -83,6 +83,7 @@ int lease_request(struct account *account, uint64_t request_id, const Wire__Leas
         .min_size = lease->min_size ? lease->min_size : lease->size,
         .max_size = lease->size + lease->size / 8,
         .only_if_spare = lease->only_if_spare,
+        .may_wait = lease->may_wait,
         .arrival_ms = now_ms,
         .patience_ms = time_after(now_ms, lease->only_if_spare ? 0 : lease->wait_ms),
         .round = ++memory->broker->serial,

@@ -79,6 +79,8 @@ void report_shortage(const struct waiter *waiter, struct error *report) {
     if (waiter->min_size > memory->capacity)
         error_append(report, ". Ask for less, or raise the daemon's %s.capacity",
                      memory->device->name);
+    else if (waiter->patience_ms > waiter->arrival_ms)
+        error_append(report, ". Free some, or raise wait_ms to wait longer");
     else
         error_append(report, ". Free some, or set wait_ms to wait for it");
 }

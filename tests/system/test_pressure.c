@@ -28,6 +28,7 @@ static void wait_ms_waits_for_live_memory(void) {
                  *patient = actor_start("wait_ms=forever");
     DO(a, "alloc 0 80");
     CHECK_EQ(ASK(hasty, "alloc 0 80"), -ENOMEM);
+    CHECK_HAS(hasty->error, "raise wait_ms");
     tell(patient, "alloc 0 80");
     AWAIT(books()->waiters == 1);
     STAYS(!has_answered(patient));
@@ -35,6 +36,7 @@ static void wait_ms_waits_for_live_memory(void) {
     DO(a, "free 0");
     DONE(patient);
     CHECK_EQ(account_of(patient->pid)->live, 80 * MIB);
+    CHECK_EQ(books()->refusals, 1); /* the hasty one's */
 }
 
 static void an_endless_kernel_gets_a_refusal(void) {

@@ -100,6 +100,7 @@ static int lease(const struct order *order, struct mapping **mapping, struct err
     body.min_size = order->sizes.least;
     body.wait_ms = order->wait_ms;
     body.only_if_spare = order->only_if_spare;
+    body.may_wait = order->may_wait;
     struct call call = {.memory = order->memory};
     session_call(terms.session, &WIRE_MESSAGE(LEASE, lease, 0, &body), &call,
                  time_after(order->wait_ms, terms.timeout_ms));

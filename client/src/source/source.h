@@ -113,6 +113,7 @@ struct order {
     struct lease_sizes sizes;
     uint64_t wait_ms;
     bool only_if_spare;
+    bool may_wait;  /* another order, with a wait, follows a shortage */
     bool was_local; /* set by source_obtain() */
 };
 
