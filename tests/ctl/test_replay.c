@@ -93,7 +93,9 @@ static pid_t start_stuck_turns(pid_t *holder, pid_t *waiter) {
     const pid_t parent = CTL_START("replay", "--memory=host", "--options=wait_ms=3600000",
                                    "--take-turns", "waiter.csv", "holder.csv");
     const json_t *stats;
-    while (count_at(host_in(stats = json_of(CTL("stats", "--json"))), "waiters") == 0) {
+    /* The first two leases count as waiters too, until they are granted. */
+    while (count_at(host_in(stats = json_of(CTL("stats", "--json"))), "waiters") == 0 ||
+           count_at(host_in(stats), "leased") < 66 * MIB) {
         REQUIRE(waitpid(parent, NULL, WNOHANG) == 0);
         sleep_us(5000);
     }
