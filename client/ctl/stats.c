@@ -42,10 +42,11 @@ static void print_memory(const Wire__MemoryStats *memory) {
         printf("  %s", CLEAN(memory->device));
     printf("  (%s)\n  ", CLEAN(memory->backend));
 
-    const uint64_t live = min_u64(memory->live, memory->leased);
+    /* Live blocks may be in segments from an earlier daemon. */
+    const uint64_t held = memory->leased + memory->orphaned, live = min_u64(memory->live, held);
     const uint64_t parts[SHADE_FREE] = {
-        [SHADE_LIVE] = live + memory->published + memory->orphaned,
-        [SHADE_IDLE] = memory->leased - live,
+        [SHADE_LIVE] = live + memory->published,
+        [SHADE_IDLE] = held - live,
         [SHADE_DAEMON] = memory->cached + memory->pending + memory->retiring,
     };
     bar_print(stdout, parts, memory->capacity, MEMORY_CELLS);
@@ -77,8 +78,8 @@ static void print_client(const Wire__ClientStats *client, uint64_t largest_bytes
     printf("%7u %-7s %10s %10s %10s  ", client->pid, CLEAN(client->memory), BYTES(client->leased),
            BYTES(client->live), BYTES(client->idle));
     const uint64_t parts[SHADE_FREE] = {
-        [SHADE_LIVE] = min_u64(client->live, client->leased),
-        [SHADE_IDLE] = excess(client->leased, client->live),
+        [SHADE_LIVE] = client->live,
+        [SHADE_IDLE] = excess(client->leased + client->orphaned, client->live),
     };
     bar_print(stdout, parts, largest_bytes, CLIENT_CELLS);
     printf("  %s", CLEAN(client->name));
