@@ -66,7 +66,7 @@ static int add_setting(struct config *config, bool from_argument, const char *me
         return r;
     struct setting *setting = calloc(1, sizeof *setting);
     if (!setting)
-        return error_set(error, -ENOMEM, "out of memory");
+        return out_of_host_memory(error);
     setting->reach = (enum reach)reach;
     setting->from_argument = from_argument;
     snprintf(setting->memory, sizeof setting->memory, "%s", memory);

@@ -140,6 +140,15 @@ static int join_fences(struct freeing *freeing, bool must_synchronize, struct er
     return status ? cuda_failure(error, "the block cannot be fenced", status) : 0;
 }
 
+/* Whether `guard` or `poison` applies to this free. */
+static bool can_be_checked(const struct claim *claim, struct fence fence) {
+    const struct note *note = claim->block->note;
+    if (!(claim->pool->watchers & WATCH_DAMAGE) || (note->graph && graphs_has(note->graph)))
+        return false;
+    /* A check waits for the fence, which during a capture nobody else could record. */
+    return fence_is_complete(fence) || fence.number < fence.timeline->epoch || !gate_has_capture();
+}
+
 static int fence_and_put(struct freeing *freeing, struct error *error) {
     const struct claim *claim = &freeing->claim;
     int r = add_recorded_uses(freeing, error);
@@ -157,15 +166,8 @@ static int fence_and_put(struct freeing *freeing, struct error *error) {
     }
     if (r < 0)
         return r;
-    const struct note *note = claim->block->note;
-    const bool is_checked =
-        (claim->pool->watchers & WATCH_DAMAGE) && !(note->graph && graphs_has(note->graph));
-    /* A check waits for the fence, which during a capture nobody else could record. */
-    if (is_checked && !fence_is_complete(freeing->fence) &&
-        freeing->fence.number >= freeing->fence.timeline->epoch && gate_has_capture())
-        return graphs_free(claim, freeing->fence, error);
-    return is_checked ? damage_free(claim, freeing->fence, error)
-                      : graphs_free(claim, freeing->fence, error);
+    return can_be_checked(claim, freeing->fence) ? damage_free(claim, freeing->fence, error)
+                                                 : graphs_free(claim, freeing->fence, error);
 }
 
 static int free_claimed(struct freeing *freeing, struct error *error) {

@@ -13,7 +13,7 @@ typedef struct CUevent_st *gpu_event;
 #define GPU_STREAM_LEGACY ((gpu_stream)1)
 #define GPU_STREAM_PER_THREAD ((gpu_stream)2)
 
-enum { GPU_OUT_OF_MEMORY = 2, GPU_UNLOADING = 4, GPU_NOT_READY = 600, GPU_DEVICES_MAX = 64 };
+enum { GPU_OUT_OF_MEMORY = 2, GPU_NOT_READY = 600, GPU_DEVICES_MAX = 64 };
 
 /* The number of devices, or -ENODEV and why there is none. */
 int gpu_device_count(struct error *error);

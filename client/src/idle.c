@@ -143,6 +143,17 @@ void pool_share_idle_limit(gpucache_pool *pool) {
     } while (share != share_of_idle_limit(pool));
 }
 
+/* `wanted` if it is among the idle segments; else the last of them, or NULL. */
+static struct segment *idle_or_last(struct arena *arena, const struct segment *wanted) {
+    struct segment *last = LIST_LAST(&arena->idle, struct segment, idle_link);
+    if (!wanted || wanted == last)
+        return last;
+    LIST_FOR_EACH (struct segment, segment, &arena->idle, idle_link)
+        if (segment == wanted)
+            return segment;
+    return last;
+}
+
 void pool_shed(gpucache_pool *pool, struct arena *arena, const struct segment *newest) {
     const uint64_t limit = pool->idle_limit;
     uint64_t elsewhere = 0, given = 0;
@@ -155,12 +166,7 @@ void pool_shed(gpucache_pool *pool, struct arena *arena, const struct segment *n
     for (uint64_t bytes = 1; bytes > 0 && arena->idle_bytes > excess(limit, elsewhere);
          given += bytes) {
         arena_flush(arena);
-        struct segment *chosen = LIST_LAST(&arena->idle, struct segment, idle_link);
-        LIST_FOR_EACH (struct segment, segment, &arena->idle, idle_link) {
-            if (!newest || chosen == newest)
-                break;
-            chosen = segment == newest ? segment : chosen;
-        }
+        struct segment *chosen = idle_or_last(arena, newest);
         newest = NULL;
         bytes = chosen ? give_up(pool, arena, chosen) : 0;
     }
