@@ -12,3 +12,17 @@ common_lib = static_library(
   pic: true,
 )
 common_dep = declare_dependency(link_with: common_lib, include_directories: root_inc, dependencies: threads_dep)
+
+driver_dep = cuda_dep
+if have_cuda
+  driver_dep = declare_dependency(
+    link_with: static_library(
+      'driver',
+      'driver.c',
+      dependencies: [common_dep, cuda_headers_dep],
+      gnu_symbol_visibility: 'hidden',
+      pic: true,
+    ),
+    dependencies: cuda_dep,
+  )
+endif

@@ -24,6 +24,10 @@ const struct option_spec option_specs[] = {
      .default_text = "auto",
      .help = "With no daemon, auto says so once, allocates locally and connects later; require "
              "fails. off never connects."},
+    {OPTION(transport), .scopes = SCOPE_POOL, .type = OPTION_CHOICE,
+     .choices = "auto|ipc|vmm|local", .default_text = "auto",
+     .help = "How the daemon's GPU memory gets here. auto takes the first of ipc, vmm and local "
+             "that works. MPI and NCCL need local."},
     {OPTION(wait_ms), .scopes = SCOPE_POOL, .type = OPTION_DURATION, .default_text = "0",
      .help = "How long a request waits for memory that is live in other processes. Idle memory is "
              "reclaimed even at 0."},
@@ -105,6 +109,16 @@ const struct option_spec option_specs[] = {
      .default_text = "5000", .min = 1, .max = HOUR_MS,
      .help = "The time that a request has, beyond its wait_ms, for reclaims, pending kernels and "
              "the driver."},
+    {OPTION(context_idle_ms), .scopes = SCOPE_MEMORY, .type = OPTION_DURATION,
+     .default_text = "10000",
+     .help = "The daemon drops its CUDA context on a GPU once it has not needed it for this long."},
+    {OPTION(users), .scopes = SCOPE_DAEMON, .type = OPTION_CHOICE, .choices = "auto|own|all",
+     .default_text = "auto",
+     .help = "Whom the daemon serves: its own user and root, or all. auto is all for root, else "
+             "own."},
+    {OPTION(admin_group), .scopes = SCOPE_DAEMON, .type = OPTION_TEXT, .default_text = "",
+     .help = "A group whose members may change limits, trim, remove any buffer and see all "
+             "clients."},
     {OPTION(log_level), .scopes = SCOPE_DAEMON, .type = OPTION_CHOICE,
      .choices = "error|warning|info|debug", .default_text = "info",
      .help = "What the daemon writes to stderr: error, warning, info or debug."},

@@ -26,6 +26,8 @@ enum option_type {
 
 enum policy { POLICY_POOL, POLICY_BINS, POLICY_EXACT, POLICY_LINEAR, POLICY_DIRECT };
 enum daemon_mode { DAEMON_AUTO, DAEMON_REQUIRE, DAEMON_OFF };
+enum transport { TRANSPORT_AUTO, TRANSPORT_IPC, TRANSPORT_VMM, TRANSPORT_LOCAL };
+enum served_users { USERS_AUTO, USERS_OWN, USERS_ALL };
 
 #define MILLION 1000000
 #define OPTION_AUTO UINT64_MAX /* for the options whose default is "auto" */
@@ -36,6 +38,7 @@ enum { OPTION_TEXT_BYTES = 512 };
 struct options {
     uint64_t policy;
     uint64_t daemon;
+    uint64_t transport;
     uint64_t wait_ms;
     uint64_t idle_ms;
     uint64_t split_ratio;
@@ -53,8 +56,11 @@ struct options {
     uint64_t cache_idle_ms;
     uint64_t answer_timeout_ms;
     uint64_t lease_timeout_ms;
+    uint64_t context_idle_ms;
 
     uint64_t log_level;
+    uint64_t users;
+    char admin_group[OPTION_TEXT_BYTES];
 };
 
 struct option_spec {

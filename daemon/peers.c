@@ -193,7 +193,7 @@ static int on_hello(struct session *session, const Wire__Message *message, struc
     if (message->body_case != WIRE__MESSAGE__BODY_HELLO || message->hello->version == 0)
         return error_set(error, -EPROTO, "a session must begin with a hello that has a version");
     const Wire__Hello *hello = message->hello;
-    if (!hello->control && (session->pid == 0 || hello->pid != session->pid))
+    if (!hello->control && session->pid == 0)
         return error_set(error, -EPERM,
                          "this process is in another PID namespace than the daemon; "
                          "run a daemon in the container, or share the host's namespace");

@@ -40,7 +40,6 @@ static int greet(struct dial *dial, Wire__Hello *hello, struct error *error) {
                          dial->path, peer.uid, geteuid());
 
     hello->version = WIRE_VERSION;
-    hello->pid = (uint32_t)getpid();
     /* If the send fails because we were turned away, the reason is still there to be read. */
     wire_send(dial->socket, &WIRE_MESSAGE(HELLO, hello, 0, hello));
     const int r = wire_receive(&dial->reader, dial->socket, DIAL_TIMEOUT_MS, &dial->welcome,

@@ -13,7 +13,10 @@ enum {
     WIRE_REPLY_BYTES_MAX = 16 << 20,   /* a message from it */
     WIRE_BATCH_MAX = 1024,             /* segments named in one message */
     WIRE_SLOTS_MAX = 8,                /* IPC events per client and memory */
-    WIRE_LEASES_MAX = 256,             /* unanswered leases per client */
+    WIRE_LEASES_MAX = 256,             /* requests that one client may have waiting */
+    WIRE_JOBS_MAX = 4,                 /* that a client is in, one inside the other */
+    WIRE_NAME_BYTES_MAX = 255,         /* of a buffer */
+    WIRE_METADATA_BYTES_MAX = 4096,
     WIRE_HANDLE_BYTES = 64,
     WIRE_UUID_BYTES = 16,
 };

@@ -10,7 +10,9 @@
  *   -EBUSY      not possible during a graph capture
  *   -EIO        CUDA failed
  *   -EFAULT     the `guard` or `poison` option has found a block damaged
- *   -EDQUOT, -EDEADLK   reserved for limits and for waits that cannot end
+ *   -EDQUOT     over a limit that the daemon keeps for this process, job, user, group or cgroup
+ *   -EDEADLK    under `wait_ms`, the memory is held by processes that wait too; free some
+ *   -EINTR      the function given to gpucache_set_interrupt() has ended a wait
  */
 #ifndef GPUCACHE_H
 #define GPUCACHE_H
@@ -118,6 +120,72 @@ int gpucache_pool_trim(gpucache_pool *pool);
  * nothing. */
 int gpucache_pool_close(gpucache_pool *pool);
 
+/* ---- Named buffers: memory that is filled once, and opened by many without a copy ----
+ *
+ * They are the daemon's, and outlive their writer. Without a daemon these calls give -ENODEV.
+ * `memory` is "host" or "cuda:N". `name` has 1 to 255 bytes; each user has its own names in each
+ * memory. `options` is NULL or a list of these, as in "mode=0644,ttl_ms=1h":
+ *
+ *   wait_ms     how long to wait for a writer, and for memory
+ *   owner       opens or removes a buffer of that user, by name or number
+ *   mode        who may open it, as for a file: 0600 (the default), 0640 or 0644
+ *   ttl_ms      it is removed this long after it is published
+ *   evictable   with on, it is removed when memory is short and nobody has it open
+ *
+ * A handle must not be used by two threads at once. */
+
+typedef struct gpucache_buffer gpucache_buffer;
+
+/* Makes a zeroed buffer for the caller to fill. Nobody else sees it until it is published, and it
+ * vanishes if the caller closes it or dies first. -EEXIST if the name is taken. */
+int gpucache_buffer_create(gpucache_buffer **buffer, const char *memory, const char *name,
+                           size_t size, const char *options);
+/* Opens a published buffer. -ENOENT if there is none after `wait_ms`; -EACCES if its mode forbids
+ * it. Writes to one of host memory stay private to this process. One on a GPU is mapped read-only.
+ */
+int gpucache_buffer_open(gpucache_buffer **buffer, const char *memory, const char *name,
+                         const char *options);
+/* Opens the buffer, or makes the caller its writer and sets *must_fill to 1: then call
+ * gpucache_buffer_allocate(), fill it and publish it. Of many callers one writes and the others
+ * wait; if that one gives up or dies, the next takes over. They wait for a writer without end,
+ * unless `wait_ms` is given, after which they get -ETIMEDOUT. */
+int gpucache_buffer_acquire(gpucache_buffer **buffer, int *must_fill, const char *memory,
+                            const char *name, const char *options);
+int gpucache_buffer_allocate(gpucache_buffer *buffer, size_t size);
+/* Waits for the work on `stream`, or with GPUCACHE_STREAM_ANY on the device, and lets others open
+ * the buffer. The caller keeps it open, at the same address, as a reader. `metadata` is NULL or up
+ * to 4096 bytes of text. -ENOENT if it was removed meanwhile, or the daemon was lost. */
+int gpucache_buffer_publish(gpucache_buffer *buffer, const char *metadata, gpucache_stream stream);
+/* Ends the handle. Work on any stream may still use a GPU's buffer: it is unmapped only after the
+ * device has been synchronized. Closing NULL does nothing. */
+int gpucache_buffer_close(gpucache_buffer *buffer);
+/* Frees the name at once, and the memory when the last process has closed it. */
+int gpucache_buffer_remove(const char *memory, const char *name, const char *options);
+
+/* Later releases add fields at the end. */
+struct gpucache_buffer_info {
+    size_t size; /* set by the caller to sizeof(struct gpucache_buffer_info) */
+    void *ptr;   /* NULL in a list, and before gpucache_buffer_allocate() */
+    size_t bytes;
+    /* Valid until the handle is published or closed, or during the visit. A GPU that this process
+     * cannot see is named by its UUID. */
+    const char *name, *memory, *metadata;
+    uint32_t owner, group, mode;
+    uint32_t users; /* processes that have it open; this and the times are as of the opening */
+    int is_published, is_evictable;
+    uint64_t age_ms, expires_in_ms; /* the second is 0 for never */
+};
+int gpucache_buffer_describe(gpucache_buffer *buffer, struct gpucache_buffer_info *info);
+/* Calls `visit` for the caller's own buffers and for others' that it may open. */
+int gpucache_buffer_list(void (*visit)(const struct gpucache_buffer_info *info, void *context),
+                         void *context);
+
+/* ---- Waiting ---- */
+
+/* While a thread waits for other processes, `should_stop` is called on it about 20 times a second,
+ * with no lock held. If it returns nonzero the call fails with -EINTR. NULL removes it. */
+int gpucache_set_interrupt(int (*should_stop)(void *context), void *context);
+
 /* ---- Statistics and reports ---- */
 
 /* Later releases add fields at the end. */
@@ -145,6 +213,9 @@ int gpucache_pool_stats(gpucache_pool *pool, struct gpucache_stats *stats);
 /* The same over all of this process's pools of one memory, custom ones aside. The counts and times
  * include pools since closed. */
 int gpucache_memory_stats(const char *memory, struct gpucache_stats *stats);
+/* Like cudaMemGetInfo(), but idle memory counts as available, this process's and others', and
+ * limits and reservations are heeded. It asks the daemon, so it is no call for a hot loop. */
+int gpucache_memory_available(const char *memory, size_t *available, size_t *total);
 /* These set the peaks to the present values. */
 int gpucache_pool_reset_peaks(gpucache_pool *pool);
 int gpucache_memory_reset_peaks(const char *memory);
@@ -239,6 +310,7 @@ static inline gpucache_stream gpucache_per_thread_(gpucache_stream stream) {
     gpucache_pool_alloc_ex(pool, p, n, gpucache_per_thread_(s), a, l)
 #define gpucache_pool_free_after(pool, p, s, e, n)                                                 \
     gpucache_pool_free_after(pool, p, gpucache_per_thread_(s), e, n)
+#define gpucache_buffer_publish(b, m, s) gpucache_buffer_publish(b, m, gpucache_per_thread_(s))
 #define gpucache_record_stream(p, s) gpucache_record_stream(p, gpucache_per_thread_(s))
 #define gpucache_capture_begin(s, g) gpucache_capture_begin(gpucache_per_thread_(s), g)
 #define gpucache_capture_end(s) gpucache_capture_end(gpucache_per_thread_(s))
