@@ -1,0 +1,1 @@
+"""GPU memory from a cache that every process on the node shares."""
