@@ -6,6 +6,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/types.h>
 
 /* What this process has made and not yet destroyed. */
 struct cudasim_leaks {
@@ -14,14 +15,16 @@ struct cudasim_leaks {
     unsigned registrations;
     unsigned streams;
     unsigned events;
-    unsigned graphs; /* executable ones included */
+    unsigned graphs;                          /* executable ones included */
+    unsigned handles, mappings, reservations; /* of VMM */
 };
 
 /* For `stall`: wait for this process's work on the current device instead of for a time. */
 #define CUDASIM_STALL_SYNC (-1)
 
-/* A `function` is a name such as "cudaMalloc", or "any". An unknown name aborts, so that a typing
- * error cannot pass for a count of zero. None of these counts as a call or starts the runtime. */
+/* A `function` is a name such as "cudaMalloc" or "cuMemMap", or "any". An unknown name aborts, so
+ * that a typing error cannot pass for a count of zero. None of these counts as a call or starts the
+ * runtime. */
 struct cudasim {
     /* Calls so far, failed ones included: by this process, and by all that share CUDASIM_DIR. */
     uint64_t (*calls)(const char *function);
@@ -37,6 +40,12 @@ struct cudasim {
     void (*fail)(const char *function, unsigned nth, int error, bool onwards);
     /* Makes each call by this process wait first. 0 takes that back. */
     void (*stall)(const char *function, int ms);
+    /* How many live processes have a context on the device, and whether this one does. A pid is
+     * as the caller's PID namespace sees it. */
+    unsigned (*contexts)(int device);
+    bool (*has_context)(int device, pid_t pid);
+    /* Whether a live process reached the MPS server at its first CUDA call. */
+    bool (*is_mps_client)(pid_t pid);
 };
 
 /* NULL on the real runtime. */

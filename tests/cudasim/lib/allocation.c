@@ -1,20 +1,19 @@
 #include "allocation.h"
 
+#include "backing.h"
 #include "device.h"
 #include "hazard.h"
 #include "region.h"
 #include "settings.h"
 #include "vram.h"
 
+#include <fcntl.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 enum {
     EXPORT_GRANULE = 2 << 20,
-    /* Poisoning all of it would make large replays touch every page. */
-    POISON_BYTES = 4096,
-    POISON = 0xdb,
     /* Device addresses sit this far into their reservation. So they have only the alignment that
      * CUDA promises, and an importer's never equals the exporter's. */
     OWNER_SKEW = 256,
@@ -24,6 +23,7 @@ enum {
 struct memory_handle {
     struct ref allocation;
     uint64_t size;
+    struct realm realm;
     int physical;
 };
 _Static_assert(sizeof(struct memory_handle) <= sizeof(cudaIpcMemHandle_t), "the handle fits");
@@ -32,39 +32,23 @@ static size_t skew(const struct region *region) {
     return region->kind == REGION_IMPORT ? IMPORTER_SKEW : OWNER_SKEW;
 }
 
-static char *map(size_t size, int protection, int fd) {
-    const int flags = fd < 0 ? MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE : MAP_SHARED;
-    char *address = mmap(NULL, size, protection, flags, fd, 0);
-    return address == MAP_FAILED ? NULL : address;
-}
-
-static bool size_and_poison(int fd, size_t size) {
-    char poison[POISON_BYTES];
-    memset(poison, POISON, sizeof poison);
-    return ftruncate(fd, (off_t)size) == 0 &&
-           pwrite(fd, poison, size < sizeof poison ? size : sizeof poison, 0) > 0;
-}
-
 /* The caller gets an address range with no access, so that a CPU access faults as it would on a
  * GPU. Kernels and copies go through a second mapping. */
 static bool map_device_memory(struct region *region) {
     const bool is_new = region->kind == REGION_DEVICE;
-    const int fd = node_file_open(region->allocation, is_new);
+    const int fd = node_file_open(region->allocation, O_RDWR | O_CLOEXEC | (is_new ? O_CREAT : 0));
     if (fd < 0)
         return false;
-    if (!is_new || size_and_poison(fd, region->size))
-        region->bytes = map(region->size, PROT_READ | PROT_WRITE, fd);
+    if (!is_new || backing_prepare(fd, region->size))
+        region->bytes = backing_map(fd, region->size);
     close(fd);
     if (!region->bytes)
         return false;
-    char *reservation = map(region->size + skew(region), PROT_NONE, -1);
+    char *reservation = backing_map_anonymous(region->size + skew(region), PROT_NONE);
     if (!reservation) {
         munmap(region->bytes, region->size);
         return false;
     }
-    /* Read-ahead would turn a sparse fill into a dense one. */
-    madvise(region->bytes, region->size, MADV_RANDOM);
-    madvise(region->bytes, region->size, MADV_DONTFORK);
     region->address = reservation + skew(region);
     region_add(region);
     return true;
@@ -88,7 +72,7 @@ static cudaError_t release(struct region *region) {
 
 void allocations_reset(int device) {
     for (size_t i = 0; region_at(i);) {
-        if (region_at(i)->device == device)
+        if (region_at(i)->device == device && region_at(i)->kind != REGION_MAPPING)
             release(region_at(i));
         else
             i++;
@@ -131,7 +115,7 @@ static cudaError_t allocate_on_host(void **pointer, size_t size, enum region_kin
         *pointer = NULL;
         return cudaSuccess;
     }
-    char *bytes = map(size, PROT_READ | PROT_WRITE, -1);
+    char *bytes = backing_map_anonymous(size, PROT_READ | PROT_WRITE);
     if (!bytes)
         return cudaErrorMemoryAllocation;
     memset(bytes, POISON, size < POISON_BYTES ? size : POISON_BYTES);
@@ -262,6 +246,7 @@ static cudaError_t export_memory(cudaIpcMemHandle_t *out, void *pointer) {
     handle.allocation.tag = region->allocation.tag;
     handle.allocation.index = region->allocation.index;
     handle.size = region->size;
+    handle.realm = node_realm();
     handle.physical = settings.physical[region->device];
     memset(out, 0, sizeof *out);
     memcpy(out, &handle, sizeof handle);
@@ -284,12 +269,14 @@ static cudaError_t import_memory(void **pointer, const cudaIpcMemHandle_t *in, u
     memcpy(&handle, in, sizeof handle);
     if (!pointer || flags != cudaIpcMemLazyEnablePeerAccess)
         return cudaErrorInvalidValue;
-    if (!record_find(TABLE_ALLOCATIONS, handle.allocation))
+    if (!record_find(TABLE_ALLOCATIONS, handle.allocation) || !node_is_in_realm(handle.realm))
         return cudaErrorInvalidResourceHandle;
     if (ref_owner(handle.allocation) == node_self())
         return cudaErrorDeviceUninitialized;
     if (handle.physical != settings.physical[device_current()])
-        return MISUSE(cudaErrorInvalidValue, "the memory is not on the current device");
+        return settings.is_mig
+                   ? cudaErrorInvalidValue
+                   : MISUSE(cudaErrorInvalidValue, "the memory is not on the current device");
 
     struct region *opened = find_import(handle.allocation);
     if (opened) {

@@ -1,5 +1,5 @@
 /* Allocating, registering, exporting and importing memory. */
 #pragma once
 
-/* Drops all that this process holds on the device. */
+/* Drops all that belongs to this process's context on the device. VMM memory does not. */
 void allocations_reset(int device);

@@ -1,6 +1,7 @@
 #include "api.h"
 
 #include "capture.h"
+#include "context.h"
 #include "device.h"
 #include "faults.h"
 #include "settings.h"
@@ -13,7 +14,9 @@
 _Static_assert((int)FUNCTION_COUNT <= (int)NODE_COUNTERS, "each function has a shared counter");
 
 #define AS_NAME(name) "cuda" #name,
-static const char *const names[FUNCTION_COUNT] = {"any", FUNCTIONS(AS_NAME)};
+#define AS_DRIVER_NAME(name) #name,
+static const char *const names[FUNCTION_COUNT] = {"any", FUNCTIONS(AS_NAME)
+                                                             DRIVER_FUNCTIONS(AS_DRIVER_NAME)};
 
 pthread_mutex_t sim_lock = PTHREAD_MUTEX_INITIALIZER;
 _Thread_local bool in_host_function;
@@ -108,6 +111,7 @@ cudaError_t api_enter(enum function function, enum needs needs) {
         initialized = true;
         /* As in the real runtime, exit handlers from before the first call run too late. */
         atexit(begin_unloading);
+        context_join_mps();
     }
     cudaError_t error = runtime_state();
     if (error)
@@ -116,7 +120,7 @@ cudaError_t api_enter(enum function function, enum needs needs) {
         return MISUSE(cudaErrorNotPermitted, "called from a host function");
     error = faults_apply(function);
     if (!error && needs >= NEEDS_CONTEXT)
-        error = sticky_error ? sticky_error : device_make_context(device_current());
+        error = sticky_error ? sticky_error : context_make(device_current());
     if (!error && needs >= NEEDS_NO_CAPTURE)
         error = capture_check_unsafe_call();
     return error;
@@ -127,6 +131,20 @@ cudaError_t api_leave(cudaError_t error) {
     if (error && error != cudaErrorNotReady)
         last_error = error;
     return error;
+}
+
+cudaError_t api_enter_driver(enum function function, enum needs needs) {
+    cudaError_t error = api_enter(function, NEEDS_DRIVER);
+    if (!error && needs >= NEEDS_CONTEXT)
+        error = sticky_error;
+    if (!error && needs >= NEEDS_NO_CAPTURE)
+        error = capture_check_unsafe_call();
+    return error;
+}
+
+CUresult api_leave_driver(cudaError_t error) {
+    unlock();
+    return (CUresult)error;
 }
 
 static cudaError_t read_last_error(enum function function) {

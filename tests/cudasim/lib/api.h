@@ -4,6 +4,7 @@
 
 #include "node.h"
 
+#include <cuda.h>
 #include <cuda_runtime_api.h>
 #include <pthread.h>
 
@@ -21,9 +22,19 @@
     X(RuntimeGetVersion) X(SetDevice) X(StreamBeginCapture) X(StreamCreate)                        \
     X(StreamCreateWithFlags) X(StreamDestroy) X(StreamEndCapture) X(StreamGetCaptureInfo)          \
     X(StreamGetDevice) X(StreamGetFlags) X(StreamGetId) X(StreamIsCapturing) X(StreamQuery)        \
-    X(StreamSynchronize) X(StreamWaitEvent) X(ThreadExchangeStreamCaptureMode)
+    X(StreamSynchronize) X(StreamWaitEvent) X(ThreadExchangeStreamCaptureMode)                     \
+    X(DeviceCanAccessPeer) X(FreeAsync) X(GetDriverEntryPoint) X(MallocAsync) X(MallocPitch)       \
+    X(MemcpyPeer)
+#define DRIVER_FUNCTIONS(X)                                                                        \
+    X(cuDeviceGetAttribute) X(cuDeviceGetUuid) X(cuDevicePrimaryCtxGetState) X(cuMemAddressFree)   \
+    X(cuMemAddressReserve) X(cuMemCreate) X(cuMemExportToShareableHandle)                          \
+    X(cuMemGetAllocationGranularity) X(cuMemGetAllocationPropertiesFromHandle)                     \
+    X(cuMemImportFromShareableHandle) X(cuMemMap) X(cuMemRelease) X(cuMemRetainAllocationHandle)   \
+    X(cuMemSetAccess) X(cuMemUnmap) X(cuStreamWriteValue64)
 #define AS_ENUMERATOR(name) FUNCTION_##name,
-enum function { FUNCTION_ANY, FUNCTIONS(AS_ENUMERATOR) FUNCTION_COUNT };
+enum function {
+    FUNCTION_ANY, FUNCTIONS(AS_ENUMERATOR) DRIVER_FUNCTIONS(AS_ENUMERATOR) FUNCTION_COUNT
+};
 // clang-format on
 
 /* Each level includes the one before. */
@@ -37,6 +48,14 @@ enum needs {
     cudaError_t api_error = api_enter(FUNCTION_##name, needs);                                     \
     return api_leave(api_error ? api_error : (work))
 
+/* The driver's calls make no context and leave the last error alone. Its codes have the numbers of
+ * the runtime's, so the work is written in those. */
+#define DRIVER_API(name, needs, work)                                                              \
+    cudaError_t api_error = api_enter_driver(FUNCTION_##name, needs);                              \
+    return api_leave_driver(api_error ? api_error : (work))
+
+cudaError_t api_enter_driver(enum function function, enum needs needs);
+CUresult api_leave_driver(cudaError_t error);
 cudaError_t api_enter(enum function function, enum needs needs);
 cudaError_t api_leave(cudaError_t error);
 

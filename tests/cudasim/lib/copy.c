@@ -1,5 +1,7 @@
 /* Copying and setting memory. */
+#include "backing.h"
 #include "capture.h"
+#include "device.h"
 #include "region.h"
 
 #include <string.h>
@@ -64,9 +66,30 @@ cudaError_t cudaMemcpyAsync(void *dst, const void *src, size_t count, enum cudaM
     API(MemcpyAsync, NEEDS_CONTEXT, copy(dst, src, count, kind, stream, true));
 }
 
+static bool is_on(const void *address, int device) {
+    const struct region *region = region_find(address, 1);
+    return region && region->device == device;
+}
+
+static cudaError_t copy_between(void *to, int target, const void *from, int source, size_t size) {
+    if (!device_exists(target) || !device_exists(source))
+        return cudaErrorInvalidDevice;
+    if (size && !(is_on(to, target) && is_on(from, source)))
+        return cudaErrorInvalidValue;
+    return copy(to, from, size, cudaMemcpyDeviceToDevice, cudaStreamLegacy, false);
+}
+
+cudaError_t cudaMemcpyPeer(void *dst, int dstDevice, const void *src, int srcDevice, size_t count) {
+    API(MemcpyPeer, NEEDS_NO_CAPTURE, copy_between(dst, dstDevice, src, srcDevice, count));
+}
+
 static bool run_set(const struct work *work, uint64_t elapsed_us) {
     (void)elapsed_us;
-    memset(work->spans[0].bytes, work->byte, work->spans[0].size);
+    const struct span *span = &work->spans[0];
+    if (work->byte == 0 && span->allocation.tag)
+        backing_zero(span->bytes, span->size);
+    else
+        memset(span->bytes, work->byte, span->size);
     return true;
 }
 
@@ -90,4 +113,28 @@ cudaError_t cudaMemset(void *devPtr, int value, size_t count) {
 
 cudaError_t cudaMemsetAsync(void *devPtr, int value, size_t count, cudaStream_t stream) {
     API(MemsetAsync, NEEDS_CONTEXT, set(devPtr, value, count, stream));
+}
+
+static bool run_write(const struct work *work, uint64_t elapsed_us) {
+    (void)elapsed_us;
+    *(_Atomic uint64_t *)(void *)work->spans[0].bytes = work->value;
+    return true;
+}
+
+static cudaError_t write_value(cudaStream_t stream, const char *address, uint64_t value) {
+    const enum place place = place_of(address, sizeof value);
+    if ((place != PLACE_DEVICE && place != PLACE_HOST) || (uintptr_t)address % sizeof value)
+        return cudaErrorInvalidValue;
+    const struct work work = {
+        .name = "write",
+        .run = run_write,
+        .spans = {{.address = address, .size = sizeof value, .use = USE_ATOMIC}},
+        .value = value};
+    const cudaError_t error = stream_use(&stream);
+    return error ? error : stream_add(stream, &work);
+}
+
+CUresult cuStreamWriteValue64(CUstream stream, CUdeviceptr addr, cuuint64_t value, unsigned flags) {
+    DRIVER_API(cuStreamWriteValue64, NEEDS_CONTEXT,
+               flags ? cudaErrorInvalidValue : write_value(stream, (const char *)addr, value));
 }

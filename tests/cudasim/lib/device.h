@@ -1,7 +1,9 @@
-/* Devices and contexts. */
+/* Devices, and what they can do. */
 #pragma once
 
 #include "api.h"
 
 int device_current(void);
-cudaError_t device_make_context(int device);
+bool device_exists(int device);
+bool device_has_vmm(void);
+bool device_reaches(int device, int peer);

@@ -1,4 +1,5 @@
 /* Names and descriptions of the errors that the simulator gives or tests inject. */
+#include <cuda.h>
 #include <cuda_runtime_api.h>
 
 #define ERROR(code, text)                                                                          \
@@ -21,6 +22,7 @@ static const struct error {
     ERROR(cudaErrorInvalidDevice, "invalid device ordinal"),
     ERROR(cudaErrorMapBufferObjectFailed, "mapping failed"),
     ERROR(cudaErrorDeviceUninitialized, "invalid device context"),
+    ERROR(cudaErrorOperatingSystem, "a system call failed"),
     ERROR(cudaErrorInvalidResourceHandle, "invalid resource handle"),
     ERROR(cudaErrorIllegalState, "not valid in this state"),
     ERROR(cudaErrorNotReady, "not ready"),
@@ -59,4 +61,10 @@ const char *cudaGetErrorName(cudaError_t error) {
 
 const char *cudaGetErrorString(cudaError_t error) {
     return find(error)->text;
+}
+
+CUresult cuGetErrorString(CUresult error, const char **pStr) {
+    const struct error *found = find((cudaError_t)error);
+    *pStr = found->code == (cudaError_t)error ? found->text : NULL;
+    return *pStr ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }

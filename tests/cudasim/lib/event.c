@@ -275,7 +275,9 @@ static cudaError_t export_event(cudaIpcEventHandle_t *handle, cudaEvent_t event)
         return error;
     if (ref_owner(event->shared) != node_self())
         return cudaErrorInvalidResourceHandle;
-    const uint64_t words[] = {event->shared.tag, event->shared.index};
+    const struct realm realm = node_realm();
+    const uint64_t words[] = {event->shared.tag, event->shared.index, realm.user,
+                              realm.pid_namespace};
     memset(handle, 0, sizeof *handle);
     memcpy(handle, words, sizeof words);
     return cudaSuccess;
@@ -286,12 +288,13 @@ cudaError_t cudaIpcGetEventHandle(cudaIpcEventHandle_t *handle, cudaEvent_t even
 }
 
 static cudaError_t import_event(cudaEvent_t *event, const cudaIpcEventHandle_t *handle) {
-    uint64_t words[2];
+    uint64_t words[4];
     memcpy(words, handle, sizeof words);
     const struct ref ref = {words[0], (uint32_t)words[1]};
     if (!event)
         return cudaErrorInvalidValue;
-    if (!record_find(TABLE_EVENTS, ref) || !node_is_alive(ref_owner(ref)))
+    if (!record_find(TABLE_EVENTS, ref) || !node_is_alive(ref_owner(ref)) ||
+        !node_is_in_realm((struct realm){words[2], words[3]}))
         return cudaErrorInvalidResourceHandle;
     if (ref_owner(ref) == node_self())
         return cudaErrorDeviceUninitialized;

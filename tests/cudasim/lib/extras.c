@@ -1,10 +1,12 @@
 /* The functions behind cudasim.h. */
+#include "context.h"
 #include "event.h"
 #include "faults.h"
 #include "graph.h"
 #include "region.h"
 #include "stream.h"
 #include "tests/cudasim/cudasim.h"
+#include "vmm.h"
 #include "vram.h"
 
 static void enter(void) {
@@ -39,17 +41,22 @@ static uint64_t violations(void) {
 
 static unsigned leaks(struct cudasim_leaks *out) {
     enter();
-    struct cudasim_leaks found = {
-        .streams = streams_alive(), .events = events_alive(), .graphs = graphs_alive()};
+    struct cudasim_leaks found = {.streams = streams_alive(),
+                                  .events = events_alive(),
+                                  .graphs = graphs_alive(),
+                                  .handles = vmm_handles_alive(),
+                                  .reservations = vmm_reservations_alive()};
     unsigned regions = 0;
     for (; region_at(regions); regions++) {
         found.imports += region_at(regions)->kind == REGION_IMPORT;
+        found.mappings += region_at(regions)->kind == REGION_MAPPING;
         found.registrations += region_at(regions)->kind == REGION_REGISTERED;
     }
-    found.allocations = regions - found.imports - found.registrations;
+    found.allocations = regions - found.imports - found.registrations - found.mappings;
     if (out)
         *out = found;
-    return (unsigned)leave(regions + found.streams + found.events + found.graphs);
+    return (unsigned)leave(regions + found.streams + found.events + found.graphs + found.handles +
+                           found.reservations);
 }
 
 static void fail(const char *function, unsigned nth, int error, bool onwards) {
@@ -64,6 +71,21 @@ static void stall(const char *function, int ms) {
     leave(0);
 }
 
+static unsigned contexts(int device) {
+    enter();
+    return (unsigned)leave(context_count(device, CONTEXT_ANY_PID));
+}
+
+static bool has_context(int device, pid_t pid) {
+    enter();
+    return leave(context_count(device, pid));
+}
+
+static bool is_mps_client(pid_t pid) {
+    enter();
+    return leave(context_is_mps_client(pid));
+}
+
 const struct cudasim cudasim_extras = {
     .calls = calls,
     .node_calls = node_calls,
@@ -72,4 +94,7 @@ const struct cudasim cudasim_extras = {
     .leaks = leaks,
     .fail = fail,
     .stall = stall,
+    .contexts = contexts,
+    .has_context = has_context,
+    .is_mps_client = is_mps_client,
 };

@@ -29,6 +29,16 @@ static void fault(const struct op *op, const struct span *span, const char *why)
     queue_fail(cudaErrorIllegalAddress);
 }
 
+/* The device that has the memory can carry out a copy for any other. */
+static void check_access(const struct op *op, const struct span *span,
+                         const struct region *region) {
+    const uint32_t devices = 1U << op->device | (span->may_be_pageable ? 1U << region->device : 0);
+    if (!(region->readers & devices))
+        fault(op, span, "cuMemSetAccess has not given the device access");
+    else if (span->use != USE_READ && !(region->writers & devices))
+        fault(op, span, "the mapping is read-only");
+}
+
 static void resolve(const struct op *op, struct span *span) {
     const struct region *region = region_find(span->address, 1);
     span->bytes = (char *)span->address;
@@ -40,6 +50,8 @@ static void resolve(const struct op *op, struct span *span) {
     span->offset = (uint64_t)(span->address - region->address);
     if (span->size > region->size - span->offset)
         fault(op, span, "the range runs past the end of its allocation");
+    else if (region->kind == REGION_MAPPING)
+        check_access(op, span, region);
     else if (region_is_on_device(region) && region->device != op->device && !span->may_be_pageable)
         fault(op, span, "the memory is on another device");
     span->bytes = region->bytes + span->offset;

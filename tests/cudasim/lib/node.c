@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/random.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -46,34 +47,66 @@ void *resize(void *array, size_t count, size_t size) {
     return resized;
 }
 
+/* Any user may share the folder, so the mode ignores the umask. */
 static int open_file(const char *name, int flags) {
     if (folder_fd < 0)
         return memfd_create(name, MFD_CLOEXEC);
-    return openat(folder_fd, name, flags | O_RDWR | O_CLOEXEC, 0600);
+    const int fd = openat(folder_fd, name, flags, 0600);
+    if (fd >= 0 && flags & O_CREAT)
+        fchmod(fd, 0666);
+    return fd;
+}
+
+/* For a file that several processes may make at once: it gets its name only once it has its mode.
+ */
+static int open_common_file(const char *name, int flags) {
+    flags |= O_RDWR | O_CLOEXEC;
+    const int fd = open_file(name, flags);
+    uint64_t nonce;
+    if (fd >= 0 || errno != ENOENT || getrandom(&nonce, sizeof nonce, 0) < 0)
+        return fd;
+    char draft[FILE_NAME_BYTES];
+    snprintf(draft, sizeof draft, "draft-%" PRIx64, nonce);
+    const int draft_fd = open_file(draft, flags | O_CREAT);
+    if (draft_fd < 0)
+        return -1;
+    close(draft_fd);
+    if (linkat(folder_fd, draft, folder_fd, name, 0) < 0 && errno != EEXIST)
+        fatal("cannot make the file \"%s\": %s", name, strerror(errno));
+    unlinkat(folder_fd, draft, 0);
+    return open_file(name, flags);
 }
 
 /* Each process locks the byte at its own number, and the bytes below those stand for devices.
  * Linux drops such a lock at exit and at exec, does not wait for a zombie to be reaped, and does
  * not pass it to a forked child. */
-static struct flock byte_lock(uint32_t byte) {
-    return (struct flock){.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = byte, .l_len = 1};
+static struct flock byte_lock(uint32_t byte, short type) {
+    return (struct flock){.l_type = type, .l_whence = SEEK_SET, .l_start = byte, .l_len = 1};
 }
 
-static bool take_byte(uint32_t byte) {
-    struct flock lock = byte_lock(byte);
+static bool set_lock(uint32_t byte, short type) {
+    struct flock lock = byte_lock(byte, type);
     return fcntl(locks_fd, F_SETLK, &lock) == 0;
+}
+
+/* Another process's lock that stands in the way of this one. Its type is F_UNLCK if none does. */
+static struct flock rival_lock(uint32_t byte, short type) {
+    struct flock lock = byte_lock(byte, type);
+    fcntl(locks_fd, F_GETLK, &lock);
+    return lock;
 }
 
 void node_open(void) {
     const char *folder = getenv("CUDASIM_DIR");
     if (folder && *folder) {
-        if (mkdir(folder, 0700) == 0 || errno == EEXIST)
-            folder_fd = open(folder, O_DIRECTORY | O_CLOEXEC);
+        if (mkdir(folder, 0700) == 0)
+            chmod(folder, 0777);
+        folder_fd = open(folder, O_DIRECTORY | O_CLOEXEC);
         if (folder_fd < 0)
             fatal("CUDASIM_DIR=%s: %s", folder, strerror(errno));
     }
-    const int fd = open_file("node", O_CREAT);
-    locks_fd = open_file("locks", O_CREAT);
+    const int fd = open_common_file("node", 0);
+    locks_fd = open_common_file("locks", 0);
     if (fd < 0 || locks_fd < 0 || ftruncate(fd, sizeof *node) < 0)
         fatal("cannot make the shared state: %s", strerror(errno));
     node = mmap(NULL, sizeof *node, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
@@ -83,7 +116,7 @@ void node_open(void) {
     madvise(node, sizeof *node, MADV_RANDOM);
     close(fd);
     self = DEVICES_MAX + atomic_fetch_add(&node->processes, 1);
-    if (!take_byte(self))
+    if (!set_lock(self, F_WRLCK))
         fatal("cannot lock a file in the state folder: %s", strerror(errno));
 }
 
@@ -91,13 +124,38 @@ uint32_t node_self(void) {
     return self;
 }
 
-bool node_is_alive(uint32_t process) {
-    struct flock lock = byte_lock(process);
-    return process == self || fcntl(locks_fd, F_GETLK, &lock) < 0 || lock.l_type != F_UNLCK;
+bool node_is_shared(void) {
+    return folder_fd >= 0;
 }
 
-bool node_take_device(int physical) {
-    return take_byte((uint32_t)physical);
+struct realm node_realm(void) {
+    struct stat status;
+    return (struct realm){geteuid(), stat("/proc/self/ns/pid", &status) == 0 ? status.st_ino : 0};
+}
+
+bool node_is_in_realm(struct realm realm) {
+    const struct realm own = node_realm();
+    return realm.user == own.user && realm.pid_namespace == own.pid_namespace;
+}
+
+bool node_is_alive(uint32_t process) {
+    return process == self || rival_lock(process, F_WRLCK).l_type != F_UNLCK;
+}
+
+pid_t node_pid(uint32_t process) {
+    return process == self ? getpid() : rival_lock(process, F_WRLCK).l_pid;
+}
+
+bool node_take_device(int physical, bool is_mps_client) {
+    return set_lock((uint32_t)physical, is_mps_client ? F_RDLCK : F_WRLCK);
+}
+
+void node_give_device_back(int physical) {
+    set_lock((uint32_t)physical, F_UNLCK);
+}
+
+bool node_can_take_device(int physical, bool is_mps_client) {
+    return rival_lock((uint32_t)physical, is_mps_client ? F_RDLCK : F_WRLCK).l_type == F_UNLCK;
 }
 
 uint64_t node_serial(void) {
@@ -159,9 +217,9 @@ static const char *file_name(struct ref allocation, char name[FILE_NAME_BYTES]) 
     return name;
 }
 
-int node_file_open(struct ref allocation, bool create) {
+int node_file_open(struct ref allocation, int flags) {
     char name[FILE_NAME_BYTES];
-    return open_file(file_name(allocation, name), create ? O_CREAT : 0);
+    return open_file(file_name(allocation, name), flags);
 }
 
 void node_file_remove(struct ref allocation) {
@@ -180,7 +238,7 @@ void violation(const char *format, ...) {
             text);
     if (folder_fd < 0)
         abort(); /* With no folder for a test to look in, only this can fail it. */
-    const int fd = open_file("violations", O_CREAT | O_APPEND);
+    const int fd = open_common_file("violations", O_APPEND);
     if (fd < 0 || dprintf(fd, "%s[%d]: %s\n", program_invocation_short_name, getpid(), text) < 0)
         fatal("cannot record that: %s", strerror(errno));
     close(fd);

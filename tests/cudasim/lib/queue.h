@@ -39,6 +39,7 @@ struct work {
             uint64_t serial;
         } event;
         int byte;
+        uint64_t value;
     };
 };
 

@@ -3,7 +3,14 @@
 
 #include "node.h"
 
-enum region_kind { REGION_DEVICE, REGION_IMPORT, REGION_MANAGED, REGION_PINNED, REGION_REGISTERED };
+enum region_kind {
+    REGION_DEVICE,
+    REGION_IMPORT,
+    REGION_MAPPING, /* of a VMM handle */
+    REGION_MANAGED,
+    REGION_PINNED,
+    REGION_REGISTERED
+};
 
 struct region {
     enum region_kind kind;
@@ -14,10 +21,13 @@ struct region {
     struct ref allocation; /* device memory only */
     struct ref import;
     unsigned opens;
+    uint64_t handle;           /* of a mapping */
+    uint32_t readers, writers; /* of a mapping: a bit for each device */
 };
 
 static inline bool region_is_on_device(const struct region *region) {
-    return region->kind == REGION_DEVICE || region->kind == REGION_IMPORT;
+    return region->kind == REGION_DEVICE || region->kind == REGION_IMPORT ||
+           region->kind == REGION_MAPPING;
 }
 
 /* Pointers to regions last until the next addition or removal. */

@@ -36,6 +36,17 @@ cudaUUID_t settings_uuid(int physical) {
     return uuid;
 }
 
+cudaUUID_t settings_parent_uuid(int physical) {
+    return settings_uuid(settings.is_mig ? DEVICES_MAX : physical);
+}
+
+int settings_ordinal(int physical) {
+    for (int device = 0; device < settings.visible_count; device++)
+        if (settings.physical[device] == physical)
+            return device;
+    return -1;
+}
+
 static bool add_device(char *item) {
     const uint64_t mib = settings_number("CUDASIM_DEVICES", item);
     if (settings.physical_count == DEVICES_MAX || mib == 0 || mib > UINT32_MAX)
@@ -50,7 +61,7 @@ static bool names_device(const char *item, int physical) {
     if (strcmp(item, text) == 0)
         return true;
     const cudaUUID_t uuid = settings_uuid(physical);
-    char *end = stpcpy(text, "GPU");
+    char *end = stpcpy(text, settings.is_mig ? "MIG" : "GPU");
     for (int i = 0; i < 16; i++) {
         if (i == 0 || i == 4 || i == 6 || i == 8 || i == 10)
             *end++ = '-';
@@ -68,9 +79,8 @@ static bool show_device(char *item) {
             physical = p;
         }
     }
-    for (int d = 0; d < settings.visible_count; d++)
-        if (settings.physical[d] == physical)
-            return false;
+    if (settings_ordinal(physical) >= 0)
+        return false;
     if (matches == 1)
         settings.physical[settings.visible_count++] = physical;
     return matches == 1;
@@ -81,12 +91,25 @@ static uint64_t number_or(const char *variable, uint64_t fallback) {
     return text && *text ? settings_number(variable, text) : fallback;
 }
 
+/* The driver looks for the control daemon in one folder, and runs without MPS if it is not there.
+ */
+static bool reaches_mps(void) {
+    static const char usual[] = "/tmp/nvidia-mps";
+    const char *folder = getenv("CUDA_MPS_PIPE_DIRECTORY");
+    return number_or("CUDASIM_MPS", 0) && (!folder || strcmp(folder, usual) == 0);
+}
+
 void settings_read(void) {
     const char *devices = getenv("CUDASIM_DEVICES");
     const char *visible = getenv("CUDA_VISIBLE_DEVICES");
     settings = (struct settings){
         .has_driver = !devices || strcmp(devices, "none") != 0,
         .exclusive = number_or("CUDASIM_EXCLUSIVE", 0),
+        .has_vmm = number_or("CUDASIM_VMM", 1),
+        .has_rdma = number_or("CUDASIM_RDMA", 1),
+        .has_peers = number_or("CUDASIM_PEERS", 1),
+        .is_mig = number_or("CUDASIM_MIG", 0),
+        .is_mps_client = reaches_mps(),
         .delay_us = number_or("CUDASIM_DELAY_US", DEFAULT_DELAY_US),
         .seed = number_or("CUDASIM_SEED", 0),
     };

@@ -10,6 +10,9 @@
 struct settings {
     bool has_driver;
     bool exclusive;
+    bool has_vmm, has_rdma, has_peers;
+    bool is_mig;
+    bool is_mps_client;
     int physical_count;
     uint64_t capacity[DEVICES_MAX]; /* by physical device */
     int visible_count;
@@ -22,6 +25,10 @@ extern struct settings settings;
 
 void settings_read(void);
 cudaUUID_t settings_uuid(int physical);
+/* The same, except under MIG. */
+cudaUUID_t settings_parent_uuid(int physical);
+/* -1 if the device is hidden. */
+int settings_ordinal(int physical);
 /* Calls `take` on each item of a comma list, until it returns false. */
 void settings_each(const char *list, bool (*take)(char *item));
 /* Ends the process, naming the variable, unless all of the text is a number. */

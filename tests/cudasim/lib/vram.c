@@ -1,9 +1,11 @@
 #include "vram.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <unistd.h>
 
-enum { STATE_WANTED, STATE_OWNED, STATE_FREED };
-enum { RESERVE_TRIES = 8, RESERVE_BACKOFF_US = 100 };
+enum { STATE_WANTED, STATE_OWNED, STATE_FREED, STATE_DISOWNED };
+enum { RESERVE_TRIES = 8, RESERVE_BACKOFF_US = 100, THOROUGH_EVERY = 32 };
 
 static bool has_live_importer(struct ref allocation) {
     struct snapshot import;
@@ -31,8 +33,35 @@ static bool release_unless_imported(struct ref allocation) {
     return true;
 }
 
-/* Returns the bytes taken; *wanted gets the part of them that is not yet granted. */
-static uint64_t sweep(int physical, uint64_t *wanted) {
+/* The lock belongs to the open file, so Linux itself follows it through sockets, forks and execs.
+ */
+bool vram_hold(int fd) {
+    return fcntl(fd, F_OFD_SETLK, &(struct flock){.l_type = F_RDLCK}) == 0;
+}
+
+static bool is_held(struct ref allocation) {
+    const int fd = node_file_open(allocation, O_RDWR | O_CLOEXEC);
+    if (fd < 0)
+        return errno != ENOENT;
+    struct flock lock = {.l_type = F_WRLCK};
+    fcntl(fd, F_OFD_GETLK, &lock);
+    close(fd);
+    return lock.l_type != F_UNLCK;
+}
+
+void vram_disown(struct ref allocation) {
+    record_find(TABLE_ALLOCATIONS, allocation)->fields[ALLOCATION_STATE] = STATE_DISOWNED;
+}
+
+/* Its owner may have disowned it since the snapshot, and then died. */
+static bool is_abandoned(struct ref allocation) {
+    const struct record *record = record_find(TABLE_ALLOCATIONS, allocation);
+    return !record || record->fields[ALLOCATION_STATE] != STATE_DISOWNED || !is_held(allocation);
+}
+
+/* Returns the bytes taken; *wanted gets the part of them that is not yet granted. Unless it is
+ * thorough, which opens a file for each, it counts all disowned memory as taken. */
+static uint64_t sweep(int physical, bool is_thorough, uint64_t *wanted) {
     uint64_t used = 0;
     uint32_t owner = 0;
     bool alive = false;
@@ -46,7 +75,9 @@ static uint64_t sweep(int physical, uint64_t *wanted) {
             alive = node_is_alive(owner);
         }
         const uint64_t state = allocation.fields[ALLOCATION_STATE];
-        if ((!alive || state == STATE_FREED) && release_unless_imported(allocation.ref))
+        const bool is_suspect =
+            state == STATE_DISOWNED ? is_thorough : !alive || state == STATE_FREED;
+        if (is_suspect && is_abandoned(allocation.ref) && release_unless_imported(allocation.ref))
             continue;
         used += allocation.fields[ALLOCATION_BYTES];
         if (state == STATE_WANTED)
@@ -57,7 +88,7 @@ static uint64_t sweep(int physical, uint64_t *wanted) {
 
 uint64_t vram_used(int physical) {
     uint64_t wanted;
-    const uint64_t used = sweep(physical, &wanted);
+    const uint64_t used = sweep(physical, true, &wanted);
     return used - wanted;
 }
 
@@ -68,12 +99,15 @@ bool vram_reserve(int physical, uint64_t bytes, uint64_t capacity, struct ref *a
     for (unsigned attempt = 0; attempt < RESERVE_TRIES; attempt++) {
         *allocation = record_add(TABLE_ALLOCATIONS, fields);
         uint64_t wanted;
-        const uint64_t used = sweep(physical, &wanted);
+        const bool is_thorough = attempt > 0 || allocation->tag % THOROUGH_EVERY == 0;
+        const uint64_t used = sweep(physical, is_thorough, &wanted);
         if (used <= capacity) {
             record_find(TABLE_ALLOCATIONS, *allocation)->fields[ALLOCATION_STATE] = STATE_OWNED;
             return true;
         }
         record_drop(TABLE_ALLOCATIONS, *allocation);
+        if (!is_thorough)
+            continue;
         if (used - wanted + bytes > capacity)
             break;
         usleep((useconds_t)(RESERVE_BACKOFF_US * (1 + node_serial() % 8)));

@@ -10,5 +10,10 @@ bool vram_free(struct ref allocation);
 /* False if the owner has freed the allocation or is dead. */
 bool vram_import(struct ref allocation, struct ref *import);
 void vram_close(struct ref allocation, struct ref import);
+/* From now on the memory is taken just while some process has its file open or mapped by way of
+ * vram_hold(), and the owner counts for nothing. */
+void vram_disown(struct ref allocation);
+/* Makes an open file keep the memory taken, through every copy and mapping of that descriptor. */
+bool vram_hold(int fd);
 /* First gives back whatever only the dead were holding. */
 uint64_t vram_used(int physical);
