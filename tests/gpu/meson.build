@@ -34,10 +34,12 @@ gpucache_probe = executable(
   'probe.c',
   'probe_driver.c',
   'probe_events.c',
+  'probe_libraries.c',
   'probe_memory.c',
   'probe_process.c',
   'probe_support.c',
-  dependencies: [kernels_dep, peer_dep, threads_dep],
+  'probe_vmm.c',
+  dependencies: [driver_dep, kernels_dep, peer_dep, threads_dep],
 )
 test(
   'probe',

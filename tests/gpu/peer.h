@@ -25,9 +25,16 @@ void peer_send(int fd, const void *message, size_t size);
 void peer_receive(int fd, void *message, size_t size);
 #define PEER_SEND(fd, object) peer_send(fd, &(object), sizeof(object))
 #define PEER_RECEIVE(fd, object) peer_receive(fd, &(object), sizeof(object))
+void peer_send_descriptor(int fd, int passed);
+int peer_receive_descriptor(int fd);
 /* An empty-handed message, to take turns by. */
 void peer_signal(int fd);
 void peer_await(int fd);
+
+/* Each needs root, and returns false if the system refuses. The second returns true in a child,
+ * which has pid 1 in a new PID namespace, while the caller waits for it and exits as it does. */
+bool peer_become_user(uid_t user);
+bool peer_become_pid_one(void);
 
 /* Removes a folder and the files in it. */
 void remove_folder(const char *path);

@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 
 enum { PROBE_TIMEOUT_MS = 60000, EXIT_USAGE = 2, EXIT_NO_GPU = 77 };
 enum verdict { AGREES, DIFFERS, SKIPPED, BROKEN, VERDICT_COUNT, UNDECIDED };
@@ -23,7 +24,7 @@ struct outcome {
 };
 
 static const struct probe *const tables[] = {memory_probes, event_probes, process_probes,
-                                             driver_probes};
+                                             driver_probes, vmm_probes,   library_probes};
 static void (*running)(void);
 static int report_fd = -1;
 
@@ -101,11 +102,12 @@ static void run_isolated(void (*run)(void), struct outcome *outcome) {
     if (cudasim()) {
         const char *temporary = getenv("TMPDIR");
         snprintf(folder, sizeof folder, "%s/probe-XXXXXX", temporary ? temporary : "/tmp");
-        if (!mkdtemp(folder)) {
+        if (!mkdtemp(folder) || chmod(folder, 0777) < 0) {
             perror(folder);
             exit(EXIT_FAILURE);
         }
         setenv("CUDASIM_DIR", folder, 1);
+        setenv("CUDASIM_DEVICES", "4096,4096", 0);
     }
     *outcome = (struct outcome){.verdict = UNDECIDED};
     running = run;
@@ -186,6 +188,7 @@ int main(int argc, char **argv) {
         run_isolated(probe->run, &outcome);
         printf("%-8s %s%s: %s\n%s", words[outcome.verdict], probe->name,
                probe->is_vital ? " (vital)" : "", probe->assumption, outcome.notes);
+        fflush(stdout);
         counts[outcome.verdict]++;
         /* The simulator has no excuse for differing from its own assumptions. */
         if (outcome.verdict == DIFFERS || outcome.verdict == BROKEN)

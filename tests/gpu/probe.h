@@ -2,6 +2,7 @@
  * has not yet used CUDA, and ends by giving a verdict. */
 #pragma once
 
+#include "common/driver.h"
 #include "tests/cudasim/cudasim.h"
 #include "tests/gpu/kernels.h"
 #include "tests/gpu/peer.h"
@@ -21,7 +22,8 @@ struct probe {
 };
 
 /* Each ends with an entry that has no name. */
-extern const struct probe memory_probes[], event_probes[], process_probes[], driver_probes[];
+extern const struct probe memory_probes[], event_probes[], process_probes[], driver_probes[],
+    vmm_probes[], library_probes[];
 
 /* These work in the probe's peers too. */
 __attribute__((format(printf, 1, 2))) void observe(const char *format, ...);
@@ -39,7 +41,12 @@ double now_us(void);
 void skip_on_simulator(const char *why);
 void skip_unless_root(void);
 void become_another_user(void);
+/* Returns in a child that has pid 1. */
+void become_pid_one(void);
 bool is_under_mps(void);
+size_t free_bytes(void);
+/* Waits a while for that much memory to be free, and returns how much is. */
+size_t await_free_bytes(size_t wanted);
 
 /* A new segment, whose handle goes to the peer. */
 void *send_segment(int fd, size_t size);
@@ -55,3 +62,19 @@ uint32_t *hold_stream(cudaStream_t stream, unsigned ms);
 bool segment_works(void *segment);
 /* Zeroed memory that peers started later share. */
 void *new_shared_page(void);
+
+/* These skip the probe if the driver lacks the calls. The second is for those that gpucache does
+ * not use, and writes to a function pointer. */
+const struct driver *load_driver(void);
+void find_driver_call(const char *name, void *function);
+
+/* VMM memory, on the current device. A refusal by the driver ends the probe as broken. */
+CUmemAllocationProp shareable_properties(void);
+CUmemGenericAllocationHandle new_vmm(size_t size);
+int export_vmm(CUmemGenericAllocationHandle handle);
+void *map_vmm(CUmemGenericAllocationHandle handle, size_t size);
+CUresult import_vmm(CUmemGenericAllocationHandle *handle, int descriptor);
+/* New memory, whose descriptor goes to the peer. */
+void send_vmm(int fd, size_t size);
+/* Keeps only the mapping: neither the descriptor nor the handle. */
+void *receive_vmm(int fd, size_t size);

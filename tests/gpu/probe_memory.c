@@ -2,13 +2,9 @@
 #include "tests/gpu/probe.h"
 
 #include <fcntl.h>
-#include <sched.h>
-#include <signal.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/resource.h>
-#include <sys/wait.h>
 
 enum { STALL_MS = 500 };
 
@@ -131,22 +127,10 @@ static void import_as_another_user(int fd) {
 }
 
 static void another_user(void) {
-    skip_on_simulator("the simulator has no users");
     skip_unless_root();
     const struct peer importer = peer_start(import_as_another_user);
     send_segment(importer.fd, SEGMENT_BYTES);
     peer_join(importer);
-}
-
-/* Returns in a child that has pid 1. */
-static void become_pid_one(void) {
-    if (unshare(CLONE_NEWPID) < 0)
-        skip("this process may not make a PID namespace");
-    const pid_t child = fork();
-    MUST(child < 0);
-    if (child > 0)
-        _exit(waitpid(child, NULL, 0) < 0);
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
 }
 
 static void import_as_pid_one(int fd) {
@@ -154,8 +138,14 @@ static void import_as_pid_one(int fd) {
     expect_refusal(fd);
 }
 
+static void another_namespace(void) {
+    skip_unless_root();
+    const struct peer importer = peer_start(import_as_pid_one);
+    send_segment(importer.fd, SEGMENT_BYTES);
+    peer_join(importer);
+}
+
 static void equal_pids(void) {
-    skip_on_simulator("the simulator has no namespaces");
     skip_unless_root();
     const struct peer importer = peer_start(import_as_pid_one);
     become_pid_one();
@@ -295,6 +285,7 @@ const struct probe memory_probes[] = {
      calls_that_wait},
     {"bad-handles", "a bad handle or flag gives an error", false, bad_handles},
     {"another-user", "another user cannot open a handle", false, another_user},
+    {"another-namespace", "nor can a process in another PID namespace", false, another_namespace},
     {"equal-pids", "a process with the exporter's pid cannot open a handle", false, equal_pids},
     {"mixed-runtimes", "another major version opens this one's handles", false, mixed_runtimes},
     {"register-memfd", "a sealed memfd registers, in two processes at once", false, register_memfd},

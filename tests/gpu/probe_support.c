@@ -1,13 +1,17 @@
 /* Steps that many probes share. */
 #include "tests/gpu/probe.h"
 
-#include <grp.h>
-#include <signal.h>
+#include <string.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <time.h>
 
-enum { NOBODY = 65534, PATTERN = 0x600dcafe };
+enum {
+    NOBODY = 65534,
+    PATTERN = 0x600dcafe,
+    API_VERSION = 12000,
+    FREE_POLLS = 300,
+    FREE_POLL_US = 10000
+};
 
 double now_us(void) {
     struct timespec now;
@@ -36,10 +40,28 @@ void skip_unless_root(void) {
 }
 
 void become_another_user(void) {
-    if (setgroups(0, NULL) < 0 || setgid(NOBODY) < 0 || setuid(NOBODY) < 0)
+    if (!peer_become_user(NOBODY))
         skip("this process may not change its user");
-    /* Changing user has cleared this. */
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    const char *folder = getenv("CUDASIM_DIR");
+    if (cudasim() && folder && access(folder, W_OK) < 0)
+        skip("TMPDIR is closed to other users");
+}
+
+void become_pid_one(void) {
+    if (!peer_become_pid_one())
+        skip("this process may not make a PID namespace");
+}
+
+size_t free_bytes(void) {
+    size_t available, total;
+    MUST(cudaMemGetInfo(&available, &total));
+    return available;
+}
+
+size_t await_free_bytes(size_t wanted) {
+    for (int i = 0; i < FREE_POLLS && free_bytes() < wanted; i++)
+        usleep(FREE_POLL_US);
+    return free_bytes();
 }
 
 bool is_under_mps(void) {
@@ -119,4 +141,84 @@ void *new_shared_page(void) {
                       MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     MUST(page == MAP_FAILED);
     return page;
+}
+
+const struct driver *load_driver(void) {
+    if (!driver_get())
+        skip("the driver API is out of reach");
+    return driver_get();
+}
+
+void find_driver_call(const char *name, void *function) {
+    void *address = NULL;
+#if CUDART_VERSION >= 12050
+    MUST(cudaGetDriverEntryPointByVersion(name, &address, API_VERSION, cudaEnableDefault, NULL));
+#else
+    MUST(cudaGetDriverEntryPoint(name, &address, cudaEnableDefault, NULL));
+#endif
+    if (!address)
+        skip("the driver API is out of reach");
+    memcpy(function, (const void *)&address, sizeof address);
+}
+
+static int current_device(void) {
+    int device;
+    MUST(cudaGetDevice(&device));
+    return device;
+}
+
+CUmemAllocationProp shareable_properties(void) {
+    const int device = current_device();
+    int has_rdma = 0;
+    MUST(load_driver()->attribute(
+        &has_rdma, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED, device));
+    return (CUmemAllocationProp){
+        .type = CU_MEM_ALLOCATION_TYPE_PINNED,
+        .requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
+        .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device},
+        .allocFlags = {.gpuDirectRDMACapable = has_rdma != 0},
+    };
+}
+
+CUmemGenericAllocationHandle new_vmm(size_t size) {
+    const CUmemAllocationProp properties = shareable_properties();
+    CUmemGenericAllocationHandle handle;
+    MUST(load_driver()->create(&handle, size, &properties, 0));
+    return handle;
+}
+
+int export_vmm(CUmemGenericAllocationHandle handle) {
+    int descriptor = -1;
+    MUST(load_driver()->export_handle(&descriptor, handle, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
+                                      0));
+    return descriptor;
+}
+
+void *map_vmm(CUmemGenericAllocationHandle handle, size_t size) {
+    CUdeviceptr address;
+    MUST(driver_map(&address, handle, size, current_device()));
+    return (void *)address;
+}
+
+CUresult import_vmm(CUmemGenericAllocationHandle *handle, int descriptor) {
+    return load_driver()->import_handle(handle, (void *)(intptr_t)descriptor,
+                                        CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+}
+
+void send_vmm(int fd, size_t size) {
+    const CUmemGenericAllocationHandle handle = new_vmm(size);
+    const int descriptor = export_vmm(handle);
+    MUST(load_driver()->release(handle));
+    peer_send_descriptor(fd, descriptor);
+    close(descriptor);
+}
+
+void *receive_vmm(int fd, size_t size) {
+    const int descriptor = peer_receive_descriptor(fd);
+    CUmemGenericAllocationHandle handle;
+    MUST(import_vmm(&handle, descriptor));
+    close(descriptor);
+    void *segment = map_vmm(handle, size);
+    MUST(load_driver()->release(handle));
+    return segment;
 }
