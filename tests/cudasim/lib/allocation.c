@@ -14,6 +14,7 @@
 
 enum {
     EXPORT_GRANULE = 2 << 20,
+    PITCH_BYTES = 512,
     /* Device addresses sit this far into their reservation. So they have only the alignment that
      * CUDA promises, and an importer's never equals the exporter's. */
     OWNER_SKEW = 256,
@@ -54,7 +55,7 @@ static bool map_device_memory(struct region *region) {
     return true;
 }
 
-static cudaError_t release(struct region *region) {
+cudaError_t allocation_release(struct region *region) {
     /* After a misuse the contents stay mapped, so that the test gets a report and not a crash. */
     if (hazard_is_busy(region->address, region->size))
         violation("%s: work is still pending on the range", api_name());
@@ -72,8 +73,9 @@ static cudaError_t release(struct region *region) {
 
 void allocations_reset(int device) {
     for (size_t i = 0; region_at(i);) {
-        if (region_at(i)->device == device && region_at(i)->kind != REGION_MAPPING)
-            release(region_at(i));
+        struct region *region = region_at(i);
+        if (region->device == device && region->kind != REGION_MAPPING && !region->is_pooled)
+            allocation_release(region);
         else
             i++;
     }
@@ -84,14 +86,24 @@ static struct region *find_base(const void *address, enum region_kind kind) {
     return region && region->address == address && region->kind == kind ? region : NULL;
 }
 
-static cudaError_t allocate_on_device(void **pointer, size_t size) {
+struct region *allocation_find(const void *pointer) {
+    if (find_base(pointer, REGION_IMPORT))
+        return MISUSE(NULL, "the pointer is imported");
+    struct region *region = find_base(pointer, REGION_DEVICE);
+    if (region && region->is_doomed)
+        return MISUSE(NULL, "cudaFreeAsync has already freed the pointer");
+    return region ? region : find_base(pointer, REGION_MANAGED);
+}
+
+cudaError_t allocation_make(void **pointer, size_t size, int device, bool is_pooled) {
     if (!pointer)
         return cudaErrorInvalidValue;
     if (size == 0) {
         *pointer = NULL;
         return cudaSuccess;
     }
-    struct region region = {.kind = REGION_DEVICE, .device = device_current(), .size = size};
+    struct region region = {
+        .kind = REGION_DEVICE, .device = device, .size = size, .is_pooled = is_pooled};
     const int physical = settings.physical[region.device];
     const uint64_t capacity = settings.capacity[physical];
     if (size > capacity || !vram_reserve(physical, size, capacity, &region.allocation))
@@ -105,7 +117,22 @@ static cudaError_t allocate_on_device(void **pointer, size_t size) {
 }
 
 cudaError_t cudaMalloc(void **devPtr, size_t size) {
-    API(Malloc, NEEDS_NO_CAPTURE, allocate_on_device(devPtr, size));
+    API(Malloc, NEEDS_NO_CAPTURE, allocation_make(devPtr, size, device_current(), false));
+}
+
+static cudaError_t allocate_rows(void **pointer, size_t *pitch, size_t width, size_t height) {
+    size_t size;
+    if (!pitch)
+        return cudaErrorInvalidValue;
+    const size_t padded = width + -width % PITCH_BYTES;
+    if (padded < width || __builtin_mul_overflow(padded, height, &size))
+        return cudaErrorMemoryAllocation;
+    *pitch = padded;
+    return allocation_make(pointer, size, device_current(), false);
+}
+
+cudaError_t cudaMallocPitch(void **devPtr, size_t *pitch, size_t width, size_t height) {
+    API(MallocPitch, NEEDS_NO_CAPTURE, allocate_rows(devPtr, pitch, width, height));
 }
 
 static cudaError_t allocate_on_host(void **pointer, size_t size, enum region_kind kind) {
@@ -142,25 +169,18 @@ cudaError_t cudaHostAlloc(void **pHost, size_t size, unsigned flags) {
         flags & ~known ? cudaErrorInvalidValue : allocate_on_host(pHost, size, REGION_PINNED));
 }
 
-static cudaError_t free_as(void *pointer, enum region_kind kind) {
+static cudaError_t free_found(const void *pointer, struct region *region) {
     if (!pointer)
         return cudaSuccess;
-    struct region *region = find_base(pointer, kind);
-    return region ? release(region) : cudaErrorInvalidValue;
-}
-
-static cudaError_t free_on_device(void *pointer) {
-    if (find_base(pointer, REGION_IMPORT))
-        return MISUSE(cudaErrorInvalidValue, "the pointer is imported");
-    return free_as(pointer, find_base(pointer, REGION_MANAGED) ? REGION_MANAGED : REGION_DEVICE);
+    return region ? allocation_release(region) : cudaErrorInvalidValue;
 }
 
 cudaError_t cudaFree(void *devPtr) {
-    API(Free, NEEDS_NO_CAPTURE, free_on_device(devPtr));
+    API(Free, NEEDS_NO_CAPTURE, free_found(devPtr, allocation_find(devPtr)));
 }
 
 cudaError_t cudaFreeHost(void *ptr) {
-    API(FreeHost, NEEDS_NO_CAPTURE, free_as(ptr, REGION_PINNED));
+    API(FreeHost, NEEDS_NO_CAPTURE, free_found(ptr, find_base(ptr, REGION_PINNED)));
 }
 
 static cudaError_t register_range(char *address, size_t size) {
@@ -189,7 +209,7 @@ static cudaError_t unregister_range(void *address) {
         return cudaErrorHostMemoryNotRegistered;
     if (!hazard_is_mapped(address, region->size))
         violation("%s: the range was unmapped while registered", api_name());
-    return release(region);
+    return allocation_release(region);
 }
 
 cudaError_t cudaHostUnregister(void *ptr) {
@@ -234,7 +254,7 @@ cudaError_t cudaPointerGetAttributes(struct cudaPointerAttributes *attributes, c
 
 static cudaError_t export_memory(cudaIpcMemHandle_t *out, void *pointer) {
     const struct region *region = region_find(pointer, 1);
-    if (!out || !region || region->kind != REGION_DEVICE)
+    if (!out || !region || region->kind != REGION_DEVICE || region->is_pooled)
         return cudaErrorInvalidValue;
     if (region->address != pointer)
         return MISUSE(cudaErrorInvalidValue, "an interior pointer would lose its offset");
@@ -309,7 +329,7 @@ static cudaError_t close_import(void *pointer) {
         return cudaErrorInvalidValue;
     if (region->device != device_current())
         return MISUSE(cudaErrorInvalidValue, "it was opened with another device current");
-    return --region->opens ? cudaSuccess : release(region);
+    return --region->opens ? cudaSuccess : allocation_release(region);
 }
 
 cudaError_t cudaIpcCloseMemHandle(void *devPtr) {

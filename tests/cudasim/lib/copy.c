@@ -58,7 +58,7 @@ static cudaError_t copy(void *to, const void *from, size_t size, enum cudaMemcpy
 }
 
 cudaError_t cudaMemcpy(void *dst, const void *src, size_t count, enum cudaMemcpyKind kind) {
-    API(Memcpy, NEEDS_NO_CAPTURE, copy(dst, src, count, kind, cudaStreamLegacy, false));
+    API(Memcpy, NEEDS_NO_CAPTURE, copy(dst, src, count, kind, NULL, false));
 }
 
 cudaError_t cudaMemcpyAsync(void *dst, const void *src, size_t count, enum cudaMemcpyKind kind,
@@ -108,7 +108,7 @@ static cudaError_t set(void *address, int byte, size_t size, cudaStream_t stream
 }
 
 cudaError_t cudaMemset(void *devPtr, int value, size_t count) {
-    API(Memset, NEEDS_NO_CAPTURE, set(devPtr, value, count, cudaStreamLegacy));
+    API(Memset, NEEDS_NO_CAPTURE, set(devPtr, value, count, NULL));
 }
 
 cudaError_t cudaMemsetAsync(void *devPtr, int value, size_t count, cudaStream_t stream) {

@@ -50,6 +50,8 @@ static void resolve(const struct op *op, struct span *span) {
     span->offset = (uint64_t)(span->address - region->address);
     if (span->size > region->size - span->offset)
         fault(op, span, "the range runs past the end of its allocation");
+    else if (region->is_doomed)
+        fault(op, span, "cudaFreeAsync has freed the range");
     else if (region->kind == REGION_MAPPING)
         check_access(op, span, region);
     else if (region_is_on_device(region) && region->device != op->device && !span->may_be_pageable)

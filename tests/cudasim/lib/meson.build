@@ -17,6 +17,8 @@ cudasim_lib = shared_library(
   'hazard.c',
   'launch.c',
   'node.c',
+  'per_thread.c',
+  'pool.c',
   'queue.c',
   'region.c',
   'settings.c',
@@ -28,8 +30,11 @@ cudasim_lib = shared_library(
   soversion: cuda_major,
   include_directories: root_inc,
   dependencies: [cuda_headers_dep, threads_dep],
-  # Its threads outlive a dlclose().
-  link_args: ['-Wl,--version-script=@0@'.format(cudasim_exports_path), '-Wl,-z,nodelete'],
+  link_args: [
+    '-Wl,--version-script=@0@'.format(cudasim_exports_path),
+    '-Wl,-z,nodelete', # Its threads outlive a dlclose().
+    '-Wl,-Bsymbolic-functions', # A preloaded library must not see its calls to itself.
+  ],
   link_depends: cudasim_exports,
 )
 cudasim_dir = meson.current_build_dir()

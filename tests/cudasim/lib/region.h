@@ -21,6 +21,8 @@ struct region {
     struct ref allocation; /* device memory only */
     struct ref import;
     unsigned opens;
+    bool is_pooled;            /* comes from cudaMallocAsync */
+    bool is_doomed;            /* goes once a stream reaches its cudaFreeAsync */
     uint64_t handle;           /* of a mapping */
     uint32_t readers, writers; /* of a mapping: a bit for each device */
 };

@@ -13,6 +13,8 @@ static _Thread_local cudaStream_t per_thread[DEVICES_MAX];
 static pthread_key_t per_thread_key;
 static unsigned long long ids;
 
+_Thread_local bool stream_zero_is_per_thread;
+
 cudaStream_t stream_at(size_t index) {
     return index < streams_end ? &streams[index] : NULL;
 }
@@ -53,7 +55,9 @@ __attribute__((constructor)) static void watch_thread_exits(void) {
 
 cudaError_t stream_resolve(cudaStream_t *stream) {
     const int device = device_current();
-    if (!*stream || *stream == cudaStreamLegacy) {
+    if (!*stream)
+        *stream = stream_zero_is_per_thread ? cudaStreamPerThread : cudaStreamLegacy;
+    if (*stream == cudaStreamLegacy) {
         if (!legacy[device].id)
             legacy[device] = (struct CUstream_st){
                 .kind = STREAM_LEGACY, .device = device, .is_blocking = true, .id = ++ids};

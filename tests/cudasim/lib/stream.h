@@ -16,6 +16,9 @@ struct CUstream_st {
     size_t last_node; /* while capturing */
 };
 
+/* Set for the length of a _ptsz or _ptds call. */
+extern _Thread_local bool stream_zero_is_per_thread;
+
 /* Replaces a default stream's handle by the stream itself, and refuses a destroyed one. */
 cudaError_t stream_resolve(cudaStream_t *stream);
 /* The same for a call that queues or awaits work, which a capture can forbid. */

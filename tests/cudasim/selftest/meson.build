@@ -1,11 +1,11 @@
-foreach topic : ['capture', 'memory', 'runtime', 'streams']
+foreach topic : ['capture', 'memory', 'node', 'runtime', 'streams', 'vmm']
   test(
     'cudasim-' + topic,
     executable(
       'test-cudasim-' + topic,
       'test_@0@.c'.format(topic),
       'scenario.c',
-      dependencies: [test_support_dep, kernels_dep, peer_dep],
+      dependencies: [test_support_dep, driver_dep, kernels_dep, peer_dep],
     ),
     env: {'LD_LIBRARY_PATH': cudasim_dir},
     depends: cudasim_lib,

@@ -3,6 +3,7 @@
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 
 enum { SCENARIO_TIMEOUT_S = 120, GATE_TIMEOUT_MS = 60000, SETTLE_US = 20000 };
 
@@ -37,7 +38,7 @@ void scenario_run(void (*body)(void), const char *violation) {
     REQUIRE(cudasim());
     const char *temporary = getenv("TMPDIR");
     snprintf(folder, sizeof folder, "%s/cudasim-XXXXXX", temporary ? temporary : "/tmp");
-    REQUIRE(mkdtemp(folder));
+    REQUIRE(mkdtemp(folder) && chmod(folder, 0777) == 0);
     scenario_body = body;
     CHECK_EQ(peer_join(peer_start(run_body)), 0);
     CHECK_EQ(check_violations(violation) > 0, violation != NULL);
@@ -93,6 +94,51 @@ uint32_t mismatches(const void *block, size_t size, uint32_t pattern) {
 
 void settle(void) {
     usleep(SETTLE_US);
+}
+
+CUmemAllocationProp shareable(int device) {
+    return (CUmemAllocationProp){.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                 .requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
+                                 .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device}};
+}
+
+CUmemGenericAllocationHandle new_handle(size_t size) {
+    const CUmemAllocationProp properties = shareable(0);
+    CUmemGenericAllocationHandle handle;
+    OK(driver_get()->create(&handle, size, &properties, 0));
+    return handle;
+}
+
+char *map_handle(CUmemGenericAllocationHandle handle, size_t size) {
+    CUdeviceptr address;
+    OK(driver_map(&address, handle, size, 0));
+    return (char *)address;
+}
+
+int new_descriptor(size_t size, uint32_t pattern) {
+    const CUmemGenericAllocationHandle handle = new_handle(size);
+    char *block = map_handle(handle, size);
+    int descriptor;
+    OK(kernel_fill(block, size, 0, pattern, NULL));
+    OK(cudaDeviceSynchronize());
+    OK(driver_unmap((CUdeviceptr)block, size));
+    OK(driver_get()->export_handle(&descriptor, handle, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
+                                   0));
+    OK(driver_get()->release(handle));
+    return descriptor;
+}
+
+CUresult import_descriptor(CUmemGenericAllocationHandle *handle, int descriptor) {
+    return driver_get()->import_handle(handle, (void *)(intptr_t)descriptor,
+                                       CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+}
+
+char *map_descriptor(int descriptor, size_t size) {
+    CUmemGenericAllocationHandle handle;
+    OK(import_descriptor(&handle, descriptor));
+    char *block = map_handle(handle, size);
+    OK(driver_get()->release(handle));
+    return block;
 }
 
 char *export_block(int fd, size_t size) {

@@ -2,6 +2,7 @@
  * in a child, on a fresh node with devices of 64 and 32 MiB. */
 #pragma once
 
+#include "common/driver.h"
 #include "tests/cudasim/cudasim.h"
 #include "tests/gpu/kernels.h"
 #include "tests/gpu/peer.h"
@@ -39,6 +40,16 @@ uint32_t *hold(cudaStream_t stream);
 uint32_t mismatches(const void *block, size_t size, uint32_t pattern);
 /* Long enough for any work that is free to finish to do so. */
 void settle(void);
+
+/* VMM memory on device 0. */
+CUmemAllocationProp shareable(int device);
+CUmemGenericAllocationHandle new_handle(size_t size);
+char *map_handle(CUmemGenericAllocationHandle handle, size_t size);
+/* Filled memory that nothing but the descriptor holds. */
+int new_descriptor(size_t size, uint32_t pattern);
+CUresult import_descriptor(CUmemGenericAllocationHandle *handle, int descriptor);
+/* Keeps no handle. */
+char *map_descriptor(int descriptor, size_t size);
 
 /* Each pair makes something in one process and opens it in another. */
 char *export_block(int fd, size_t size);

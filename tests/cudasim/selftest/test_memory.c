@@ -282,6 +282,52 @@ SCENARIO(thousands_of_untouched_segments, NULL) {
     EXPECT(cudasim()->bytes_in_use(0), 0);
 }
 
+SCENARIO(rows_are_padded, NULL) {
+    void *block;
+    size_t pitch;
+    OK(cudaMallocPitch(&block, &pitch, 513, 3));
+    EXPECT(pitch, 1024);
+    EXPECT(cudasim()->bytes_in_use(0), 3072);
+    OK(cudaFree(block));
+    EXPECT(cudaMallocPitch(&block, &pitch, SIZE_MAX, 1), cudaErrorMemoryAllocation);
+    EXPECT(cudaMallocPitch(&block, &pitch, SIZE_MAX / 2, 4), cudaErrorMemoryAllocation);
+}
+
+SCENARIO(pool_memory_goes_in_stream_order, NULL) {
+    cudaStream_t stream = new_stream(cudaStreamNonBlocking);
+    cudaIpcMemHandle_t handle;
+    void *block;
+    OK(cudaMallocAsync(&block, 2 * MIB, stream));
+    EXPECT(cudaIpcGetMemHandle(&handle, block), cudaErrorInvalidValue);
+    uint32_t *gate = hold(stream);
+    OK(kernel_fill(block, 2 * MIB, 0, 1, stream));
+    OK(cudaFreeAsync(block, stream));
+    EXPECT(cudasim()->bytes_in_use(0), 2 * MIB);
+    kernel_gate_open(gate);
+    OK(cudaStreamSynchronize(stream));
+    EXPECT(cudasim()->bytes_in_use(0), 0);
+}
+
+SCENARIO(an_async_free_must_follow_the_work, "unordered") {
+    cudaStream_t stream = new_stream(cudaStreamNonBlocking);
+    cudaStream_t other = new_stream(cudaStreamNonBlocking);
+    void *block;
+    OK(cudaMallocAsync(&block, MIB, stream));
+    hold(stream);
+    hold(other);
+    OK(kernel_fill(block, MIB, 0, 1, stream));
+    OK(cudaFreeAsync(block, other));
+}
+
+SCENARIO(use_after_an_async_free, "cudaFreeAsync has") {
+    char *block = new_block(MIB);
+    hold(NULL);
+    OK(cudaFreeAsync(block, NULL));
+    EXPECT(cudaFree(block), cudaErrorInvalidValue);
+    OK(kernel_fill(block, MIB, 0, 1, NULL));
+    EXPECT(cudasim()->violations(), 2);
+}
+
 static const struct test tests[] = {
     TEST(new_memory_is_poisoned_and_barely_aligned),
     TEST(fills_and_copies_move_bytes),
@@ -305,5 +351,9 @@ static const struct test tests[] = {
     TEST(a_kernel_on_another_devices_memory),
     TEST(kills_and_stops_at_any_instant_leave_the_books_sound),
     TEST(thousands_of_untouched_segments),
+    TEST(rows_are_padded),
+    TEST(pool_memory_goes_in_stream_order),
+    TEST(an_async_free_must_follow_the_work),
+    TEST(use_after_an_async_free),
 };
 TESTS_MAIN("cudasim memory", tests)

@@ -254,7 +254,32 @@ SCENARIO(ipc_events_have_rules_and_a_limit, NULL) {
            cudaErrorMemoryAllocation);
 }
 
+/* What the headers turn the plain names into under --default-stream per-thread. */
+cudaError_t cudaMemset_ptds(void *address, int byte, size_t size);
+cudaError_t cudaStreamQuery_ptsz(cudaStream_t stream);
+cudaError_t cudaStreamGetId_ptsz(cudaStream_t stream, unsigned long long *id);
+
+SCENARIO(stream_zero_follows_the_symbol, NULL) {
+    unsigned long long twin, per_thread, plain;
+    OK(cudaStreamGetId_ptsz(NULL, &twin));
+    OK(cudaStreamGetId(cudaStreamPerThread, &per_thread));
+    OK(cudaStreamGetId(NULL, &plain));
+    EXPECT(twin == per_thread && twin != plain, true);
+    EXPECT(cudasim()->calls("cudaStreamGetId"), 3);
+    /* On the legacy stream, the memset would wait for this blocking one. */
+    char *block = new_block(MIB);
+    cudaStream_t blocking = new_stream(0);
+    hold(blocking);
+    OK(cudaMemset_ptds(block, 1, MIB));
+    OK(cudaStreamSynchronize(cudaStreamPerThread));
+    char byte = 0;
+    OK(cudaMemcpyAsync(&byte, block, 1, cudaMemcpyDefault, cudaStreamPerThread));
+    EXPECT(byte, 1);
+    EXPECT(cudaStreamQuery_ptsz(blocking), cudaErrorNotReady);
+}
+
 static const struct test tests[] = {
+    TEST(stream_zero_follows_the_symbol),
     TEST(work_finishes_late_and_unasked),
     TEST(a_gate_times_out),
     TEST(the_legacy_stream_orders_blocking_streams_only),
