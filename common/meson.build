@@ -1,5 +1,6 @@
 common_lib = static_library(
   'common',
+  'accounts.c',
   'bytes.c',
   'error.c',
   'log.c',

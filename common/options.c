@@ -182,7 +182,7 @@ static bool parse_switch(const char *text, uint64_t *value) {
     return is_known;
 }
 
-static bool parse_amount(const char *text, uint64_t *value) {
+bool amount_parse(const char *text, uint64_t *value) {
     static const struct unit percent[] = {{"%", MILLION / 100.0}, {0}};
     if (!parse_scaled(text, percent, value))
         return bytes_parse(text, value);
@@ -204,7 +204,7 @@ static bool parse_value(const struct option_spec *spec, const char *text, uint64
     case OPTION_CHOICE:
         return parse_choice(text, spec->choices, value);
     case OPTION_AMOUNT:
-        return parse_amount(text, value);
+        return amount_parse(text, value);
     case OPTION_COUNT:
         return !strchr(text, '.') && parse_scaled(text, count, value);
     case OPTION_BYTES:

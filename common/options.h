@@ -95,5 +95,8 @@ void option_format(const struct options *options, const struct option_spec *spec
  * Plain host memory has no device to be a fraction of, so there "auto" means none. */
 uint64_t options_cache_limit(const struct options *options, uint64_t total, bool is_plain_host);
 
+/* Reads a size or a percentage, for amount_bytes(). */
+bool amount_parse(const char *text, uint64_t *value);
+
 /* The bytes of an OPTION_AMOUNT, where 100% is `total` and "auto" is `automatic`. */
 uint64_t amount_bytes(uint64_t amount, uint64_t total, uint64_t automatic);

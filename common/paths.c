@@ -32,6 +32,7 @@ int socket_paths_find(struct socket_paths *paths, const char *chosen, struct err
     paths->count = 0;
     if (!chosen)
         chosen = nonempty_variable("GPUCACHE_SOCKET");
+    paths->is_chosen = chosen;
     if (chosen) {
         if (add_path(paths, "%s", chosen))
             return 0;
@@ -49,5 +50,6 @@ int socket_paths_find(struct socket_paths *paths, const char *chosen, struct err
     getpwuid_r(geteuid(), &account, strings, sizeof strings, &found);
     if (found)
         add_path(paths, "/run/gpucache/%s/gpucached.sock", found->pw_name);
+    add_path(paths, NODE_SOCKET);
     return 0;
 }

@@ -1,15 +1,21 @@
 /* Where the daemon's socket is. */
 #pragma once
 
+#include <stdbool.h>
 #include <sys/un.h>
 
 #include "common/error.h"
 
+/* Of the daemon for all users. Only root can make its folder. */
+#define NODE_SOCKET "/run/gpucached/gpucached.sock"
+
 struct socket_paths {
     struct sockaddr_un addresses[4];
     unsigned count;
+    bool is_chosen; /* by the user, who so vouches for whoever listens there */
 };
 
 /* `chosen` alone if it is not NULL; else GPUCACHE_SOCKET alone if that is set; else the user's own
- * daemon, and then the node's. A daemon listens on the first. Returns 0 or -EINVAL. */
+ * daemon, and then the node's. A user's daemon listens on the first, and the node's on the last.
+ * Returns 0 or -EINVAL. */
 int socket_paths_find(struct socket_paths *paths, const char *chosen, struct error *error);

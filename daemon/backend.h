@@ -9,8 +9,10 @@
 
 /* A segment or an IPC event, as the driver knows it. */
 struct resource {
-    void *object;   /* a device pointer or an event */
-    int descriptor; /* or -1 */
+    Wire__Transport transport;
+    bool is_for_buffer; /* its memfd can still be sealed, so it must never serve a lease */
+    void *object;       /* a device pointer or an event */
+    int descriptor;     /* or -1 */
     uint8_t handle[WIRE_HANDLE_BYTES];
 };
 
@@ -21,9 +23,11 @@ enum job_kind {
     JOB_CREATE_EVENT,
     JOB_QUERY_EVENT,
     JOB_DESTROY_EVENT,
+    JOB_DROP_CONTEXT,
 };
 
 #define FREE_BYTES_UNKNOWN UINT64_MAX
+#define DEVICE_IS_FULL "the GPU is full: contexts and programs outside gpucache hold the rest"
 
 /* Belongs to the worker from submission to completion. A memory's jobs complete in order. */
 struct job {
@@ -31,28 +35,27 @@ struct job {
     enum job_kind kind;
     uint64_t size;
     struct resource *resource;
+    bool must_zero;
 
-    int result;          /* 0, -ENOMEM, -EAGAIN for an event that is not complete, or -EIO */
+    /* 0, -ENOMEM, -EAGAIN for an event that is not complete, -EIO, or -ENOTRECOVERABLE if CUDA is
+     * of no more use in this process. */
+    int result;
     const char *reason;  /* of a failure; static */
     uint64_t free_bytes; /* on the device, after the job */
 };
 
-struct device;
-
-struct backend {
-    const char *name;
-    Wire__Kind kind;
-    void (*run)(const struct device *device, struct job *job);
-};
-
 /* Something to allocate from. */
 struct device {
-    const struct backend *backend;
+    void (*run)(const struct device *device, struct job *job);
+    Wire__Kind kind;
     int ordinal;
     char name[16];     /* "host", "cuda:0" */
     char product[256]; /* empty for host memory */
     uint8_t uuid[WIRE_UUID_BYTES];
     uint64_t total_bytes;
+    unsigned transports;        /* a set of Wire__Transport */
+    const char *transport_note; /* why a GPU's lacks one, or "" */
+    bool can_rdma;
 };
 
 enum { DEVICES_MAX = 66 };
@@ -60,8 +63,11 @@ enum { DEVICES_MAX = 66 };
 void memfd_find_device(struct device *device, bool is_pinned);
 
 /* Returns how many GPUs it found, at most `room`, and says in `why_not` why others are missing.
- * It creates no context. */
-unsigned ipc_find_devices(struct device *devices, unsigned room, struct error *why_not);
+ * It creates no context, and must come before any other thread or CUDA call. */
+unsigned cuda_find_devices(struct device *devices, unsigned room, struct error *why_not);
 
-/* Returns a memfd whose size cannot change, or a negative errno value. */
-int memfd_create_sealed(const char *name, uint64_t size);
+/* Returns a memfd whose size cannot change, or a negative errno value. Unless it `is_final`,
+ * whoever has it can seal it further. */
+int memfd_create_sized(const char *name, uint64_t size, bool is_final);
+/* From now on it cannot be written, except through a mapping that exists. */
+int memfd_seal_contents(int descriptor);

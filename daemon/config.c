@@ -7,6 +7,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "common/accounts.h"
 #include "common/log.h"
 #include "common/text.h"
 
@@ -18,7 +19,11 @@ struct setting {
     struct list link;
     enum reach reach;
     bool from_argument, used;
-    char memory[48], name[48], value[256];
+    char memory[48], name[256], value[256];
+    /* Of a limit or a reservation, whose `name` is its subject; NULL for an option. */
+    const char *kind;
+    bool is_reserve;
+    char origin[300]; /* for a message */
 };
 
 void config_init(struct config *config) {
@@ -53,27 +58,73 @@ static int find_reach(const char *memory, struct error *error) {
         CLEAN(memory));
 }
 
-static int add_setting(struct config *config, bool from_argument, const char *memory,
+/* Where `word` and a dot end in `text`, or where `word` alone does; or NULL. */
+static const char *after_word(const char *text, const char *word) {
+    const size_t length = strlen(word);
+    if (strncasecmp(text, word, length) != 0 || (text[length] && text[length] != '.'))
+        return NULL;
+    return text + length + (text[length] == '.');
+}
+
+static const char *after_rule_word(const char *name) {
+    const char *rest = after_word(name, "limit");
+    return rest ? rest : after_word(name, "reserve");
+}
+
+/* Reads "limit.user.NAME" and its like. Users and groups become numbers. */
+static int read_rule(struct setting *setting, const char *name, struct error *error) {
+    static const char *const kinds[] = {"client", "user", "group", "cgroup"};
+    const char *subject = NULL;
+    for (size_t i = 0; i < LENGTH(kinds) && !subject; i++)
+        if ((subject = after_word(after_rule_word(name), kinds[i])))
+            setting->kind = kinds[i];
+    setting->is_reserve = after_word(name, "reserve");
+    if (!subject || (*subject && setting->kind == kinds[0]) || !*setting->value)
+        return error_set(error, -EINVAL,
+                         "write limit.client, limit.user, limit.KIND.NAME or reserve.KIND.NAME, "
+                         "where KIND is user, group or cgroup, and give it a size");
+    snprintf(setting->name, sizeof setting->name, "%s", subject);
+    if (*subject && setting->kind != kinds[3]) {
+        uint32_t number;
+        const int r = (setting->kind == kinds[1] ? user_find : group_find)(subject, &number, error);
+        if (r < 0)
+            return r;
+        snprintf(setting->name, sizeof setting->name, "%u", number);
+    }
+    uint64_t amount;
+    return broker_read_amount(setting->is_reserve ? "reserve" : "limit", setting->value, &amount,
+                              error);
+}
+
+static int check_option(const struct setting *setting, struct error *error) {
+    struct options trial;
+    return options_set(&trial,
+                       setting->reach == REACH_ALL ? SCOPE_MEMORY | SCOPE_DAEMON : SCOPE_MEMORY,
+                       setting->name, setting->value, error);
+}
+
+/* `origin` is NULL for an argument. */
+static int add_setting(struct config *config, const char *origin, const char *memory,
                        const char *name, const char *value, struct error *error) {
     const int reach = find_reach(memory, error);
     if (reach < 0)
         return reach;
-    struct options trial;
-    const int r =
-        options_set(&trial, reach == REACH_ALL ? SCOPE_MEMORY | SCOPE_DAEMON : SCOPE_MEMORY, name,
-                    value, error);
-    if (r < 0)
-        return r;
     struct setting *setting = calloc(1, sizeof *setting);
     if (!setting)
         return out_of_host_memory(error);
     setting->reach = (enum reach)reach;
-    setting->from_argument = from_argument;
+    setting->from_argument = !origin;
+    snprintf(setting->origin, sizeof setting->origin, "%s", origin ? origin : "--set");
     snprintf(setting->memory, sizeof setting->memory, "%s", memory);
     snprintf(setting->name, sizeof setting->name, "%s", name);
     snprintf(setting->value, sizeof setting->value, "%s", value);
-    list_append(&config->settings, &setting->link);
-    return 0;
+    const int r =
+        after_rule_word(name) ? read_rule(setting, name, error) : check_option(setting, error);
+    if (r < 0)
+        free(setting);
+    else
+        list_append(&config->settings, &setting->link);
+    return r;
 }
 
 int config_add_argument(struct config *config, const char *argument, struct error *error) {
@@ -84,8 +135,9 @@ int config_add_argument(struct config *config, const char *argument, struct erro
         return error_set(error, -EINVAL,
                          "--set %s: write NAME=VALUE or MEMORY.NAME=VALUE, in under %zu bytes",
                          CLEAN(argument), sizeof copy);
-    const char *memory = strchr(name, '.') ? text_trim(strsep(&name, ".")) : "";
-    const int r = add_setting(config, true, memory, text_trim(name), text_trim(value), error);
+    const char *memory =
+        strchr(name, '.') && !after_rule_word(text_trim(name)) ? text_trim(strsep(&name, ".")) : "";
+    const int r = add_setting(config, NULL, memory, text_trim(name), text_trim(value), error);
     return r < 0 ? error_prefix(error, r, "--set %s: ", CLEAN(argument)) : 0;
 }
 
@@ -93,6 +145,7 @@ int config_add_argument(struct config *config, const char *argument, struct erro
 
 struct reading {
     struct config *config;
+    const char *path;
     FILE *file;
     int line;
     int result; /* of the first failure, which ends the reading */
@@ -137,17 +190,19 @@ static char *unquote(char *text) {
 
 static int on_entry(void *argument, const char *section, const char *name, const char *value) {
     struct reading *reading = argument;
-    char memory[64], text[256];
+    char memory[64], text[256], origin[300];
+    snprintf(origin, sizeof origin, "%s:%d", CLEAN(reading->path), reading->line);
     snprintf(memory, sizeof memory, "%s", section);
     /* No value of the daemon's has a '#' in it. */
     snprintf(text, sizeof text, "%.*s", (int)strcspn(value, "#"), value);
-    reading->result = add_setting(reading->config, false, text_trim(memory), name,
+    reading->result = add_setting(reading->config, origin, text_trim(memory), name,
                                   unquote(text_trim(text)), reading->error);
     return reading->result == 0;
 }
 
 int config_read_file(struct config *config, const char *path, struct error *error) {
-    struct reading reading = {.config = config, .file = fopen(path, "re"), .error = error};
+    struct reading reading = {
+        .config = config, .path = path, .file = fopen(path, "re"), .error = error};
     if (!reading.file)
         return error_set(error, -errno, "cannot read %s: %s", CLEAN(path), strerror(errno));
     const int bad_line = ini_parse_stream(read_line, &reading, on_entry, &reading);
@@ -170,19 +225,22 @@ int config_read_file(struct config *config, const char *path, struct error *erro
 static bool applies_to(const struct setting *setting, const struct device *device) {
     if (setting->reach == REACH_ALL || !device)
         return setting->reach == REACH_ALL;
-    const bool is_gpu = device->backend->kind == WIRE__KIND__KIND_CUDA;
+    const bool is_gpu = device->kind == WIRE__KIND__KIND_CUDA;
     if (setting->reach == REACH_GPUS)
         return is_gpu;
     return strcasecmp(setting->memory, device->name) == 0 ||
            (is_gpu && strcasecmp(setting->memory, uuid_format(device->uuid).text) == 0);
 }
 
+static unsigned rank_of(const struct setting *setting) {
+    return (setting->from_argument ? REACHES : 0) + setting->reach;
+}
+
 void config_resolve(struct config *config, const struct device *device, struct options *options) {
     options_init(options);
     for (unsigned rank = 0; rank < 2 * REACHES; rank++) {
         LIST_FOR_EACH (struct setting, setting, &config->settings, link) {
-            if ((setting->from_argument ? REACHES : 0) + setting->reach != rank ||
-                !applies_to(setting, device))
+            if (setting->kind || rank_of(setting) != rank || !applies_to(setting, device))
                 continue;
             struct error checked_earlier;
             options_set(options, SCOPE_MEMORY | SCOPE_DAEMON, setting->name, setting->value,
@@ -192,9 +250,33 @@ void config_resolve(struct config *config, const struct device *device, struct o
     }
 }
 
+static int set_limit(const struct setting *setting, struct broker *broker, struct error *error) {
+    Wire__SetLimit rule = WIRE__SET_LIMIT__INIT;
+    rule.kind = (char *)setting->kind;
+    rule.subject = (char *)setting->name;
+    if (setting->reach != REACH_ALL)
+        rule.memory = (char *)setting->memory;
+    *(setting->is_reserve ? &rule.reserve : &rule.limit) = (char *)setting->value;
+    const int r = broker_set_limit(broker, &rule, error);
+    if (r == -ENODEV)
+        log_warning("%s has no effect: %s", setting->origin, error->text);
+    return r < 0 && r != -ENODEV ? error_prefix(error, -EINVAL, "%s: ", setting->origin) : 0;
+}
+
+int config_set_limits(const struct config *config, struct broker *broker, struct error *error) {
+    /* All limits first, as a reservation is checked against its limit. */
+    for (unsigned turn = 0; turn < 4 * REACHES; turn++)
+        LIST_FOR_EACH (struct setting, setting, &config->settings, link)
+            if (setting->kind &&
+                rank_of(setting) + (setting->is_reserve ? 2 * REACHES : 0) == turn &&
+                set_limit(setting, broker, error) < 0)
+                return -EINVAL;
+    return 0;
+}
+
 void config_warn_unused(const struct config *config) {
     LIST_FOR_EACH (struct setting, setting, &config->settings, link)
-        if (!setting->used && setting->reach == REACH_ONE)
+        if (!setting->used && !setting->kind && setting->reach == REACH_ONE)
             log_warning("%s.%s has no effect: this node has no %s", setting->memory, setting->name,
                         setting->memory);
 }

@@ -3,7 +3,7 @@
 
 #include "common/list.h"
 #include "common/options.h"
-#include "daemon/backend.h"
+#include "daemon/broker/broker.h"
 
 struct config {
     struct list settings;
@@ -20,5 +20,7 @@ int config_add_argument(struct config *config, const char *argument, struct erro
 /* The options of one device, or with NULL those of the daemon as a whole. --set overrides the file;
  * within each, "cuda:0" overrides "cuda", which overrides a setting without a memory. */
 void config_resolve(struct config *config, const struct device *device, struct options *options);
+/* Gives the broker the limits and reservations. Returns 0, or -EINVAL for one that it refuses. */
+int config_set_limits(const struct config *config, struct broker *broker, struct error *error);
 /* Warns of settings for a memory that no call of config_resolve() has matched. */
 void config_warn_unused(const struct config *config);

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-enum { QUEUED_BYTES_PAUSE = 256 << 10 };
+enum { QUEUED_BYTES_PAUSE = 256 << 10, QUEUED_DESCRIPTORS_PAUSE = 16 };
 
 struct frame {
     struct list link;
@@ -17,7 +17,8 @@ struct frame {
 static void on_poll(uv_poll_t *poll, int status, int events);
 
 static bool is_paused(const struct connection *connection) {
-    return connection->queued_bytes >= QUEUED_BYTES_PAUSE;
+    return connection->queued_bytes >= QUEUED_BYTES_PAUSE ||
+           connection->queued_descriptors >= QUEUED_DESCRIPTORS_PAUSE;
 }
 
 static void watch(struct connection *connection) {
@@ -29,8 +30,10 @@ static void watch(struct connection *connection) {
 }
 
 static void drop_frame(struct connection *connection, struct frame *frame) {
-    if (frame->descriptor >= 0)
+    if (frame->descriptor >= 0) {
         close(frame->descriptor);
+        connection->queued_descriptors--;
+    }
     connection->queued_bytes -= frame->size;
     list_remove(&frame->link);
     free(frame);
@@ -88,6 +91,7 @@ static int send_or_queue(struct connection *connection, const Wire__Message *mes
     connection->queued_bytes += size;
     if (descriptor >= 0 && (frame->descriptor = fcntl(descriptor, F_DUPFD_CLOEXEC, 0)) < 0)
         return -errno;
+    connection->queued_descriptors += descriptor >= 0;
     return 0;
 }
 

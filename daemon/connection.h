@@ -26,7 +26,7 @@ struct connection {
     int events;
     struct wire_reader reader;
     struct list queue;
-    size_t queued_bytes;
+    size_t queued_bytes, queued_descriptors;
     bool broken; /* a send has failed */
 };
 

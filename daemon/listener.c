@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
@@ -22,10 +21,12 @@ static int in_use(const struct listener *listener, struct error *error) {
                      listener->address.sun_path);
 }
 
-static int prepare_folder(struct sockaddr_un address, struct error *error) {
+static int prepare_folder(struct sockaddr_un address, bool is_for_all, struct error *error) {
     const char *folder = dirname(address.sun_path);
     struct stat status;
-    if ((mkdir(folder, 0700) < 0 && errno != EEXIST) || stat(folder, &status) < 0)
+    const bool is_new = mkdir(folder, 0700) == 0;
+    if ((!is_new && errno != EEXIST) || (is_new && is_for_all && chmod(folder, 0755) < 0) ||
+        stat(folder, &status) < 0)
         return failure(error, "make the folder", folder);
     /* A folder's owner could replace the socket. */
     if (status.st_uid != geteuid() && status.st_uid != 0)
@@ -79,11 +80,12 @@ static int remove_stale(const struct listener *listener, struct error *error) {
     return unlink(path) < 0 ? failure(error, "remove the stale socket", path) : 0;
 }
 
-static int start_listening(struct listener *listener, struct error *error) {
+static int start_listening(struct listener *listener, bool is_for_all, struct error *error) {
     const int descriptor = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    /* The file takes the mode that the socket has when it is bound. */
+    /* The file takes the mode that the socket has when it is bound, less the umask. */
     if (descriptor < 0 || fchmod(descriptor, 0600) < 0 ||
         bind(descriptor, (const void *)&listener->address, sizeof listener->address) < 0 ||
+        (is_for_all && chmod(listener->address.sun_path, 0666) < 0) ||
         listen(descriptor, SOMAXCONN) < 0) {
         const int r = failure(error, "listen on", listener->address.sun_path);
         if (descriptor >= 0)
@@ -94,16 +96,16 @@ static int start_listening(struct listener *listener, struct error *error) {
     return 0;
 }
 
-int listener_open(struct listener *listener, const struct sockaddr_un *address,
+int listener_open(struct listener *listener, const struct sockaddr_un *address, bool is_for_all,
                   struct error *error) {
     *listener = (struct listener){.address = *address, .socket = -1, .lock = -1};
-    int r = prepare_folder(*address, error);
+    int r = prepare_folder(*address, is_for_all, error);
     if (r == 0)
         r = take_lock(listener, error);
     if (r == 0)
         r = remove_stale(listener, error);
     if (r == 0)
-        r = start_listening(listener, error);
+        r = start_listening(listener, is_for_all, error);
     if (r < 0)
         listener_close(listener);
     return r;

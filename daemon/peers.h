@@ -5,19 +5,27 @@
 
 #include "common/map.h"
 #include "daemon/broker/broker.h"
+#include "daemon/credentials.h"
 
-enum { SESSIONS_MAX = 8192 };
+/* The second is for each user other than root and the daemon's, so that none can shut others out.
+ */
+enum { SESSIONS_MAX = 8192, USER_SESSIONS_MAX = 2048 };
 
 struct peers {
     uv_loop_t *loop;
     struct broker *broker;
-    struct map processes; /* by pid and token */
+    const struct access *access;
+    struct map processes;    /* by uid, pid and token */
+    struct map users;        /* by uid */
+    uint64_t quiet_until_ms; /* `logged` counts the lines about ended sessions until then */
+    unsigned logged;
     struct list sessions;
     struct list greeting; /* the sessions that have not said hello, oldest first */
     unsigned session_count;
 };
 
-void peers_init(struct peers *peers, uv_loop_t *loop, struct broker *broker);
+void peers_init(struct peers *peers, uv_loop_t *loop, struct broker *broker,
+                const struct access *access);
 /* Owns `socket`. */
 void peers_accept(struct peers *peers, int socket);
 /* Ends the sessions that stay silent. Returns when to call it again, or TIME_NEVER. */

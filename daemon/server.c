@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
+#include <sys/resource.h>
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
@@ -11,9 +12,15 @@
 #include "common/clock.h"
 #include "common/log.h"
 #include "daemon/peers.h"
+#include "daemon/restart.h"
 #include "daemon/worker.h"
 
-enum { ACCEPTS_PER_TURN = 64, ACCEPT_PAUSE_MS = 100, WORKER_STOP_S = 2 };
+enum {
+    ACCEPTS_PER_TURN = 64,
+    ACCEPT_PAUSE_MS = 100,
+    WORKER_STOP_S = 2,
+    USER_DESCRIPTOR_SHARES = 4
+};
 
 struct server {
     struct server_setup *setup;
@@ -21,6 +28,7 @@ struct server {
     struct peers peers;
     struct worker workers[DEVICES_MAX];
     unsigned worker_count;
+    uint64_t started_ms;
     uint64_t accept_again_ms; /* TIME_NEVER unless accepting is paused */
 
     uv_loop_t loop;
@@ -56,12 +64,42 @@ static void submit_job(void *context, unsigned memory, struct job *job) {
     worker_submit(&((struct server *)context)->workers[memory], job);
 }
 
+static int keep_buffer(void *context, const State__Buffer *record, int descriptor,
+                       struct error *error) {
+    struct server *server = context;
+    const int r = strcmp(record->memory, "host") == 0 ? memfd_seal_contents(descriptor) : 0;
+    if (r < 0)
+        return error_set(error, -EINVAL, "the buffer cannot be made read-only: %s", strerror(-r));
+    return store_keep(&server->setup->store, record, descriptor, error);
+}
+
+static void discard_buffer(void *context, uint64_t id) {
+    store_discard(&((struct server *)context)->setup->store, id);
+}
+
+/* The broker never hears of the job, so nothing that CUDA says from here on is believed. Clients
+ * take it like any other end of the daemon. */
+static _Noreturn void restart(struct server *server, const struct device *device,
+                              const struct job *job) {
+    log_error("%s: CUDA has failed for good in this process (%s); restarting", device->name,
+              job->reason);
+    uv_poll_stop(&server->listening);
+    listener_close(&server->setup->listener);
+    peers_end_sessions(&server->peers);
+    restart_daemon(server->setup->argv, &server->setup->store,
+                   uv_now(&server->loop) - server->started_ms);
+}
+
 static void on_jobs_done(uv_async_t *async) {
     struct server *server = async->loop->data;
     broker_set_time(server->broker, uv_now(async->loop));
-    for (unsigned i = 0; i < server->worker_count; i++)
-        for (struct job *job; (job = worker_collect(&server->workers[i]));)
+    for (unsigned i = 0; i < server->worker_count; i++) {
+        for (struct job *job; (job = worker_collect(&server->workers[i]));) {
+            if (job->result == -ENOTRECOVERABLE)
+                restart(server, &server->setup->devices[i], job);
             broker_job_done(server->broker, i, job);
+        }
+    }
 }
 
 static void on_alarm(uv_timer_t *timer) {
@@ -105,13 +143,26 @@ static int start_handles(struct server *server) {
     return r;
 }
 
+/* Each memfd or vmm segment takes a descriptor, and each client two. Returns a user's share. */
+static unsigned raise_descriptor_limit(void) {
+    struct rlimit limit = {0};
+    getrlimit(RLIMIT_NOFILE, &limit);
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &limit);
+    return (unsigned)min_u64(limit.rlim_max / USER_DESCRIPTOR_SHARES, UINT_MAX);
+}
+
 static int start(struct server *server) {
     struct server_setup *setup = server->setup;
     const struct broker_host host = {.context = server,
                                      .pid = (uint32_t)getpid(),
                                      .send = peers_send,
                                      .submit = submit_job,
-                                     .forget = peers_forget};
+                                     .forget = peers_forget,
+                                     .keep = keep_buffer,
+                                     .discard = discard_buffer,
+                                     .user_segments_max = raise_descriptor_limit()};
+    server->started_ms = uv_now(&server->loop);
     uint64_t instance;
     if (getrandom(&instance, sizeof instance, 0) < 0)
         return -errno;
@@ -120,7 +171,7 @@ static int start(struct server *server) {
                    setup->no_gpu_reason.text, uv_now(&server->loop));
     if (!server->broker)
         return -ENOMEM;
-    peers_init(&server->peers, &server->loop, server->broker);
+    peers_init(&server->peers, &server->loop, server->broker, &setup->access);
     int r = start_handles(server);
     while (r == 0 && server->worker_count < setup->device_count) {
         r = worker_start(&server->workers[server->worker_count],
@@ -145,7 +196,8 @@ static void announce(const struct server *server) {
     }
     if (setup->no_gpu_reason.text[0])
         log_info("%s%s", setup->device_count == 1 ? "no GPU: " : "", setup->no_gpu_reason.text);
-    log_info("listening on %s", setup->listener.address.sun_path);
+    log_info("listening on %s%s", setup->listener.address.sun_path,
+             setup->access.serves_all_users ? ", for all users" : "");
     sd_notify(0, "READY=1");
 }
 
@@ -184,11 +236,15 @@ int server_run(struct server_setup *setup, struct error *error) {
         return error_set(error, r, "cannot start the event loop: %s", strerror(-r));
     }
     server.loop.data = &server;
-    r = start(&server);
+    if ((r = start(&server)) < 0)
+        r = error_set(error, -EIO, "cannot start: %s", strerror(-r));
+    else
+        r = config_set_limits(setup->config, server.broker, error);
     if (r == 0) {
+        store_restore(&setup->store, server.broker);
         announce(&server);
         uv_run(&server.loop, UV_RUN_DEFAULT);
     }
     stop(&server);
-    return r < 0 ? error_set(error, r, "cannot start: %s", strerror(-r)) : 0;
+    return r;
 }

@@ -3,9 +3,16 @@
 
 #include "common/options.h"
 #include "daemon/backend.h"
+#include "daemon/config.h"
+#include "daemon/credentials.h"
 #include "daemon/listener.h"
+#include "daemon/store.h"
 
 struct server_setup {
+    char **argv;
+    struct config *config;
+    struct access access;
+    struct store store;
     struct listener listener;
     struct device devices[DEVICES_MAX];
     struct options options[DEVICES_MAX];
@@ -13,5 +20,5 @@ struct server_setup {
     struct error no_gpu_reason;
 };
 
-/* Serves until SIGTERM or SIGINT, and closes the listener. */
+/* Serves until SIGTERM or SIGINT, and closes the listener. Gives -EINVAL for a bad setting. */
 int server_run(struct server_setup *setup, struct error *error);

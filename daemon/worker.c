@@ -10,7 +10,7 @@ static void *work(void *argument) {
             continue;
         }
         pthread_mutex_unlock(&worker->lock);
-        worker->device->backend->run(worker->device, job);
+        worker->device->run(worker->device, job);
         pthread_mutex_lock(&worker->lock);
         list_append(&worker->done, &job->link);
         uv_async_send(worker->on_done);

@@ -28,15 +28,16 @@ static int connect_to(struct dial *dial, const struct sockaddr_un *address) {
     return 0;
 }
 
-static int greet(struct dial *dial, Wire__Hello *hello, struct error *error) {
-    /* Whoever serves our memory can read it, so a stranger's socket is not a daemon of ours. */
+static int greet(struct dial *dial, bool is_chosen, Wire__Hello *hello, struct error *error) {
+    /* Whoever serves our memory can read it, and anyone could have made a folder in /tmp. */
     struct ucred peer = {.uid = (uid_t)-1};
     socklen_t size = sizeof peer;
     getsockopt(dial->socket, SOL_SOCKET, SO_PEERCRED, &peer, &size);
-    if (peer.uid != geteuid())
+    if (peer.uid != geteuid() && peer.uid != 0 && !is_chosen &&
+        strcmp(dial->path, NODE_SOCKET) != 0)
         return error_set(error, -ENODEV,
-                         "the daemon at %s serves only uid %u, and this is uid %u; run as that "
-                         "user or start your own gpucached",
+                         "the daemon at %s belongs to uid %u, and this is uid %u; name it in "
+                         "GPUCACHE_SOCKET if you trust it, or start your own gpucached",
                          dial->path, peer.uid, geteuid());
 
     hello->version = WIRE_VERSION;
@@ -60,20 +61,21 @@ int dial_open(struct dial *dial, const struct socket_paths *paths, Wire__Hello *
               struct error *error) {
     *dial = (struct dial){
         .socket = -1, .page_descriptor = -1, .reader.bytes_max = WIRE_REPLY_BYTES_MAX};
-    bool someone_listens = false;
+    bool someone_listens = false, is_forbidden = false;
     struct error absent = {"no daemon at"};
     for (unsigned i = 0; i < paths->count; i++) {
         dial->path = paths->addresses[i].sun_path;
         const int r = connect_to(dial, &paths->addresses[i]);
         if (r < 0)
             error_append(&absent, "%s %s (%s)", i ? "," : "", dial->path, strerror(-r));
-        else if (greet(dial, hello, error) == 0)
+        else if (greet(dial, paths->is_chosen, hello, error) == 0)
             return 0;
         someone_listens |= r == 0;
+        is_forbidden |= r == -EACCES;
         dial_close(dial);
     }
     if (someone_listens)
         return -ENODEV;
-    return error_set(error, -ENODEV, "%s; start gpucached, or name its socket in GPUCACHE_SOCKET",
-                     absent.text);
+    return error_set(error, -ENODEV, "%s; start gpucached, or name its socket in GPUCACHE_SOCKET%s",
+                     absent.text, is_forbidden ? "; another user's daemon needs users=all" : "");
 }

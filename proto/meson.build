@@ -1,9 +1,10 @@
 protobuf_dep = dependency('libprotobuf-c')
+protoc_command = [find_program('protoc-c', 'protoc'), '--proto_path=@CURRENT_SOURCE_DIR@', '--c_out=@OUTDIR@', '@INPUT@']
 proto_generated = custom_target(
   'gpucache.pb-c',
   input: 'gpucache.proto',
   output: ['gpucache.pb-c.c', 'gpucache.pb-c.h'],
-  command: [find_program('protoc-c', 'protoc'), '--proto_path=@CURRENT_SOURCE_DIR@', '--c_out=@OUTDIR@', '@INPUT@'],
+  command: protoc_command,
 )
 proto_lib = static_library(
   'proto',

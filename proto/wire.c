@@ -124,6 +124,13 @@ void wire_message_free(Wire__Message *message) {
         wire__message__free_unpacked(message, NULL);
 }
 
+void *wire_array_new(size_t count, size_t size) {
+    void **items = calloc(count + 1, sizeof *items + size);
+    for (size_t i = 0; items && i < count; i++)
+        items[i] = (char *)(items + count) + i * size;
+    return items;
+}
+
 size_t wire_frame_size(const Wire__Message *message) {
     return PREFIX_BYTES + wire__message__get_packed_size(message);
 }

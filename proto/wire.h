@@ -53,6 +53,9 @@ int wire_receive(struct wire_reader *reader, int socket, uint64_t timeout_ms,
 
 void wire_message_free(Wire__Message *message);
 
+/* For a repeated field: `count` pointers, each to `size` bytes in the same block, for free(). */
+void *wire_array_new(size_t count, size_t size);
+
 size_t wire_frame_size(const Wire__Message *message);
 void wire_frame_pack(const Wire__Message *message, uint8_t *frame);
 

@@ -6,6 +6,8 @@ struct usage account_usage(const struct account *account) {
     const struct page *page = account->client->page;
     const uint64_t held = account->leased + account->orphaned;
     uint64_t live = 0, requested = 0, busy = 0;
+    if (held == 0)
+        return (struct usage){0};
     const uint64_t used = min_u64(atomic_load(&page->counters_used), PAGE_COUNTERS_MAX);
     for (const struct page_counters *c = page->counters; c < page->counters + used; c++) {
         if (atomic_load(&c->memory) != account->memory->index + 1)
@@ -27,9 +29,15 @@ void account_activate(struct account *account) {
 }
 
 bool account_cannot_unmap(const struct account *account) {
-    const struct client *client = account->client;
+    struct client *client = account->client;
     /* A dying client's marks are about to be cleared. */
-    return (account->unmap_overdue || !client->session) && !page_owner_died(client->page);
+    return (account->unmap_overdue || !client->session) && !client_is_dying(client);
+}
+
+const char *account_state(const struct account *account) {
+    if (!account->client->session)
+        return "disconnected";
+    return account->unmap_overdue || account->reclaim_overdue ? "unresponsive" : "active";
 }
 
 static bool awaits_unmap(const struct account *account) {

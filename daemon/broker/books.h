@@ -5,6 +5,9 @@
  *       │ evict             │ holder died             │ holder died
  *       └─────────────► retiring ◄────────────────────┘
  *                           └── no mark left ──► freeing ──► gone
+ *
+ * A local segment is only a grant of bytes, and is gone when its holder says so. buffer.h has the
+ * life of a published one.
  */
 #pragma once
 
@@ -12,12 +15,18 @@
 #include "common/clock.h"
 #include "common/map.h"
 #include "daemon/broker/broker.h"
+#include "daemon/broker/buffer.h"
+
+#define BROKER_NO_MEMORY "the daemon is out of host memory"
+#define BROKER_TOO_MANY_REQUESTS "this process has too many requests open at once"
+#define BROKER_INTERRUPTED "the wait was interrupted"
 
 enum segment_state {
     SEGMENT_ALLOCATING, /* charged as soon as the worker is asked; reported as pending */
     SEGMENT_LEASED,
     SEGMENT_PENDING,
     SEGMENT_CACHED,
+    SEGMENT_PUBLISHED, /* a buffer's, in any of its states */
     SEGMENT_RETIRING,
     SEGMENT_FREEING, /* reported as retiring */
     SEGMENT_STATES,
@@ -27,6 +36,7 @@ struct segment {
     struct map_entry id; /* never reused */
     struct memory *memory;
     uint64_t size;
+    struct domain domain;
     enum segment_state state;
     uint64_t since_ms;      /* in this state */
     struct list state_link; /* in memory->segments[state], oldest first */
@@ -73,6 +83,7 @@ struct account {
     struct memory *memory;
     struct list memory_link; /* in memory->accounts, once it has asked for something */
     uint64_t leased, pending, orphaned, segment_count;
+    Wire__Transport transport; /* of its last lease */
     struct list leases, marks;
     struct slot *slots[WIRE_SLOTS_MAX];
 
@@ -90,11 +101,12 @@ struct account {
     uint64_t quiet_until_ms; /* refusals are not logged before then */
 };
 
-/* A segment that a client keeps from an earlier daemon. */
+/* A segment that a client keeps from an earlier daemon, or allocated while it had none. */
 struct orphan {
     struct map_entry key;
     struct account *account;
     uint64_t size;
+    uint64_t credible; /* the part that counts against the capacity */
 };
 
 struct client {
@@ -103,21 +115,30 @@ struct client {
     struct list detached_link; /* in broker->detached while it has no session */
     uint32_t pid;
     char name[64];
+    struct payer payer;
+    struct quota *quota; /* its own */
+    struct quota *job;   /* that it has started, while connected */
     void *process, *session;
     const struct page *page;
     uint64_t session_serial;
     bool listing;     /* the session's KEPT messages are not all in */
     uint64_t died_ms; /* when its page was first seen flagged, or 0 */
     unsigned waiter_count;
+    bool is_stuck; /* scratch of the search for a deadlock */
     struct trim *trim;
-    struct map orphans;
+    struct map orphans, openings;
     struct account accounts[]; /* one per memory */
 };
 
-/* A lease that has no answer yet. */
+/* A request for memory that has no answer yet: a lease, a buffer's segment or a job's reservation.
+ */
 struct waiter {
     struct list link;
     struct account *account;
+    struct payer *payer;
+    struct buffer *buffer; /* or NULL */
+    struct quota *job;     /* or NULL */
+    Wire__Transport transport;
     uint64_t request_id;
     uint64_t size, min_size, max_size;
     bool only_if_spare, may_wait;
@@ -126,6 +147,12 @@ struct waiter {
     uint64_t deadline_ms; /* and until then for memory that is on its way */
     uint64_t round, round_ms;
     struct segment *allocating;
+    uint64_t gathering_since_ms;
+    uint64_t promised_ahead; /* to those before it, in the last pass */
+    uint64_t driver_limit;   /* like the memory's, but by the client's word, so for it alone */
+    bool has_driver_limit;
+    bool is_hopeless; /* no process could free enough for it, so it holds nobody back */
+    bool is_stuck;    /* scratch of the search for a deadlock */
 };
 
 enum { CACHE_BINS = 8 * 27 };
@@ -140,20 +167,34 @@ struct memory {
     struct list segments[SEGMENT_STATES];
     uint64_t bytes[SEGMENT_STATES];
     uint64_t reserved, orphaned, segment_count;
+    uint64_t local;    /* the part of `reserved` that clients allocate by themselves */
+    uint64_t withheld; /* reserved for somebody, and not in use */
+    uint64_t default_limits[QUOTA_KINDS];
+    uint64_t limits_round;  /* clients over a limit that has changed are asked in it; or 0 */
+    bool has_had_strangers; /* it has served a domain other than the daemon's */
     struct list bins[CACHE_BINS];
 
     struct list accounts, owing, unused_marks, busy_slots, idle_slots;
     struct list waiters; /* oldest first */
     bool gathering;      /* one of them is about to be served, and counts on what is idle */
 
-    /* After the driver has refused: the most that it seems to allow us, and why. */
-    uint64_t driver_limit, driver_limit_ms;
+    struct list buffers, seekers;
+    bool names_changed;
+    uint64_t expiry_ms; /* no buffer expires before */
+
+    /* After the driver has refused: the most that it seems to allow us, and why. The first is
+     * lifted for each new try, the second only when a try succeeds. */
+    uint64_t driver_limit, lasting_driver_limit, driver_limit_ms;
     const char *driver_reason;
 
     uint64_t free_bytes; /* on the device when last measured, or FREE_BYTES_UNKNOWN */
     uint64_t measure_ms, measure_round;
     bool measuring;
     struct job measure_job;
+
+    bool has_context, dropping_context;
+    uint64_t context_idle_since_ms; /* or 0 while it is needed */
+    struct job drop_job;
 
     struct {
         uint64_t peak_reserved, leases, cache_hits, allocations, frees, freed_bytes, reclaims,
@@ -167,11 +208,43 @@ struct broker {
     uint64_t wake_ms; /* gathered during broker_advance() */
     uint64_t serial;  /* the source of segment ids, request ids and rounds */
     const char *no_gpu_reason;
-    struct map segments;
+    struct map segments, buffers, users;
     struct list clients, detached, trims;
+    struct list payers, quotas, open_quotas;
+    struct {
+        uint64_t checked_ms;
+        uint64_t since_ms; /* the same bytes have been stuck since then; or 0 */
+        uint64_t bytes;
+    } deadlock;
     unsigned memory_count;
     struct memory memories[];
 };
+
+/* NOLINTBEGIN(bugprone-macro-parentheses): a declarator takes none */
+#define FOR_EACH_MEMORY(item, broker)                                                              \
+    for (struct memory *item = (broker)->memories;                                                 \
+         item < (broker)->memories + (broker)->memory_count; item++)
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+/* All that somebody is charged for. */
+static inline uint64_t memory_held(const struct memory *memory) {
+    const uint64_t *bytes = memory->bytes;
+    return bytes[SEGMENT_ALLOCATING] + bytes[SEGMENT_LEASED] + bytes[SEGMENT_PENDING] +
+           bytes[SEGMENT_PUBLISHED] + memory->orphaned;
+}
+
+static inline Wire__Transport buffer_transport(const struct device *device) {
+    return device->kind == WIRE__KIND__KIND_CUDA ? WIRE__TRANSPORT__TRANSPORT_VMM
+                                                 : WIRE__TRANSPORT__TRANSPORT_MEMFD;
+}
+
+static inline bool is_segment_size(uint64_t size) {
+    return size > 0 && size <= BYTES_MAX && size % SEGMENT_UNIT == 0;
+}
+
+static inline bool segment_is_local(const struct segment *segment) {
+    return segment->resource.transport == WIRE__TRANSPORT__TRANSPORT_LOCAL;
+}
 
 static inline void client_send(const struct client *client, const Wire__Message *message,
                                int descriptor) {
@@ -192,11 +265,39 @@ static inline bool is_due(struct broker *broker, uint64_t time_ms) {
 
 /* broker.c */
 void client_refuse(const struct client *client, uint64_t request_id, int code, const char *report);
+void client_confirm(const struct client *client, uint64_t request_id);
+/* If it is not, refuses the request to do `what`. */
+bool client_is_admin(const struct client *client, uint64_t request_id, const char *what);
+/* Whether its page is flagged, and its burial not overdue: a client can flag its page and live on.
+ */
+bool client_is_dying(struct client *client);
 void memory_submit(struct memory *memory, struct job *job, enum job_kind kind,
                    struct resource *resource, uint64_t size);
+/* By its name or a GPU's UUID. */
+bool memory_is_named(const struct memory *memory, const char *name);
+int memory_say_unknown(const struct broker *broker, const char *name, struct error *error);
+
+/* client.c */
+unsigned client_transports(const struct client *client, const struct device *device);
+
+/* request.c */
+struct account *account_in(struct client *client, uint32_t memory, struct error *error);
+
+/* kept.c: what a client has from before its session */
+int kept_receive(struct client *client, const Wire__Kept *kept, struct error *error);
+void orphan_close(struct client *client, uint64_t instance, uint64_t id);
+void orphans_forget(struct client *client);
+/* The daemon cannot check such a claim, so it holds against others only up to the payer's limits.
+ */
+uint64_t orphan_credible_bytes(struct payer *payer, struct memory *memory, uint64_t size);
 
 /* segment.c: a segment's life, and its marks */
-struct segment *segment_allocate(struct memory *memory, uint64_t size);
+/* A local one needs no job: the caller goes on to lease_allocated(). */
+struct segment *segment_allocate(const struct waiter *waiter);
+/* Makes a segment of a descriptor that an earlier daemon has left. */
+struct segment *segment_adopt(struct memory *memory, uint64_t size, int descriptor);
+void segment_publish(struct segment *segment);
+struct segment *segment_by_id(struct broker *broker, uint64_t id);
 void segment_delete(struct segment *segment);
 int segment_lease(struct segment *segment, struct account *account);
 void segment_await(struct segment *segment, struct slot *slot);
@@ -206,13 +307,13 @@ void segment_abandon(struct segment *segment);
 /* Whether a client that cannot be reached has it open. It can be leased, but not freed. */
 bool segment_is_pinned(const struct segment *segment);
 struct mark *mark_find(const struct segment *segment, const struct account *account);
+struct mark *mark_by_id(struct client *client, uint64_t id);
 void mark_close(struct mark *mark);
 void mark_clear(struct mark *mark);
 
 /* cache.c: the idle segments */
 void cache_insert(struct segment *segment);
-struct segment *cache_find(struct memory *memory, const struct account *account, uint64_t min_size,
-                           uint64_t max_size);
+struct segment *cache_find(const struct waiter *waiter, uint64_t max_size);
 uint64_t cache_evictable(const struct memory *memory);
 void cache_evict(struct memory *memory, uint64_t bytes);
 void cache_decay(struct memory *memory);
@@ -230,6 +331,7 @@ struct usage {
 };
 struct usage account_usage(const struct account *account);
 void account_activate(struct account *account);
+const char *account_state(const struct account *account);
 bool account_cannot_unmap(const struct account *account);
 void account_update_owing(struct account *account);
 void accounts_check_overdue(struct memory *memory);
@@ -240,24 +342,67 @@ struct prospects {
     uint64_t late;    /* pending behind work that has already taken long */
     uint64_t askable; /* idle in clients that have not been asked in this round */
 };
-struct prospects reclaim_prospects(const struct memory *memory, uint64_t round);
-void reclaim_ask(struct memory *memory, uint64_t bytes, uint64_t wanted_size, uint64_t round);
+/* Who is asked. */
+struct appeal {
+    uint64_t round;
+    const struct payer *asker;  /* or NULL, which spares no reservation */
+    const struct quota *within; /* only its members; or NULL */
+};
+struct prospects reclaim_prospects(const struct memory *memory, struct appeal appeal);
+void reclaim_ask(struct memory *memory, uint64_t bytes, uint64_t wanted_size, struct appeal appeal);
 void reclaim_everything(struct memory *memory, uint64_t round);
+/* Asks those that have no live memory for all that they hold. */
+void reclaim_from_sleepers(struct memory *memory, struct appeal appeal);
 void reclaim_finish(struct account *account);
 uint64_t retiring_soon(const struct memory *memory);
-void headroom_keep(struct memory *memory);
 
-/* lease.c: the queue of requests */
-int lease_request(struct account *account, uint64_t request_id, const Wire__Lease *lease);
+/* upkeep.c: what a GPU needs without any request */
+void headroom_keep(struct memory *memory);
+void context_keep(struct memory *memory);
+
+/* waiter.c: how requests for memory begin and end. Each that adds one returns 0 or -ENOMEM. */
+int waiter_add_lease(struct account *account, uint64_t request_id, const Wire__Lease *lease);
+int waiter_add_buffer(struct account *account, uint64_t request_id, struct buffer *buffer,
+                      uint64_t wait_ms);
+int waiter_add_job(struct account *account, uint64_t request_id, struct quota *job, uint64_t size,
+                   uint64_t wait_ms);
+/* The charge that it asks for. */
+uint64_t waiter_bytes(const struct waiter *waiter, uint64_t size);
+void waiter_refuse(struct waiter *waiter, int code, const char *report);
+void waiter_refuse_for_shortage(struct waiter *waiter);
+void waiter_grant(struct waiter *waiter, struct segment *segment);
+void waiter_admit_job(struct waiter *waiter);
+void waiter_allocate(struct waiter *waiter);
 void lease_allocated(struct segment *segment);
-void leases_serve(struct memory *memory);
-void leases_cancel(struct client *client);
+/* Refuses that request with EINTR; or with 0, drops all the client's. */
+void waiters_cancel(struct client *client, uint64_t request_id);
+
+/* queue.c */
+void queue_serve(struct memory *memory);
+
+/* deadlock.c */
+void deadlock_check(struct broker *broker);
+
+/* limit.c: the requests about limits and jobs. Each returns 0, or an error that ends the session.
+ */
+int limit_set(struct client *client, uint64_t request_id, const Wire__SetLimit *rule);
+int limit_list(struct client *client, uint64_t request_id);
+int limit_start_job(struct client *client, uint64_t request_id, const Wire__StartJob *request,
+                    struct error *error);
+void limit_end_job(struct client *client);
+void limits_enforce(struct memory *memory);
+/* "user 1000", "cgroup /a/b". */
+void quota_name(const struct quota *quota, struct error *text);
 
 /* trim.c */
 int trim_request(struct client *client, uint64_t request_id, const Wire__Trim *request);
 void trims_advance(struct broker *broker);
 void trim_cancel(struct client *client);
 
-/* report.c */
-void report_shortage(const struct waiter *waiter, struct error *report);
-int report_stats(const struct client *asker, uint64_t request_id);
+/* report.c. The first returns -ENOMEM or -EDQUOT. */
+int report_shortage(const struct waiter *waiter, struct error *report);
+void report_deadlock(const struct waiter *waiter, struct error *report);
+
+/* stats.c */
+int stats_send(const struct client *asker, uint64_t request_id);
+void stats_send_room(struct account *account, uint64_t request_id);

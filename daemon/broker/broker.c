@@ -1,27 +1,33 @@
-/* The broker as a whole: its memories, its clock and its self-check. */
+/* The broker as a whole: its memories and its clock. */
 #include <assert.h>
 #include <stdlib.h>
+#include <strings.h>
 
 #include "common/log.h"
+#include "common/text.h"
 #include "daemon/broker/books.h"
 
 enum {
     DETACHED_POLL_MS = 250,
     DEATH_GRACE_MS = 1000, /* from a flagged page to a death that no pidfd has announced */
+    DYING_MS_MAX = 3000,
 };
 
 static void memory_init(struct memory *memory, const struct device *device,
                         const struct options *options) {
     const uint64_t total = device->total_bytes;
-    const bool is_gpu = device->backend->kind == WIRE__KIND__KIND_CUDA;
+    const bool is_gpu = device->kind == WIRE__KIND__KIND_CUDA;
     memory->device = device;
     memory->options = *options;
     memory->headroom = is_gpu ? amount_bytes(options->headroom, total, min_u64(GIB, total / 4)) : 0;
     memory->capacity = amount_bytes(options->capacity, total,
                                     is_gpu ? excess(total, memory->headroom) : total / 2);
     memory->cache_limit = options_cache_limit(options, is_gpu ? total : memory->capacity,
-                                              device->backend->kind == WIRE__KIND__KIND_HOST);
-    memory->driver_limit = UINT64_MAX;
+                                              device->kind == WIRE__KIND__KIND_HOST);
+    memory->driver_limit = memory->lasting_driver_limit = UINT64_MAX;
+    memory->expiry_ms = TIME_NEVER;
+    for (size_t i = 0; i < QUOTA_KINDS; i++)
+        memory->default_limits[i] = LIMIT_NONE;
     memory->free_bytes = FREE_BYTES_UNKNOWN;
     memory->measure_round = ++memory->broker->serial;
     for (size_t i = 0; i < SEGMENT_STATES; i++)
@@ -34,6 +40,8 @@ static void memory_init(struct memory *memory, const struct device *device,
     list_init(&memory->busy_slots);
     list_init(&memory->idle_slots);
     list_init(&memory->waiters);
+    list_init(&memory->buffers);
+    list_init(&memory->seekers);
 }
 
 struct broker *broker_new(const struct broker_host *host, uint64_t instance,
@@ -51,6 +59,9 @@ struct broker *broker_new(const struct broker_host *host, uint64_t instance,
     list_init(&broker->clients);
     list_init(&broker->detached);
     list_init(&broker->trims);
+    list_init(&broker->payers);
+    list_init(&broker->quotas);
+    list_init(&broker->open_quotas);
     for (unsigned i = 0; i < count; i++) {
         broker->memories[i].broker = broker;
         broker->memories[i].index = i;
@@ -71,12 +82,16 @@ void broker_free(struct broker *broker) {
         broker_end_session(client);
     LIST_FOR_EACH (struct client, client, &broker->clients, link)
         broker_bury(client);
+    FOR_EACH_MEMORY (memory, broker) {
+        buffers_forget_all(memory);
+        LIST_FOR_EACH (struct slot, slot, &memory->idle_slots, link)
+            free(slot);
+    }
+    map_clear(&broker->buffers);
     MAP_FOR_EACH (struct segment, segment, &broker->segments, id)
         segment_delete(segment);
     map_clear(&broker->segments);
-    for (unsigned i = 0; i < broker->memory_count; i++)
-        LIST_FOR_EACH (struct slot, slot, &broker->memories[i].idle_slots, link)
-            free(slot);
+    quotas_delete_all(broker);
     free(broker);
 }
 
@@ -91,10 +106,51 @@ void client_refuse(const struct client *client, uint64_t request_id, int code, c
     client_send(client, &WIRE_MESSAGE(REFUSE, refuse, request_id, &refuse), -1);
 }
 
+void client_confirm(const struct client *client, uint64_t request_id) {
+    Wire__Empty empty = WIRE__EMPTY__INIT;
+    client_send(client, &WIRE_MESSAGE(DONE, done, request_id, &empty), -1);
+}
+
+bool client_is_admin(const struct client *client, uint64_t request_id, const char *what) {
+    if (client->payer.identity->is_admin)
+        return true;
+    struct error report;
+    error_set(&report, 0, "only root, the daemon's user and its admin_group may %s; this is uid %u",
+              what, client->payer.identity->uid);
+    client_refuse(client, request_id, -EPERM, report.text);
+    return false;
+}
+
+bool client_is_dying(struct client *client) {
+    if (!page_owner_died(client->page))
+        return false;
+    if (!client->died_ms)
+        client->died_ms = client->broker->now_ms;
+    return !is_due(client->broker, client->died_ms + DYING_MS_MAX);
+}
+
+bool memory_is_named(const struct memory *memory, const char *name) {
+    const struct device *device = memory->device;
+    return strcasecmp(name, device->name) == 0 ||
+           (device->product[0] && strcasecmp(name, uuid_format(device->uuid).text) == 0);
+}
+
+int memory_say_unknown(const struct broker *broker, const char *name, struct error *error) {
+    error_set(error, 0, "the daemon has no memory \"%s\"; it serves", CLEAN(name));
+    for (unsigned i = 0; i < broker->memory_count; i++)
+        error_append(error, " %s", broker->memories[i].device->name);
+    return -ENODEV;
+}
+
 void memory_submit(struct memory *memory, struct job *job, enum job_kind kind,
                    struct resource *resource, uint64_t size) {
     *job = (struct job){
         .kind = kind, .size = size, .resource = resource, .free_bytes = FREE_BYTES_UNKNOWN};
+    if (kind == JOB_ALLOCATE)
+        job->must_zero =
+            resource->transport == WIRE__TRANSPORT__TRANSPORT_VMM || memory->has_had_strangers;
+    if (kind == JOB_ALLOCATE || kind == JOB_CREATE_EVENT)
+        memory->has_context = memory->device->kind == WIRE__KIND__KIND_CUDA;
     memory->broker->host.submit(memory->broker->host.context, memory->index, job);
 }
 
@@ -128,6 +184,10 @@ void broker_job_done(struct broker *broker, unsigned index, struct job *job) {
     case JOB_DESTROY_EVENT:
         slot_job_done(memory, job);
         break;
+    case JOB_DROP_CONTEXT:
+        memory->free_bytes = FREE_BYTES_UNKNOWN;
+        memory->dropping_context = false;
+        break;
     }
 }
 
@@ -150,75 +210,21 @@ static void bury_the_vanished(struct broker *broker) {
 uint64_t broker_advance(struct broker *broker) {
     broker->wake_ms = TIME_NEVER;
     bury_the_vanished(broker);
-    for (unsigned i = 0; i < broker->memory_count; i++) {
-        struct memory *memory = &broker->memories[i];
+    deadlock_check(broker);
+    FOR_EACH_MEMORY (memory, broker) {
         accounts_check_overdue(memory);
-        leases_serve(memory);
+        buffers_expire(memory);
+        limits_enforce(memory);
+        queue_serve(memory);
+        naming_serve(memory);
         headroom_keep(memory);
         cache_decay(memory);
         slots_poll(memory);
+        context_keep(memory);
     }
     trims_advance(broker);
     /* The steps above may have asked clients for answers, whose timeouts must be set. */
-    for (unsigned i = 0; i < broker->memory_count; i++)
-        accounts_check_overdue(&broker->memories[i]);
+    FOR_EACH_MEMORY (memory, broker)
+        accounts_check_overdue(memory);
     return broker->wake_ms;
-}
-
-/* ---- Self-check ---- */
-
-#define VERIFY(condition)                                                                          \
-    ((condition) ? (void)0 : (log_error("the books are wrong: %s", #condition), abort()))
-
-static void check_account(const struct account *account) {
-    uint64_t leased = 0, pending = 0, count = 0, closing = 0;
-    LIST_FOR_EACH (struct segment, segment, &account->leases, place_link) {
-        const struct mark *mark = mark_find(segment, account);
-        VERIFY(segment->state == SEGMENT_LEASED && segment->holder == account && mark &&
-               !mark->closing);
-        leased += segment->size;
-        count++;
-    }
-    for (unsigned s = 0; s < WIRE_SLOTS_MAX; s++) {
-        if (!account->slots[s])
-            continue;
-        LIST_FOR_EACH (struct segment, segment, &account->slots[s]->segments, place_link) {
-            VERIFY(segment->state == SEGMENT_PENDING && account->slots[s]->busy);
-            pending += segment->size;
-            count++;
-        }
-    }
-    LIST_FOR_EACH (struct mark, mark, &account->marks, account_link)
-        closing += mark->closing;
-    VERIFY(leased == account->leased && pending == account->pending);
-    VERIFY(count == account->segment_count && closing == account->unmaps_owed);
-}
-
-static void check_memory(const struct memory *memory) {
-    uint64_t reserved = 0, leased = 0, pending = 0, orphaned = 0;
-    for (unsigned state = 0; state < SEGMENT_STATES; state++) {
-        uint64_t bytes = 0;
-        LIST_FOR_EACH (struct segment, segment, &memory->segments[state], state_link) {
-            VERIFY(segment->state == state && (!segment->tainted || state >= SEGMENT_RETIRING));
-            VERIFY(state != SEGMENT_FREEING || list_is_empty(&segment->marks));
-            VERIFY(state != SEGMENT_RETIRING || !list_is_empty(&segment->marks));
-            bytes += segment->size;
-        }
-        VERIFY(bytes == memory->bytes[state]);
-        reserved += bytes;
-    }
-    LIST_FOR_EACH (struct account, account, &memory->accounts, memory_link) {
-        check_account(account);
-        leased += account->leased;
-        pending += account->pending;
-        orphaned += account->orphaned;
-    }
-    VERIFY(reserved == memory->reserved && reserved <= memory->capacity);
-    VERIFY(leased == memory->bytes[SEGMENT_LEASED] && pending == memory->bytes[SEGMENT_PENDING]);
-    VERIFY(orphaned == memory->orphaned);
-}
-
-void broker_check(struct broker *broker) {
-    for (unsigned i = 0; i < broker->memory_count; i++)
-        check_memory(&broker->memories[i]);
 }

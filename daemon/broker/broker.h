@@ -7,6 +7,8 @@
 
 #include "common/options.h"
 #include "daemon/backend.h"
+#include "daemon/broker/identity.h"
+#include "daemon/state.pb-c.h"
 #include "proto/page.h"
 
 struct broker;
@@ -20,9 +22,23 @@ struct broker_host {
     void (*submit)(void *context, unsigned memory, struct job *job);
     /* The client is gone, and its `process` and page are no longer used. */
     void (*forget)(void *process);
+    /* A buffer is being published, and should outlast this daemon. `descriptor` is lent. A failure
+     * refuses the publication. */
+    int (*keep)(void *context, const State__Buffer *record, int descriptor, struct error *error);
+    void (*discard)(void *context, uint64_t buffer);
+    /* Segments that take a descriptor, of one user other than root and the daemon's. */
+    unsigned user_segments_max;
 };
 
-enum { CLIENT_SEGMENTS_MAX = 65536 }; /* held in one memory, and kept from earlier daemons */
+enum {
+    CLIENT_SEGMENTS_MAX = 65536, /* held in one memory, and kept from earlier daemons */
+    /* systemd passes the names of all stored descriptors in one variable, of at most 128 KiB. */
+    BUFFERS_MAX = 2048,
+    USER_BUFFERS_MAX = 256,
+    USER_JOBS_MAX = 1024,
+    RULES_MAX = 4096, /* groups and cgroups that have a limit or a reservation */
+    STATE_VERSION = 1,
+};
 
 /* `options` has an entry per device. The devices and the reason must outlive the broker. */
 struct broker *broker_new(const struct broker_host *host, uint64_t instance,
@@ -34,6 +50,15 @@ void broker_free(struct broker *broker);
 
 uint64_t broker_capacity(const struct broker *broker, unsigned memory);
 
+/* Sets a limit or a reservation, for the config file or an administrator. Returns 0, or with
+ * nothing changed -EINVAL, -ENODEV for a memory that is not there, -ESRCH, -ENOSPC or -ENOMEM. */
+int broker_set_limit(struct broker *broker, const Wire__SetLimit *rule, struct error *error);
+/* Checks the text of a limit or a reservation, and reads it for the broker's own use. */
+int broker_read_amount(const char *name, const char *text, uint64_t *amount, struct error *error);
+/* Takes back a buffer that an earlier daemon has kept. It owns `descriptor` if it succeeds. */
+int broker_restore(struct broker *broker, const State__Buffer *record, int descriptor,
+                   struct error *error);
+
 /* Before any other call, whenever time has passed. */
 void broker_set_time(struct broker *broker, uint64_t now_ms);
 /* Acts on all that has come in. Returns when to call it again at the latest, or TIME_NEVER. */
@@ -41,7 +66,7 @@ uint64_t broker_advance(struct broker *broker);
 void broker_job_done(struct broker *broker, unsigned memory, struct job *job);
 
 /* A client is one copy of the library in one process. It outlives its sessions. */
-struct client *broker_add_client(struct broker *broker, uint32_t pid, const char *name,
+struct client *broker_add_client(struct broker *broker, struct identity *identity, const char *name,
                                  void *process);
 /* Sends the welcome. A control session has no page. The client must have no session. */
 void broker_begin_session(struct client *client, void *session, const struct page *page,

@@ -16,13 +16,18 @@ void cache_insert(struct segment *segment) {
 }
 
 /* The smallest that the client has mapped, since opening one costs most; else the smallest. */
-struct segment *cache_find(struct memory *memory, const struct account *account, uint64_t min_size,
-                           uint64_t max_size) {
+struct segment *cache_find(const struct waiter *waiter, uint64_t max_size) {
+    const struct account *account = waiter->account;
+    const struct memory *memory = account->memory;
+    const uint64_t min_size = waiter->size;
     struct segment *best = NULL;
     bool best_is_mapped = false;
     unsigned exact_fits = 0;
     for (unsigned bin = bin_of(min_size); bin <= bin_of(max_size); bin++) {
         LIST_FOR_EACH (struct segment, segment, &memory->bins[bin], place_link) {
+            if (segment->resource.transport != waiter->transport ||
+                !identity_in_domain(waiter->payer->identity, segment->domain))
+                continue;
             const struct mark *mark = mark_find(segment, account);
             /* The UNMAPPED that is still to come would clear the new lease's mark. */
             if (segment->size < min_size || segment->size > max_size || (mark && mark->closing))

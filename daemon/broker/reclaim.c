@@ -3,36 +3,47 @@
  * A round is one occasion for asking. A client that gives nothing is not asked again in it. */
 #include "daemon/broker/books.h"
 
-enum {
-    PENDING_SOON_MS = 50, /* after this, pending memory no longer keeps us from asking others */
-    MEASURE_INTERVAL_MS = 500,
-};
+enum { PENDING_SOON_MS = 50 }; /* then pending memory no longer keeps us from asking others */
 
-static uint64_t askable_bytes(const struct account *account, uint64_t round) {
-    const struct client *client = account->client;
-    if (!client->session || client->listing || account->reclaim_id || account->dry_round >= round ||
-        page_owner_died(client->page))
-        return 0;
-    return account_usage(account).idle;
+/* The most that the account can usefully give. */
+static uint64_t useful_bytes(const struct account *account, struct appeal appeal) {
+    const struct payer *payer = &account->client->payer;
+    if (appeal.within)
+        return payer_is_member(payer, appeal.within) ? UINT64_MAX : 0;
+    return appeal.asker ? payer_spare(payer, appeal.asker, account->memory) : UINT64_MAX;
 }
 
-struct prospects reclaim_prospects(const struct memory *memory, uint64_t round) {
+static uint64_t askable_bytes(const struct account *account, struct appeal appeal) {
+    const struct client *client = account->client;
+    if (account->leased + account->orphaned == 0 || !client->session || client->listing ||
+        account->reclaim_id || account->dry_round >= appeal.round || page_owner_died(client->page))
+        return 0;
+    return min_u64(account_usage(account).idle, useful_bytes(account, appeal));
+}
+
+struct prospects reclaim_prospects(const struct memory *memory, struct appeal appeal) {
     struct prospects prospects = {0};
     LIST_FOR_EACH (struct slot, slot, &memory->busy_slots, link) {
         const bool late = is_due(memory->broker, slot->busy_since_ms + PENDING_SOON_MS);
-        *(late ? &prospects.late : &prospects.soon) += slot->bytes;
+        *(late ? &prospects.late : &prospects.soon) +=
+            min_u64(slot->bytes, useful_bytes(slot->account, appeal));
     }
     LIST_FOR_EACH (struct segment, segment, &memory->segments[SEGMENT_ALLOCATING], state_link)
-        prospects.soon += segment->waiter ? 0 : segment->size;
+        prospects.soon += segment->waiter || appeal.within ? 0 : segment->size;
     LIST_FOR_EACH (struct account, account, &memory->accounts, memory_link) {
-        if (page_owner_died(account->client->page))
-            prospects.soon += account->leased + account->orphaned;
-        else if (account->reclaim_id && !account->reclaim_overdue)
-            prospects.soon += excess(account->reclaim_bytes, account->reclaim_yield);
-        if (account->reclaim_id && !account->reclaim_overdue)
-            prospects.late += excess(account_usage(account).idle,
-                                     excess(account->reclaim_bytes, account->reclaim_yield));
-        prospects.askable += askable_bytes(account, round);
+        const uint64_t held = account->leased + account->orphaned;
+        const bool is_answering = account->reclaim_id && !account->reclaim_overdue;
+        const uint64_t useful = held || is_answering ? useful_bytes(account, appeal) : 0;
+        if (useful == 0)
+            continue;
+        const uint64_t owed = excess(account->reclaim_bytes, account->reclaim_yield);
+        if (client_is_dying(account->client))
+            prospects.soon += min_u64(held, useful);
+        else if (is_answering)
+            prospects.soon += min_u64(owed, useful);
+        if (is_answering)
+            prospects.late += excess(min_u64(account_usage(account).idle, useful), owed);
+        prospects.askable += askable_bytes(account, appeal);
     }
     return prospects;
 }
@@ -55,12 +66,13 @@ static void ask(struct account *account, uint64_t bytes, uint64_t wanted_size) {
 }
 
 /* Asks those with most idle bytes first, and no more of them than it takes. */
-void reclaim_ask(struct memory *memory, uint64_t bytes, uint64_t wanted_size, uint64_t round) {
+void reclaim_ask(struct memory *memory, uint64_t bytes, uint64_t wanted_size,
+                 struct appeal appeal) {
     while (bytes > 0) {
         struct account *richest = NULL;
         uint64_t most = 0;
         LIST_FOR_EACH (struct account, account, &memory->accounts, memory_link) {
-            const uint64_t idle = askable_bytes(account, round);
+            const uint64_t idle = askable_bytes(account, appeal);
             if (idle > most) {
                 richest = account;
                 most = idle;
@@ -76,11 +88,21 @@ void reclaim_ask(struct memory *memory, uint64_t bytes, uint64_t wanted_size, ui
 /* Asks each client once a round. One that is answering another reclaim is left for a later call. */
 void reclaim_everything(struct memory *memory, uint64_t round) {
     LIST_FOR_EACH (struct account, account, &memory->accounts, memory_link) {
-        const uint64_t idle = account->emptied_round < round ? askable_bytes(account, round) : 0;
+        const uint64_t idle = account->emptied_round < round
+                                  ? askable_bytes(account, (struct appeal){.round = round})
+                                  : 0;
         if (idle > 0) {
             account->emptied_round = round;
             ask(account, idle, 0);
         }
+    }
+}
+
+void reclaim_from_sleepers(struct memory *memory, struct appeal appeal) {
+    LIST_FOR_EACH (struct account, account, &memory->accounts, memory_link) {
+        const uint64_t idle = askable_bytes(account, appeal);
+        if (idle > 0 && idle == account->leased + account->orphaned)
+            ask(account, idle, 0);
     }
 }
 
@@ -98,28 +120,4 @@ uint64_t retiring_soon(const struct memory *memory) {
     LIST_FOR_EACH (struct segment, segment, &memory->segments[SEGMENT_RETIRING], state_link)
         bytes += segment_is_pinned(segment) ? 0 : segment->size;
     return bytes;
-}
-
-/* Gives up idle memory while too little of the device is free. Live memory may use the headroom:
- * refusing a job for the sake of a program that may never come would help nobody. */
-void headroom_keep(struct memory *memory) {
-    struct broker *broker = memory->broker;
-    if (memory->headroom == 0 || memory->reserved == 0)
-        return;
-    if (!memory->measuring && is_due(broker, memory->measure_ms + MEASURE_INTERVAL_MS)) {
-        memory->measuring = true;
-        memory->measure_ms = broker->now_ms;
-        memory->measure_round = ++broker->serial;
-        memory_submit(memory, &memory->measure_job, JOB_MEASURE, NULL, 0);
-    }
-    if (memory->free_bytes >= memory->headroom || memory->gathering)
-        return;
-
-    cache_evict(memory, excess(memory->headroom - memory->free_bytes, retiring_soon(memory)));
-    const uint64_t missing = excess(memory->headroom - memory->free_bytes, retiring_soon(memory));
-    if (missing > 0) {
-        const struct prospects prospects = reclaim_prospects(memory, memory->measure_round);
-        reclaim_ask(memory, excess(missing, prospects.soon + prospects.late), 0,
-                    memory->measure_round);
-    }
 }

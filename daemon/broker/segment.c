@@ -15,6 +15,8 @@ static void enter_state(struct segment *segment, enum segment_state state, struc
     if (holder) {
         *(state == SEGMENT_LEASED ? &holder->leased : &holder->pending) += segment->size;
         holder->segment_count++;
+        holder->client->payer.user->segment_count += segment->resource.descriptor >= 0;
+        payer_charge(&holder->client->payer, memory, segment->size);
     }
 }
 
@@ -26,6 +28,8 @@ static void leave_state(struct segment *segment) {
     if (holder) {
         *(segment->state == SEGMENT_LEASED ? &holder->leased : &holder->pending) -= segment->size;
         holder->segment_count--;
+        holder->client->payer.user->segment_count -= segment->resource.descriptor >= 0;
+        payer_refund(&holder->client->payer, segment->memory, segment->size);
     }
 }
 
@@ -35,25 +39,62 @@ static void change_state(struct segment *segment, enum segment_state state,
     enter_state(segment, state, holder);
 }
 
-struct segment *segment_allocate(struct memory *memory, uint64_t size) {
+static struct segment *new_segment(struct memory *memory, uint64_t size,
+                                   Wire__Transport transport) {
     struct segment *segment = malloc(sizeof *segment);
     if (!segment)
         return NULL;
-    *segment = (struct segment){.memory = memory, .size = size, .resource.descriptor = -1};
+    *segment = (struct segment){
+        .memory = memory, .size = size, .resource = {.transport = transport, .descriptor = -1}};
     list_init(&segment->place_link);
     list_init(&segment->marks);
     map_insert(&memory->broker->segments, &segment->id, ++memory->broker->serial);
     memory->reserved += size;
     memory->segment_count++;
     enter_state(segment, SEGMENT_ALLOCATING, NULL);
-    memory_submit(memory, &segment->job, JOB_ALLOCATE, &segment->resource, size);
     return segment;
+}
+
+struct segment *segment_allocate(const struct waiter *waiter) {
+    struct memory *memory = waiter->account->memory;
+    const struct identity *user = waiter->payer->identity;
+    const uint64_t size = waiter->size;
+    struct segment *segment = new_segment(memory, size, waiter->transport);
+    if (!segment)
+        return NULL;
+    segment->domain = domain_of(user);
+    segment->resource.is_for_buffer = waiter->buffer != NULL;
+    memory->has_had_strangers |= !user->is_like_daemon;
+    if (segment_is_local(segment))
+        memory->local += size;
+    else
+        memory_submit(memory, &segment->job, JOB_ALLOCATE, &segment->resource, size);
+    return segment;
+}
+
+struct segment *segment_adopt(struct memory *memory, uint64_t size, int descriptor) {
+    struct segment *segment = new_segment(memory, size, buffer_transport(memory->device));
+    if (segment) {
+        segment->resource.descriptor = descriptor;
+        memory->has_had_strangers = true;
+        memory->counts.peak_reserved = max_u64(memory->counts.peak_reserved, memory->reserved);
+    }
+    return segment;
+}
+
+void segment_publish(struct segment *segment) {
+    change_state(segment, SEGMENT_PUBLISHED, NULL);
+}
+
+struct segment *segment_by_id(struct broker *broker, uint64_t id) {
+    return MAP_FIND(&broker->segments, id, struct segment, id);
 }
 
 void segment_delete(struct segment *segment) {
     assert(list_is_empty(&segment->marks));
     leave_state(segment);
     segment->memory->reserved -= segment->size;
+    segment->memory->local -= segment_is_local(segment) ? segment->size : 0;
     segment->memory->segment_count--;
     map_remove(&segment->memory->broker->segments, &segment->id);
     free(segment);
@@ -99,6 +140,11 @@ void segment_cache(struct segment *segment) {
 static void free_if_unmarked(struct segment *segment) {
     if (segment->state != SEGMENT_RETIRING || !list_is_empty(&segment->marks))
         return;
+    if (segment_is_local(segment)) {
+        segment->memory->counts.freed_bytes += segment->size;
+        segment_delete(segment);
+        return;
+    }
     change_state(segment, SEGMENT_FREEING, NULL);
     memory_submit(segment->memory, &segment->job, JOB_FREE, &segment->resource, segment->size);
 }
@@ -127,6 +173,11 @@ struct mark *mark_find(const struct segment *segment, const struct account *acco
         if (mark->account == account)
             return mark;
     return NULL;
+}
+
+struct mark *mark_by_id(struct client *client, uint64_t id) {
+    const struct segment *segment = segment_by_id(client->broker, id);
+    return segment ? mark_find(segment, &client->accounts[segment->memory->index]) : NULL;
 }
 
 void mark_close(struct mark *mark) {

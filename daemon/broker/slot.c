@@ -40,7 +40,7 @@ void slot_open(struct account *account, unsigned number, uint64_t request_id) {
     if (!slot) {
         slot = malloc(sizeof *slot);
         if (!slot) {
-            client_refuse(account->client, request_id, -ENOMEM, "the daemon is out of host memory");
+            client_refuse(account->client, request_id, -ENOMEM, BROKER_NO_MEMORY);
             return;
         }
         *slot = (struct slot){.account = account, .number = number, .resource.descriptor = -1};

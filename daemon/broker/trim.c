@@ -1,9 +1,7 @@
 /* An operator's request to give all idle memory back to the driver. */
 #include <errno.h>
 #include <stdlib.h>
-#include <strings.h>
 
-#include "common/text.h"
 #include "daemon/broker/books.h"
 
 struct trim {
@@ -15,12 +13,6 @@ struct trim {
     uint64_t freed_before;
 };
 
-static bool is_named(const struct memory *memory, const char *name) {
-    const struct device *device = memory->device;
-    return strcasecmp(name, device->name) == 0 ||
-           (device->product[0] && strcasecmp(name, uuid_format(device->uuid).text) == 0);
-}
-
 static uint64_t freed_so_far(const struct trim *trim) {
     uint64_t bytes = 0;
     for (const struct memory *memory = trim->first; memory < trim->end; memory++)
@@ -28,26 +20,22 @@ static uint64_t freed_so_far(const struct trim *trim) {
     return bytes;
 }
 
-static void refuse_name(struct client *client, uint64_t request_id, const char *name) {
-    struct error report;
-    error_set(&report, 0, "the daemon has no memory \"%s\"; it serves", CLEAN(name));
-    for (unsigned i = 0; i < client->broker->memory_count; i++)
-        error_append(&report, " %s", client->broker->memories[i].device->name);
-    client_refuse(client, request_id, -ENODEV, report.text);
-}
-
 int trim_request(struct client *client, uint64_t request_id, const Wire__Trim *request) {
     struct broker *broker = client->broker;
     struct memory *first = broker->memories, *end = first + broker->memory_count;
+    if (!client_is_admin(client, request_id, "trim"))
+        return 0;
     if (client->trim) {
         client_refuse(client, request_id, -EBUSY, "this session's last trim is not finished");
         return 0;
     }
     if (request->memory[0]) {
-        while (first < end && !is_named(first, request->memory))
+        while (first < end && !memory_is_named(first, request->memory))
             first++;
         if (first == end) {
-            refuse_name(client, request_id, request->memory);
+            struct error report;
+            client_refuse(client, request_id, memory_say_unknown(broker, request->memory, &report),
+                          report.text);
             return 0;
         }
         end = first + 1;
@@ -81,7 +69,7 @@ void trim_cancel(struct client *client) {
 static bool has_more_coming(const struct trim *trim, const struct memory *memory) {
     if (retiring_soon(memory) > 0 || cache_evictable(memory) > 0)
         return true;
-    const struct prospects prospects = reclaim_prospects(memory, 0);
+    const struct prospects prospects = reclaim_prospects(memory, (struct appeal){0});
     return !trim->cache_only && prospects.soon + prospects.late > 0;
 }
 
@@ -89,8 +77,8 @@ static void finish(struct trim *trim) {
     Wire__Trimmed trimmed = WIRE__TRIMMED__INIT;
     trimmed.freed = freed_so_far(trim) - trim->freed_before;
     for (const struct memory *memory = trim->first; memory < trim->end; memory++) {
-        trimmed.remaining +=
-            memory->reserved - memory->bytes[SEGMENT_LEASED] - memory->bytes[SEGMENT_ALLOCATING];
+        trimmed.remaining += memory->reserved - memory->bytes[SEGMENT_LEASED] -
+                             memory->bytes[SEGMENT_ALLOCATING] - memory->bytes[SEGMENT_PUBLISHED];
         LIST_FOR_EACH (struct account, account, &memory->accounts, memory_link)
             trimmed.remaining += trim->cache_only ? 0 : account_usage(account).idle;
     }

@@ -7,11 +7,19 @@
 
 struct rig rig;
 
-static const struct backend backends[] = {{"ipc", WIRE__KIND__KIND_CUDA, NULL},
-                                          {"memfd", WIRE__KIND__KIND_HOST, NULL}};
 static const struct device devices[] = {
-    {&backends[GPU], 0, "cuda:0", "Paper GPU", {0xab}, GPU_MIB *MIB},
-    {&backends[HOST], 0, "host", "", {0}, 4 * GIB},
+    {.kind = WIRE__KIND__KIND_CUDA,
+     .name = "cuda:0",
+     .product = "Paper GPU",
+     .uuid = {0xab},
+     .total_bytes = GPU_MIB * MIB,
+     .transports = IPC | VMM | LOCAL,
+     .transport_note = ""},
+    {.kind = WIRE__KIND__KIND_HOST,
+     .name = "host",
+     .total_bytes = 4 * GIB,
+     .transports = MEMFD | LOCAL,
+     .transport_note = ""},
 };
 
 /* ---- The broker's host ---- */
@@ -50,6 +58,27 @@ static void on_forget(void *process) {
         ((struct peer *)process)->client = NULL;
 }
 
+static int on_keep(void *context, const State__Buffer *record, int descriptor,
+                   struct error *error) {
+    (void)context, (void)record, (void)descriptor, (void)error;
+    return 0;
+}
+
+static void on_discard(void *context, uint64_t id) {
+    (void)context, (void)id;
+}
+
+struct client *rig_add_client(uint32_t pid, uint32_t uid, const char *name, void *process) {
+    struct identity *identity = identity_new(uid, uid, NULL, 0, "");
+    REQUIRE(identity);
+    identity->pid = pid;
+    identity->is_like_daemon = identity->is_superuser = identity->is_admin = uid == 0;
+    struct client *client = broker_add_client(rig.broker, identity, name, process);
+    identity_drop(identity);
+    REQUIRE(client);
+    return client;
+}
+
 void rig_stop(void) {
     struct broker *broker = rig.broker;
     rig.broker = NULL;
@@ -60,7 +89,8 @@ void rig_stop(void) {
 }
 
 void rig_start(const char *options) {
-    static const struct broker_host host = {NULL, 99, on_send, on_submit, on_forget};
+    static const struct broker_host host = {NULL,      99,      on_send,    on_submit,
+                                            on_forget, on_keep, on_discard, CHUNKS_MAX};
     log_setup("rig", LOG_LEVEL_ERROR);
     rig_stop();
     memset(&rig, 0, sizeof rig);
@@ -70,12 +100,13 @@ void rig_start(const char *options) {
     for (unsigned i = 0; i < MEMORIES; i++) {
         list_init(&rig.jobs[i]);
         options_init(&settings[i]);
-        REQUIRE(!options_parse(&settings[i], SCOPE_MEMORY, "capacity=100MiB,headroom=0", &error));
+        REQUIRE(!options_parse(&settings[i], SCOPE_MEMORY,
+                               "capacity=100MiB,headroom=0,context_idle_ms=never", &error));
         REQUIRE(!options_parse(&settings[i], SCOPE_MEMORY, options, &error));
     }
     rig.broker = broker_new(&host, RIG_INSTANCE, devices, settings, MEMORIES, "", rig.now_ms);
     REQUIRE(rig.broker);
-    rig.control = broker_add_client(rig.broker, 1, "operator", NULL);
+    rig.control = rig_add_client(1, 0, "operator", NULL);
     broker_begin_session(rig.control, &rig.control, NULL, -1);
 }
 
@@ -167,6 +198,7 @@ static int call_driver(unsigned memory, struct job *job) {
     case JOB_DESTROY_EVENT:
         return destroy_event(job->resource->object);
     case JOB_MEASURE:
+    case JOB_DROP_CONTEXT:
         break;
     }
     return 0;

@@ -10,6 +10,10 @@
 #include "tests/support/runner.h"
 
 enum { GPU, HOST, MEMORIES };
+#define IPC WIRE__TRANSPORT__TRANSPORT_IPC
+#define VMM WIRE__TRANSPORT__TRANSPORT_VMM
+#define MEMFD WIRE__TRANSPORT__TRANSPORT_MEMFD
+#define LOCAL WIRE__TRANSPORT__TRANSPORT_LOCAL
 enum { CHUNKS_MAX = 128, PEERS_MAX = 8, ASKS_MAX = 8, PEER_SLOTS = 2, INBOX_MAX = 512 };
 enum { RIG_INSTANCE = 7000000, ANSWER_MS = 1000, LEASE_MS = 5000, GPU_MIB = 1024 };
 
@@ -93,9 +97,11 @@ extern struct rig rig;
 
 /* ---- rig.c: the clock, the driver and the operator ---- */
 
-/* Ends the last test's world. Both memories have 100 MiB and no headroom, but for `options`. */
+/* Ends the last test's world. Both memories have 100 MiB, no headroom and a context for good, but
+ * for `options`. */
 void rig_start(const char *options);
 void rig_stop(void);
+struct client *rig_add_client(uint32_t pid, uint32_t uid, const char *name, void *process);
 void rig_advance(void);
 /* Finishes the memory's oldest job. Returns false if there is none. */
 bool rig_run_job(unsigned memory);

@@ -62,8 +62,7 @@ struct peer *peer_join(unsigned memory) {
     peer->page.life.__data.__lock = (int)peer->pid;
     peer->page.counters_used = 1;
     peer->page.counters[0].memory = memory + 1;
-    peer->client = broker_add_client(rig.broker, peer->pid, "job", peer);
-    REQUIRE(peer->client);
+    peer->client = rig_add_client(peer->pid, 0, "job", peer);
     peer_connect(peer);
     return peer;
 }

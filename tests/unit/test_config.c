@@ -8,11 +8,10 @@
 #include "daemon/config.h"
 #include "tests/support/runner.h"
 
-static const struct backend gpu = {.kind = WIRE__KIND__KIND_CUDA};
-static const struct backend ram = {.kind = WIRE__KIND__KIND_HOST};
-static const struct device cuda0 = {.backend = &gpu, .name = "cuda:0"};
-static const struct device cuda1 = {.backend = &gpu, .name = "cuda:1", .uuid = {0xab}};
-static const struct device host = {.backend = &ram, .name = "host"};
+static const struct device cuda0 = {.kind = WIRE__KIND__KIND_CUDA, .name = "cuda:0"};
+static const struct device cuda1 = {
+    .kind = WIRE__KIND__KIND_CUDA, .name = "cuda:1", .uuid = {0xab}};
+static const struct device host = {.kind = WIRE__KIND__KIND_HOST, .name = "host"};
 
 static struct config config = {LIST_INIT(config.settings)};
 static struct error error;

@@ -1,0 +1,85 @@
+/* Named buffers.
+ *
+ *    draft ── publish ──► published ── removed, expired, evicted ──► unnamed ── last close ──► gone
+ *      └──────── its writer closes it, or loses its session ───────────┘
+ *
+ * A buffer's segment is new when it is given, and goes back to the driver, never to the cache. Both
+ * kinds that it can be, a memfd and a vmm descriptor, live as long as anybody maps them, so it
+ * needs no marks: the openings are only for the books. */
+#pragma once
+
+#include "daemon/broker/quota.h"
+
+enum buffer_state { BUFFER_DRAFT, BUFFER_PUBLISHED, BUFFER_UNNAMED };
+
+struct buffer {
+    struct map_entry id;
+    struct memory *memory;
+    struct list link; /* in memory->buffers, the longest unused first */
+    enum buffer_state state;
+    struct client *writer; /* of a draft */
+    struct waiter *waiter; /* for a draft's segment */
+    struct segment *segment;
+    /* One that clients have open from an earlier daemon, which did not pass it on, has no segment.
+     * It is charged `charged` bytes, of which `orphaned` count against the capacity. */
+    uint64_t charged, orphaned;
+    struct payer payer;
+    unsigned users;
+
+    char name[WIRE_NAME_BYTES_MAX + 1];
+    char *metadata; /* once published */
+    uint64_t size;
+    uint32_t mode;
+    bool is_evictable;
+    uint64_t since_ms, ttl_ms;
+};
+
+/* A client has the buffer open. */
+struct opening {
+    struct map_entry entry; /* in client->openings, by the buffer's id */
+    struct buffer *buffer;
+    bool kept; /* listed by the session that is starting */
+};
+
+/* buffer.c: a buffer's life */
+/* A draft with no writer yet. NULL if memory runs out. `client` is as for payer_open(). */
+struct buffer *buffer_new(struct memory *memory, uint64_t id, struct identity *owner,
+                          struct quota *client);
+void buffer_give_segment(struct buffer *buffer, struct segment *segment);
+/* Takes its name away, and deletes it if nobody has it open. */
+void buffer_unname(struct buffer *buffer);
+int buffer_publish(struct buffer *buffer, const char *metadata, struct error *error);
+int buffer_open_by(struct buffer *buffer, struct client *client);
+void buffer_close_by(struct opening *opening, struct client *client);
+bool buffer_is_readable(const struct buffer *buffer, const struct identity *reader);
+/* Whether that user may have one more. */
+bool buffers_have_room(const struct client *client);
+int buffers_keep(struct client *client, const Wire__Kept *kept, struct error *error);
+void buffers_withdraw_drafts(struct client *client);
+/* Closes those that the new session has not listed, or with `all` each one. */
+void buffers_close(struct client *client, bool all);
+/* These two take only buffers that count against `within`, if that is not NULL. */
+uint64_t buffers_evictable(const struct memory *memory, const struct quota *within,
+                           const struct payer *asker);
+void buffers_evict(struct memory *memory, uint64_t bytes, const struct quota *within,
+                   const struct payer *asker);
+/* What only an operator can free. */
+uint64_t buffer_fixed_bytes(const struct buffer *buffer);
+void buffers_expire(struct memory *memory);
+void buffers_forget_all(struct memory *memory);
+
+/* naming.c: the requests about buffers. Each returns 0, or an error that ends the session. */
+int naming_open(struct client *client, uint64_t request_id, const Wire__OpenBuffer *request,
+                struct error *error);
+int naming_size(struct client *client, uint64_t request_id, const Wire__SizeBuffer *request);
+void naming_publish(struct client *client, uint64_t request_id, const Wire__PublishBuffer *request);
+void naming_close(struct client *client, uint64_t id);
+int naming_remove(struct client *client, uint64_t request_id, const Wire__BufferName *name,
+                  struct error *error);
+int naming_list(struct client *client, uint64_t request_id);
+void naming_answer(const struct client *client, uint64_t request_id, const struct buffer *buffer,
+                   bool with_descriptor);
+/* Answers the requests that wait for a name. */
+void naming_serve(struct memory *memory);
+/* Refuses that request with EINTR; or with 0, drops all the client's. */
+void naming_cancel(struct client *client, uint64_t request_id);

@@ -1,0 +1,52 @@
+/* Who a client is, as the kernel says. It does not change, and is shared by counting. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "proto/wire.h"
+
+/* The processes that may see each other's old data. A segment serves one for its whole life. */
+struct domain {
+    uint32_t uid;
+    uint64_t pid_namespace;
+};
+
+struct identity {
+    unsigned references;
+    uint32_t pid; /* 0 if the daemon cannot see the process */
+    uint32_t uid, gid;
+    uint64_t pid_namespace;
+    bool is_like_daemon; /* in its user and PID namespace, so that cudaIpc can work */
+    bool is_superuser;   /* root or the daemon's user, who could read its memory anyway */
+    bool is_admin;
+    uint64_t jobs[WIRE_JOBS_MAX]; /* or 0 */
+    const char *cgroup;           /* "" if unknown */
+    size_t group_count;
+    uint32_t groups[]; /* the supplementary ones */
+};
+
+/* Copies the groups and the path. NULL if memory runs out. */
+struct identity *identity_new(uint32_t uid, uint32_t gid, const uint32_t *groups,
+                              size_t group_count, const char *cgroup);
+struct identity *identity_share(struct identity *identity);
+void identity_drop(struct identity *identity);
+
+bool identity_in_group(const struct identity *identity, uint32_t gid);
+/* In that cgroup or below it. `path` has a slash at its start, and none at its end unless it is
+ * "/". */
+bool identity_in_cgroup(const struct identity *identity, const char *path);
+bool identity_in_job(const struct identity *identity, uint64_t job);
+/* Whether the viewer may learn what that user's processes do. */
+static inline bool identity_may_see(const struct identity *viewer, uint32_t uid) {
+    return viewer->is_admin || viewer->uid == uid;
+}
+
+static inline struct domain domain_of(const struct identity *identity) {
+    return (struct domain){identity->uid, identity->pid_namespace};
+}
+
+static inline bool identity_in_domain(const struct identity *identity, struct domain domain) {
+    return identity->uid == domain.uid && identity->pid_namespace == domain.pid_namespace;
+}

@@ -1,0 +1,342 @@
+/* The requests about named buffers, and the queue of those that wait for a name. */
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "common/text.h"
+#include "daemon/broker/books.h"
+
+enum { MODE_BITS = 0644, MODE_DEFAULT = 0600 };
+
+/* An open_buffer that has no answer yet. */
+struct seeker {
+    struct list link;
+    struct client *client;
+    uint64_t request_id, deadline_ms;
+    Wire__Intent intent;
+    uint32_t owner, mode;
+    uint64_t ttl_ms;
+    bool is_evictable;
+    char name[WIRE_NAME_BYTES_MAX + 1];
+};
+
+static struct buffer *find_named(const struct memory *memory, uint32_t owner, const char *name) {
+    LIST_FOR_EACH (struct buffer, buffer, &memory->buffers, link)
+        if (buffer->state != BUFFER_UNNAMED && buffer->payer.identity->uid == owner &&
+            strcmp(buffer->name, name) == 0)
+            return buffer;
+    return NULL;
+}
+
+static void describe(const struct buffer *buffer, Wire__Buffer *body) {
+    const struct memory *memory = buffer->memory;
+    const uint64_t age_ms = memory->broker->now_ms - buffer->since_ms;
+    wire__buffer__init(body);
+    body->id = buffer->id.key;
+    body->name = (char *)buffer->name;
+    body->memory = (char *)memory->device->name;
+    body->memory_index = memory->index;
+    body->size = buffer->segment ? buffer->size : 0;
+    body->segment_size = buffer->charged;
+    body->published = buffer->state == BUFFER_PUBLISHED;
+    if (buffer->metadata)
+        body->metadata = buffer->metadata;
+    body->owner = buffer->payer.identity->uid;
+    body->group = buffer->payer.identity->gid;
+    body->mode = buffer->mode;
+    body->evictable = buffer->is_evictable;
+    if (buffer->ttl_ms)
+        body->expires_in_ms = max_u64(1, excess(buffer->ttl_ms, body->published ? age_ms : 0));
+    body->age_ms = age_ms;
+    body->users = buffer->users;
+}
+
+void naming_answer(const struct client *client, uint64_t request_id, const struct buffer *buffer,
+                   bool with_descriptor) {
+    Wire__Buffer body;
+    describe(buffer, &body);
+    Wire__Message message = WIRE_MESSAGE(BUFFER, buffer, request_id, &body);
+    message.has_fd = with_descriptor;
+    client_send(client, &message, with_descriptor ? buffer->segment->resource.descriptor : -1);
+}
+
+static int say_missing(const struct memory *memory, const struct identity *asker, uint32_t owner,
+                       const char *name, struct error *report) {
+    error_set(report, 0, "uid %u has no buffer \"%s\" in %s", owner, CLEAN(name),
+              memory->device->name);
+    LIST_FOR_EACH (struct buffer, buffer, &memory->buffers, link) {
+        if (buffer->state == BUFFER_PUBLISHED && strcmp(buffer->name, name) == 0 &&
+            buffer_is_readable(buffer, asker)) {
+            error_append(report, "; uid %u has one, so name that user as its owner if you trust it",
+                         buffer->payer.identity->uid);
+            return -ENOENT;
+        }
+    }
+    error_append(report, "; gpucachectl buffers lists them");
+    return -ENOENT;
+}
+
+/* ---- Opening ---- */
+
+static int begin_draft(struct memory *memory, const struct seeker *seeker, struct error *report) {
+    struct client *client = seeker->client;
+    struct broker *broker = memory->broker;
+    if (!buffers_have_room(client))
+        return error_set(report, -EDQUOT,
+                         "there are as many buffers as there may be (%d for a user, %d in all); "
+                         "remove some",
+                         USER_BUFFERS_MAX, BUFFERS_MAX);
+    /* The instance is random, so the id is not one of an earlier daemon's; but a client may have
+     * listed any. */
+    uint64_t id;
+    do
+        id = broker->instance + ++broker->serial;
+    while (MAP_FIND(&broker->buffers, id, struct buffer, id));
+    struct buffer *buffer = buffer_new(memory, id, client->payer.identity, client->quota);
+    if (!buffer || buffer_open_by(buffer, client) < 0) {
+        if (buffer)
+            buffer_unname(buffer);
+        return error_set(report, -ENOMEM, BROKER_NO_MEMORY);
+    }
+    memcpy(buffer->name, seeker->name, sizeof buffer->name);
+    buffer->writer = client;
+    buffer->mode = seeker->mode;
+    buffer->ttl_ms = seeker->ttl_ms;
+    buffer->is_evictable = seeker->is_evictable;
+    naming_answer(client, seeker->request_id, buffer, false);
+    return 0;
+}
+
+/* Returns 0 if it has answered, -EAGAIN to wait, or a refusal. */
+static int try_seeker(struct memory *memory, const struct seeker *seeker, bool is_last_try,
+                      struct error *report) {
+    const struct identity *asker = seeker->client->payer.identity;
+    struct buffer *buffer = find_named(memory, seeker->owner, seeker->name);
+    if (!buffer && seeker->intent != WIRE__INTENT__INTENT_OPEN && seeker->owner == asker->uid)
+        return begin_draft(memory, seeker, report);
+    if (buffer && seeker->intent == WIRE__INTENT__INTENT_CREATE)
+        return error_set(report, -EEXIST,
+                         "the buffer \"%s\" %s in %s; remove it, or use another name",
+                         CLEAN(seeker->name), buffer->writer ? "is being written" : "exists",
+                         memory->device->name);
+    if (buffer && !buffer_is_readable(buffer, asker))
+        return error_set(report, -EACCES,
+                         "the buffer \"%s\" of uid %u has mode %04o; its owner must make it anew "
+                         "with mode 0640 or 0644",
+                         CLEAN(seeker->name), seeker->owner, buffer->mode);
+    if (buffer && buffer->state == BUFFER_PUBLISHED) {
+        if (buffer_open_by(buffer, seeker->client) < 0)
+            return error_set(report, -ENOMEM, BROKER_NO_MEMORY);
+        naming_answer(seeker->client, seeker->request_id, buffer, true);
+        return 0;
+    }
+    if (!is_last_try)
+        return -EAGAIN;
+    const int code = seeker->intent == WIRE__INTENT__INTENT_OPEN ? -ENOENT : -ETIMEDOUT;
+    if (!buffer) {
+        say_missing(memory, asker, seeker->owner, seeker->name, report);
+        return code;
+    }
+    return error_set(
+        report, code,
+        "the buffer \"%s\" is still being written by pid %u; raise wait_ms to wait for "
+        "it, or remove it",
+        CLEAN(seeker->name), buffer->payer.identity->pid);
+}
+
+static void finish_seeker(struct seeker *seeker, int code, const char *report) {
+    if (code < 0)
+        client_refuse(seeker->client, seeker->request_id, code, report);
+    seeker->client->waiter_count--;
+    list_remove(&seeker->link);
+    free(seeker);
+}
+
+static void serve_seeker(struct memory *memory, struct seeker *seeker) {
+    struct error report;
+    const int r =
+        try_seeker(memory, seeker, seeker->deadline_ms <= memory->broker->now_ms, &report);
+    if (r != -EAGAIN)
+        finish_seeker(seeker, r, report.text);
+}
+
+void naming_serve(struct memory *memory) {
+    const bool names_changed = memory->names_changed;
+    memory->names_changed = false;
+    LIST_FOR_EACH (struct seeker, seeker, &memory->seekers, link)
+        if (is_due(memory->broker, seeker->deadline_ms) || names_changed)
+            serve_seeker(memory, seeker);
+}
+
+void naming_cancel(struct client *client, uint64_t request_id) {
+    FOR_EACH_MEMORY (memory, client->broker)
+        LIST_FOR_EACH (struct seeker, seeker, &memory->seekers, link)
+            if (seeker->client == client && (!request_id || seeker->request_id == request_id))
+                finish_seeker(seeker, request_id ? -EINTR : 0, BROKER_INTERRUPTED);
+}
+
+static uint32_t owner_named(const struct client *client, const Wire__BufferName *name) {
+    return name->has_owner ? name->owner : client->payer.identity->uid;
+}
+
+static int check_open(const struct client *client, const struct memory *memory,
+                      const Wire__OpenBuffer *request, struct error *report) {
+    const struct device *device = memory->device;
+    const size_t length = strlen(request->name->name);
+    if (length == 0 || length > WIRE_NAME_BYTES_MAX)
+        return error_set(report, -EINVAL, "a buffer's name has 1 to %d bytes", WIRE_NAME_BYTES_MAX);
+    if (request->mode & ~(uint32_t)MODE_BITS)
+        return error_set(report, -EINVAL,
+                         "a buffer cannot have mode %04o: it is only ever read; use 0600, 0640 or "
+                         "0644",
+                         request->mode);
+    if ((unsigned)request->intent > WIRE__INTENT__INTENT_ACQUIRE)
+        return error_set(report, -EOPNOTSUPP, "this daemon does not know the request; upgrade it");
+    if (device->kind == WIRE__KIND__KIND_PINNED)
+        return error_set(report, -EINVAL, "there are no buffers in pinned memory; use host");
+    if (!(device->transports & buffer_transport(device)))
+        return error_set(report, -ENODEV, "there are no buffers in %s: %s", device->name,
+                         device->transport_note);
+    if (request->intent == WIRE__INTENT__INTENT_CREATE &&
+        owner_named(client, request->name) != client->payer.identity->uid)
+        return error_set(report, -EPERM, "a buffer belongs to whoever makes it; name no owner");
+    if (client->waiter_count >= WIRE_LEASES_MAX)
+        return error_set(report, -ENOMEM, BROKER_TOO_MANY_REQUESTS);
+    return 0;
+}
+
+static struct memory *memory_named(struct client *client, const Wire__BufferName *name,
+                                   struct error *error) {
+    if (!name) {
+        error_set(error, 0, "it names no buffer");
+        return NULL;
+    }
+    const struct account *account = account_in(client, name->memory, error);
+    return account ? account->memory : NULL;
+}
+
+int naming_open(struct client *client, uint64_t request_id, const Wire__OpenBuffer *request,
+                struct error *error) {
+    struct memory *memory = memory_named(client, request->name, error);
+    if (!memory)
+        return -EBADMSG;
+    const int r = check_open(client, memory, request, error);
+    if (r < 0) {
+        client_refuse(client, request_id, r, error->text);
+        return 0;
+    }
+    struct seeker *seeker = malloc(sizeof *seeker);
+    if (!seeker)
+        return -ENOMEM;
+    *seeker = (struct seeker){.client = client,
+                              .request_id = request_id,
+                              .deadline_ms = time_after(client->broker->now_ms, request->wait_ms),
+                              .intent = request->intent,
+                              .owner = owner_named(client, request->name),
+                              .mode = request->mode | MODE_DEFAULT,
+                              .ttl_ms = request->ttl_ms == TIME_NEVER ? 0 : request->ttl_ms,
+                              .is_evictable = request->evictable};
+    snprintf(seeker->name, sizeof seeker->name, "%s", request->name->name);
+    client->waiter_count++;
+    naming_serve(memory); /* those that came earlier are first to a name that has just come free */
+    list_append(&memory->seekers, &seeker->link);
+    serve_seeker(memory, seeker);
+    return 0;
+}
+
+/* ---- A writer's requests ---- */
+
+static struct buffer *find_draft(struct client *client, uint64_t request_id, uint64_t id) {
+    struct buffer *buffer = MAP_FIND(&client->broker->buffers, id, struct buffer, id);
+    if (buffer && buffer->writer == client)
+        return buffer;
+    client_refuse(client, request_id, -ENOENT,
+                  "the buffer was removed while it was being written, or the daemon was lost "
+                  "meanwhile; close it and make it anew");
+    return NULL;
+}
+
+int naming_size(struct client *client, uint64_t request_id, const Wire__SizeBuffer *request) {
+    struct buffer *buffer = find_draft(client, request_id, request->id);
+    if (!buffer)
+        return 0;
+    if (buffer->segment || buffer->waiter) {
+        client_refuse(client, request_id, -EINVAL, "the buffer has its memory already");
+    } else if (request->size == 0 || request->size > BYTES_MAX) {
+        client_refuse(client, request_id, -EINVAL, "a buffer has from 1 byte to 64 TiB");
+    } else {
+        buffer->size = request->size;
+        return waiter_add_buffer(&client->accounts[buffer->memory->index], request_id, buffer,
+                                 request->wait_ms);
+    }
+    return 0;
+}
+
+void naming_publish(struct client *client, uint64_t request_id,
+                    const Wire__PublishBuffer *request) {
+    struct buffer *buffer = find_draft(client, request_id, request->id);
+    if (!buffer)
+        return;
+    struct error report;
+    int r;
+    if (!buffer->segment)
+        r = error_set(&report, -EINVAL, "the buffer has no memory yet; allocate and fill it first");
+    else if (strlen(request->metadata) > WIRE_METADATA_BYTES_MAX)
+        r = error_set(&report, -EINVAL, "the metadata has more than %d bytes; put it in the buffer",
+                      WIRE_METADATA_BYTES_MAX);
+    else
+        r = buffer_publish(buffer, request->metadata, &report);
+    if (r < 0)
+        client_refuse(client, request_id, r, report.text);
+    else
+        naming_answer(client, request_id, buffer, false);
+}
+
+void naming_close(struct client *client, uint64_t id) {
+    struct opening *opening = MAP_FIND(&client->openings, id, struct opening, entry);
+    if (opening)
+        buffer_close_by(opening, client);
+}
+
+/* ---- An operator's requests ---- */
+
+int naming_remove(struct client *client, uint64_t request_id, const Wire__BufferName *name,
+                  struct error *error) {
+    struct memory *memory = memory_named(client, name, error);
+    if (!memory)
+        return -EBADMSG;
+    const struct identity *asker = client->payer.identity;
+    const uint32_t owner = owner_named(client, name);
+    if (owner != asker->uid && !client_is_admin(client, request_id, "remove others' buffers"))
+        return 0;
+    struct buffer *buffer = find_named(memory, owner, name->name);
+    if (!buffer) {
+        client_refuse(client, request_id, say_missing(memory, asker, owner, name->name, error),
+                      error->text);
+        return 0;
+    }
+    buffer_unname(buffer);
+    client_confirm(client, request_id);
+    return 0;
+}
+
+static bool is_listed(const struct buffer *buffer, const struct identity *asker) {
+    return buffer->state != BUFFER_UNNAMED &&
+           (identity_may_see(asker, buffer->payer.identity->uid) ||
+            (buffer->state == BUFFER_PUBLISHED && buffer_is_readable(buffer, asker)));
+}
+
+int naming_list(struct client *client, uint64_t request_id) {
+    Wire__Buffers body = WIRE__BUFFERS__INIT;
+    body.buffers = wire_array_new(client->broker->buffers.count, sizeof **body.buffers);
+    if (!body.buffers)
+        return -ENOMEM;
+    FOR_EACH_MEMORY (memory, client->broker)
+        LIST_FOR_EACH (struct buffer, buffer, &memory->buffers, link)
+            if (is_listed(buffer, client->payer.identity))
+                describe(buffer, body.buffers[body.n_buffers++]);
+    client_send(client, &WIRE_MESSAGE(BUFFERS, buffers, request_id, &body), -1);
+    free(body.buffers);
+    return 0;
+}

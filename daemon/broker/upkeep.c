@@ -1,0 +1,50 @@
+/* What a GPU needs without any request: its headroom, and the end of the daemon's context. */
+#include "daemon/broker/books.h"
+
+enum { MEASURE_INTERVAL_MS = 500 };
+
+/* Buffers need none: a descriptor is all that the daemon has of them. */
+static bool needs_context(const struct memory *memory) {
+    return memory->reserved > memory->local + memory->bytes[SEGMENT_PUBLISHED] ||
+           !list_is_empty(&memory->busy_slots) || !list_is_empty(&memory->idle_slots);
+}
+
+void context_keep(struct memory *memory) {
+    struct broker *broker = memory->broker;
+    if (!memory->has_context || memory->dropping_context || needs_context(memory)) {
+        memory->context_idle_since_ms = 0;
+        return;
+    }
+    if (!memory->context_idle_since_ms)
+        memory->context_idle_since_ms = broker->now_ms;
+    if (is_due(broker,
+               time_after(memory->context_idle_since_ms, memory->options.context_idle_ms))) {
+        memory->has_context = false;
+        memory->dropping_context = true;
+        memory_submit(memory, &memory->drop_job, JOB_DROP_CONTEXT, NULL, 0);
+    }
+}
+
+/* Gives up idle memory while too little of the device is free. Live memory may use the headroom:
+ * refusing a job for the sake of a program that may never come would help nobody. */
+void headroom_keep(struct memory *memory) {
+    struct broker *broker = memory->broker;
+    if (memory->headroom == 0 || !memory->has_context || memory->reserved == 0)
+        return;
+    if (!memory->measuring && is_due(broker, memory->measure_ms + MEASURE_INTERVAL_MS)) {
+        memory->measuring = true;
+        memory->measure_ms = broker->now_ms;
+        memory->measure_round = ++broker->serial;
+        memory_submit(memory, &memory->measure_job, JOB_MEASURE, NULL, 0);
+    }
+    if (memory->free_bytes >= memory->headroom || memory->gathering)
+        return;
+
+    cache_evict(memory, excess(memory->headroom - memory->free_bytes, retiring_soon(memory)));
+    const uint64_t missing = excess(memory->headroom - memory->free_bytes, retiring_soon(memory));
+    if (missing > 0) {
+        const struct appeal appeal = {.round = memory->measure_round};
+        const struct prospects prospects = reclaim_prospects(memory, appeal);
+        reclaim_ask(memory, excess(missing, prospects.soon + prospects.late), 0, appeal);
+    }
+}

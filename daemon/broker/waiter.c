@@ -1,0 +1,241 @@
+/* How a request for memory begins and ends. queue.c decides when. */
+#include <stdlib.h>
+
+#include "common/log.h"
+#include "daemon/broker/books.h"
+
+enum { QUIET_MS = 10000 };
+
+/* It is charged while the driver works, or concurrent requests could pass a limit together. */
+static void leave_allocation(struct waiter *waiter) {
+    struct segment *segment = waiter->allocating;
+    if (!segment)
+        return;
+    payer_refund(waiter->payer, segment->memory, segment->size);
+    segment->waiter = NULL;
+    waiter->allocating = NULL;
+}
+
+static void delete_waiter(struct waiter *waiter) {
+    leave_allocation(waiter);
+    if (waiter->buffer)
+        waiter->buffer->waiter = NULL;
+    waiter->account->client->waiter_count--;
+    list_remove(&waiter->link);
+    free(waiter);
+}
+
+void waiter_refuse(struct waiter *waiter, int code, const char *report) {
+    struct account *account = waiter->account;
+    const uint64_t now_ms = account->memory->broker->now_ms;
+    const bool will_wait = waiter->may_wait && (code == -ENOMEM || code == -EDQUOT);
+    if (!waiter->only_if_spare && !will_wait && code != -EINTR) {
+        account->memory->counts.refusals++;
+        if (now_ms >= account->quiet_until_ms) {
+            log_warning("refused pid %u (%s): %s", account->client->pid, account->client->name,
+                        report);
+            account->quiet_until_ms = now_ms + QUIET_MS;
+        }
+    }
+    client_refuse(account->client, waiter->request_id, code, report);
+    delete_waiter(waiter);
+}
+
+void waiter_refuse_for_shortage(struct waiter *waiter) {
+    struct error report = {"nothing is spare"};
+    const int code = waiter->only_if_spare ? -ENOMEM : report_shortage(waiter, &report);
+    waiter_refuse(waiter, code, report.text);
+}
+
+void waiters_cancel(struct client *client, uint64_t request_id) {
+    for (unsigned i = 0; i < client->broker->memory_count && client->waiter_count; i++) {
+        LIST_FOR_EACH (struct waiter, waiter, &client->broker->memories[i].waiters, link) {
+            if (waiter->account->client == client && !request_id)
+                delete_waiter(waiter);
+            else if (waiter->account->client == client && waiter->request_id == request_id)
+                waiter_refuse(waiter, -EINTR, BROKER_INTERRUPTED);
+        }
+    }
+}
+
+/* ---- Beginning ---- */
+
+uint64_t waiter_bytes(const struct waiter *waiter, uint64_t size) {
+    /* A job that outlived the last daemon holds some of its reservation already. */
+    return waiter->job ? excess(size, waiter->job->allowances[waiter->account->memory->index].used)
+                       : size;
+}
+
+static bool can_never_fit(const struct waiter *waiter) {
+    const struct memory *memory = waiter->account->memory;
+    LIST_FOR_EACH (struct membership, membership, &waiter->payer->memberships, payer_link)
+        if (waiter->min_size > quota_limit(membership->quota, memory))
+            return true;
+    return waiter->min_size > memory->capacity;
+}
+
+static bool has_too_many_segments(const struct waiter *waiter) {
+    const struct client *client = waiter->account->client;
+    const bool takes_descriptor =
+        waiter->transport == buffer_transport(waiter->account->memory->device);
+    return waiter->account->segment_count >= CLIENT_SEGMENTS_MAX ||
+           (takes_descriptor && !client->payer.identity->is_superuser &&
+            client->payer.user->segment_count >= client->broker->host.user_segments_max);
+}
+
+static int add(struct waiter wanted, uint64_t wait_ms) {
+    struct memory *memory = wanted.account->memory;
+    struct waiter *waiter = malloc(sizeof *waiter);
+    if (!waiter)
+        return -ENOMEM;
+    *waiter = wanted;
+    waiter->min_size = wanted.min_size ? wanted.min_size : wanted.size;
+    waiter->max_size = wanted.size + wanted.size / 8;
+    waiter->arrival_ms = waiter->round_ms = waiter->gathering_since_ms = memory->broker->now_ms;
+    waiter->patience_ms = time_after(waiter->arrival_ms, wait_ms);
+    waiter->deadline_ms = time_after(waiter->patience_ms, memory->options.lease_timeout_ms);
+    waiter->round = ++memory->broker->serial;
+    list_append(&memory->waiters, &waiter->link);
+    if (waiter->buffer)
+        waiter->buffer->waiter = waiter;
+    if (++waiter->account->client->waiter_count > WIRE_LEASES_MAX)
+        waiter_refuse(waiter, -ENOMEM, BROKER_TOO_MANY_REQUESTS);
+    else if (has_too_many_segments(waiter))
+        waiter_refuse(waiter, -ENOMEM,
+                      "this process, or its user, holds the most segments that one may");
+    else if (can_never_fit(waiter))
+        waiter_refuse_for_shortage(waiter);
+    return 0;
+}
+
+/* After the driver has refused `size`, somebody else has the memory: the device is treated as that
+ * much smaller. */
+static uint64_t driver_limit(const struct memory *memory, uint64_t size, uint64_t free_bytes) {
+    return memory->reserved - memory->bytes[SEGMENT_ALLOCATING] + memory->orphaned +
+           min_u64(free_bytes, size - SEGMENT_UNIT);
+}
+
+int waiter_add_lease(struct account *account, uint64_t request_id, const Wire__Lease *lease) {
+    account_activate(account);
+    struct waiter wanted = {.account = account,
+                            .payer = &account->client->payer,
+                            .transport = account->transport,
+                            .request_id = request_id,
+                            .size = lease->size,
+                            .min_size = lease->min_size,
+                            .only_if_spare = lease->only_if_spare,
+                            .may_wait = lease->may_wait};
+    if (lease->driver_refused) {
+        wanted.has_driver_limit = true;
+        wanted.driver_limit = driver_limit(account->memory, lease->size, lease->driver_free);
+    }
+    return add(wanted, lease->only_if_spare ? 0 : lease->wait_ms);
+}
+
+int waiter_add_buffer(struct account *account, uint64_t request_id, struct buffer *buffer,
+                      uint64_t wait_ms) {
+    return add((struct waiter){.account = account,
+                               .payer = &buffer->payer,
+                               .buffer = buffer,
+                               .transport = buffer_transport(account->memory->device),
+                               .request_id = request_id,
+                               .size = align_up(buffer->size, SEGMENT_UNIT)},
+               wait_ms);
+}
+
+int waiter_add_job(struct account *account, uint64_t request_id, struct quota *job, uint64_t size,
+                   uint64_t wait_ms) {
+    return add((struct waiter){.account = account,
+                               .payer = &job->payer,
+                               .job = job,
+                               .request_id = request_id,
+                               .size = size},
+               wait_ms);
+}
+
+/* ---- Succeeding ---- */
+
+void waiter_admit_job(struct waiter *waiter) {
+    quota_set_reserve(waiter->job, waiter->account->memory, waiter->size);
+    client_confirm(waiter->account->client, waiter->request_id);
+    delete_waiter(waiter);
+}
+
+void waiter_grant(struct waiter *waiter, struct segment *segment) {
+    if (segment_lease(segment, waiter->account) < 0) {
+        waiter_refuse(waiter, -ENOMEM, BROKER_NO_MEMORY);
+        if (segment_is_local(segment))
+            segment_retire(segment);
+        return;
+    }
+    segment->memory->counts.leases++;
+
+    Wire__Grant body = WIRE__GRANT__INIT;
+    body.segment = segment->id.key;
+    body.size = segment->size;
+    Wire__Message message = WIRE_MESSAGE(GRANT, grant, waiter->request_id, &body);
+    message.has_fd = segment->resource.descriptor >= 0;
+    if (waiter->transport == WIRE__TRANSPORT__TRANSPORT_IPC)
+        body.handle = (ProtobufCBinaryData){WIRE_HANDLE_BYTES, segment->resource.handle};
+    client_send(waiter->account->client, &message, segment->resource.descriptor);
+    delete_waiter(waiter);
+}
+
+void waiter_allocate(struct waiter *waiter) {
+    struct memory *memory = waiter->account->memory;
+    struct segment *segment = segment_allocate(waiter);
+    if (!segment) {
+        waiter_refuse(waiter, -ENOMEM, BROKER_NO_MEMORY);
+        return;
+    }
+    waiter->allocating = segment;
+    segment->waiter = waiter;
+    payer_charge(waiter->payer, memory, segment->size);
+    if (segment_is_local(segment))
+        lease_allocated(segment);
+}
+
+static void use_new_segment(struct segment *segment, struct waiter *waiter) {
+    struct memory *memory = segment->memory;
+    memory->counts.allocations += !segment_is_local(segment);
+    memory->counts.peak_reserved =
+        max_u64(memory->counts.peak_reserved,
+                memory->reserved - memory->bytes[SEGMENT_ALLOCATING] + segment->size);
+    if (memory->reserved + memory->orphaned > memory->lasting_driver_limit)
+        memory->lasting_driver_limit = UINT64_MAX;
+    if (!segment->resource.is_for_buffer) {
+        segment_cache(segment);
+        if (waiter)
+            waiter_grant(waiter, segment);
+    } else if (waiter) {
+        buffer_give_segment(waiter->buffer, segment);
+        naming_answer(waiter->account->client, waiter->request_id, waiter->buffer, true);
+        delete_waiter(waiter);
+    } else {
+        segment_retire(segment);
+    }
+}
+
+void lease_allocated(struct segment *segment) {
+    struct memory *memory = segment->memory;
+    struct waiter *waiter = segment->waiter;
+    const struct job job = segment->job;
+    if (waiter)
+        leave_allocation(waiter);
+    if (job.result == 0) {
+        use_new_segment(segment, waiter);
+        return;
+    }
+    segment_delete(segment);
+    if (job.result == -ENOMEM) {
+        memory->driver_limit = memory->lasting_driver_limit = driver_limit(
+            memory, job.size, job.free_bytes == FREE_BYTES_UNKNOWN ? 0 : job.free_bytes);
+        memory->driver_limit_ms = memory->broker->now_ms;
+        memory->driver_reason = job.reason;
+    } else if (waiter) {
+        struct error report;
+        error_set(&report, 0, "the daemon's driver failed on %s: %s", memory->device->name,
+                  job.reason);
+        waiter_refuse(waiter, -EIO, report.text);
+    }
+}

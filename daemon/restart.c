@@ -1,0 +1,22 @@
+#include "daemon/restart.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/auxv.h>
+#include <unistd.h>
+
+#include "common/bytes.h"
+#include "common/clock.h"
+#include "common/log.h"
+
+enum { LIFE_MS_MIN = 1000 }; /* a GPU that stays broken must not keep a core busy with restarts */
+
+void restart_daemon(char **argv, struct store *store, uint64_t uptime_ms) {
+    sleep_us(1000 * (long)excess(LIFE_MS_MIN, uptime_ms));
+    store_bequeath(store);
+    /* By its path first, which keeps the process's name. */
+    execv((const char *)getauxval(AT_EXECFN), argv);
+    execv("/proc/self/exe", argv);
+    log_error("cannot restart: %s", strerror(errno));
+    _exit(EXIT_FAILURE);
+}
