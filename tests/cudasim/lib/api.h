@@ -24,7 +24,7 @@
     X(StreamGetDevice) X(StreamGetFlags) X(StreamGetId) X(StreamIsCapturing) X(StreamQuery)        \
     X(StreamSynchronize) X(StreamWaitEvent) X(ThreadExchangeStreamCaptureMode)                     \
     X(DeviceCanAccessPeer) X(FreeAsync) X(GetDriverEntryPoint) X(MallocAsync) X(MallocPitch)       \
-    X(MemcpyPeer)
+    X(MemcpyPeer) X(DeviceGetStreamPriorityRange) X(StreamCreateWithPriority)
 #define DRIVER_FUNCTIONS(X)                                                                        \
     X(cuDeviceGetAttribute) X(cuDeviceGetUuid) X(cuDevicePrimaryCtxGetState) X(cuMemAddressFree)   \
     X(cuMemAddressReserve) X(cuMemCreate) X(cuMemExportToShareableHandle)                          \

@@ -147,6 +147,25 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t *pStream, unsigned flags) {
     API(StreamCreateWithFlags, NEEDS_CONTEXT, create(pStream, flags));
 }
 
+/* Priorities change no order that a program may rely on, so they are ignored. */
+static cudaError_t get_priority_range(int *least, int *greatest) {
+    if (least)
+        *least = 0;
+    if (greatest)
+        *greatest = -5;
+    return cudaSuccess;
+}
+
+cudaError_t cudaDeviceGetStreamPriorityRange(int *leastPriority, int *greatestPriority) {
+    API(DeviceGetStreamPriorityRange, NEEDS_CONTEXT,
+        get_priority_range(leastPriority, greatestPriority));
+}
+
+cudaError_t cudaStreamCreateWithPriority(cudaStream_t *pStream, unsigned flags, int priority) {
+    (void)priority;
+    API(StreamCreateWithPriority, NEEDS_CONTEXT, create(pStream, flags));
+}
+
 static cudaError_t destroy(cudaStream_t stream) {
     const cudaError_t error = stream_resolve(&stream);
     if (error)
