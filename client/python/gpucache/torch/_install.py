@@ -1,0 +1,116 @@
+"""Loads the shim, and makes it PyTorch's CUDA allocator."""
+
+import contextlib
+import ctypes
+import importlib
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from gpucache import _paths
+from gpucache.torch import _build
+
+
+class _Shim:
+    """The functions of shim/shim.cpp. ctypes releases the GIL around each."""
+
+    def __init__(self, path: Path) -> None:
+        # The shim has no search path. It finds PyTorch's libraries and ours already loaded.
+        ctypes.CDLL(str(_paths.library()))
+        self._library = ctypes.CDLL(str(path))
+        self._library.gpucache_torch_install.restype = ctypes.c_char_p
+        self._library.gpucache_torch_available.restype = ctypes.c_char_p
+        self._library.gpucache_torch_bypass.restype = ctypes.c_bool
+
+    @staticmethod
+    def _check(reason: bytes | None) -> None:
+        if reason is not None:
+            raise RuntimeError(reason.decode(errors="replace"))
+
+    def install(self, options: str) -> None:
+        self._check(self._library.gpucache_torch_install(options.encode()))
+
+    def available(self, device: int) -> tuple[int, int]:
+        free, total = ctypes.c_size_t(), ctypes.c_size_t()
+        self._check(
+            self._library.gpucache_torch_available(
+                ctypes.c_int(device), ctypes.byref(free), ctypes.byref(total)
+            )
+        )
+        return free.value, total.value
+
+    def bypass(self, is_on: bool) -> bool:
+        return bool(self._library.gpucache_torch_bypass(ctypes.c_bool(is_on)))
+
+
+_lock = threading.Lock()
+_shim: _Shim | None = None
+_options = ""
+
+
+def _install(options: str) -> _Shim:
+    torch: Any = importlib.import_module("torch")  # not a dependency of the package
+
+    if torch.version.cuda is None:
+        raise RuntimeError(
+            f"PyTorch {torch.__version__} was built without CUDA, so it has no CUDA allocator "
+            "for gpucache to replace; install a CUDA build"
+        )
+    if torch.cuda.is_initialized():
+        raise RuntimeError(
+            "PyTorch has already initialized CUDA; "
+            "call gpucache.torch.install() before anything uses the GPU"
+        )
+    folder = Path(torch.__file__).parent
+    shim = _Shim(
+        _build.shim(_build.Torch(folder, str(torch.__version__), torch.version.cuda))
+    )
+    shim.install(options)
+    # mem_get_info() does not ask the allocator. This reaches it under every name that it has.
+    torch._C._cudart.cudaMemGetInfo = shim.available
+    return shim
+
+
+def install(options: str | None = None) -> None:
+    """Makes PyTorch allocate CUDA memory from gpucache. Call it before anything uses the GPU.
+
+    `options` is a list such as "wait_ms=30s,transport=local", which overrides GPUCACHE_OPTIONS.
+    It does not initialize CUDA, so a bad option is reported by the first allocation. The first
+    call with each version of PyTorch compiles a shim, which takes some seconds. A later call in
+    the same process does nothing.
+
+    Raises RuntimeError if it is too late, if PyTorch is not supported or there is no compiler,
+    or if it is already installed with other options.
+    """
+    global _shim, _options
+    if options is not None and not isinstance(options, str):
+        raise TypeError(
+            f'options must be a string such as "wait_ms=30s", not {options!r}'
+        )
+    if options and "\0" in options:
+        raise ValueError("options must not contain a null character")
+    with _lock:
+        if _shim is None:
+            _shim, _options = _install(options or ""), options or ""
+        elif options is not None and options != _options:
+            raise RuntimeError(
+                f"gpucache is already installed with the options {_options!r}; "
+                "give the options to the first call, or in GPUCACHE_OPTIONS"
+            )
+
+
+@contextlib.contextmanager
+def bypass() -> Iterator[None]:
+    """Within it, this thread's new CUDA tensors come from PyTorch's own allocator.
+
+    Only such tensors can be sent to another process. Without install() it changes nothing.
+    """
+    if _shim is None:
+        yield
+        return
+    before = _shim.bypass(True)
+    try:
+        yield
+    finally:
+        _shim.bypass(before)

@@ -1,0 +1,62 @@
+// What Python calls, through ctypes. Those that can fail return NULL, or the reason, which is valid
+// until the thread's next call.
+#include <pthread.h>
+
+#include "allocator.hpp"
+
+using gpucache_torch::Allocator;
+
+namespace {
+
+template <typename Work> const char *reason_of_failure(Work work) noexcept {
+    static thread_local std::string reason;
+    try {
+        work();
+        return nullptr;
+    } catch (const c10::Error &error) {
+        reason = error.what_without_backtrace();
+    } catch (const std::exception &error) {
+        reason = error.what();
+    }
+    return reason.c_str();
+}
+
+void install(const char *options) {
+    namespace caching = c10::cuda::CUDACachingAllocator;
+    caching::CUDAAllocator &native = *caching::get();
+    TORCH_CHECK(
+        native.name() == "native", "PyTorch already uses the allocator \"", native.name(),
+        "\"; remove the backend from PYTORCH_ALLOC_CONF and PYTORCH_CUDA_ALLOC_CONF, and do "
+        "not call change_current_allocator()");
+    TORCH_CHECK(!native.initialized(), "PyTorch has already initialized CUDA; call "
+                                       "gpucache.torch.install() before anything uses the GPU");
+    Allocator::instance = new Allocator(native, options);
+    pthread_atfork(nullptr, nullptr, [] { Allocator::instance->after_fork_in_child(); });
+    caching::allocator.store(Allocator::instance);
+    c10::SetAllocator(c10::kCUDA, Allocator::instance); // where torch.accelerator looks
+}
+
+} // namespace
+
+#pragma GCC visibility push(default)
+extern "C" {
+
+// Makes no CUDA call.
+const char *gpucache_torch_install(const char *options) {
+    return reason_of_failure([options] { install(options); });
+}
+
+const char *gpucache_torch_available(int device, size_t *available, size_t *total) {
+    return reason_of_failure([=] {
+        const auto index = static_cast<c10::DeviceIndex>(device);
+        TORCH_CHECK(index == device, "Invalid device argument ", device);
+        std::tie(*available, *total) = Allocator::instance->available(index);
+    });
+}
+
+// For the calling thread. Returns what it was before.
+bool gpucache_torch_bypass(bool is_on) {
+    return std::exchange(Allocator::is_bypassed, is_on);
+}
+}
+#pragma GCC visibility pop
