@@ -1,0 +1,306 @@
+// The shim, PyTorch's real libc10_cuda and a real daemon, on the simulator. tests/torch/run builds
+// this, and runs it with one device and with two.
+#include <c10/util/ThreadLocalDebugInfo.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "tests/torch/rig.hpp"
+
+extern "C" {
+const char *gpucache_torch_install(const char *options);
+const char *gpucache_torch_available(int device, size_t *available, size_t *total);
+bool gpucache_torch_bypass(bool is_on);
+}
+
+// How libtorch_cuda, which is not here, lets libc10_cuda ask the driver. No header declares it.
+namespace c10::cuda::_internal {
+void setHasPrimaryContext(bool (*function)(DeviceIndex));
+}
+
+static size_t available() {
+    size_t bytes = 0, total = 0;
+    CU_ASSERT(!gpucache_torch_available(0, &bytes, &total));
+    return bytes;
+}
+
+static void start() {
+    // With no cache in the daemon, a test gets no oversized segment from the one before.
+    const char *const settings[] = {"cuda.capacity=256MiB", "cuda.headroom=0", "max_cached_bytes=1",
+                                    nullptr};
+    sandbox_daemon_start(settings);
+    CU_ASSERT(!gpucache_torch_install("daemon=require"));
+    CHECK_EQ(cudasim()->calls("any"), 0);
+    CHECK_HAS(gpucache_torch_install(""), "already uses the allocator \"gpucache\"");
+
+    c10::cuda::_internal::setHasPrimaryContext([](c10::DeviceIndex) { return true; });
+    caching::init(c10::cuda::device_count());
+    CHECK_EQ(kernels_load(), cudaSuccess);
+    CHECK_EQ(kernel_word_new(&mismatches), cudaSuccess);
+    CHECK_EQ(kernel_word_new(&gate), cudaSuccess);
+}
+
+// Each test begins with nothing, and must leave nothing, no wrong byte and no misuse of CUDA.
+template <void (*body)()> static void checked() {
+    if (!gate)
+        start();
+    caching::resetPeakStats(0);
+    caching::resetAccumulatedStats(0);
+    const std::string error = thrown<c10::Error>(body);
+    if (!error.empty())
+        CHECK_HAS(error.c_str(), "no exception");
+    CHECK_EQ(cudaDeviceSynchronize(), cudaSuccess);
+    caching::emptyCache();
+    CHECK_EQ(allocated(), 0);
+    CHECK_EQ(reserved(), 0);
+    CHECK_EQ(std::exchange(*mismatches, 0), 0);
+    CHECK_EQ(cudasim()->violations(), 0);
+}
+
+// ---- Blocks and streams ----
+
+static void memory_comes_from_the_daemon() {
+    const uint64_t mallocs = cudasim()->calls("cudaMalloc");
+    const DataPtr block = allocate(40 * MiB);
+    CHECK_EQ(library_stats().live, 40 * MiB);
+    CHECK_EQ(library_stats().local, 0);
+    // With several devices the transport is `local`, under which the process calls the driver.
+    CHECK_EQ(cudasim()->calls("cudaMalloc") - mallocs, c10::cuda::device_count() > 1);
+    CU_ASSERT(!allocate(0).get());
+    caching::get()->raw_deallocate(caching::get()->raw_allocate(1));
+}
+
+static void a_hit_touches_no_stream_or_event() {
+    for (const CUDAStream stream : {getDefaultCUDAStream(), getStreamFromPool()}) {
+        const DataPtr kept = allocate(1, stream);
+        allocate(1000, stream);
+        const auto calls = [] {
+            return cudasim()->calls("any") - cudasim()->calls("cudaGetDevice") -
+                   cudasim()->calls("cudaGetLastError");
+        };
+        const uint64_t before = calls();
+        for (int i = 0; i < 100; i++)
+            allocate(1000, stream);
+        CHECK_EQ(calls(), before);
+    }
+}
+
+static void a_busy_block_is_reused_only_on_its_stream() {
+    const CUDAStream own = getStreamFromPool(), other = getStreamFromPool();
+    const Stall stall(own);
+    DataPtr block = allocate(40 * MiB, own);
+    void *address = block.get();
+    fill(block, 1, own);
+    block.clear();
+    CU_ASSERT(allocate(40 * MiB, other).get() != address);
+    CU_ASSERT(allocate(40 * MiB, own).get() == address);
+}
+
+static void check_record_stream(CUDAStream side) {
+    DataPtr block = allocate(40 * MiB);
+    void *address = block.get();
+    caching::recordStream(block, side); // before the work, as PyTorch allows
+    {
+        const Stall stall(side);
+        fill(block, 1, side);
+        block.clear();
+        block = allocate(40 * MiB);
+        CU_ASSERT(block.get() != address);
+        fill(block, 2, nullptr);
+    }
+    caching::recordStream(DataPtr(&block, block.device()), side); // not ours, so ignored
+}
+
+static void record_stream_covers_all_work_before_the_free() {
+    check_record_stream(getStreamFromPool());
+    cudaStream_t handle{};
+    CHECK_EQ(cudaStreamCreateWithFlags(&handle, cudaStreamNonBlocking), cudaSuccess);
+    check_record_stream(c10::cuda::getStreamFromExternal(handle, 0));
+    CHECK_EQ(cudaStreamDestroy(handle), cudaSuccess);
+}
+
+static void a_block_may_outlive_its_external_stream() {
+    cudaStream_t handle{};
+    CHECK_EQ(cudaStreamCreateWithFlags(&handle, cudaStreamNonBlocking), cudaSuccess);
+    const CUDAStream stream = c10::cuda::getStreamFromExternal(handle, 0);
+    const uint64_t waits = cudasim()->calls("cudaDeviceSynchronize");
+    {
+        const c10::cuda::CUDAStreamGuard guard(stream);
+        allocate(MiB, stream);
+    }
+    CHECK_EQ(cudasim()->calls("cudaDeviceSynchronize"), waits);
+    const DataPtr block = allocate(MiB, stream);
+    void *raw = caching::raw_alloc_with_stream(MiB, handle);
+    fill(block, 1, handle);
+    CHECK_EQ(cudaStreamDestroy(handle), cudaSuccess);
+    caching::raw_delete(raw);
+}
+
+static void threads_free_each_others_blocks() {
+    std::mutex mutex;
+    DataPtr passed;
+    std::vector<std::thread> threads;
+    for (uint32_t number = 0; number < 4; number++)
+        threads.emplace_back([&, number] {
+            const CUDAStream stream = getStreamFromPool();
+            for (size_t i = 0; i < 100; i++) {
+                DataPtr block = allocate(MiB + i % 7 * 4096, stream);
+                kernel_fill(block.get(), 4096, 0, number, stream);
+                kernel_check(block.get(), 4096, 0, number, mismatches, stream);
+                const std::lock_guard lock(mutex);
+                std::swap(block, passed);
+            }
+        });
+    for (std::thread &thread : threads)
+        thread.join();
+    CHECK_EQ(caching::getDeviceStats(0).allocation[0].allocated, 400);
+}
+
+static void devices_are_kept_apart() {
+    if (c10::cuda::device_count() < 2)
+        return test_skip("it needs two devices");
+    DataPtr block = allocate(3 * MiB, getDefaultCUDAStream(1));
+    CHECK_EQ(block.device().index(), 1);
+    CHECK_EQ(caching::getDeviceStats(1).allocated_bytes[0].current, 3 * MiB);
+    CHECK_EQ(allocated(), 0);
+    caching::recordStream(block, getStreamFromPool(false, 0));
+    block.clear();
+    caching::emptyCache();
+    CHECK_EQ(caching::getDeviceStats(1).reserved_bytes[0].current, 0);
+}
+
+static void a_forked_child_frees_nothing() {
+    DataPtr block = allocate(MiB);
+    const pid_t child = fork();
+    if (child == 0) {
+        const uint64_t calls = cudasim()->calls("any");
+        block.clear();
+        _exit(cudasim()->calls("any") != calls);
+    }
+    CHECK_EQ(sandbox_wait(child), 0);
+}
+
+// ---- Limits and figures ----
+
+static void running_out_throws_and_can_be_survived() {
+    static int observed;
+    caching::attachOutOfMemoryObserver([](int64_t, size_t, size_t, size_t) { observed++; });
+    DataPtr block = allocate(200 * MiB);
+    for (const size_t size : {100 * MiB, size_t{1} << 50, SIZE_MAX})
+        CHECK_HAS(thrown<c10::OutOfMemoryError>([size] { allocate(size); }).c_str(),
+                  "CUDA out of memory. Tried to allocate");
+    CHECK_EQ(caching::getDeviceStats(0).num_ooms, 3);
+    CHECK_EQ(observed, 3);
+    block.clear();
+    CU_ASSERT(fits(CAPACITY));
+}
+
+static void the_fraction_limits_live_memory() {
+    caching::setMemoryFraction(1.0 / 16, 0); // of 1 GiB
+    const DataPtr block = allocate(24 * MiB);
+    size_t largest = 0;
+    caching::cacheInfo(0, &largest);
+    CHECK_EQ(largest, 40 * MiB);
+    CU_ASSERT(fits(40 * MiB) && !fits(40 * MiB + 1));
+    caching::setMemoryFraction(1, 0);
+    CU_ASSERT(fits(41 * MiB));
+}
+
+static void idle_memory_is_available() {
+    DataPtr block = allocate(100 * MiB);
+    CHECK_EQ(available(), CAPACITY - 100 * MiB);
+    block.clear();
+    CHECK_EQ(reserved(), 100 * MiB);
+    CHECK_EQ(available(), CAPACITY);
+    size_t ignored = 0;
+    CHECK_HAS(gpucache_torch_available(256, &ignored, &ignored), "Invalid device");
+}
+
+static void statistics_follow_the_blocks() {
+    const DataPtr small = allocate(1000);
+    allocate(40 * MiB);
+    auto stats = caching::getDeviceStats(0);
+    CHECK_EQ(stats.allocated_bytes[0].current, 1024);
+    CHECK_EQ(stats.allocated_bytes[0].peak, 40 * MiB + 1024);
+    CHECK_EQ(stats.requested_bytes[1].current, 1000);
+    CHECK_EQ(stats.allocation[2].freed, 1);
+    CHECK_EQ(stats.reserved_bytes[0].current, 42 * MiB);
+    CHECK_EQ(stats.segment[0].current, 2);
+    const auto segments = caching::snapshot().segments;
+    CU_ASSERT(segments.size() == 1 && segments[0].blocks.at(0).requested_size == 1000);
+
+    allocate(100 * MiB); // no query sees its segment
+    caching::emptyCache();
+    CHECK_EQ(caching::getDeviceStats(0).reserved_bytes[0].peak, 142 * MiB);
+    caching::resetPeakStats(0);
+    stats = caching::getDeviceStats(0);
+    CHECK_EQ(stats.allocated_bytes[0].peak, 1024);
+    CHECK_EQ(stats.reserved_bytes[0].peak, 2 * MiB);
+}
+
+static void the_profiler_sees_each_change() {
+    struct Profiler : c10::MemoryReportingInfoBase {
+        std::vector<int64_t> seen;
+        void reportMemoryUsage(void *, int64_t change, size_t live, size_t, c10::Device) override {
+            seen.insert(seen.end(), {change, static_cast<int64_t>(live)});
+        }
+        bool memoryProfilingEnabled() const override {
+            return true;
+        }
+    };
+    const auto profiler = std::make_shared<Profiler>();
+    const c10::DebugInfoGuard guard(c10::DebugInfoKind::PROFILER_STATE, profiler);
+    allocate(512);
+    CU_ASSERT((profiler->seen == std::vector<int64_t>{512, 512, -512, 0}));
+}
+
+static void only_a_bypassed_block_can_be_sent() {
+    const auto refusal = [](const DataPtr &block) {
+        return thrown<c10::Error>([&] { caching::shareIpcHandle(block.get()); });
+    };
+    CHECK_HAS(refusal(allocate(MiB)).c_str(), "gpucache.torch.bypass()");
+    const MempoolId_t pool = new_pool();
+    caching::beginAllocateToPool(0, pool, [](cudaStream_t) { return true; });
+    CHECK_HAS(refusal(allocate(MiB)).c_str(), "gpucache.torch.bypass()");
+    caching::endAllocateToPool(0, pool);
+    caching::releasePool(0, pool);
+
+    caching::emptyCache();
+    CU_ASSERT(!gpucache_torch_bypass(true));
+    const DataPtr block = allocate(40 * MiB);
+    CU_ASSERT(gpucache_torch_bypass(false));
+    CU_ASSERT(refusal(block).empty());
+    CHECK_EQ(library_stats().leased, 0);
+    CHECK_EQ(reserved(), 40 * MiB);
+}
+
+#include "tests/torch/test_graphs.hpp"
+
+#define CHECKED(function)                                                                          \
+    { #function, checked < function> }
+
+static const test tests[] = {
+    CHECKED(memory_comes_from_the_daemon),
+    CHECKED(a_hit_touches_no_stream_or_event),
+    CHECKED(a_busy_block_is_reused_only_on_its_stream),
+    CHECKED(record_stream_covers_all_work_before_the_free),
+    CHECKED(a_block_may_outlive_its_external_stream),
+    CHECKED(threads_free_each_others_blocks),
+    CHECKED(devices_are_kept_apart),
+    CHECKED(a_forked_child_frees_nothing),
+    CHECKED(running_out_throws_and_can_be_survived),
+    CHECKED(the_fraction_limits_live_memory),
+    CHECKED(idle_memory_is_available),
+    CHECKED(statistics_follow_the_blocks),
+    CHECKED(the_profiler_sees_each_change),
+    CHECKED(only_a_bypassed_block_can_be_sent),
+    CHECKED(a_graph_keeps_its_memory_until_it_is_gone),
+    CHECKED(joined_streams_and_other_threads_use_the_graphs_pool),
+    CHECKED(a_capture_survives_misses_frees_and_trims),
+    CHECKED(graphs_share_a_pool),
+    CHECKED(a_workspace_is_held_while_a_graph_may_use_it),
+    CHECKED(a_dead_graphs_memory_is_taken_before_running_out),
+    CHECKED(a_pool_returns_to_a_checkpoint),
+    CHECKED(a_pool_with_no_capture_lets_memory_move),
+    CHECKED(a_failed_capture_lets_memory_move),
+};
+TESTS_MAIN("torch", tests)
