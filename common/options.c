@@ -28,8 +28,10 @@ const struct option_spec option_specs[] = {
      .choices = "auto|ipc|vmm|local", .default_text = "auto",
      .help = "How the daemon's GPU memory gets here. auto takes the first of ipc, vmm and local "
              "that works. MPI and NCCL need local."},
-    {OPTION(wait_ms), .scopes = SCOPE_POOL, .type = OPTION_DURATION, .default_text = "0",
-     .help = "How long a request waits for memory that is live in other processes. Idle memory is "
+    {OPTION(wait_ms), .scopes = SCOPE_POOL | SCOPE_BUFFER, .type = OPTION_DURATION,
+     .default_text = "0",
+     .help = "How long a request waits for memory that is live in other processes, or for a "
+             "buffer. Idle memory is "
              "reclaimed even at 0."},
     {OPTION(idle_ms), .scopes = SCOPE_POOL | SCOPE_MEMORY, .type = OPTION_DURATION,
      .default_text = "5000",
@@ -92,6 +94,17 @@ const struct option_spec option_specs[] = {
      .help = "Lists the blocks still live when a pool is closed, on stderr."},
     {OPTION(stats_at_close), .scopes = SCOPE_POOL, .type = OPTION_SWITCH, .default_text = "off",
      .help = "Prints a pool's statistics on stderr when it is closed, or at exit."},
+    {OPTION(owner), .scopes = SCOPE_BUFFER, .type = OPTION_TEXT, .default_text = "",
+     .help = "Opens or removes a buffer of this user, by name or number, in place of the caller's "
+             "own."},
+    {OPTION(mode), .scopes = SCOPE_BUFFER, .type = OPTION_CHOICE, .choices = "0600|0640|0644",
+     .default_text = "0600",
+     .help = "Who may open a new buffer: its owner (0600), the owner's group too (0640), or all "
+             "(0644)."},
+    {OPTION(ttl_ms), .scopes = SCOPE_BUFFER, .type = OPTION_DURATION, .default_text = "0",
+     .help = "A new buffer is removed this long after it is published; 0 for never."},
+    {OPTION(evictable), .scopes = SCOPE_BUFFER, .type = OPTION_SWITCH, .default_text = "off",
+     .help = "A new buffer is removed when memory is short and nobody has it open."},
     {OPTION(capacity), .scopes = SCOPE_MEMORY, .type = OPTION_AMOUNT, .default_text = "auto",
      .help = "What segments may take. auto is a GPU's memory less the headroom, or half the RAM. "
              "For host it may exceed the RAM."},
@@ -281,6 +294,16 @@ static uint64_t edit_distance(const char *typed, const char *name) {
     return row[length];
 }
 
+static const char *proper_place(const struct option_spec *spec, unsigned given_scopes) {
+    if (spec->scopes & SCOPE_POOL)
+        return "a pool's option; set it in GPUCACHE_OPTIONS";
+    if (spec->scopes & SCOPE_BUFFER)
+        return "a named buffer's option; pass it to the call that makes or opens one";
+    return given_scopes & (SCOPE_POOL | SCOPE_BUFFER)
+               ? "the daemon's option; set it with gpucached --set"
+               : "for the whole daemon; set it without a memory";
+}
+
 static const struct option_spec *find_spec(unsigned scopes, const char *name, struct error *error) {
     const struct option_spec *nearest = NULL;
     uint64_t nearest_distance = 4;
@@ -296,10 +319,7 @@ static const struct option_spec *find_spec(unsigned scopes, const char *name, st
             return NULL;
         }
         if (distance == 0) {
-            error_set(error, 0, "%s is %s", spec->name,
-                      spec->scopes & SCOPE_POOL ? "a pool's option; set it in GPUCACHE_OPTIONS"
-                      : scopes & SCOPE_POOL     ? "the daemon's option; set it with gpucached --set"
-                                                : "for the whole daemon; set it without a memory");
+            error_set(error, 0, "%s is %s", spec->name, proper_place(spec, scopes));
             return NULL;
         }
         if (distance < nearest_distance && (spec->scopes & scopes)) {

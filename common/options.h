@@ -1,4 +1,5 @@
-/* The one table of options, for pools and for the daemon. docs/options.md is checked against it. */
+/* The one table of options, for pools, buffers and the daemon. docs/options.md is checked against
+ * it. */
 #pragma once
 
 #include <stdbool.h>
@@ -11,6 +12,7 @@ enum option_scope {
     SCOPE_MEMORY = 2,    /* the daemon, for each memory */
     SCOPE_DAEMON = 4,    /* the daemon as a whole */
     SCOPE_OPEN_POOL = 8, /* gpucache_pool_set() */
+    SCOPE_BUFFER = 16,   /* the calls on named buffers */
 };
 
 enum option_type {
@@ -27,6 +29,7 @@ enum option_type {
 enum policy { POLICY_POOL, POLICY_BINS, POLICY_EXACT, POLICY_LINEAR, POLICY_DIRECT };
 enum daemon_mode { DAEMON_AUTO, DAEMON_REQUIRE, DAEMON_OFF };
 enum transport { TRANSPORT_AUTO, TRANSPORT_IPC, TRANSPORT_VMM, TRANSPORT_LOCAL };
+enum buffer_mode { MODE_OWNER, MODE_GROUP, MODE_ALL };
 enum served_users { USERS_AUTO, USERS_OWN, USERS_ALL };
 
 #define MILLION 1000000
@@ -50,6 +53,9 @@ struct options {
     uint64_t reuse_same_stream, caching;
     uint64_t debug, timing, poison, guard, leak_report, stats_at_close;
     char trace[OPTION_TEXT_BYTES];
+
+    uint64_t mode, ttl_ms, evictable;
+    char owner[OPTION_TEXT_BYTES];
 
     uint64_t capacity;
     uint64_t headroom;

@@ -99,7 +99,7 @@ static int place(struct placement *placement, const struct wish *wish, struct er
         (needs_note && !(note = note_new(wish->label))))
         return out_of_host_memory(error);
     r = pool_place(placement, error);
-    if (r == -ENOMEM && pool->options.poison) { /* even if another thread has just drained it */
+    if (is_shortage(r) && pool->options.poison) { /* even if another thread has just drained it */
         damage_drain(pool);
         r = pool_place(placement, error);
     }

@@ -54,6 +54,13 @@ int gpu_read(void *out, const void *address, uint64_t size, gpu_stream stream);
 int gpu_free(void *address);
 int gpu_import(void **address, const uint8_t *handle);
 int gpu_close_import(void *address);
+/* Maps what a vmm descriptor stands for, on `device` and on each peer that can reach it. */
+int gpu_map(void **address, int descriptor, uint64_t size, int device);
+int gpu_make_read_only(void *address, uint64_t size, int device);
+/* Unlike the other two ways to close a segment, it does not wait for kernels. */
+int gpu_unmap(void *address, uint64_t size);
+/* 0 if CUDA fails. */
+uint64_t gpu_free_bytes(void);
 
 int gpu_event_create(gpu_event *event);
 int gpu_event_import(gpu_event *event, const uint8_t *handle);
@@ -65,6 +72,7 @@ void gpu_event_destroy(gpu_event event);
 int gpu_stream_create(gpu_stream *stream);
 void gpu_stream_destroy(gpu_stream stream);
 int gpu_stream_query(gpu_stream stream);
+int gpu_stream_synchronize(gpu_stream stream);
 int gpu_stream_wait(gpu_stream stream, gpu_event event);
 int gpu_stream_id(gpu_stream stream, uint64_t *id);
 /* Leaves *device alone where the runtime cannot tell. */

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "client/src/gpu.h"
+#include "common/driver.h"
 #include "common/text.h"
 
 enum { COUNT_UNKNOWN = 0, COUNT_FORKED = -1 };
@@ -84,7 +85,7 @@ int gpu_describe(int device, struct gpu_description *description) {
     if (status != cudaSuccess)
         return (int)status;
     text_clean(description->name, sizeof description->name, properties.name);
-    memcpy(description->uuid, properties.uuid.bytes, sizeof description->uuid);
+    driver_device_uuid(device, &properties, description->uuid);
     description->total_bytes = properties.totalGlobalMem;
     return 0;
 }
@@ -135,6 +136,53 @@ int gpu_close_import(void *address) {
     return (int)cudaIpcCloseMemHandle(address);
 }
 
+/* A device with no path to the memory refuses, which is no error. */
+static void give_peers_access(CUdeviceptr address, uint64_t size, int device,
+                              CUmemAccess_flags access) {
+    for (int peer = 0; peer < atomic_load(&device_count); peer++)
+        if (peer != device)
+            driver_set_access(address, size, peer, access);
+}
+
+/* The driver numbers its errors as the runtime does. */
+int gpu_map(void **address, int descriptor, uint64_t size, int device) {
+    const struct driver *driver = driver_get();
+    if (!driver)
+        return cudaErrorNotSupported;
+    /* Unlike the runtime's calls, the driver's do not make a context current. */
+    const cudaError_t status = cudaSetDevice(device);
+    if (status != cudaSuccess)
+        return (int)status;
+    CUmemGenericAllocationHandle handle;
+    CUresult result = driver->import_handle(&handle, (void *)(intptr_t)descriptor,
+                                            CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+    if (result != CUDA_SUCCESS)
+        return (int)result;
+    CUdeviceptr mapped;
+    result = driver_map(&mapped, handle, size, device);
+    driver->release(handle); /* the mapping holds the memory */
+    if (result != CUDA_SUCCESS)
+        return (int)result;
+    give_peers_access(mapped, size, device, CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
+    *address = (void *)mapped;
+    return 0;
+}
+
+int gpu_make_read_only(void *address, uint64_t size, int device) {
+    give_peers_access((CUdeviceptr)address, size, device, CU_MEM_ACCESS_FLAGS_PROT_READ);
+    return (int)driver_set_access((CUdeviceptr)address, size, device,
+                                  CU_MEM_ACCESS_FLAGS_PROT_READ);
+}
+
+int gpu_unmap(void *address, uint64_t size) {
+    return (int)driver_unmap((CUdeviceptr)address, size);
+}
+
+uint64_t gpu_free_bytes(void) {
+    size_t free_bytes = 0, total_bytes = 0;
+    return cudaMemGetInfo(&free_bytes, &total_bytes) == cudaSuccess ? free_bytes : 0;
+}
+
 int gpu_event_create(gpu_event *event) {
     return (int)cudaEventCreateWithFlags(event, cudaEventDisableTiming);
 }
@@ -167,6 +215,10 @@ void gpu_stream_destroy(gpu_stream stream) {
 
 int gpu_stream_query(gpu_stream stream) {
     return (int)cudaStreamQuery(stream);
+}
+
+int gpu_stream_synchronize(gpu_stream stream) {
+    return (int)cudaStreamSynchronize(stream);
 }
 
 int gpu_stream_wait(gpu_stream stream, gpu_event event) {

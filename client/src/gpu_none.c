@@ -32,6 +32,10 @@ int gpu_read(void *out, const void *address, uint64_t size, gpu_stream stream) {
 int gpu_free(void *address) { return NO_DEVICE; }
 int gpu_import(void **address, const uint8_t *handle) { return NO_DEVICE; }
 int gpu_close_import(void *address) { return NO_DEVICE; }
+int gpu_map(void **address, int descriptor, uint64_t size, int device) { return NO_DEVICE; }
+int gpu_make_read_only(void *address, uint64_t size, int device) { return NO_DEVICE; }
+int gpu_unmap(void *address, uint64_t size) { return NO_DEVICE; }
+uint64_t gpu_free_bytes(void) { return 0; }
 int gpu_event_create(gpu_event *event) { return NO_DEVICE; }
 int gpu_event_import(gpu_event *event, const uint8_t *handle) { return NO_DEVICE; }
 int gpu_event_record(gpu_event event, gpu_stream stream) { return NO_DEVICE; }
@@ -40,6 +44,7 @@ void gpu_event_destroy(gpu_event event) {}
 int gpu_stream_create(gpu_stream *stream) { return NO_DEVICE; }
 void gpu_stream_destroy(gpu_stream stream) {}
 int gpu_stream_query(gpu_stream stream) { return NO_DEVICE; }
+int gpu_stream_synchronize(gpu_stream stream) { return NO_DEVICE; }
 int gpu_stream_wait(gpu_stream stream, gpu_event event) { return NO_DEVICE; }
 int gpu_stream_id(gpu_stream stream, uint64_t *id) { return NO_DEVICE; }
 void gpu_stream_device(gpu_stream stream, int *device) {}

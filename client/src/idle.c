@@ -48,7 +48,7 @@ struct giving {
 };
 
 static bool is_candidate(const struct segment *segment, const struct giving *giving) {
-    return (giving->demand.from & (segment->mapping->is_local ? FROM_LOCAL : FROM_SHARED)) &&
+    return (giving->demand.from != FROM_LEASED || !segment->mapping->is_local) &&
            (giving->step >= CHOICES || segment_is_settled(segment));
 }
 
@@ -96,7 +96,8 @@ static void poll_idle(struct arena *arena) {
 static bool give_from_pool(gpucache_pool *pool, void *context) {
     struct giving *giving = context;
     if (pool->memory != giving->memory || pool->custom != giving->custom ||
-        (giving->demand.from == FROM_SHARED && pool->leased == pool->local))
+        (giving->demand.from == FROM_LEASED && pool->leased == pool->local) ||
+        (giving->demand.from == FROM_COUNTED && pool->options.daemon == DAEMON_OFF))
         return true;
     POOL_FOR_EACH_ARENA (arena, pool) {
         if (giving->step == 0)

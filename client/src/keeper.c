@@ -25,7 +25,7 @@ static void start_reclaim(struct memory *memory) {
     if (reclaim.id && !reclaim.started)
         pools_give_up(memory, (struct demand){.bytes = reclaim.bytes,
                                               .wanted_size = reclaim.wanted_size,
-                                              .from = FROM_SHARED});
+                                              .from = FROM_COUNTED});
 }
 
 /* Returns whether segments still wait for their fences. */
@@ -50,7 +50,7 @@ static bool has_unfinished_releases(struct memory *memory) {
     source_lock();
     bool found = false;
     LIST_FOR_EACH (struct mapping, mapping, &memory->outgoing, queue_link)
-        found |= mapping_is_current(mapping);
+        found |= mapping_is_releasable(mapping);
     for (size_t i = 0; i < WIRE_SLOTS_MAX; i++)
         found |= memory->slots[i].session == source.session && memory->slots[i].busy;
     source_unlock();
@@ -63,7 +63,7 @@ static _Noreturn void finish(void) {
     const uint64_t deadline_ms = clock_ms() + EXIT_FENCES_MS;
     struct memory *memory;
     for (unsigned i = 0; (memory = memory_number(i)); i++) {
-        pools_give_up(memory, (struct demand){.bytes = UINT64_MAX, .from = FROM_SHARED});
+        pools_give_up(memory, (struct demand){.bytes = UINT64_MAX, .from = FROM_LEASED});
         for (;;) {
             source_flush(memory, false);
             if (!has_unfinished_releases(memory) || clock_ms() >= deadline_ms)

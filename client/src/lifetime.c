@@ -10,12 +10,18 @@
 
 enum { CUSTOM_CLOSE_MS = 60000 }; /* for kernels, before a custom pool's segments are leaked */
 
-static int read_options(struct options *options, bool is_custom, const char *list,
-                        struct error *error) {
+int pool_default_options(struct options *options, struct error *error) {
     options_init(options);
     const char *from_environment = secure_getenv("GPUCACHE_OPTIONS");
     if (from_environment && options_parse(options, SCOPE_POOL, from_environment, error) < 0)
         return error_prefix(error, -EINVAL, "GPUCACHE_OPTIONS: ");
+    return 0;
+}
+
+static int read_options(struct options *options, bool is_custom, const char *list,
+                        struct error *error) {
+    if (pool_default_options(options, error) < 0)
+        return -EINVAL;
     if (is_custom) /* nobody else would get them */
         options->idle_ms = TIME_NEVER;
     const int r = list ? options_parse(options, SCOPE_POOL, list, error) : 0;
@@ -91,7 +97,7 @@ static void destroy(gpucache_pool *pool) {
 static int start(gpucache_pool *pool, const struct gpucache_source *source, struct error *error) {
     const struct options *options = &pool->options;
     int r = source ? copy_source(&pool->custom, source, error) : 0;
-    if (r < 0 || (r = source_open(pool->memory, (enum daemon_mode)options->daemon, error)) < 0)
+    if (r < 0 || (r = source_open(pool->memory, options, error)) < 0)
         return r;
     pool->is_started = true;
     fit_to_memory(pool);

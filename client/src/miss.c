@@ -14,9 +14,8 @@
 #include "common/clock.h"
 
 enum {
-    CPU_WAIT_MS = 5000,  /* for our own kernels, before giving up */
-    LOCAL_RETRY_MS = 20, /* under wait_ms, with no daemon to queue at */
-    RETRY_US = 200,      /* for a range of our own that could not be had */
+    CPU_WAIT_MS = 5000, /* for our own kernels, before giving up */
+    RETRY_US = 200,     /* for a range of our own that could not be had */
     IDLE_CANDIDATES_MAX = 64,
 };
 
@@ -59,7 +58,7 @@ static bool take_segment(struct placement *placement, struct mapping *mapping) {
                     address = align_up(start, arena->shape.alignment);
     if (arena_prepare(arena))
         block = arena_add_segment(arena, mapping, address, excess(mapping->size, address - start),
-                                  !mapping->is_local, &placement->request);
+                                  mapping->is_counted, &placement->request);
     lock_release(&arena->lock);
     if (!block) {
         pool_count_out(placement->pool, mapping);
@@ -223,31 +222,37 @@ static bool make_room_locally(gpucache_pool *pool, const struct order *order) {
     return given > 0;
 }
 
-static int grow_by(struct placement *placement, struct lease_sizes sizes, bool only_if_spare,
-                   uint64_t wait_ms, struct error *error) {
+enum urgency {
+    ONLY_IF_SPARE,
+    WITHOUT_WAITING,
+    WAITING, /* for what is left of wait_ms */
+};
+
+static int grow_by(struct placement *placement, struct lease_sizes sizes, enum urgency urgency,
+                   struct error *error) {
     gpucache_pool *pool = placement->pool;
     struct order order = {.memory = pool->memory,
                           .mode = (enum daemon_mode)pool->options.daemon,
+                          .transport = (enum transport)pool->options.transport,
                           .custom = pool->custom,
                           .sizes = sizes,
-                          .wait_ms = wait_ms,
-                          .only_if_spare = only_if_spare,
-                          .may_wait = wait_ms < pool->options.wait_ms};
-    const uint64_t deadline_ms = wait_ms ? time_after(clock_ms(), wait_ms) : 0;
+                          .patience = &placement->patience,
+                          .only_if_spare = urgency == ONLY_IF_SPARE,
+                          .may_wait = urgency != WAITING && pool->options.wait_ms > 0};
     struct mapping *mapping;
     int r;
     /* Once more after nothing was left to give: what was already on its way back has now gone. */
     for (bool has_more = true; (r = source_obtain(&order, &mapping, error)) == -ENOMEM &&
-                               order.was_local && !only_if_spare;) {
-        if (!has_more && clock_ms() >= deadline_ms) {
+                               order.was_local && !order.only_if_spare;) {
+        if (!has_more && order_wait_ms(&order) == 0) {
             if (!pool->custom)
                 error_append(
                     error,
                     "; no daemon is in use, so other processes' idle memory cannot be reclaimed");
             return r;
         }
-        if (!has_more)
-            sleep_us(1000L * LOCAL_RETRY_MS);
+        if (!has_more && patience_pause(order.patience, error) < 0)
+            return -EINTR;
         has_more = make_room_locally(pool, &order);
     }
     if (r < 0)
@@ -258,17 +263,17 @@ static int grow_by(struct placement *placement, struct lease_sizes sizes, bool o
     return placement->is_new ? 0 : out_of_host_memory(error);
 }
 
-static int grow(struct placement *placement, bool only_if_spare, uint64_t wait_ms,
-                struct error *error) {
+static int grow(struct placement *placement, enum urgency urgency, struct error *error) {
     return grow_by(placement, shape_lease_sizes(&placement->pool->shape, placement->request.size),
-                   only_if_spare, wait_ms, error);
+                   urgency, error);
 }
 
 int pool_reserve(gpucache_pool *pool, uint64_t size, struct error *error) {
-    struct placement placement = {.pool = pool, .arena = pool_arena(pool, 0)};
+    struct placement placement = {.pool = pool,
+                                  .arena = pool_arena(pool, 0),
+                                  .patience = patience_start(pool->options.wait_ms)};
     size = align_up(max_u64(size, 2 * pool->shape.alignment), pool->shape.segment_unit);
-    return placement.arena ? grow_by(&placement, (struct lease_sizes){size, size}, false,
-                                     pool->options.wait_ms, error)
+    return placement.arena ? grow_by(&placement, (struct lease_sizes){size, size}, WAITING, error)
                            : out_of_host_memory(error);
 }
 
@@ -285,16 +290,16 @@ static int grow_or_wait(struct placement *placement, struct error *error) {
         /* A reclaim would take the very range that we could wait for, so ask only for what is
          * spare. */
         if (!is_far_ahead(placement, &prospect))
-            r = grow(placement, true, 0, error);
-        if (r < 0 && take_prospect(placement, &prospect))
+            r = grow(placement, ONLY_IF_SPARE, error);
+        if (r < 0 && r != -EINTR && take_prospect(placement, &prospect))
             r = 0;
     }
     fence_set_clear(&prospect.fences);
-    return r < 0 ? grow(placement, false, 0, error) : 0;
+    return r < 0 && r != -EINTR ? grow(placement, WITHOUT_WAITING, error) : r;
 }
 
 static int start_in_child(gpucache_pool *pool, struct error *error) {
-    const int r = source_open(pool->memory, (enum daemon_mode)pool->options.daemon, error);
+    const int r = source_open(pool->memory, &pool->options, error);
     pool->is_started = r == 0;
     return r;
 }
@@ -303,14 +308,15 @@ int pool_place(struct placement *placement, struct error *error) {
     gpucache_pool *pool = placement->pool;
     if (take(placement, placement->arena) || take_at_once(placement))
         return 0;
+    placement->patience = patience_start(pool->options.wait_ms);
     int r = pool->is_started ? 0 : start_in_child(pool, error);
     if (r == 0)
         r = grow_or_wait(placement, error);
-    if (r < 0 && take_anything(placement))
+    if (r < 0 && r != -EINTR && take_anything(placement))
         return 0;
-    if (r == -ENOMEM && pool->options.wait_ms > 0) {
-        r = grow(placement, false, pool->options.wait_ms, error);
-        if (r < 0 && take_anything(placement))
+    if (is_shortage(r) && pool->options.wait_ms > 0) {
+        r = grow(placement, WAITING, error);
+        if (r < 0 && r != -EINTR && take_anything(placement))
             return 0;
     }
     return r;

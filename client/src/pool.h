@@ -57,6 +57,8 @@ static inline bool pool_reuses_in_order(const gpucache_pool *pool) {
 }
 
 /* lifetime.c */
+/* The defaults, and over them GPUCACHE_OPTIONS. */
+int pool_default_options(struct options *options, struct error *error);
 int pool_of_current_device(gpucache_pool **pool, struct error *error);
 
 /* ---- pool.c ---- */
@@ -96,7 +98,11 @@ void pools_after_fork(bool is_child);
 struct demand {
     uint64_t bytes;
     uint64_t wanted_size; /* one segment that suits this is enough; or 0 */
-    enum { FROM_SHARED = 1, FROM_LOCAL = 2, FROM_ANY = 3 } from;
+    enum {
+        FROM_LEASED,  /* what a daemon granted */
+        FROM_COUNTED, /* also what was allocated while there was none */
+        FROM_ANY,
+    } from;
 };
 
 /* Each queues segments for source_flush(), and returns the bytes queued. */
@@ -124,6 +130,7 @@ struct placement {
     /* A stream that may be made to wait for other streams' fences, or NULL if only the CPU can. */
     const struct stream *waiter;
     bool is_capturing; /* so it cannot wait for a capture to end */
+    struct patience patience;
     struct block *block;
     bool is_new; /* it needed a new segment */
 };

@@ -92,14 +92,27 @@ struct route *route_new(struct thread *thread, uint64_t generation) {
     return route;
 }
 
-int api_read_struct(void *copy, size_t known_size, const void *given, const char *type,
-                    struct error *error) {
+int api_check_struct(const void *given, const char *type, struct error *error) {
     const size_t size = *(const size_t *)given;
     if (size <= sizeof size || size > STRUCT_BYTES_MAX)
         return error_set(error, -EINVAL, "set the struct's `size` to sizeof(struct %s) first",
                          type);
-    memcpy(copy, given, min_u64(size, known_size));
     return 0;
+}
+
+int api_read_struct(void *copy, size_t known_size, const void *given, const char *type,
+                    struct error *error) {
+    if (api_check_struct(given, type, error) < 0)
+        return -EINVAL;
+    memcpy(copy, given, min_u64(*(const size_t *)given, known_size));
+    return 0;
+}
+
+void api_write_struct(void *given, const void *all, size_t known_size) {
+    const size_t size = *(size_t *)given;
+    memset(given, 0, size);
+    memcpy(given, all, min_u64(size, known_size));
+    *(size_t *)given = size;
 }
 
 void api_enter(struct api_call *call, const char *name) {

@@ -73,9 +73,13 @@ struct api_call {
 
 enum { STRUCT_BYTES_MAX = 4096 };
 
-/* Copies a struct that begins with its size over the defaults in `copy`. Returns 0 or -EINVAL. */
+/* For the caller's structs, which begin with their size. These two return 0 or -EINVAL; the second
+ * copies the struct over the defaults in `copy`. */
+int api_check_struct(const void *given, const char *type, struct error *error);
 int api_read_struct(void *copy, size_t known_size, const void *given, const char *type,
                     struct error *error);
+/* Fills a checked one. A caller built against a later release sees zeros in what this one lacks. */
+void api_write_struct(void *given, const void *all, size_t known_size);
 
 void api_enter(struct api_call *call, const char *name);
 void api_leave(const struct api_call *call);

@@ -6,6 +6,14 @@
 #include "common/options.h"
 #include "tests/support/runner.h"
 
+static const char *scope_of(const struct option_spec *spec) {
+    if (spec->scopes & SCOPE_BUFFER)
+        return spec->scopes & SCOPE_POOL ? "pool, buffer" : "buffer";
+    if (spec->scopes & SCOPE_POOL)
+        return spec->scopes & SCOPE_MEMORY ? "pool, daemon" : "pool";
+    return "daemon";
+}
+
 static void each_option_has_its_row_and_no_row_is_left_over(void) {
     static char manual[1 << 16];
     const char *path = getenv("OPTIONS_MANUAL");
@@ -16,11 +24,8 @@ static void each_option_has_its_row_and_no_row_is_left_over(void) {
 
     for (const struct option_spec *spec = option_specs; spec < option_specs + option_spec_count;
          spec++) {
-        const char *scope = !(spec->scopes & SCOPE_POOL)  ? "daemon"
-                            : spec->scopes & SCOPE_MEMORY ? "both"
-                                                          : "pool";
         char row[512];
-        snprintf(row, sizeof row, "\n| `%s` | %s | %s | %s |\n", spec->name, scope,
+        snprintf(row, sizeof row, "\n| `%s` | %s | %s | %s |\n", spec->name, scope_of(spec),
                  *spec->default_text ? spec->default_text : "none", spec->help);
         if (!strstr(manual, row))
             printf("docs/options.md lacks:%s", row);

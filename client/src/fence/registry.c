@@ -164,6 +164,11 @@ int streams_synchronize(int device) {
     return status;
 }
 
+int streams_synchronize_with_peers(int device) {
+    streams_note_device(device);
+    return streams_synchronize(-1);
+}
+
 int streams_join(const struct fence_set *set, const gpu_event *events, size_t event_count,
                  int device, struct fence *fence) {
     *fence = set->count == 1 ? set->fences[0] : NO_FENCE;

@@ -90,6 +90,9 @@ int streams_join(const struct fence_set *set, const gpu_event *events, size_t ev
                  int device, struct fence *fence);
 /* Waits for the device, or with -1 for each that has had a stream. Returns 0 or a CUDA error. */
 int streams_synchronize(int device);
+/* For memory that other devices may reach: waits for this one, and for each that has had a stream.
+ */
+int streams_synchronize_with_peers(int device);
 
 /* Arenas are shared out among threads and attached streams. The legacy streams use number 0. */
 enum { ARENAS_MAX = 32 };

@@ -1,5 +1,6 @@
 /* Segments on their way back. One whose fences have completed is released at once. One that the GPU
- * still uses is released behind a slot's IPC event, or waits here if no slot is free. */
+ * still uses waits here, unless it came by cudaIpc and a slot is free: then it is released behind
+ * the slot's event. One that the process allocated itself is freed. */
 #include <stdlib.h>
 
 #include "client/src/source/state.h"
@@ -197,16 +198,18 @@ void source_flush(struct memory *memory, bool use_slots) {
             mapping->state = MAPPING_HELD;
             mapping->is_handback = false;
             memory->handbacks--;
-        } else if (!mapping->is_local && mapping->session == session) {
+        } else if (mapping->session != session ||
+                   mapping->transport == WIRE__TRANSPORT__TRANSPORT_LOCAL) {
+            if (is_complete)
+                mapping_queue_closing(mapping);
+        } else if (is_complete || mapping->transport == WIRE__TRANSPORT__TRANSPORT_IPC) {
             list_move(is_complete ? &ready : &fenced, &mapping->queue_link);
-        } else if (is_complete) {
-            mapping_queue_closing(mapping);
         }
         source_unlock();
     }
     while (!list_is_empty(&ready))
         release(memory, session, &ready, 0);
-    if (use_slots && memory->kind == MEMORY_CUDA)
+    if (use_slots)
         release_fenced(memory, session, &fenced);
     requeue(memory, &fenced);
     requeue(memory, &all);

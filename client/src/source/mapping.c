@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "client/src/buffer/table.h"
 #include "client/src/fence/gate.h"
 #include "client/src/source/state.h"
 #include "common/clock.h"
@@ -14,11 +15,41 @@ enum { GATE_RETRY_MS = 10 };
 /* The segments of this process's ancestors. Only a fork handler changes the list. */
 static struct list inherited = LIST_INIT(inherited);
 
+void descriptor_close(int *descriptor) {
+    if (*descriptor >= 0)
+        close(*descriptor);
+    *descriptor = -1;
+}
+
+int descriptor_cannot_be_mapped(uint64_t size, int cause, struct error *error) {
+    return error_set(error, -ENOMEM, "a segment of %s cannot be mapped: %s", BYTES(size),
+                     cause == EBADF
+                         ? "this process has no file descriptor to spare; raise ulimit -n"
+                         : strerror(cause));
+}
+
+static int call_failed(const char *call, uint64_t size, int status, struct error *error) {
+    return error_set(error, status == GPU_OUT_OF_MEMORY ? -ENOMEM : -EIO,
+                     "%s of a segment of %s failed: %s", call, BYTES(size), gpu_error_text(status));
+}
+
+int descriptor_map_on_device(void **address, int descriptor, uint64_t size, int device,
+                             struct error *error) {
+    if (descriptor < 0)
+        return descriptor_cannot_be_mapped(size, EBADF, error);
+    struct gpu_scope scope;
+    gpu_enter(&scope, device);
+    const int status = gpu_map(address, descriptor, size, device);
+    gpu_leave(&scope);
+    return status ? call_failed("the vmm import", size, status, error) : 0;
+}
+
 struct mapping *mapping_new(struct memory *memory, uint64_t size) {
     struct mapping *mapping = malloc(sizeof *mapping);
     if (!mapping)
         return NULL;
-    *mapping = (struct mapping){.memory = memory, .size = size, .descriptor = -1};
+    *mapping =
+        (struct mapping){.memory = memory, .size = size, .is_counted = true, .descriptor = -1};
     list_init(&mapping->queue_link);
     list_append(&source.mappings, &mapping->link);
     return mapping;
@@ -31,8 +62,7 @@ void mapping_delete(struct mapping *mapping) {
         keeper_wake();
     if (mapping->custom)
         mapping->custom->segments--;
-    if (mapping->descriptor >= 0)
-        close(mapping->descriptor);
+    descriptor_close(&mapping->descriptor);
     fence_set_clear(&mapping->fences);
     list_remove(&mapping->link);
     free(mapping);
@@ -64,14 +94,13 @@ static int pin(struct mapping *mapping, struct error *error) {
     munmap(mapping->address, mapping->size);
     mapping->address = NULL;
     source_unlock();
-    return error_set(error, status == GPU_OUT_OF_MEMORY ? -ENOMEM : -EIO,
-                     "cudaHostRegister of a segment of %s failed: %s", BYTES(mapping->size),
-                     gpu_error_text(status));
+    return call_failed("cudaHostRegister", mapping->size, status, error);
 }
 
 static void set_address(struct mapping *mapping, void *address) {
     source_lock();
     mapping->address = address;
+    descriptor_close(&mapping->descriptor);
     source_unlock();
 }
 
@@ -102,16 +131,11 @@ static int map_host(struct mapping *mapping, int flags, struct error *error) {
         madvise(address, mapping->size, MADV_DONTFORK);
         mapping->address = address;
     }
-    if (mapping->descriptor >= 0)
-        close(mapping->descriptor);
-    mapping->descriptor = -1;
+    descriptor_close(&mapping->descriptor);
     source_unlock();
     if (address != MAP_FAILED)
         return mapping->memory->kind == MEMORY_PINNED ? pin(mapping, error) : 0;
-    return error_set(error, -ENOMEM, "a segment of %s cannot be mapped: %s", BYTES(mapping->size),
-                     cause == EBADF
-                         ? "this process has no file descriptor to spare; raise ulimit -n"
-                         : strerror(cause));
+    return descriptor_cannot_be_mapped(mapping->size, cause, error);
 }
 
 static int map_device(struct mapping *mapping, const uint8_t *handle, struct error *error) {
@@ -124,33 +148,41 @@ static int map_device(struct mapping *mapping, const uint8_t *handle, struct err
                                     : gpu_malloc(&address, mapping->size);
     gpu_leave(&scope);
     if (status != 0)
-        return error_set(error, status == GPU_OUT_OF_MEMORY ? -ENOMEM : -EIO,
-                         "%s of a segment of %s failed: %s",
-                         handle       ? "cudaIpcOpenMemHandle"
-                         : is_managed ? "cudaMallocManaged"
-                                      : "cudaMalloc",
-                         BYTES(mapping->size), gpu_error_text(status));
+        return call_failed(handle       ? "cudaIpcOpenMemHandle"
+                           : is_managed ? "cudaMallocManaged"
+                                        : "cudaMalloc",
+                           mapping->size, status, error);
     set_address(mapping, address);
     return 0;
 }
 
-int mapping_open_granted(struct mapping *mapping, const Wire__Grant *grant, struct error *error) {
+static int map_vmm(struct mapping *mapping, struct error *error) {
+    void *address = NULL;
+    const int r = descriptor_map_on_device(&address, mapping->descriptor, mapping->size,
+                                           mapping->device, error);
+    set_address(mapping, address);
+    return r;
+}
+
+int mapping_open(struct mapping *mapping, const Wire__Grant *grant, struct error *error) {
     if (mapping->address)
         return 0;
     mapping->device = memory_stream_device(mapping->memory);
-    if (mapping->memory->device < 0)
+    switch (mapping->transport) {
+    case WIRE__TRANSPORT__TRANSPORT_IPC:
+        if (grant->handle.len != WIRE_HANDLE_BYTES)
+            return error_set(error, -EIO, "the daemon's grant has no cudaIpc handle");
+        return map_device(mapping, grant->handle.data, error);
+    case WIRE__TRANSPORT__TRANSPORT_VMM:
+        return map_vmm(mapping, error);
+    case WIRE__TRANSPORT__TRANSPORT_MEMFD:
         return map_host(mapping, MAP_SHARED, error);
-    if (grant->handle.len != WIRE_HANDLE_BYTES)
-        return error_set(error, -EIO, "the daemon's grant has no cudaIpc handle");
-    return map_device(mapping, grant->handle.data, error);
-}
-
-int mapping_open_local(struct mapping *mapping, struct error *error) {
-    mapping->device = memory_stream_device(mapping->memory);
-    if (mapping->custom)
-        return map_custom(mapping, error);
-    return mapping->memory->device < 0 ? map_host(mapping, MAP_PRIVATE | MAP_ANONYMOUS, error)
-                                       : map_device(mapping, NULL, error);
+    default:
+        if (mapping->custom)
+            return map_custom(mapping, error);
+        return mapping->memory->device < 0 ? map_host(mapping, MAP_PRIVATE | MAP_ANONYMOUS, error)
+                                           : map_device(mapping, NULL, error);
+    }
 }
 
 static int unmap(const struct mapping *mapping) {
@@ -160,11 +192,21 @@ static int unmap(const struct mapping *mapping) {
             functions->free(mapping->address, mapping->size, functions->context);
         return 0;
     }
+    if (mapping->transport == WIRE__TRANSPORT__TRANSPORT_IPC)
+        return gpu_close_import(mapping->address);
+    if (mapping->transport == WIRE__TRANSPORT__TRANSPORT_VMM)
+        return gpu_unmap(mapping->address, mapping->size);
     if (mapping->memory->device >= 0)
-        return mapping->is_local ? gpu_free(mapping->address) : gpu_close_import(mapping->address);
+        return gpu_free(mapping->address);
     const int status =
         mapping->memory->kind == MEMORY_PINNED ? gpu_unregister(mapping->address) : 0;
     return status ? status : munmap(mapping->address, mapping->size);
+}
+
+static int synchronize(const struct mapping *mapping) {
+    return mapping->transport == WIRE__TRANSPORT__TRANSPORT_VMM
+               ? streams_synchronize_with_peers(mapping->device)
+               : streams_synchronize(mapping->memory->device);
 }
 
 /* Returns false if the daemon must not be told that it is closed. */
@@ -176,8 +218,7 @@ static bool close_segment(const struct mapping *mapping) {
     struct gpu_scope scope;
     gpu_enter(&scope, mapping->device);
     const bool is_closed =
-        (!mapping->needs_synchronize || streams_synchronize(mapping->memory->device) == 0) &&
-        unmap(mapping) == 0;
+        (!mapping->needs_synchronize || synchronize(mapping) == 0) && unmap(mapping) == 0;
     gpu_leave(&scope);
     return is_closed;
 }
@@ -186,12 +227,13 @@ static void finish_closing(struct mapping *mapping, bool is_closed) {
     Wire__Unmapped unmapped = WIRE__UNMAPPED__INIT;
     unmapped.instance = mapping->instance;
     unmapped.segment = mapping->id;
-    const bool must_tell = is_closed && !mapping->is_local;
     /* With send_lock held, a new session either lists the segment and then hears this, or neither.
      */
     pthread_mutex_lock(&source.send_lock);
     source_lock();
     const uint64_t session = source.session;
+    const bool must_tell =
+        is_closed && mapping->is_counted && (!mapping->is_local || mapping->memory->index >= 0);
     if (is_closed) {
         mapping_delete(mapping);
     } else {
@@ -203,6 +245,10 @@ static void finish_closing(struct mapping *mapping, bool is_closed) {
     if (must_tell)
         session_send_locked(session, &WIRE_MESSAGE(UNMAPPED, unmapped, 0, &unmapped));
     pthread_mutex_unlock(&source.send_lock);
+}
+
+void mapping_discard(struct mapping *mapping) {
+    finish_closing(mapping, true);
 }
 
 bool mappings_close_queued(void) {
@@ -237,10 +283,11 @@ void *closer_run(void *unused) {
     (void)unused;
     gpu_never_restore_device();
     while (!source.exiting) {
-        if (!mappings_close_queued())
+        const bool has_closed_mappings = mappings_close_queued();
+        if (!buffers_close_queued() || !has_closed_mappings)
             sleep_us(1000L * GATE_RETRY_MS);
         source_lock();
-        while (list_is_empty(&source.closing))
+        while (list_is_empty(&source.closing) && list_is_empty(&source.closing_buffers))
             source_wait(&source.closer_wanted, TIME_NEVER);
         source_unlock();
     }
@@ -277,14 +324,14 @@ void source_after_fork(bool is_child) {
         return;
     }
     LIST_FOR_EACH (struct mapping, mapping, &source.mappings, link) {
-        if (mapping->descriptor >= 0)
-            close(mapping->descriptor);
+        descriptor_close(&mapping->descriptor);
         /* Keep the hole, or a block of the child's could get an inherited pointer's address. */
         if (mapping->address && mapping->memory->device < 0 && !mapping->custom)
             (void)mmap(mapping->address, mapping->size, PROT_NONE,
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED_NOREPLACE, -1, 0);
         list_move(&inherited, &mapping->link);
     }
+    buffers_after_fork();
     dial_close(&source.dial);
 
     /* The pools that the child inherits still point to their memories. */

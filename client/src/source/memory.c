@@ -26,7 +26,7 @@ static bool is_same(const struct memory *memory, const Wire__Memory *served) {
 
 void memory_match(struct memory *memory) {
     memory->index = -1;
-    memory->import_fails = false;
+    memory->failed_transports = 0;
     const Wire__Welcome *welcome = source.connected ? source.dial.welcome->welcome : NULL;
     for (size_t i = 0; welcome && i < welcome->n_memories; i++) {
         if (is_same(memory, welcome->memories[i])) {
@@ -41,6 +41,16 @@ uint64_t memory_capacity(const struct memory *memory, bool of_daemon) {
     source_lock();
     const uint64_t bytes = of_daemon && memory->index >= 0 ? memory->capacity : memory->total_bytes;
     source_unlock();
+    return bytes;
+}
+
+uint64_t memory_driver_free(const struct memory *memory) {
+    if (memory->device < 0)
+        return (uint64_t)sysconf(_SC_AVPHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+    struct gpu_scope scope;
+    gpu_enter(&scope, memory->device);
+    const uint64_t bytes = gpu_free_bytes();
+    gpu_leave(&scope);
     return bytes;
 }
 

@@ -1,43 +1,13 @@
-/* Getting a segment: a lease from the daemon, or failing that the driver's own allocation. */
+/* Getting a segment: a lease from the daemon, or with no daemon the driver's own allocation. */
 #include <errno.h>
 
 #include "client/src/keeper.h"
 #include "client/src/source/state.h"
 #include "common/clock.h"
 #include "common/log.h"
-#include "common/text.h"
 
-/* What a lease needs to know of the session, read at one instant. */
-struct terms {
-    uint64_t session, timeout_ms;
-    uint32_t index;
-};
-
-/* Returns 0, or -ENOTCONN and why the daemon does not serve the memory. */
-static int reach_daemon(struct memory *memory, enum daemon_mode mode, struct terms *terms,
-                        struct error *error) {
-    if (source.exiting)
-        return error_set(error, -ENOTCONN, "the process is exiting");
-    int r = session_connect(mode == DAEMON_REQUIRE, error);
-    if (r < 0)
-        return r;
-    source_lock();
-    *terms = (struct terms){source.session, memory->lease_timeout_ms + DIAL_TIMEOUT_MS,
-                            (uint32_t)memory->index};
-    if (!source.connected) {
-        *error = source.why_not;
-        r = -ENOTCONN;
-    } else if (memory->index < 0) {
-        const char *reason = source.dial.welcome->welcome->no_gpu_reason;
-        r = error_set(error, -ENOTCONN, "the daemon does not serve %s (%s): %s", memory->name,
-                      uuid_format(memory->gpu.uuid).text,
-                      reason[0] ? CLEAN(reason) : "check its CUDA_VISIBLE_DEVICES");
-    } else if (memory->import_fails && mode == DAEMON_AUTO) {
-        r = error_set(error, -ENOTCONN, "the daemon's segments cannot be opened here");
-    }
-    source_unlock();
-    return r;
-}
+/* Were all waiting requests to allocate at once, a restart would undo the daemon's limits. */
+enum { RESTART_GRACE_MS = 3000 };
 
 /* For when there is no daemon to lease from; `error` says why. */
 static int go_without(struct memory *memory, enum daemon_mode mode, struct error *error) {
@@ -53,104 +23,89 @@ static int go_without(struct memory *memory, enum daemon_mode mode, struct error
     return 0;
 }
 
-int source_open(struct memory *memory, enum daemon_mode mode, struct error *error) {
+int source_start(struct error *error) {
     source_lock();
     int r = source_start_thread(&source.has_keeper, keeper_run, "gpucache-keep", error);
     if (r == 0)
         r = source_start_thread(&source.has_closer, closer_run, "gpucache-close", error);
     source_unlock();
+    return r;
+}
+
+int source_open(struct memory *memory, const struct options *options, struct error *error) {
+    const enum daemon_mode mode = (enum daemon_mode)options->daemon;
+    const int r = source_start(error);
+    if (r < 0 || mode == DAEMON_OFF)
+        return r;
     struct terms terms;
-    if (r < 0 || mode == DAEMON_OFF || reach_daemon(memory, mode, &terms, error) == 0)
-        return r;
-    return go_without(memory, mode, error);
+    if (session_reach(memory, mode == DAEMON_REQUIRE, &terms, error) < 0)
+        return go_without(memory, mode, error);
+    Wire__Transport transport;
+    return transport_choose(memory, (enum transport)options->transport, &terms, &transport, error);
 }
 
-static int open_grant(const struct order *order, const struct call *call, struct error *error) {
-    struct mapping *mapping = call->mapping;
-    int r = mapping->size < order->sizes.least
-                ? error_set(error, -EIO, "the daemon's grant is too small")
-                : mapping_open_granted(mapping, call->answer->grant, error);
-    if (r == 0)
-        return 0;
-    /* Released, or the daemon would count a lease that we do not know. */
-    source_lock();
-    const bool is_current = mapping_is_current(mapping);
-    order->memory->import_fails |= r == -EIO && is_current;
-    source_unlock();
-    source_hand_back(mapping, &(struct fence_set){0});
-    source_flush(order->memory, false);
-    return r == -EIO && (order->mode == DAEMON_AUTO || !is_current) ? -ENOTCONN : r;
-}
-
-static int read_refusal(const Wire__Refuse *refuse, struct error *error) {
-    text_clean(error->text, sizeof error->text, refuse->report);
-    const bool is_known =
-        refuse->error == ENOMEM || refuse->error == EDQUOT || refuse->error == EDEADLK;
-    return is_known ? -(int)refuse->error : -EIO;
-}
-
-static int lease(const struct order *order, struct mapping **mapping, struct error *error) {
-    struct terms terms = {0};
-    int r = reach_daemon(order->memory, order->mode, &terms, error);
-    if (r < 0)
-        return r;
-    Wire__Lease body = WIRE__LEASE__INIT;
-    body.memory = terms.index;
-    body.size = order->sizes.preferred;
-    body.min_size = order->sizes.least;
-    body.wait_ms = order->wait_ms;
-    body.only_if_spare = order->only_if_spare;
-    body.may_wait = order->may_wait;
-    struct call call = {.memory = order->memory};
-    session_call(terms.session, &WIRE_MESSAGE(LEASE, lease, 0, &body), &call,
-                 time_after(order->wait_ms, terms.timeout_ms));
-
-    if (call.mapping)
-        r = open_grant(order, &call, error);
-    else if (call.answer && call.answer->body_case == WIRE__MESSAGE__BODY_REFUSE)
-        r = read_refusal(call.answer->refuse, error);
-    else
-        r = error_set(error, -ENOTCONN,
-                      "the daemon has gone, or does not answer; check that gpucached runs");
-    *mapping = call.mapping;
-    wire_message_free(call.answer);
-    return r;
-}
-
-static int allocate_locally(const struct order *order, uint64_t size, struct mapping **mapping,
-                            struct error *error) {
-    source_lock();
-    *mapping = mapping_new(order->memory, size);
-    if (*mapping) {
-        (*mapping)->is_local = true;
-        (*mapping)->custom = order->custom;
-        if (order->custom)
-            order->custom->segments++;
-    }
-    source_unlock();
-    if (!*mapping)
+/* Returns -EAGAIN if a session has begun since we found none: its list of what we keep has gone
+ * without this segment. */
+static int add_own_mapping(const struct order *order, uint64_t size, struct mapping **added,
+                           struct error *error) {
+    const bool is_counted = order->mode != DAEMON_OFF && !source.exiting;
+    if (is_counted && order->memory->index >= 0)
+        return -EAGAIN;
+    struct mapping *mapping = *added = mapping_new(order->memory, size);
+    if (!mapping)
         return out_of_host_memory(error);
-    const int r = mapping_open_local(*mapping, error);
-    if (r < 0) {
-        pthread_mutex_lock(&source.send_lock); /* a new session may be walking the list */
-        source_lock();
-        mapping_delete(*mapping);
-        source_unlock();
-        pthread_mutex_unlock(&source.send_lock);
-    }
+    mapping->transport = WIRE__TRANSPORT__TRANSPORT_LOCAL;
+    mapping->is_local = true;
+    mapping->is_counted = is_counted;
+    mapping->id = ++source.last_own_id;
+    mapping->custom = order->custom;
+    if (order->custom)
+        order->custom->segments++;
+    return 0;
+}
+
+static int allocate_size(const struct order *order, uint64_t size, struct mapping **mapping,
+                         struct error *error) {
+    source_lock();
+    int r = add_own_mapping(order, size, mapping, error);
+    source_unlock();
+    if (r == 0 && (r = mapping_open(*mapping, NULL, error)) < 0)
+        mapping_discard(*mapping);
     return r;
+}
+
+static int allocate_locally(const struct order *order, struct mapping **mapping,
+                            struct error *error) {
+    const int r = allocate_size(order, order->sizes.preferred, mapping, error);
+    if (r != -ENOMEM || order->sizes.least == order->sizes.preferred)
+        return r;
+    return allocate_size(order, order->sizes.least, mapping, error);
+}
+
+/* Returns -ENOTCONN if there is no daemon, or none has come back in time. */
+static int lease_across_restarts(const struct order *order, struct mapping **mapping,
+                                 struct error *error) {
+    for (;;) {
+        int r = lease_segment(order, mapping, error);
+        if (r != -ECONNRESET)
+            return r;
+        const uint64_t limit_ms = order->mode == DAEMON_AUTO ? RESTART_GRACE_MS : TIME_NEVER;
+        if ((r = session_await(order->patience, limit_ms, error)) < 0)
+            return r;
+    }
 }
 
 int source_obtain(struct order *order, struct mapping **mapping, struct error *error) {
-    order->was_local = false;
-    if (order->mode != DAEMON_OFF) {
-        int r = lease(order, mapping, error);
-        if (r != -ENOTCONN || (r = go_without(order->memory, order->mode, error)) < 0)
-            return r;
-    }
-    order->was_local = true;
-    const int r = allocate_locally(order, order->sizes.preferred, mapping, error);
-    if (r != -ENOMEM || order->sizes.least == order->sizes.preferred)
-        return r;
-    return allocate_locally(order, order->sizes.least, mapping, error);
+    int r;
+    do {
+        order->was_local = false;
+        if (order->mode != DAEMON_OFF) {
+            r = lease_across_restarts(order, mapping, error);
+            if (r != -ENOTCONN || (r = go_without(order->memory, order->mode, error)) < 0)
+                return r;
+        }
+        order->was_local = true;
+        r = allocate_locally(order, mapping, error);
+    } while (r == -EAGAIN);
+    return r;
 }

@@ -10,6 +10,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "client/src/buffer/table.h"
 #include "client/src/source/state.h"
 #include "common/clock.h"
 #include "common/log.h"
@@ -39,20 +40,23 @@ static struct call *find_call(uint64_t id) {
 
 static bool on_grant(struct call *call, const Wire__Grant *grant, int *descriptor) {
     struct mapping *mapping = MAP_FIND(&source.current, grant->segment, struct mapping, entry);
-    if (!call->memory || grant->size == 0 || grant->size > BYTES_MAX ||
+    if (!call->transport || grant->size == 0 || grant->size > BYTES_MAX ||
         grant->size % SEGMENT_UNIT ||
-        (mapping && (mapping->state != MAPPING_SPARE || mapping->memory != call->memory)))
+        (mapping && (mapping->state != MAPPING_SPARE || mapping->memory != call->memory ||
+                     mapping->transport != call->transport)))
         return false;
     if (!mapping) {
         mapping = mapping_new(call->memory, grant->size);
         if (!mapping)
             return false;
+        mapping->transport = call->transport;
         mapping->instance = source.instance;
         mapping->session = source.session;
         mapping->id = grant->segment;
         map_insert(&source.current, &mapping->entry, mapping->id);
     }
     if (!mapping->address) {
+        descriptor_close(&mapping->descriptor);
         mapping->descriptor = *descriptor;
         *descriptor = -1;
     }
@@ -117,7 +121,9 @@ static bool on_message(Wire__Message **message, int *descriptor) {
     /* A caller gives up only by ending the session, and the next one then corrects the books. */
     struct call *call = find_call(m->id);
     if (!call ||
-        (m->body_case == WIRE__MESSAGE__BODY_GRANT && !on_grant(call, m->grant, descriptor)))
+        (m->body_case == WIRE__MESSAGE__BODY_GRANT && !on_grant(call, m->grant, descriptor)) ||
+        (m->body_case == WIRE__MESSAGE__BODY_BUFFER &&
+         !buffer_on_answer(call, m->buffer, descriptor)))
         return false;
     call->answer = *message;
     *message = NULL;
@@ -181,43 +187,15 @@ static int adopt_page(struct reader *reader, int descriptor, struct error *error
     return 0;
 }
 
-/* With send_lock held, which keeps the mappings that it lists from being deleted. */
-static void send_kept(uint64_t session) {
-    Wire__Kept__Segment segments[WIRE_BATCH_MAX], *list[WIRE_BATCH_MAX];
-    Wire__Kept kept = WIRE__KEPT__INIT;
-    kept.segments = list;
-    source_lock();
-    for (const struct list *link = source.mappings.next;; link = link->next) {
-        const struct mapping *mapping = CONTAINER_OF(link, struct mapping, link);
-        kept.more = link != &source.mappings;
-        if (kept.more && (mapping->is_local || mapping->size == 0 || mapping->memory->index < 0))
-            continue;
-        if (kept.more) {
-            Wire__Kept__Segment *segment = list[kept.n_segments] = &segments[kept.n_segments];
-            wire__kept__segment__init(segment);
-            segment->instance = mapping->instance;
-            segment->segment = mapping->id;
-            segment->memory = (uint32_t)mapping->memory->index;
-            segment->size = mapping->size;
-            if (++kept.n_segments < WIRE_BATCH_MAX)
-                continue;
-        }
-        source_unlock();
-        session_send_locked(session, &WIRE_MESSAGE(KEPT, kept, 0, &kept));
-        if (!kept.more)
-            return;
-        kept.n_segments = 0;
-        source_lock();
-    }
-}
-
-static int begin_session(struct reader *reader, const struct socket_paths *paths,
+static int begin_session(struct reader *reader, const struct socket_paths *paths, struct jobs jobs,
                          struct error *error) {
     Wire__Hello hello = WIRE__HELLO__INIT;
     char name[64];
     snprintf(name, sizeof name, "%s", program_invocation_short_name);
     hello.token = reader->token;
     hello.name = name;
+    hello.jobs = jobs.numbers;
+    hello.n_jobs = jobs.count;
     struct dial dial;
     int r = dial_open(&dial, paths, &hello, error);
     if (r < 0)
@@ -239,7 +217,7 @@ static int begin_session(struct reader *reader, const struct socket_paths *paths
     const uint64_t session = source.session;
     source_unlock();
     if (r == 0)
-        send_kept(session);
+        kept_send(session);
     else
         dial_close(&dial);
     pthread_mutex_unlock(&source.send_lock);
@@ -284,11 +262,12 @@ static bool try_session(struct reader *reader, uint64_t pause_ms) {
         continue;
     source.dials_started++;
     const struct socket_paths paths = source.paths;
+    const struct jobs jobs = source.jobs;
     source_unlock();
 
     const uint64_t started_ms = clock_ms();
     struct error error;
-    const int r = begin_session(reader, &paths, &error);
+    const int r = begin_session(reader, &paths, jobs, &error);
 
     source_lock();
     if (r < 0)

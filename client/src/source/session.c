@@ -1,10 +1,14 @@
 /* The session, as the threads that use it see it: connecting, sending, calling, and the page. */
 #include <errno.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 
 #include "client/src/source/state.h"
 #include "common/clock.h"
+#include "common/text.h"
+
+enum { ERRNO_MAX = 4095 };
 
 static int prepare_page(struct error *error) {
     if (source.page)
@@ -31,9 +35,11 @@ int session_connect(bool insist, struct error *error) {
     struct socket_paths paths;
     if (socket_paths_find(&paths, NULL, error) < 0)
         return -ENOTCONN;
+    const struct jobs jobs = jobs_from_environment();
 
     source_lock();
     source.paths = paths;
+    source.jobs = jobs;
     int r = prepare_page(error);
     if (r == 0)
         r = source_start_thread(&source.has_reader, reader_run, "gpucache-read", error);
@@ -48,6 +54,61 @@ int session_connect(bool insist, struct error *error) {
     r = source.connected ? 0 : -ENOTCONN;
     source_unlock();
     return r;
+}
+
+static void explain_unserved(const struct memory *memory, struct error *error) {
+    const char *reason = source.dial.welcome->welcome->no_gpu_reason;
+    error_set(error, 0, "the daemon does not serve %s (%s): ", memory->name,
+              uuid_format(memory->gpu.uuid).text);
+    if (strstr(memory->gpu.name, "MIG"))
+        error_append(error, "a MIG instance needs a daemon of its own; start gpucached with that "
+                            "instance in CUDA_VISIBLE_DEVICES, and name it in GPUCACHE_SOCKET");
+    else
+        error_append(error, "%s", reason[0] ? CLEAN(reason) : "check its CUDA_VISIBLE_DEVICES");
+}
+
+static void read_terms(const struct memory *memory, struct terms *terms) {
+    const Wire__Memory *served = source.dial.welcome->welcome->memories[memory->index];
+    terms->session = source.session;
+    terms->timeout_ms = time_after(served->lease_timeout_ms, DIAL_TIMEOUT_MS);
+    terms->index = (uint32_t)memory->index;
+    terms->transports = served->transports;
+    terms->failed_transports = memory->failed_transports;
+    text_clean(terms->transport_note, sizeof terms->transport_note, served->transport_note);
+}
+
+int session_reach(const struct memory *memory, bool insist, struct terms *terms,
+                  struct error *error) {
+    if (source.exiting)
+        error_set(error, 0, "the process is exiting");
+    if (source.exiting || session_connect(insist, error) < 0)
+        return -ENOTCONN;
+    source_lock();
+    const bool is_served = memory->index >= 0;
+    if (is_served)
+        read_terms(memory, terms);
+    else if (source.connected)
+        explain_unserved(memory, error);
+    else
+        *error = source.why_not;
+    source_unlock();
+    return is_served ? 0 : -ENOTCONN;
+}
+
+int session_await(struct patience *patience, uint64_t limit_ms, struct error *error) {
+    const uint64_t deadline_ms = min_u64(patience->deadline_ms, time_after(clock_ms(), limit_ms));
+    while (clock_ms() < deadline_ms && !source.exiting) {
+        if (patience_pause(patience, error) < 0)
+            return -EINTR;
+        if (session_connect(false, error) == 0)
+            return 0;
+    }
+    return -ENOTCONN;
+}
+
+int session_lost(struct error *error) {
+    return error_set(error, -ECONNRESET,
+                     "the daemon has gone, or does not answer; check that gpucached runs");
 }
 
 /* The socket stays open while send_lock or the lock is held. */
@@ -69,19 +130,49 @@ void session_send(uint64_t session, const Wire__Message *message) {
     pthread_mutex_unlock(&source.send_lock);
 }
 
+/* With the lock held. Returns false, without an answer, once the thread wants to stop. */
+static bool wait_patiently(struct call *call, uint64_t deadline_ms) {
+    struct error ignored;
+    while (!call->done && clock_ms() < deadline_ms) {
+        if (source_wait(&call->answered, min_u64(deadline_ms, call->patience->next_poll_ms)))
+            continue;
+        source_unlock();
+        const int r = patience_poll(call->patience, &ignored);
+        source_lock();
+        if (r < 0)
+            return false;
+    }
+    return true;
+}
+
+/* With the lock held. */
+static void cancel(uint64_t session, const struct call *call) {
+    Wire__Cancel body = WIRE__CANCEL__INIT;
+    body.request = call->id;
+    source_unlock();
+    session_send(session, &WIRE_MESSAGE(CANCEL, cancel, 0, &body));
+    source_lock();
+}
+
 void session_call(uint64_t session, Wire__Message *message, struct call *call,
                   uint64_t timeout_ms) {
-    const uint64_t deadline_ms = time_after(clock_ms(), timeout_ms);
+    uint64_t deadline_ms = time_after(clock_ms(), timeout_ms);
     pthread_cond_init(&call->answered, NULL);
+    /* Calls are sent in the order of their ids. */
+    pthread_mutex_lock(&source.send_lock);
     source_lock();
     call->done = socket_of(session) < 0;
     call->id = message->id = ++source.last_call_id;
     list_append(&source.calls, &call->link);
     source_unlock();
-
-    session_send(session, message);
+    session_send_locked(session, message);
+    pthread_mutex_unlock(&source.send_lock);
 
     source_lock();
+    if (call->patience && !wait_patiently(call, deadline_ms)) {
+        cancel(session, call);
+        deadline_ms = clock_ms() + DIAL_TIMEOUT_MS;
+    }
     while (!call->done && source_wait(&call->answered, deadline_ms))
         continue;
     /* The daemon answers all that it is asked, so it is stopped or stuck. */
@@ -92,6 +183,21 @@ void session_call(uint64_t session, Wire__Message *message, struct call *call,
     list_remove(&call->link);
     source_unlock();
     pthread_cond_destroy(&call->answered);
+}
+
+int call_result(const struct call *call, Wire__Message__BodyCase expected, struct error *error) {
+    const Wire__Message *answer = call->answer;
+    if (answer && answer->body_case == expected)
+        return 0;
+    if (call->patience && call->patience->is_interrupted)
+        return patience_poll(call->patience, error);
+    if (!answer)
+        return session_lost(error);
+    if (answer->body_case != WIRE__MESSAGE__BODY_REFUSE)
+        return error_set(error, -EIO, "the daemon gave an answer of an unknown kind");
+    text_clean(error->text, sizeof error->text, answer->refuse->report);
+    const uint32_t code = answer->refuse->error;
+    return code > 0 && code <= ERRNO_MAX ? -(int)code : -EIO;
 }
 
 void session_synchronize(void) {
@@ -106,9 +212,7 @@ void session_synchronize(void) {
 
 bool mapping_is_outdated(const struct mapping *mapping) {
     source_lock();
-    const struct memory *memory = mapping->memory;
-    const bool outdated =
-        memory->index >= 0 && !memory->import_fails && !mapping_is_current(mapping);
+    const bool outdated = mapping->memory->index >= 0 && !mapping_is_current(mapping);
     source_unlock();
     return outdated;
 }

@@ -5,6 +5,7 @@
 #include "client/include/gpucache.h"
 #include "client/src/fence/stream.h"
 #include "client/src/heap/shape.h"
+#include "client/src/source/patience.h"
 #include "proto/page.h"
 #include "proto/wire.h"
 
@@ -54,7 +55,8 @@ struct memory {
     /* Under the source's lock. */
     int index; /* in the daemon's list, or -1 if it is not served now */
     uint64_t capacity, lease_timeout_ms;
-    bool import_fails, told_local;
+    uint32_t failed_transports; /* in this session */
+    bool told_local;
     struct list outgoing; /* mappings on their way back, waiting for a fence or a slot */
     uint64_t handbacks;   /* those, and those that we are closing unasked */
     struct reclaim reclaim;
@@ -74,10 +76,12 @@ struct mapping {
     struct memory *memory;
     void *address;
     uint64_t size;
-    bool is_local;
+    Wire__Transport transport;
+    bool is_local;                  /* no daemon granted it */
+    bool is_counted;                /* by a daemon, or by the next one that comes */
     struct custom_source *custom;   /* or NULL */
     int device;                     /* that was current when it was opened */
-    uint64_t instance, id, session; /* of a daemon's segment */
+    uint64_t instance, id, session; /* a local one has only an id, of our own */
 
     enum mapping_state state;
     bool is_handback;
@@ -94,6 +98,8 @@ struct mapping {
 int memory_by_name(const char *name, struct memory **memory, struct error *error);
 /* The daemon's capacity if that is asked for and there is one; else the memory's size. */
 uint64_t memory_capacity(const struct memory *memory, bool of_daemon);
+/* What the driver, or for host memory the kernel, has free; 0 if it cannot tell. */
+uint64_t memory_driver_free(const struct memory *memory);
 
 /* The device whose default stream a call means: for pinned memory the current one, as it may be
  * used on any; -1 for host memory, which has no streams. */
@@ -110,15 +116,27 @@ struct order {
     struct memory *memory;
     struct custom_source *custom;
     enum daemon_mode mode;
+    enum transport transport;
     struct lease_sizes sizes;
-    uint64_t wait_ms;
+    struct patience *patience;
     bool only_if_spare;
-    bool may_wait;  /* another order, with a wait, follows a shortage */
+    bool may_wait; /* it does not wait for memory, but another order that does follows a shortage */
     bool was_local; /* set by source_obtain() */
 };
 
-/* Connects if the mode says so. Fails only under daemon=require. */
-int source_open(struct memory *memory, enum daemon_mode mode, struct error *error);
+static inline uint64_t order_wait_ms(const struct order *order) {
+    return order->may_wait ? 0 : patience_left_ms(order->patience);
+}
+
+/* Whether a failure can end when memory is freed. */
+static inline bool is_shortage(int code) {
+    return code == -ENOMEM || code == -EDQUOT;
+}
+
+/* Starts the background threads. */
+int source_start(struct error *error);
+/* Also connects, if the options say so. */
+int source_open(struct memory *memory, const struct options *options, struct error *error);
 int source_obtain(struct order *order, struct mapping **mapping, struct error *error);
 
 /* ---- Giving them back (handback.c) ---- */

@@ -17,6 +17,8 @@ void source_init(void) {
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .mappings = LIST_INIT(source.mappings),
         .closing = LIST_INIT(source.closing),
+        .buffers = LIST_INIT(source.buffers),
+        .closing_buffers = LIST_INIT(source.closing_buffers),
         .calls = LIST_INIT(source.calls),
         .session = 1,
         .dial = {.socket = -1, .page_descriptor = -1},

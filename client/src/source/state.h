@@ -4,6 +4,7 @@
  * across a CUDA call or a send, so the thread that reads the socket never waits for either. */
 #pragma once
 
+#include "client/src/jobs.h"
 #include "client/src/source/source.h"
 #include "proto/dial.h"
 
@@ -13,11 +14,22 @@ enum { MEMORIES_MAX = 2 + 2 * GPU_DEVICES_MAX };
 struct call {
     struct list link;
     uint64_t id;
-    struct memory *memory; /* of a lease */
+    struct memory *memory;     /* of a lease, or of a buffer to open */
+    Wire__Transport transport; /* of a lease */
+    const char *name;          /* of a buffer to open */
+    struct patience *patience; /* NULL if it cannot be cancelled */
     pthread_cond_t answered;
     bool done;
     Wire__Message *answer;   /* NULL if the session has ended */
     struct mapping *mapping; /* of a grant */
+    struct buffer *buffer;   /* that it is about, or that it has opened */
+};
+
+/* What a request needs to know of the session and a memory, read at one instant. */
+struct terms {
+    uint64_t session, timeout_ms;
+    uint32_t index, transports, failed_transports;
+    char transport_note[512];
 };
 
 struct source {
@@ -28,12 +40,15 @@ struct source {
     struct list mappings;
     struct map current; /* the mappings of this session, by id */
     struct list closing;
+    uint64_t last_own_id;
+    struct list buffers, closing_buffers;
 
     /* The session. Its number changes when it ends, which outdates all that belonged to it. */
     bool connected, dial_was_slow;
     uint64_t session, instance, last_call_id;
     uint64_t dials_wanted, dials_started, dials_finished;
     struct socket_paths paths;
+    struct jobs jobs;
     struct dial dial;
     struct error why_not; /* of the last failure to connect */
     struct list calls;
@@ -76,9 +91,17 @@ struct mapping *mapping_new(struct memory *memory, uint64_t size);
 void mapping_delete(struct mapping *mapping);
 void mapping_queue_outgoing(struct mapping *mapping);
 void mapping_queue_closing(struct mapping *mapping);
-/* Each returns 0, -ENOMEM or -EIO. */
-int mapping_open_granted(struct mapping *mapping, const Wire__Grant *grant, struct error *error);
-int mapping_open_local(struct mapping *mapping, struct error *error);
+/* `grant` is NULL for a local segment. Returns 0, -ENOMEM or -EIO. */
+int mapping_open(struct mapping *mapping, const Wire__Grant *grant, struct error *error);
+/* Forgets one of the local transport that could not be opened, and tells the daemon. */
+void mapping_discard(struct mapping *mapping);
+/* Maps the allocation behind a vmm descriptor, which stays open. Returns as mapping_open() does. */
+int descriptor_map_on_device(void **address, int descriptor, uint64_t size, int device,
+                             struct error *error);
+/* For an mmap() that has failed with `cause`, or EBADF for a descriptor that did not arrive. */
+int descriptor_cannot_be_mapped(uint64_t size, int cause, struct error *error);
+/* With the lock held, so that a fork sees it open or gone. It may be -1. */
+void descriptor_close(int *descriptor);
 /* Closes what is queued. Returns false if a capture holds some of it back. */
 bool mappings_close_queued(void);
 void *closer_run(void *unused);
@@ -87,15 +110,40 @@ static inline bool mapping_is_current(const struct mapping *mapping) {
     return !mapping->is_local && mapping->session == source.session;
 }
 
+/* What the process allocated itself is freed, never released. */
+static inline bool mapping_is_releasable(const struct mapping *mapping) {
+    return mapping_is_current(mapping) && mapping->transport != WIRE__TRANSPORT__TRANSPORT_LOCAL;
+}
+
+/* lease.c */
+/* Returns 0 or -ENODEV. */
+int transport_choose(const struct memory *memory, enum transport option, const struct terms *terms,
+                     Wire__Transport *chosen, struct error *error);
+/* Also returns -ENOTCONN if no daemon serves the memory, and -ECONNRESET if it was lost meanwhile.
+ */
+int lease_segment(const struct order *order, struct mapping **mapping, struct error *error);
+
+/* kept.c, with send_lock held, which keeps what it lists from being deleted. */
+void kept_send(uint64_t session);
+
 /* session.c */
 /* Returns 0 or -ENOTCONN. Unless `insist`, it does not wait for a daemon that was slow before. */
 int session_connect(bool insist, struct error *error);
+/* The same, and -ENOTCONN too if the daemon does not serve the memory. */
+int session_reach(const struct memory *memory, bool insist, struct terms *terms,
+                  struct error *error);
+/* After a loss, waits at most `limit_ms` for a new session. Returns 0, -ENOTCONN or -EINTR. */
+int session_await(struct patience *patience, uint64_t limit_ms, struct error *error);
+/* Returns -ECONNRESET. */
+int session_lost(struct error *error);
 /* Sends in that session or not at all. A failure ends the session. */
 void session_send(uint64_t session, const Wire__Message *message);
 /* The same, for whoever holds send_lock. */
 void session_send_locked(uint64_t session, const Wire__Message *message);
 /* Sends and waits. No answer in time ends the session. The caller frees call->answer. */
 void session_call(uint64_t session, Wire__Message *message, struct call *call, uint64_t timeout_ms);
+/* Returns 0 for the expected answer, a refusal's code and text, -EINTR, or -ECONNRESET. */
+int call_result(const struct call *call, Wire__Message__BodyCase expected, struct error *error);
 
 /* reader.c */
 void *reader_run(void *unused);

@@ -3,8 +3,6 @@
  * A total that every hit updated would be a cache line that all threads fight over. So the room
  * below the peaks is shared out among the arenas as marks, and a hit only compares its arena's
  * bytes with its own mark. No peak can be passed until some mark is. */
-#include <string.h>
-
 #include "client/src/thread.h"
 #include "client/src/watch/watch.h"
 
@@ -131,7 +129,7 @@ void census_of_pool(gpucache_pool *pool, struct gpucache_stats *stats) {
     pools_unlock();
 }
 
-static void census_of_memory(struct memory *memory, struct gpucache_stats *stats) {
+void census_of_memory(struct memory *memory, struct gpucache_stats *stats) {
     const uint64_t capacity = memory_capacity(memory, true);
     struct map *open = pools_lock();
     count_memory(open, memory);
@@ -167,20 +165,13 @@ static int check_stats(const struct gpucache_stats *stats, struct error *error) 
                            : "`stats` must not be NULL");
 }
 
-/* A caller built against a later release sees zeros in the fields that this one lacks. */
-static void deliver(struct gpucache_stats *stats, struct gpucache_stats *all) {
-    all->size = stats->size;
-    memset(stats, 0, all->size);
-    memcpy(stats, all, min_u64(all->size, sizeof *all));
-}
-
 int gpucache_pool_stats(gpucache_pool *pool, struct gpucache_stats *stats) {
     API_CALL(call);
     if (check_stats(stats, &call.error) < 0 || pool_check(pool, &call.error) < 0)
         return api_result(&call, -EINVAL);
     struct gpucache_stats all;
     census_of_pool(pool, &all);
-    deliver(stats, &all);
+    api_write_struct(stats, &all, sizeof all);
     return 0;
 }
 
@@ -192,7 +183,7 @@ int gpucache_memory_stats(const char *name, struct gpucache_stats *stats) {
         return api_result(&call, r);
     struct gpucache_stats all;
     census_of_memory(memory, &all);
-    deliver(stats, &all);
+    api_write_struct(stats, &all, sizeof all);
     return 0;
 }
 

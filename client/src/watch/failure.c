@@ -58,16 +58,27 @@ static void name_use(struct error *error) {
     pools_unlock();
 }
 
+static const char *headline(int code) {
+    switch (code) {
+    case -ENOMEM:
+        return "out of memory";
+    case -EDQUOT:
+        return "over a limit";
+    case -EDEADLK:
+        return "deadlock";
+    case -E2BIG:
+        return "request too large";
+    default:
+        return "no memory";
+    }
+}
+
 int failure_explain(gpucache_pool *pool, int code, uint64_t requested, const char *label,
                     struct error *error) {
     if (code == -EINVAL)
         return code;
     const struct error cause = *error;
-    error_set(error, 0, "%s on %s",
-              code == -ENOMEM  ? "out of memory"
-              : code == -E2BIG ? "request too large"
-                               : "no memory",
-              pool->name);
+    error_set(error, 0, "%s on %s", headline(code), pool->name);
     if (pool->memory->device >= 0)
         error_append(error, " (%s)", pool->memory->gpu.name);
     name_rank(error);

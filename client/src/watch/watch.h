@@ -9,6 +9,7 @@
 void census_take(gpucache_pool *pool);
 /* The same, never skipped, for when the pool has a new segment. */
 void census_count_lease(gpucache_pool *pool);
+void census_of_memory(struct memory *memory, struct gpucache_stats *stats);
 void census_of_pool(gpucache_pool *pool, struct gpucache_stats *stats);
 /* Leaves a closing pool's counts and times with its memory. */
 void census_bequeath(gpucache_pool *pool);

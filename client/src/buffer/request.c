@@ -1,0 +1,156 @@
+#include "client/src/buffer/request.h"
+
+#include <pwd.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "client/src/pool.h"
+#include "client/src/process.h"
+#include "common/clock.h"
+#include "common/text.h"
+
+enum { PASSWD_BYTES = 4096 };
+
+/* ---- Arguments ---- */
+
+static int find_owner(const char *text, uint32_t *uid, struct error *error) {
+    char *end, storage[PASSWD_BYTES];
+    const unsigned long long number = strtoull(text, &end, 10);
+    struct passwd entry, *found = NULL;
+    if (!*end && number < UINT32_MAX)
+        *uid = (uint32_t)number;
+    else if (getpwnam_r(text, &entry, storage, sizeof storage, &found) == 0 && found)
+        *uid = found->pw_uid;
+    else
+        return error_set(error, -EINVAL, "owner \"%s\" is no user; give a login name or a uid",
+                         CLEAN(text));
+    return 0;
+}
+
+static int read_options(struct buffer_wish *wish, const char *list, struct error *error) {
+    static const uint32_t modes[] = {[MODE_OWNER] = 0600, [MODE_GROUP] = 0640, [MODE_ALL] = 0644};
+    struct options options;
+    options_init(&options);
+    struct options patient = options;
+    patient.wait_ms = TIME_NEVER;
+    if (options_parse(&options, SCOPE_BUFFER, list, error) < 0 ||
+        options_parse(&patient, SCOPE_BUFFER, list, error) < 0)
+        return -EINVAL;
+    wish->wait_ms = options.wait_ms;
+    wish->writer_wait_ms = patient.wait_ms;
+    wish->mode = modes[options.mode];
+    wish->ttl_ms = options.ttl_ms == TIME_NEVER ? 0 : options.ttl_ms;
+    wish->is_evictable = options.evictable;
+    wish->has_owner = options.owner[0];
+    return wish->has_owner ? find_owner(options.owner, &wish->owner, error) : 0;
+}
+
+int wish_read(struct buffer_wish *wish, const char *memory, const char *name, const char *options,
+              struct error *error) {
+    *wish = (struct buffer_wish){.name = name};
+    if (!name || !*name || strnlen(name, WIRE_NAME_BYTES_MAX + 1) > WIRE_NAME_BYTES_MAX)
+        return error_set(error, -EINVAL, "a buffer's name has 1 to %d bytes", WIRE_NAME_BYTES_MAX);
+    int r = read_options(wish, options ? options : "", error);
+    if (r < 0 || (r = pools_find_memory(memory, &wish->memory, error)) < 0)
+        return r;
+    if (wish->memory->kind != MEMORY_HOST && wish->memory->kind != MEMORY_CUDA)
+        return error_set(error, -EINVAL, "%s memory has no named buffers; use host or cuda:N",
+                         wish->memory->name);
+    process_watch_exit(wish->memory->kind != MEMORY_HOST, false);
+    return source_start(error);
+}
+
+/* ---- Messages ---- */
+
+int buffers_need_daemon(struct error *error) {
+    return error_prefix(error, -ENODEV, "named buffers need a daemon, but ");
+}
+
+static int address_to_daemon(const struct buffer_wish *wish, struct terms *terms,
+                             Wire__BufferName *name, struct error *error) {
+    if (session_reach(wish->memory, true, terms, error) < 0)
+        return buffers_need_daemon(error);
+    wire__buffer_name__init(name);
+    name->memory = terms->index;
+    name->name = (char *)wish->name;
+    name->has_owner = wish->has_owner;
+    name->owner = wish->owner;
+    return 0;
+}
+
+/* Asks in the handle's session, and keeps the answer. */
+static int ask(gpucache_buffer *handle, Wire__Message *message, struct call *call,
+               uint64_t timeout_ms, struct error *error) {
+    session_call(handle->session, message, call, timeout_ms);
+    const int r = call_result(call, WIRE__MESSAGE__BODY_BUFFER, error);
+    wire_message_free(r == 0 ? handle->answer : call->answer);
+    if (r == 0) {
+        handle->answer = call->answer;
+        handle->buffer = call->buffer;
+    }
+    return r;
+}
+
+int request_open(gpucache_buffer *handle, const struct buffer_wish *wish, Wire__Intent intent,
+                 struct patience *patience, struct error *error) {
+    struct terms terms;
+    Wire__BufferName name;
+    int r = address_to_daemon(wish, &terms, &name, error);
+    if (r < 0)
+        return r;
+    Wire__OpenBuffer body = WIRE__OPEN_BUFFER__INIT;
+    body.name = &name;
+    body.intent = intent;
+    body.wait_ms = patience_left_ms(patience);
+    body.mode = wish->mode;
+    body.ttl_ms = wish->ttl_ms;
+    body.evictable = wish->is_evictable;
+    handle->session = terms.session;
+    handle->wait_ms = wish->wait_ms;
+    struct call call = {.memory = wish->memory, .name = wish->name, .patience = patience};
+    r = ask(handle, &WIRE_MESSAGE(OPEN_BUFFER, open_buffer, 0, &body), &call,
+            time_after(body.wait_ms, terms.timeout_ms), error);
+    return r < 0 ? r : buffer_map(handle->buffer, error);
+}
+
+static uint64_t answer_timeout_ms(const struct memory *memory) {
+    source_lock();
+    const uint64_t timeout_ms = time_after(memory->lease_timeout_ms, DIAL_TIMEOUT_MS);
+    source_unlock();
+    return timeout_ms;
+}
+
+int request_size(gpucache_buffer *handle, uint64_t size, struct patience *patience,
+                 struct error *error) {
+    Wire__SizeBuffer body = WIRE__SIZE_BUFFER__INIT;
+    body.id = handle->buffer->id;
+    body.size = size;
+    body.wait_ms = patience_left_ms(patience);
+    struct call call = {.buffer = handle->buffer, .patience = patience};
+    const int r = ask(handle, &WIRE_MESSAGE(SIZE_BUFFER, size_buffer, 0, &body), &call,
+                      time_after(body.wait_ms, answer_timeout_ms(call.buffer->memory)), error);
+    return r < 0 ? r : buffer_map(handle->buffer, error);
+}
+
+int request_publish(gpucache_buffer *handle, const char *metadata, struct error *error) {
+    Wire__PublishBuffer body = WIRE__PUBLISH_BUFFER__INIT;
+    body.id = handle->buffer->id;
+    body.metadata = (char *)metadata;
+    struct call call = {.buffer = handle->buffer};
+    return ask(handle, &WIRE_MESSAGE(PUBLISH_BUFFER, publish_buffer, 0, &body), &call,
+               answer_timeout_ms(call.buffer->memory), error);
+}
+
+int request_remove(const struct buffer_wish *wish, struct error *error) {
+    struct terms terms;
+    Wire__BufferName name;
+    int r = address_to_daemon(wish, &terms, &name, error);
+    if (r < 0)
+        return r;
+    struct call call = {0};
+    session_call(terms.session, &WIRE_MESSAGE(REMOVE_BUFFER, remove_buffer, 0, &name), &call,
+                 terms.timeout_ms);
+    r = call_result(&call, WIRE__MESSAGE__BODY_DONE, error);
+    wire_message_free(call.answer);
+    return r == -ECONNRESET ? buffers_need_daemon(error) : r;
+}

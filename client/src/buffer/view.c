@@ -1,0 +1,103 @@
+/* A buffer's mapping in this process: writable for its writer, and then as a reader's. */
+#include <sys/mman.h>
+
+#include "client/src/buffer/table.h"
+#include "client/src/fence/gate.h"
+#include "client/src/use.h"
+
+/* Copied on write, so that a reader may hand the memory to code that cannot promise not to write.
+ */
+enum { READER_FLAGS = MAP_PRIVATE | MAP_NORESERVE };
+
+/* With the lock held, so that no fork comes between the mapping and the advice: a child with the
+ * writer's mapping would keep the daemon from sealing the memory. */
+static int map_on_host(struct buffer *buffer, struct error *error) {
+    void *address = mmap(NULL, buffer->segment_size, PROT_READ | PROT_WRITE,
+                         buffer->is_published ? READER_FLAGS : MAP_SHARED, buffer->descriptor, 0);
+    if (address == MAP_FAILED)
+        return descriptor_cannot_be_mapped(buffer->segment_size, errno, error);
+    buffer->address = address;
+    if (buffer->is_published)
+        descriptor_close(&buffer->descriptor);
+    else
+        madvise(address, buffer->segment_size, MADV_DONTFORK);
+    return 0;
+}
+
+static int forbid_writes(const struct buffer *buffer, void *address, struct error *error) {
+    struct gpu_scope scope;
+    gpu_enter(&scope, buffer->memory->device);
+    const int status = gpu_make_read_only(address, buffer->segment_size, buffer->memory->device);
+    gpu_leave(&scope);
+    return status ? cuda_failure(error, "the buffer cannot be made read-only", status) : 0;
+}
+
+/* With the lock held, which it gives up for the CUDA calls. */
+static int map_on_device(struct buffer *buffer, struct error *error) {
+    const int descriptor = buffer->descriptor, device = buffer->memory->device;
+    const bool is_published = buffer->is_published;
+    void *address = NULL;
+    source_unlock();
+    int r = descriptor_map_on_device(&address, descriptor, buffer->segment_size, device, error);
+    if (r == 0 && is_published && (r = forbid_writes(buffer, address, error)) < 0) {
+        struct gpu_scope scope;
+        gpu_enter(&scope, device);
+        gpu_unmap(address, buffer->segment_size);
+        gpu_leave(&scope);
+    }
+    source_lock();
+    if (r == 0) {
+        buffer->address = address;
+        descriptor_close(&buffer->descriptor);
+    }
+    return r;
+}
+
+int buffer_map(struct buffer *buffer, struct error *error) {
+    int r = 0;
+    pthread_mutex_lock(&buffer->map_lock);
+    source_lock();
+    if (!buffer->address && buffer->segment_size > 0)
+        r = buffer->memory->device < 0 ? map_on_host(buffer, error) : map_on_device(buffer, error);
+    source_unlock();
+    pthread_mutex_unlock(&buffer->map_lock);
+    return r;
+}
+
+int buffer_freeze(struct buffer *buffer, struct error *error) {
+    if (buffer->memory->device >= 0)
+        return forbid_writes(buffer, buffer->address, error);
+    if (mmap(buffer->address, buffer->segment_size, PROT_READ | PROT_WRITE,
+             READER_FLAGS | MAP_FIXED, buffer->descriptor, 0) == MAP_FAILED)
+        return descriptor_cannot_be_mapped(buffer->segment_size, errno, error);
+    source_lock();
+    descriptor_close(&buffer->descriptor);
+    source_unlock();
+    return 0;
+}
+
+/* In a scope. The legacy stream gives away a blocking stream's capture that was not announced. */
+static int unmap_on_device(const struct buffer *buffer) {
+    bool is_capturing = false;
+    gpu_stream_is_capturing(GPU_STREAM_LEGACY, &is_capturing);
+    if (is_capturing)
+        return -EBUSY;
+    const bool is_closed = streams_synchronize_with_peers(buffer->memory->device) == 0 &&
+                           gpu_unmap(buffer->address, buffer->segment_size) == 0;
+    return is_closed ? 0 : -EIO;
+}
+
+int buffer_unmap(struct buffer *buffer) {
+    if (!buffer->address)
+        return 0;
+    if (buffer->memory->device < 0)
+        return munmap(buffer->address, buffer->segment_size) == 0 ? 0 : -EIO;
+    if (!gate_enter(GATE_CLOSE))
+        return -EBUSY;
+    struct gpu_scope scope;
+    gpu_enter(&scope, buffer->memory->device);
+    const int r = unmap_on_device(buffer);
+    gpu_leave(&scope);
+    gate_leave();
+    return r;
+}

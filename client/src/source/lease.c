@@ -1,0 +1,176 @@
+/* Leasing a segment from the daemon, by the best transport that works. */
+#include <errno.h>
+
+#include "client/src/source/state.h"
+#include "common/clock.h"
+#include "common/log.h"
+#include "common/text.h"
+
+/* One request, over all the leases that it takes. */
+struct attempt {
+    const struct order *order;
+    struct terms terms;
+    Wire__Transport transport;
+    bool driver_refused;
+    uint64_t driver_free, most_driver_free;
+};
+
+static const char *transport_name(Wire__Transport transport) {
+    return transport == WIRE__TRANSPORT__TRANSPORT_IPC     ? "ipc"
+           : transport == WIRE__TRANSPORT__TRANSPORT_VMM   ? "vmm"
+           : transport == WIRE__TRANSPORT__TRANSPORT_MEMFD ? "memfd"
+                                                           : "local";
+}
+
+/* Host memory ignores ipc and vmm, so that one GPUCACHE_OPTIONS serves all pools. */
+static uint32_t transports_wanted(const struct memory *memory, enum transport option) {
+    if (option == TRANSPORT_LOCAL)
+        return WIRE__TRANSPORT__TRANSPORT_LOCAL;
+    if (memory->device < 0)
+        return WIRE__TRANSPORT__TRANSPORT_MEMFD | WIRE__TRANSPORT__TRANSPORT_LOCAL;
+    if (option == TRANSPORT_AUTO)
+        return WIRE__TRANSPORT__TRANSPORT_IPC | WIRE__TRANSPORT__TRANSPORT_VMM |
+               WIRE__TRANSPORT__TRANSPORT_LOCAL;
+    return option == TRANSPORT_IPC ? WIRE__TRANSPORT__TRANSPORT_IPC
+                                   : WIRE__TRANSPORT__TRANSPORT_VMM;
+}
+
+static bool is_one(uint32_t transports) {
+    return __builtin_popcount(transports) == 1;
+}
+
+/* The bits are in order of preference. */
+static Wire__Transport best_of(uint32_t transports) {
+    return (Wire__Transport)(transports & -transports);
+}
+
+static int explain_unusable(const struct terms *terms, uint32_t wanted, struct error *error) {
+    if (terms->transport_note[0])
+        error_append(error, " (%s)", terms->transport_note);
+    error_append(error, is_one(wanted) ? "; leave the choice to transport=auto"
+                                       : "; see the daemon's log, or set daemon=off");
+    return -ENODEV;
+}
+
+int transport_choose(const struct memory *memory, enum transport option, const struct terms *terms,
+                     Wire__Transport *chosen, struct error *error) {
+    const uint32_t wanted = transports_wanted(memory, option);
+    *chosen =
+        best_of(wanted & terms->transports & ~(is_one(wanted) ? 0 : terms->failed_transports));
+    if (*chosen)
+        return 0;
+    if (is_one(wanted))
+        error_set(error, 0, "the daemon does not offer this process transport=%s for %s",
+                  transport_name(best_of(wanted)), memory->name);
+    else
+        error_set(error, 0, "none of the daemon's transports for %s works here", memory->name);
+    return explain_unusable(terms, wanted, error);
+}
+
+/* `error` says what failed. Returns -EAGAIN if the next transport is to be tried. */
+static int give_up_transport(const struct attempt *attempt, struct error *error) {
+    struct memory *memory = attempt->order->memory;
+    /* A handle also fails if its daemon has just died, which is no fault of the transport. */
+    session_synchronize();
+    const uint32_t wanted = transports_wanted(memory, attempt->order->transport);
+    source_lock();
+    const bool is_current = attempt->terms.session == source.session;
+    const bool is_news = !(memory->failed_transports & attempt->transport);
+    if (is_current && !is_one(wanted))
+        memory->failed_transports |= attempt->transport;
+    source_unlock();
+    if (!is_current)
+        return session_lost(error);
+    error_prefix(error, 0,
+                 "transport=%s does not work for %s: ", transport_name(attempt->transport),
+                 memory->name);
+    if (is_one(wanted))
+        return explain_unusable(&attempt->terms, wanted, error);
+    if (is_news)
+        log_warning("%s; going on with the next transport", error->text);
+    return -EAGAIN;
+}
+
+/* The daemon cannot see what else takes the device's memory, so it is told and makes room. */
+static int tell_driver_refused(struct attempt *attempt, struct error *error) {
+    const struct order *order = attempt->order;
+    attempt->driver_free = memory_driver_free(order->memory);
+    const bool is_progress =
+        !attempt->driver_refused || attempt->driver_free > attempt->most_driver_free;
+    attempt->driver_refused = true;
+    attempt->most_driver_free = max_u64(attempt->most_driver_free, attempt->driver_free);
+    if (order->only_if_spare)
+        return -ENOMEM;
+    if (is_progress)
+        return -EAGAIN;
+    if (order_wait_ms(order) > 0)
+        return patience_pause(order->patience, error) < 0 ? -EINTR : -EAGAIN;
+    error_append(error,
+                 "; the daemon has made what room it can, and %s is free: programs that do not "
+                 "use it may hold the rest",
+                 BYTES(attempt->driver_free));
+    return -ENOMEM;
+}
+
+static int open_grant(struct attempt *attempt, const struct call *call, struct error *error) {
+    struct mapping *mapping = call->mapping;
+    const int r = mapping->size < attempt->order->sizes.least
+                      ? error_set(error, -EIO, "the daemon's grant is too small")
+                      : mapping_open(mapping, call->answer->grant, error);
+    if (r == 0)
+        return 0;
+    /* Handed back, or the daemon would count a lease that we do not know. */
+    if (attempt->transport == WIRE__TRANSPORT__TRANSPORT_LOCAL) {
+        mapping_discard(mapping);
+        return r == -ENOMEM ? tell_driver_refused(attempt, error) : r;
+    }
+    source_hand_back(mapping, &(struct fence_set){0});
+    source_flush(attempt->order->memory, false);
+    return r == -EIO ? give_up_transport(attempt, error) : r;
+}
+
+static int read_refusal(const struct attempt *attempt, const struct call *call,
+                        struct error *error) {
+    const int r = call_result(call, WIRE__MESSAGE__BODY_GRANT, error);
+    if (r == -EIO && attempt->transport != WIRE__TRANSPORT__TRANSPORT_LOCAL)
+        return give_up_transport(attempt, error);
+    const bool is_known = is_shortage(r) || r == -EDEADLK || r == -EINTR || r == -ECONNRESET;
+    return is_known ? r : -EIO;
+}
+
+static int lease_once(struct attempt *attempt, struct mapping **mapping, struct error *error) {
+    const struct order *order = attempt->order;
+    Wire__Lease body = WIRE__LEASE__INIT;
+    body.memory = attempt->terms.index;
+    body.transport = attempt->transport;
+    body.size = attempt->driver_refused ? order->sizes.least : order->sizes.preferred;
+    body.min_size = order->sizes.least;
+    body.wait_ms = order_wait_ms(order);
+    body.only_if_spare = order->only_if_spare;
+    body.may_wait = order->may_wait;
+    body.driver_refused = attempt->driver_refused;
+    body.driver_free = attempt->driver_free;
+    struct call call = {
+        .memory = order->memory, .transport = attempt->transport, .patience = order->patience};
+    session_call(attempt->terms.session, &WIRE_MESSAGE(LEASE, lease, 0, &body), &call,
+                 time_after(body.wait_ms, attempt->terms.timeout_ms));
+    *mapping = call.mapping;
+    const int r =
+        call.mapping ? open_grant(attempt, &call, error) : read_refusal(attempt, &call, error);
+    wire_message_free(call.answer);
+    return r < 0 && order->patience->is_interrupted ? patience_poll(order->patience, error) : r;
+}
+
+int lease_segment(const struct order *order, struct mapping **mapping, struct error *error) {
+    struct attempt attempt = {.order = order};
+    int r;
+    do {
+        r = session_reach(order->memory, order->mode == DAEMON_REQUIRE, &attempt.terms, error);
+        if (r == 0)
+            r = transport_choose(order->memory, order->transport, &attempt.terms,
+                                 &attempt.transport, error);
+        if (r == 0)
+            r = lease_once(&attempt, mapping, error);
+    } while (r == -EAGAIN);
+    return r;
+}
