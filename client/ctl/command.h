@@ -3,6 +3,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 #include "common/error.h"
 
@@ -13,6 +14,7 @@ enum exit_status {
     STATUS_NO_DAEMON = 3, /* or no such memory */
     STATUS_OUT_OF_MEMORY = 4,
     STATUS_BAD_INPUT = 5,
+    STATUS_NOT_PERMITTED = 6,
 };
 
 enum { PASSES_MAX = 10000 };
@@ -20,15 +22,37 @@ enum { PASSES_MAX = 10000 };
 /* What was not given is NULL, false or 0. */
 struct arguments {
     const char *socket, *memory, *options;
+    const char *user, *group, *cgroup, *pid, *limit, *reserve, *wait;
+    const char *owner, *mode, *ttl, *metadata;
     unsigned passes;
-    bool json, cache_only;
-    char *const *files;
-    size_t file_count;
+    bool json, cache_only, each_user, each_client, evictable;
+    char *const *operands; /* NULL follows the last */
+    size_t operand_count;
 };
 
 /* Each returns an exit_status, and unless that is STATUS_OK says why in `error`. */
 int command_stats(const struct arguments *arguments, struct error *error);
 int command_trim(const struct arguments *arguments, struct error *error);
+int command_limit(const struct arguments *arguments, struct error *error);
+int command_run(const struct arguments *arguments, struct error *error);
+int command_buffers(const struct arguments *arguments, struct error *error);
+int command_put(const struct arguments *arguments, struct error *error);
+int command_get(const struct arguments *arguments, struct error *error);
+int command_remove(const struct arguments *arguments, struct error *error);
 int command_inspect(const struct arguments *arguments, struct error *error);
 int command_replay(const struct arguments *arguments, struct error *error);
 int command_take_turns(const struct arguments *arguments, struct error *error);
+
+/* ---- For the commands ---- */
+
+/* The number in "cuda:N", 0 for "cuda", and -1 for any other name. */
+int gpu_named(const char *memory);
+
+/* The rest return an exit_status. This one is that of 0 or a negative errno value. */
+int status_of(int code);
+/* The same for what a call of the library has just returned, with its words. */
+int library_result(int code, struct error *error);
+/* Points the library at the socket, unless that is NULL. */
+int library_use_socket(const char *socket, struct error *error);
+/* Leaves *time_ms alone if `text` is NULL. */
+int time_parse(const char *flag, const char *text, uint64_t *time_ms, struct error *error);

@@ -5,48 +5,70 @@
 #include <unistd.h>
 
 #include "client/ctl/command.h"
+#include "client/src/jobs.h"
 #include "common/bytes.h"
 #include "common/clock.h"
-#include "proto/dial.h"
 
-/* A trim waits for clients as long as a lease does; all else is answered at once. */
-static uint64_t answer_timeout_ms(const struct dial *dial, const Wire__Message *question) {
+int control_open(struct dial *dial, const struct socket_paths *paths, struct error *error) {
+    struct jobs jobs = jobs_from_environment();
+    Wire__Hello hello = WIRE__HELLO__INIT;
+    hello.control = true;
+    hello.name = program_invocation_short_name;
+    hello.jobs = jobs.numbers;
+    hello.n_jobs = jobs.count;
+    return dial_open(dial, paths, &hello, error) < 0 ? STATUS_NO_DAEMON : STATUS_OK;
+}
+
+uint64_t control_timeout_ms(const struct dial *dial) {
     const Wire__Welcome *welcome = dial->welcome->welcome;
     uint64_t wait_ms = 0;
-    if (question->body_case == WIRE__MESSAGE__BODY_TRIM)
-        for (size_t i = 0; i < welcome->n_memories; i++)
-            wait_ms = max_u64(wait_ms, welcome->memories[i]->lease_timeout_ms);
+    for (size_t i = 0; i < welcome->n_memories; i++)
+        wait_ms = max_u64(wait_ms, welcome->memories[i]->lease_timeout_ms);
     return time_after(wait_ms, DIAL_TIMEOUT_MS);
+}
+
+static int does_not_answer(const struct dial *dial, int code, struct error *error) {
+    error_set(error, 0, "the daemon at %s does not answer (%s); check its log", dial->path,
+              strerror(-code));
+    return STATUS_NO_DAEMON;
+}
+
+int control_receive(struct dial *dial, uint64_t timeout_ms, Wire__Message **answer,
+                    struct error *error) {
+    int descriptor = -1;
+    const int r = wire_receive(&dial->reader, dial->socket, timeout_ms, answer, &descriptor);
+    if (descriptor >= 0)
+        close(descriptor);
+    return r < 0 ? does_not_answer(dial, r, error) : STATUS_OK;
+}
+
+int control_check(const struct dial *dial, const Wire__Message *answer,
+                  Wire__Message__BodyCase expected, struct error *error) {
+    if (answer->body_case == expected)
+        return STATUS_OK;
+    if (answer->body_case != WIRE__MESSAGE__BODY_REFUSE)
+        return error_set(error, STATUS_FAILED,
+                         "the daemon at %s gave an answer of an unknown kind; use the "
+                         "gpucachectl that came with it",
+                         dial->path);
+    const int code = (int)min_u64(answer->refuse->error, INT_MAX);
+    return error_set(error, code ? status_of(-code) : STATUS_FAILED, "%s", answer->refuse->report);
 }
 
 static int exchange(struct dial *dial, const Wire__Message *question,
                     Wire__Message__BodyCase expected, Wire__Message **answer, struct error *error) {
-    int descriptor = -1;
-    int r = wire_send(dial->socket, question);
-    if (r == 0)
-        r = wire_receive(&dial->reader, dial->socket, answer_timeout_ms(dial, question), answer,
-                         &descriptor);
+    const int r = wire_send(dial->socket, question);
     if (r < 0)
-        return error_set(error, STATUS_NO_DAEMON,
-                         "the daemon at %s does not answer (%s); check its log", dial->path,
-                         strerror(-r));
-    if (descriptor >= 0)
-        close(descriptor);
-    if ((*answer)->body_case == expected)
-        return STATUS_OK;
-
-    int status;
-    if ((*answer)->body_case == WIRE__MESSAGE__BODY_REFUSE)
-        status =
-            error_set(error, (*answer)->refuse->error == ENODEV ? STATUS_NO_DAEMON : STATUS_FAILED,
-                      "%s", (*answer)->refuse->report);
-    else
-        status = error_set(error, STATUS_FAILED,
-                           "the daemon at %s gave an answer of an unknown kind; use the "
-                           "gpucachectl that came with it",
-                           dial->path);
-    wire_message_free(*answer);
-    *answer = NULL;
+        return does_not_answer(dial, r, error);
+    /* A trim waits for clients as long as a lease does; all else is answered at once. */
+    const bool is_trim = question->body_case == WIRE__MESSAGE__BODY_TRIM;
+    int status =
+        control_receive(dial, is_trim ? control_timeout_ms(dial) : DIAL_TIMEOUT_MS, answer, error);
+    if (status == STATUS_OK &&
+        (status = control_check(dial, *answer, expected, error)) != STATUS_OK) {
+        wire_message_free(*answer);
+        *answer = NULL;
+    }
     return status;
 }
 
@@ -56,11 +78,8 @@ int control_ask(const char *socket, const Wire__Message *question, Wire__Message
     if (socket_paths_find(&paths, socket, error) < 0)
         return STATUS_USAGE;
 
-    Wire__Hello hello = WIRE__HELLO__INIT;
-    hello.control = true;
-    hello.name = program_invocation_short_name;
     struct dial dial;
-    if (dial_open(&dial, &paths, &hello, error) < 0)
+    if (control_open(&dial, &paths, error) != STATUS_OK)
         return STATUS_NO_DAEMON;
     const int status = exchange(&dial, question, expected, answer, error);
     dial_close(&dial);

@@ -1,11 +1,21 @@
-/* One question to the daemon, over a control session. */
+/* Control sessions with the daemon. Those that return an int give an exit_status. */
 #pragma once
 
 #include "common/error.h"
-#include "proto/wire.h"
+#include "proto/dial.h"
 
-/* `socket` is a path, or NULL for the usual places. Returns an exit_status; with STATUS_OK, an
- * answer of the `expected` kind, for wire_message_free(). */
+int control_open(struct dial *dial, const struct socket_paths *paths, struct error *error);
+/* The longest that an answer takes, beyond the wait that was asked for. */
+uint64_t control_timeout_ms(const struct dial *dial);
+/* With STATUS_OK there is an answer, for wire_message_free(). */
+int control_receive(struct dial *dial, uint64_t timeout_ms, Wire__Message **answer,
+                    struct error *error);
+/* Fails for a refusal, or any other answer than the expected one. */
+int control_check(const struct dial *dial, const Wire__Message *answer,
+                  Wire__Message__BodyCase expected, struct error *error);
+
+/* One question in a session of its own. `socket` is a path, or NULL for the usual places. With
+ * STATUS_OK there is an answer of the `expected` kind, for wire_message_free(). */
 int control_ask(const char *socket, const Wire__Message *question, Wire__Message__BodyCase expected,
                 Wire__Message **answer, struct error *error);
 

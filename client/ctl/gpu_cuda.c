@@ -3,6 +3,8 @@
 #include <cuda_runtime_api.h>
 #include <errno.h>
 
+#include "common/driver.h"
+
 static int check(cudaError_t status, const char *call, struct error *error) {
     if (status == cudaSuccess)
         return 0;
@@ -17,6 +19,19 @@ bool gpu_is_present(void) {
 
 int gpu_select(int device, struct error *error) {
     return check(cudaSetDevice(device), "cudaSetDevice", error);
+}
+
+int gpu_uuid(int device, uint8_t uuid[16], struct error *error) {
+    struct cudaDeviceProp properties;
+    const int r =
+        check(cudaGetDeviceProperties(&properties, device), "cudaGetDeviceProperties", error);
+    if (r == 0)
+        driver_device_uuid(device, &properties, uuid);
+    return r;
+}
+
+int gpu_copy(void *to, const void *from, size_t size, struct error *error) {
+    return check(cudaMemcpy(to, from, size, cudaMemcpyDefault), "cudaMemcpy", error);
 }
 
 int gpu_stream_create(gpucache_stream *stream, struct error *error) {

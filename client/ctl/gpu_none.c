@@ -16,6 +16,16 @@ int gpu_select(int device, struct error *error) {
     return no_gpu(error);
 }
 
+int gpu_uuid(int device, uint8_t uuid[16], struct error *error) {
+    (void)device, (void)uuid;
+    return no_gpu(error);
+}
+
+int gpu_copy(void *to, const void *from, size_t size, struct error *error) {
+    (void)to, (void)from, (void)size;
+    return no_gpu(error);
+}
+
 int gpu_stream_create(gpucache_stream *stream, struct error *error) {
     *stream = NULL;
     return no_gpu(error);

@@ -10,86 +10,206 @@
 #include "client/ctl/turns.h"
 #include "common/log.h"
 
-/* Above every character, so that getopt's own answers cannot be taken for one. */
 enum flag {
-    FLAG_SOCKET = 1 << 8,
-    FLAG_HELP = 1 << 9,
-    FLAG_VERSION = 1 << 10,
-    FLAG_JSON = 1 << 11,
-    FLAG_MEMORY = 1 << 12,
-    FLAG_CACHE_ONLY = 1 << 13,
-    FLAG_OPTIONS = 1 << 14,
-    FLAG_PASSES = 1 << 15,
-    FLAG_TAKE_TURNS = 1 << 16,
+    FLAG_SOCKET,
+    FLAG_JSON,
+    FLAG_MEMORY,
+    FLAG_CACHE_ONLY,
+    FLAG_USER,
+    FLAG_GROUP,
+    FLAG_CGROUP,
+    FLAG_PID,
+    FLAG_EACH_USER,
+    FLAG_EACH_CLIENT,
+    FLAG_LIMIT,
+    FLAG_RESERVE,
+    FLAG_WAIT,
+    FLAG_OWNER,
+    FLAG_MODE,
+    FLAG_TTL,
+    FLAG_EVICTABLE,
+    FLAG_METADATA,
+    FLAG_OPTIONS,
+    FLAG_PASSES,
+    FLAG_TAKE_TURNS,
+    FLAG_HELP,
+    FLAG_VERSION,
+    FLAG_COUNT,
+};
+_Static_assert(FLAG_COUNT <= 32, "a set of flags is an unsigned");
+#define BIT(name) (1U << FLAG_##name)
+#define SUBJECT_FLAGS                                                                              \
+    (BIT(USER) | BIT(GROUP) | BIT(CGROUP) | BIT(PID) | BIT(EACH_USER) | BIT(EACH_CLIENT))
+
+enum {
+    GETOPT_OPERAND = 1,
+    GETOPT_FIRST_FLAG = 256, /* above every character, which getopt's own answers are */
+    HELP_COLUMNS = 80,
 };
 
+/* A flag with a value fills a text of the arguments, and one without sets a bool. */
+#define IN(field) .has_field = true, .offset = offsetof(struct arguments, field)
+
 static const struct flag_spec {
-    enum flag flag;
     const char *name, *value, *help;
-} flag_specs[] = {
-    {FLAG_SOCKET, "socket", "PATH", "the daemon's socket (default: GPUCACHE_SOCKET, or your own)"},
-    {FLAG_JSON, "json", NULL, "print one JSON object; sizes are in bytes"},
-    {FLAG_MEMORY, "memory", "M",
-     "cuda:N, pinned or host (default: trim all; replay cuda:0, or host)"},
-    {FLAG_CACHE_ONLY, "cache-only", NULL, "leave the clients' idle segments alone"},
-    {FLAG_OPTIONS, "options", "S", "the pool's options, such as wait_ms=500,daemon=require"},
-    {FLAG_PASSES, "passes", "N", "replay N times on the same pool"},
-    {FLAG_TAKE_TURNS, "take-turns", NULL, "run each trace in its own process, one at a time"},
-    {FLAG_HELP, "help", NULL, "print this help"},
-    {FLAG_VERSION, "version", NULL, "print the version"},
+    bool has_field;
+    size_t offset;
+} flag_specs[FLAG_COUNT] = {
+    [FLAG_SOCKET] = {"socket", "PATH",
+                     "the daemon's socket (default: GPUCACHE_SOCKET, or the usual)", IN(socket)},
+    [FLAG_JSON] = {"json", NULL, "print one JSON object; sizes are in bytes", IN(json)},
+    [FLAG_MEMORY] = {"memory", "M", "cuda:N, pinned or host; run takes a comma list", IN(memory)},
+    [FLAG_CACHE_ONLY] = {"cache-only", NULL, "leave the clients' idle segments alone",
+                         IN(cache_only)},
+    [FLAG_USER] = {"user", "NAME", "all processes of this user, by name or number", IN(user)},
+    [FLAG_GROUP] = {"group", "NAME", "all processes in this group, by name or number", IN(group)},
+    [FLAG_CGROUP] = {"cgroup", "PATH", "all processes in this cgroup and below it", IN(cgroup)},
+    [FLAG_PID] = {"pid", "N", "this client", IN(pid)},
+    [FLAG_EACH_USER] = {"each-user", NULL, "each user that has no setting of its own",
+                        IN(each_user)},
+    [FLAG_EACH_CLIENT] = {"each-client", NULL, "each client that has no setting of its own",
+                          IN(each_client)},
+    [FLAG_LIMIT] = {"limit", "SIZE", "the most that it may hold: 30GiB, 50% or none", IN(limit)},
+    [FLAG_RESERVE] = {"reserve", "SIZE", "what is kept free for it, in the same forms",
+                      IN(reserve)},
+    [FLAG_WAIT] = {"wait", "TIME", "such as 30s or 2h (default: run forever, get 0)", IN(wait)},
+    [FLAG_OWNER] = {"owner", "USER", "whose buffer it is (default: yours)", IN(owner)},
+    [FLAG_MODE] = {"mode", "MODE", "who may read it: 0600 (default), 0640 or 0644", IN(mode)},
+    [FLAG_TTL] = {"ttl", "TIME", "remove it after this time", IN(ttl)},
+    [FLAG_EVICTABLE] = {"evictable", NULL, "remove it when memory is short and nobody has it open",
+                        IN(evictable)},
+    [FLAG_METADATA] = {"metadata", "TEXT", "up to 4096 bytes that readers get with it",
+                       IN(metadata)},
+    [FLAG_OPTIONS] = {"options", "S", "the pool's options, such as wait_ms=500,daemon=require",
+                      IN(options)},
+    [FLAG_PASSES] = {"passes", "N", .help = "replay N times on the same pool"},
+    [FLAG_TAKE_TURNS] = {"take-turns", .help = "run each trace in its own process, one at a time"},
+    [FLAG_HELP] = {"help", .help = "print this help, or after a command its own"},
+    [FLAG_VERSION] = {"version", .help = "print the version"},
 };
+
+#define NEEDS_FILE "a file, or - for standard input"
 
 /* The first row with the name, whose required flags were given, is chosen. */
 static const struct command {
     const char *name;
     int (*run)(const struct arguments *arguments, struct error *error);
     unsigned required_flags, optional_flags;
-    size_t files_max; /* a command that takes files needs at least one */
+    const char *operands, *needs, *at_most; /* for the help, and for too few and too many */
+    size_t operands_min, operands_max;
     const char *help, *example;
 } commands[] = {
-    {"stats", command_stats, 0, FLAG_JSON, 0, "Show each memory, and who holds how much of it.",
-     "stats --json"},
-    {"trim", command_trim, 0, FLAG_JSON | FLAG_MEMORY | FLAG_CACHE_ONLY, 0,
-     "Give idle memory back to the driver now.", "trim --memory cuda:0"},
-    {"replay", command_take_turns, FLAG_TAKE_TURNS, FLAG_JSON | FLAG_MEMORY | FLAG_OPTIONS,
-     TURN_TRACES_MAX, "Replay several RMM logs as jobs that share one memory.",
-     "replay --take-turns examples/traces/*.csv.xz"},
-    {"replay", command_replay, 0, FLAG_JSON | FLAG_MEMORY | FLAG_OPTIONS | FLAG_PASSES, 1,
-     "Replay an RMM allocation log: plain, xz, or - for standard input.",
-     "replay --memory host --passes 2 log.dev0.csv"},
-    {"inspect", command_inspect, 0, FLAG_JSON, TURN_TRACES_MAX,
-     "Check RMM logs and show the memory they use; needs no daemon.", "inspect log.dev0.csv"},
+    {"stats", command_stats, .optional_flags = BIT(JSON),
+     .help = "Show each memory, and who holds how much of it.", .example = "stats --json"},
+    {"trim", command_trim, .optional_flags = BIT(JSON) | BIT(MEMORY) | BIT(CACHE_ONLY),
+     .help = "Give idle memory back to the driver now (default: of all memories).",
+     .example = "trim --memory cuda:0"},
+    {"limit", command_limit,
+     .optional_flags = BIT(JSON) | BIT(MEMORY) | SUBJECT_FLAGS | BIT(LIMIT) | BIT(RESERVE),
+     .help = "List limits and reservations, or set one subject's (default: each GPU).",
+     .example = "limit --each-user --limit 50%"},
+    {"run", command_run, .optional_flags = BIT(MEMORY) | BIT(LIMIT) | BIT(RESERVE) | BIT(WAIT),
+     .operands = "-- COMMAND...", .needs = "a command to run, after --", .operands_min = 1,
+     .operands_max = SIZE_MAX,
+     .help = "Run a command once its memory is free (default: cuda:0, or host).",
+     .example = "run --reserve 20GiB --limit 30GiB -- python train.py"},
+    {"buffers", command_buffers, .optional_flags = BIT(JSON), .help = "List named buffers.",
+     .example = "buffers"},
+    {"put", command_put,
+     .optional_flags = BIT(MEMORY) | BIT(MODE) | BIT(TTL) | BIT(EVICTABLE) | BIT(METADATA),
+     .operands = "NAME FILE", .needs = "a name and " NEEDS_FILE, .at_most = "a name and one file",
+     .operands_min = 2, .operands_max = 2,
+     .help = "Publish a file, or - for standard input, as a buffer (default: in host).",
+     .example = "put --memory cuda:0 --ttl 12h weights model.bin"},
+    {"get", command_get, .optional_flags = BIT(MEMORY) | BIT(WAIT) | BIT(OWNER),
+     .operands = "NAME [FILE]", .needs = "a buffer's name", .at_most = "a name and one file",
+     .operands_min = 1, .operands_max = 2,
+     .help = "Copy a buffer to a file, or to standard output.", .example = "get weights copy.bin"},
+    {"rm", command_remove, .optional_flags = BIT(MEMORY) | BIT(OWNER), .operands = "NAME...",
+     .needs = "a buffer's name", .operands_min = 1, .operands_max = SIZE_MAX,
+     .help = "Remove buffers. Whoever has one open keeps it.", .example = "rm weights"},
+    {"replay", command_take_turns, BIT(TAKE_TURNS), BIT(JSON) | BIT(MEMORY) | BIT(OPTIONS),
+     .operands = "FILE...", .needs = NEEDS_FILE, .operands_min = 1, .operands_max = TURN_TRACES_MAX,
+     .help = "Replay several RMM logs as jobs that share one memory.",
+     .example = "replay --take-turns examples/traces/*.csv.xz"},
+    {"replay", command_replay,
+     .optional_flags = BIT(JSON) | BIT(MEMORY) | BIT(OPTIONS) | BIT(PASSES), .operands = "FILE",
+     .needs = NEEDS_FILE, .at_most = "1 file, or more with --take-turns", .operands_min = 1,
+     .operands_max = 1, .help = "Replay an RMM log, plain or xz (default: on cuda:0, or host).",
+     .example = "replay --memory host --passes 2 log.dev0.csv"},
+    {"inspect", command_inspect, .optional_flags = BIT(JSON), .operands = "FILE...",
+     .needs = NEEDS_FILE, .operands_min = 1, .operands_max = TURN_TRACES_MAX,
+     .help = "Check RMM logs and show the memory they use; needs no daemon.",
+     .example = "inspect log.dev0.csv"},
 };
 
-static void print_flags(unsigned flags, const char *open, const char *close) {
-    for (const struct flag_spec *spec = flag_specs; spec < flag_specs + LENGTH(flag_specs); spec++)
-        if (flags & spec->flag)
-            printf(" %s--%s%s%s%s", open, spec->name, spec->value ? " " : "",
-                   spec->value ? spec->value : "", close);
+/* ---- Help ---- */
+
+static void print_word(const char *word, int *column) {
+    if (*column + 1 + (int)strlen(word) > HELP_COLUMNS)
+        *column = printf("\n       ") - 1;
+    *column += printf(" %s", word);
 }
 
-static void print_help(void) {
+static void print_flags(unsigned flags, const char *open, const char *close, int *column) {
+    for (unsigned flag = 0; flag < FLAG_COUNT; flag++) {
+        const struct flag_spec *spec = &flag_specs[flag];
+        char word[48];
+        snprintf(word, sizeof word, "%s--%s%s%s%s", open, spec->name, spec->value ? " " : "",
+                 spec->value ? spec->value : "", close);
+        if (flags & 1U << flag)
+            print_word(word, column);
+    }
+}
+
+static void print_command(const struct command *row) {
+    int column = printf("  %s", row->name);
+    print_flags(row->required_flags, "", "", &column);
+    print_flags(row->optional_flags, "[", "]", &column);
+    if (row->operands)
+        print_word(row->operands, &column);
+    printf("\n      %s\n", row->help);
+}
+
+static bool is_named(const struct command *row, const char *name) {
+    return !name || strcmp(row->name, name) == 0;
+}
+
+static bool is_command(const char *name) {
+    for (size_t i = 0; name && i < LENGTH(commands); i++)
+        if (is_named(&commands[i], name))
+            return true;
+    return false;
+}
+
+/* Of one command, or with NULL of all. */
+static void print_help(const char *name) {
     puts("Usage: gpucachectl [--socket PATH] COMMAND\n\n"
-         "Watches and controls gpucached, and replays allocation traces through it.\n\nCommands:");
+         "Watches and controls gpucached, runs jobs under it, and replays traces.\n\nCommands:");
+    unsigned flags = BIT(SOCKET) | BIT(HELP) | BIT(VERSION);
     for (const struct command *row = commands; row < commands + LENGTH(commands); row++) {
-        printf("  %s", row->name);
-        print_flags(row->required_flags, "", "");
-        print_flags(row->optional_flags, "[", "]");
-        printf("%s%s\n      %s\n", row->files_max ? " FILE" : "", row->files_max > 1 ? "..." : "",
-               row->help);
+        if (is_named(row, name)) {
+            print_command(row);
+            flags |= row->required_flags | row->optional_flags;
+        }
     }
     puts("\nOptions:");
-    for (size_t i = 0; i < LENGTH(flag_specs); i++) {
-        const struct flag_spec *spec = &flag_specs[i];
-        printf("  --%s %-*s %s\n", spec->name, 11 - (int)strlen(spec->name),
-               spec->value ? spec->value : "", spec->help);
+    for (unsigned flag = 0; flag < FLAG_COUNT; flag++) {
+        const struct flag_spec *spec = &flag_specs[flag];
+        if (flags & 1U << flag)
+            printf("  --%s %-*s %s\n", spec->name, 13 - (int)strlen(spec->name),
+                   spec->value ? spec->value : "", spec->help);
     }
     puts("\nExamples:");
     for (size_t i = 0; i < LENGTH(commands); i++)
-        printf("  gpucachectl %s\n", commands[i].example);
+        if (is_named(&commands[i], name))
+            printf("  gpucachectl %s\n", commands[i].example);
     puts("\nExit status: 0 done, 1 failed, 2 wrong usage, 3 no daemon or no such memory,\n"
-         "4 out of memory, 5 bad input file.");
+         "4 out of memory or over a limit, 5 bad input file, 6 not permitted.\n"
+         "Once run has started its command, the status is the command's.");
 }
+
+/* ---- Parsing ---- */
 
 static int parse_passes(const char *text, unsigned *passes, struct error *error) {
     char *end;
@@ -101,84 +221,110 @@ static int parse_passes(const char *text, unsigned *passes, struct error *error)
     return STATUS_OK;
 }
 
-static int parse_flags(int argc, char **argv, struct arguments *arguments, unsigned *given,
-                       struct error *error) {
-    struct option options[LENGTH(flag_specs) + 1] = {0};
-    for (size_t i = 0; i < LENGTH(flag_specs); i++)
+static int store_flag(enum flag flag, struct arguments *arguments, struct error *error) {
+    const struct flag_spec *spec = &flag_specs[flag];
+    void *field = (char *)arguments + spec->offset;
+    if (flag == FLAG_PASSES)
+        return parse_passes(optarg, &arguments->passes, error);
+    /* To the daemon an empty value means all, which an unset shell variable must not. */
+    if (spec->value && !*optarg && flag != FLAG_OPTIONS && flag != FLAG_METADATA)
+        return error_set(error, STATUS_USAGE, "--%s needs a value", spec->name);
+    if (spec->has_field && spec->value)
+        *(const char **)field = optarg;
+    else if (spec->has_field)
+        *(bool *)field = true;
+    return STATUS_OK;
+}
+
+static int explain_getopt(int answer, const char *word, struct error *error) {
+    if (answer == ':')
+        return error_set(error, STATUS_USAGE, "%s needs a value", word);
+    if (optopt > 0 && optopt < GETOPT_FIRST_FLAG)
+        return error_set(error, STATUS_USAGE, "unknown option -%c", optopt);
+    return error_set(error, STATUS_USAGE, "unknown option %s", word);
+}
+
+/* Gathers the words that are no flags, the command's name first, from argv[1] on. Those after the
+ * first word of run's command are that command's, whatever they look like. */
+static int parse(int argc, char **argv, struct arguments *arguments, unsigned *given,
+                 struct error *error) {
+    struct option options[FLAG_COUNT + 1] = {0};
+    for (int i = 0; i < FLAG_COUNT; i++)
         options[i] = (struct option){.name = flag_specs[i].name,
                                      .has_arg = flag_specs[i].value != NULL,
-                                     .val = (int)flag_specs[i].flag};
-
-    for (int flag; (flag = getopt_long(argc, argv, ":h", options, NULL)) != -1;) {
-        if (flag == ':')
-            return error_set(error, STATUS_USAGE, "%s needs a value", argv[optind - 1]);
-        if (flag == '?' && optopt > 0 && optopt < FLAG_SOCKET)
-            return error_set(error, STATUS_USAGE, "unknown option -%c", optopt);
-        if (flag == '?')
-            return error_set(error, STATUS_USAGE, "unknown option %s", argv[optind - 1]);
-        *given |= flag == 'h' ? FLAG_HELP : (unsigned)flag;
-        if (flag == FLAG_SOCKET)
-            arguments->socket = optarg;
-        else if (flag == FLAG_MEMORY)
-            arguments->memory = optarg;
-        else if (flag == FLAG_OPTIONS)
-            arguments->options = optarg;
-        else if (flag == FLAG_PASSES && parse_passes(optarg, &arguments->passes, error))
+                                     .val = GETOPT_FIRST_FLAG + i};
+    char **words = argv + 1;
+    size_t count = 0;
+    for (int answer; !(count == 2 && strcmp(words[0], "run") == 0) &&
+                     (answer = getopt_long(argc, argv, "-:h", options, NULL)) != -1;) {
+        if (answer == ':' || answer == '?')
+            return explain_getopt(answer, argv[optind - 1], error);
+        if (answer == GETOPT_OPERAND) {
+            words[count++] = optarg;
+            continue;
+        }
+        const enum flag flag = answer == 'h' ? FLAG_HELP : (enum flag)(answer - GETOPT_FIRST_FLAG);
+        *given |= 1U << flag;
+        if (store_flag(flag, arguments, error))
             return STATUS_USAGE;
     }
-    arguments->json = *given & FLAG_JSON;
-    arguments->cache_only = *given & FLAG_CACHE_ONLY;
+    while (optind < argc)
+        words[count++] = argv[optind++];
+    words[count] = NULL;
+    arguments->operands = words + (count > 0);
+    arguments->operand_count = count - (count > 0);
     return STATUS_OK;
 }
 
 static int check_usage(const struct command *command, const struct arguments *arguments,
                        unsigned given, struct error *error) {
     const unsigned stray =
-        given & ~(FLAG_SOCKET | command->required_flags | command->optional_flags);
-    for (size_t i = 0; i < LENGTH(flag_specs); i++)
-        if (stray & flag_specs[i].flag)
-            return error_set(error, STATUS_USAGE, "%s%s does not take --%s", command->name,
-                             command->required_flags ? " in this form" : "", flag_specs[i].name);
-
-    if (command->files_max == 0 && arguments->file_count > 0)
+        given & ~(BIT(SOCKET) | command->required_flags | command->optional_flags);
+    if (stray)
+        return error_set(error, STATUS_USAGE, "%s%s does not take --%s", command->name,
+                         command->required_flags ? " in this form" : "",
+                         flag_specs[__builtin_ctz(stray)].name);
+    if (arguments->operand_count < command->operands_min)
+        return error_set(error, STATUS_USAGE, "%s needs %s", command->name, command->needs);
+    if (arguments->operand_count <= command->operands_max)
+        return STATUS_OK;
+    if (command->operands_max == 0)
         return error_set(error, STATUS_USAGE, "%s takes no argument, but got \"%s\"", command->name,
-                         arguments->files[0]);
-    if (command->files_max > 0 && arguments->file_count == 0)
-        return error_set(error, STATUS_USAGE, "%s needs a file, or - for standard input",
-                         command->name);
-    if (arguments->file_count > command->files_max)
-        return error_set(error, STATUS_USAGE, "%s takes at most %zu file%s", command->name,
-                         command->files_max,
-                         command->files_max == 1 ? ", or more with --take-turns" : "s");
-    return STATUS_OK;
+                         arguments->operands[0]);
+    if (command->at_most)
+        return error_set(error, STATUS_USAGE, "%s takes at most %s", command->name,
+                         command->at_most);
+    return error_set(error, STATUS_USAGE, "%s takes at most %zu files", command->name,
+                     command->operands_max);
 }
 
 static int run(int argc, char **argv, struct error *error) {
     struct arguments arguments = {0};
     unsigned given = 0;
-    if (parse_flags(argc, argv, &arguments, &given, error))
+    if (parse(argc, argv, &arguments, &given, error))
         return STATUS_USAGE;
-    if (given & FLAG_HELP || (optind < argc && strcmp(argv[optind], "help") == 0)) {
-        print_help();
+    const char *name = argv[1];
+    const bool is_help = name && strcmp(name, "help") == 0;
+    if (is_help || given & BIT(HELP)) {
+        const char *topic = is_help ? argv[2] : name;
+        print_help(is_command(topic) ? topic : NULL);
         return STATUS_OK;
     }
-    if (given & FLAG_VERSION) {
+    if (given & BIT(VERSION)) {
         puts("gpucachectl " GPUCACHE_BUILD_VERSION);
         return STATUS_OK;
     }
-    if (optind >= argc)
+    if (!name)
         return error_set(error, STATUS_USAGE, "name a command, such as stats");
 
-    arguments.files = argv + optind + 1;
-    arguments.file_count = (size_t)(argc - optind - 1);
     for (const struct command *row = commands; row < commands + LENGTH(commands); row++) {
-        if (strcmp(row->name, argv[optind]) != 0 || row->required_flags & ~given)
+        if (!is_named(row, name) || row->required_flags & ~given)
             continue;
         if (check_usage(row, &arguments, given, error))
             return STATUS_USAGE;
         return row->run(&arguments, error);
     }
-    return error_set(error, STATUS_USAGE, "unknown command \"%s\"", argv[optind]);
+    return error_set(error, STATUS_USAGE, "unknown command \"%s\"", name);
 }
 
 int main(int argc, char **argv) {
@@ -190,7 +336,7 @@ int main(int argc, char **argv) {
     int status = run(argc, argv, &error);
     if (status == STATUS_OK && (fflush(stdout) != 0 || ferror(stdout)))
         status = error_set(&error, STATUS_FAILED, "cannot write the output: %s", strerror(errno));
-    if (status != STATUS_OK)
+    if (status != STATUS_OK && error.text[0])
         log_error("%s%s", error.text, status == STATUS_USAGE ? " (see gpucachectl --help)" : "");
     return status;
 }

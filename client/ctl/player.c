@@ -39,21 +39,6 @@ struct player {
     struct player_totals totals;
 };
 
-static int status_of(int r) {
-    switch (-r) {
-    case 0:
-        return STATUS_OK;
-    case ENOMEM:
-    case EDQUOT:
-    case E2BIG:
-        return STATUS_OUT_OF_MEMORY;
-    case ENODEV:
-        return STATUS_NO_DAEMON;
-    default:
-        return STATUS_FAILED;
-    }
-}
-
 static struct lane *lane_of(struct player *player, const struct trace_operation *operation) {
     return &player->lanes[operation->thread % PLAYER_THREADS_MAX];
 }
@@ -142,7 +127,7 @@ int player_rewind(struct player *player, struct error *error) {
             gpucache_pool_free(player->pool, player->blocks[slot], GPUCACHE_STREAM_OF_ALLOC);
         player->blocks[slot] = NULL;
         if (r < 0)
-            return error_set(error, status_of(r), "%s", gpucache_last_error());
+            return library_result(r, error);
     }
     return STATUS_OK;
 }
@@ -158,15 +143,14 @@ static int open_pool(struct player *player, const struct arguments *arguments, b
 
     /* A replay that fails closes its pool with blocks live, and they are no leak. */
     char *options;
-    if ((arguments->socket && setenv("GPUCACHE_SOCKET", arguments->socket, 1) < 0) ||
+    if (library_use_socket(arguments->socket, error) ||
         asprintf(&options, "leak_report=off,%s%s", needs_daemon ? "daemon=require," : "",
                  arguments->options ? arguments->options : "") < 0)
         return error_set(error, STATUS_FAILED, "no host memory for the pool's options");
     const int r = gpucache_pool_open(&player->pool, memory, options);
     free(options);
     if (r < 0)
-        return error_set(error, r == -EINVAL ? STATUS_USAGE : status_of(r), "%s",
-                         gpucache_last_error());
+        return library_result(r, error);
 
     /* The library has accepted the name, so what follows the colon is a device's number. */
     const char *colon = strchr(memory, ':');

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/ctl/accounts.h"
 #include "client/ctl/command.h"
 #include "client/ctl/control.h"
 #include "client/ctl/json_output.h"
@@ -13,14 +14,8 @@
 enum { MEMORY_CELLS = 30, CLIENT_CELLS = 10 };
 
 static void print_daemon(const Wire__Stats *stats) {
-    const uint64_t seconds = stats->uptime_ms / 1000, minutes = seconds / 60, hours = minutes / 60;
-    printf("gpucached %s, pid %u, up ", CLEAN(stats->version), stats->pid);
-    if (hours >= 24)
-        printf("%" PRIu64 " d %" PRIu64 " h\n", hours / 24, hours % 24);
-    else if (hours > 0)
-        printf("%" PRIu64 " h %" PRIu64 " min\n", hours, minutes % 60);
-    else
-        printf("%" PRIu64 " min %" PRIu64 " s\n", minutes, seconds % 60);
+    printf("gpucached %s, pid %u, up %s\n", CLEAN(stats->version), stats->pid,
+           duration_format(stats->uptime_ms).text);
     if (*stats->no_gpu_reason)
         printf("No GPU: %s\n", CLEAN(stats->no_gpu_reason));
 }
@@ -60,8 +55,11 @@ static void print_memory(const Wire__MemoryStats *memory) {
     putchar('\n');
     print_unless_zero("pending", memory->pending, "released, but the GPU is not done with it");
     print_unless_zero("retiring", memory->retiring, "on its way back to the driver");
-    print_unless_zero("published", memory->published, "named buffers");
-    print_unless_zero("orphaned", memory->orphaned, "leased from an earlier daemon");
+    if (memory->published || memory->buffers)
+        printf("  published %s: %" PRIu64 " named buffer%s\n", BYTES(memory->published),
+               memory->buffers, memory->buffers == 1 ? "" : "s");
+    print_unless_zero("withheld", memory->withheld, "reserved for somebody, and not in use");
+    print_unless_zero("orphaned", memory->orphaned, "held since before this daemon");
 
     printf("  leases %" PRIu64 " (%" PRIu64 " from the cache), reclaims %" PRIu64, memory->leases,
            memory->cache_hits, memory->reclaims);
@@ -75,8 +73,9 @@ static void print_memory(const Wire__MemoryStats *memory) {
 }
 
 static void print_client(const Wire__ClientStats *client, uint64_t largest_bytes) {
-    printf("%7u %-7s %10s %10s %10s  ", client->pid, CLEAN(client->memory), BYTES(client->leased),
-           BYTES(client->live), BYTES(client->idle));
+    printf("%7u %-10s %-7s %-5s %10s %10s %10s  ", client->pid, user_name(client->uid).text,
+           CLEAN(client->memory), *client->transport ? CLEAN(client->transport) : "-",
+           BYTES(client->leased), BYTES(client->live), BYTES(client->idle));
     const uint64_t parts[SHADE_FREE] = {
         [SHADE_LIVE] = client->live,
         [SHADE_IDLE] = excess(client->leased + client->orphaned, client->live),
@@ -91,18 +90,34 @@ static void print_client(const Wire__ClientStats *client, uint64_t largest_bytes
     putchar('\n');
 }
 
+static void print_clients(const Wire__Stats *stats) {
+    printf("%s%7s %-10s %-7s %-5s %10s %10s %10s  %-*s  %s%s\n", style(stdout, STYLE_BOLD), "PID",
+           "USER", "MEMORY", "VIA", "LEASED", "LIVE", "IDLE", CLIENT_CELLS, "", "NAME",
+           style(stdout, STYLE_PLAIN));
+    for (size_t i = 0; i < stats->n_clients; i++)
+        print_client(stats->clients[i], stats->clients[0]->leased);
+}
+
 static void print_stats(const Wire__Stats *stats) {
     print_daemon(stats);
     for (size_t i = 0; i < stats->n_memories; i++)
         print_memory(stats->memories[i]);
-    if (stats->n_clients == 0) {
-        puts("\nNo clients.");
-        return;
-    }
-    printf("\n%s%7s %-7s %10s %10s %10s  %-*s  %s%s\n", style(stdout, STYLE_BOLD), "PID", "MEMORY",
-           "LEASED", "LIVE", "IDLE", CLIENT_CELLS, "", "NAME", style(stdout, STYLE_PLAIN));
-    for (size_t i = 0; i < stats->n_clients; i++)
-        print_client(stats->clients[i], stats->clients[0]->leased);
+    putchar('\n');
+    if (stats->n_clients > 0)
+        print_clients(stats);
+    if (stats->hidden_clients > 0)
+        printf("Other users' clients, which only an administrator sees: %" PRIu64 ".\n",
+               stats->hidden_clients);
+    else if (stats->n_clients == 0)
+        puts("No clients.");
+}
+
+static json_t *stats_to_json(const Wire__Stats *stats) {
+    json_t *object = json_from_message(&stats->base);
+    for (size_t i = 0; object && i < stats->n_clients; i++)
+        json_object_set_new(json_array_get(json_object_get(object, "clients"), i), "user",
+                            json_from_text(user_name(stats->clients[i]->uid).text));
+    return object;
 }
 
 static int largest_first(const void *left, const void *right) {
@@ -124,7 +139,7 @@ int command_stats(const struct arguments *arguments, struct error *error) {
     if (stats->n_clients > 1)
         qsort(stats->clients, stats->n_clients, sizeof *stats->clients, largest_first);
     if (arguments->json)
-        status = json_print(json_from_message(&stats->base), error);
+        status = json_print(stats_to_json(stats), error);
     else
         print_stats(stats);
     wire_message_free(answer);

@@ -1,5 +1,6 @@
 #include "client/ctl/terminal.h"
 
+#include <inttypes.h>
 #include <langinfo.h>
 #include <stdlib.h>
 #include <string.h>
@@ -55,6 +56,18 @@ void bar_print(FILE *out, const uint64_t parts[SHADE_FREE], uint64_t total, unsi
         drawn = edge;
     }
     bar_print_cells(out, SHADE_FREE, width - drawn);
+}
+
+struct duration_text duration_format(uint64_t time_ms) {
+    const uint64_t seconds = time_ms / 1000, minutes = seconds / 60, hours = minutes / 60;
+    struct duration_text out;
+    if (hours >= 24)
+        snprintf(out.text, sizeof out.text, "%" PRIu64 " d %" PRIu64 " h", hours / 24, hours % 24);
+    else if (hours > 0)
+        snprintf(out.text, sizeof out.text, "%" PRIu64 " h %" PRIu64 " min", hours, minutes % 60);
+    else
+        snprintf(out.text, sizeof out.text, "%" PRIu64 " min %" PRIu64 " s", minutes, seconds % 60);
+    return out;
 }
 
 struct progress progress_start(const char *label, uint64_t total) {

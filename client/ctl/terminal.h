@@ -18,6 +18,12 @@ void bar_print_cells(FILE *out, enum shade shade, unsigned width);
 /* Prints a bar of `width` cells, which stand for `total`; what the parts leave is SHADE_FREE. */
 void bar_print(FILE *out, const uint64_t parts[SHADE_FREE], uint64_t total, unsigned width);
 
+struct duration_text {
+    char text[48];
+};
+/* In its two largest units, as in "3 h 20 min". */
+struct duration_text duration_format(uint64_t time_ms);
+
 /* A line on stderr that redraws itself, if stderr is a terminal. */
 struct progress {
     const char *label;

@@ -75,11 +75,11 @@ static int by_file_name(const void *left, const void *right) {
 
 int workload_load(struct workload *workload, const struct arguments *arguments,
                   struct error *error) {
-    *workload = (struct workload){.count = arguments->file_count};
+    *workload = (struct workload){.count = arguments->operand_count};
     size_t piped = 0;
     for (size_t i = 0; i < workload->count; i++) {
-        workload->jobs[i].path = arguments->files[i];
-        piped += is_stdin(arguments->files[i]);
+        workload->jobs[i].path = arguments->operands[i];
+        piped += is_stdin(arguments->operands[i]);
     }
     if (piped > 1)
         return error_set(error, STATUS_USAGE, "standard input can be only one of the files");

@@ -1,8 +1,6 @@
 #include "tests/api/fixture.h"
 
 #include <CUnit/TestRun.h>
-#include <fcntl.h>
-#include <ftw.h>
 #include <inttypes.h>
 #include <setjmp.h>
 #include <signal.h>
@@ -10,17 +8,15 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "common/clock.h"
 #include "tests/cudasim/cudasim.h"
-#include "tests/support/sandbox.h"
 #if WITH_CUDA
 #include "tests/api/device.h"
 #endif
 
-enum { TIMEOUT_S = 120, RUNS_MAX = 256, PATH_BYTES = 96, TEXT_BYTES = 4096 };
+enum { TIMEOUT_S = 120, RUNS_MAX = 256, TEXT_BYTES = 4096 };
 
 struct run {
     char name[128];
@@ -31,7 +27,7 @@ struct run {
 
 static struct run runs[RUNS_MAX];
 static const struct run *current;
-static char scratch[32];
+static char folder[PATH_MAX];
 static const char *daemon_setting;
 static char *skip_reason; /* shared with the test's process */
 
@@ -47,7 +43,7 @@ bool with_daemon(void) {
 
 void skip(const char *why) {
     snprintf(skip_reason, TEXT_BYTES, "%s", why);
-    _exit(CU_get_number_of_failure_records() ? EXIT_FAILURE : EXIT_SUCCESS);
+    exit(CU_get_number_of_failure_records() ? EXIT_FAILURE : EXIT_SUCCESS);
 }
 
 void need_capacity(void) {
@@ -63,6 +59,8 @@ static void print_failures(void) {
 void fail_now(const char *what, const char *file, int line) {
     print_failures();
     printf("  %s:%d: %s (last error: %s)\n", file, line, what, gpucache_last_error());
+    sandbox_empty();
+    rmdir(folder);
     _exit(EXIT_FAILURE);
 }
 
@@ -125,119 +123,71 @@ void *join_thread(pthread_t thread) {
     return result;
 }
 
-/* ---- Running one. This process never starts CUDA or the library, so it can fork. ---- */
-
-struct path {
-    char text[PATH_BYTES];
-};
-
-static struct path in_scratch(const char *name) {
-    struct path path;
-    snprintf(path.text, sizeof path.text, "%s/%s", scratch, name);
-    return path;
+void start_daemon(void) {
+    char capacity[48];
+    snprintf(capacity, sizeof capacity, "capacity=%" PRIu64, CAPACITY);
+    sandbox_daemon_start((const char *const[]){capacity, "headroom=0", daemon_setting, NULL});
 }
 
-/* Empty if there is no such file. Valid until the next call. */
-static const char *contents_of(const char *name) {
-    static char text[TEXT_BYTES];
-    FILE *file = fopen(in_scratch(name).text, "r");
-    text[file ? fread(text, 1, sizeof text - 1, file) : 0] = '\0';
-    if (file)
-        fclose(file);
-    return text;
+void pause_briefly(void) {
+    sleep_us(2000);
 }
 
-static pid_t fork_child(void) {
-    const pid_t pid = fork();
-    REQUIRE(pid >= 0);
-    if (pid == 0)
-        prctl(PR_SET_PDEATHSIG, SIGKILL);
-    return pid;
-}
-
-static int exit_status_of(pid_t pid) {
-    int how = -1;
-    TEMP_FAILURE_RETRY(waitpid(pid, &how, 0));
-    return WIFEXITED(how) ? WEXITSTATUS(how) : 128 + WTERMSIG(how);
-}
+/* ---- Running one. The test's process has the sandbox; this one never starts CUDA or the library,
+ * so it can fork. ---- */
 
 static void set_environment(void) {
     char devices[48];
     snprintf(devices, sizeof devices, "%" PRIu64 ",%" PRIu64, CAPACITY / MIB, CAPACITY / MIB);
     setenv("CUDASIM_DEVICES", devices, 1);
-    setenv("CUDASIM_DIR", scratch, 1);
+    setenv("CUDASIM_DIR", folder, 1);
     if (cudasim())
         setenv("CUDA_VISIBLE_DEVICES", current->place == ON_TWO_GPUS ? "0,1" : "0", 1);
-    setenv("GPUCACHE_SOCKET", in_scratch("socket").text, 1);
     setenv("GPUCACHE_OPTIONS",
            with_daemon() ? "daemon=require,idle_ms=3600000" : "daemon=off,idle_ms=3600000", 1);
 }
 
-static pid_t start_daemon(void) {
-    char capacity[48];
-    snprintf(capacity, sizeof capacity, "capacity=%" PRIu64, CAPACITY);
-    const char *program = built_program("daemon/gpucached");
-    const pid_t pid = fork_child();
-    if (pid == 0) {
-        dup2(open(in_scratch("daemon.log").text, O_WRONLY | O_CREAT | O_CLOEXEC, 0600),
-             STDERR_FILENO);
-        execl(program, program, "--socket", in_scratch("socket").text, "--config", "/dev/null",
-              "--set", capacity, "--set", "headroom=0", daemon_setting ? "--set" : NULL,
-              daemon_setting, (char *)NULL);
-        _exit(127);
-    }
-    while (!strstr(contents_of("daemon.log"), "listening")) {
-        if (waitpid(pid, NULL, WNOHANG) != 0)
-            test_abandon(contents_of("daemon.log"), __FILE__, __LINE__);
-        sleep_us(1000);
-    }
-    return pid;
+/* It runs after the library's exit handler, and before the sandbox is removed. */
+static void check_at_exit(void) {
+    MUST(sandbox_daemon_stop(SIGTERM) == 0);
+    MUST(!*sandbox_read("violations"));
 }
 
 static _Noreturn void run_body(void) {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
     alarm(TIMEOUT_S);
+    /* A failed REQUIRE must end this process, not go on to the next test. */
+    static jmp_buf abandoned;
+    CU_get_current_test()->pJumpBuf = &abandoned;
+    if (setjmp(abandoned) != 0)
+        fail_now("the test was abandoned", __FILE__, __LINE__);
+    sandbox_enter();
+    MUST(getcwd(folder, sizeof folder));
+    atexit(check_at_exit);
+    set_environment();
+    if (with_daemon())
+        start_daemon();
 #if WITH_CUDA
     if (!on_host())
         devices_prepare(current->place == ON_TWO_GPUS ? 2 : 1);
 #endif
     const unsigned asserts_before = CU_get_number_of_asserts();
-    /* A failed REQUIRE must end this process, not go on to the next test. */
-    static jmp_buf abandoned;
-    CU_get_current_test()->pJumpBuf = &abandoned;
-    if (setjmp(abandoned) == 0)
-        current->body();
+    current->body();
     if (CU_get_number_of_asserts() == asserts_before)
         fail_now("the test asserts nothing", __FILE__, __LINE__);
     print_failures();
     exit(CU_get_number_of_failure_records() ? EXIT_FAILURE : EXIT_SUCCESS);
 }
 
-static int remove_cb(const char *path, const struct stat *status, int type, struct FTW *place) {
-    (void)status, (void)type, (void)place;
-    return remove(path);
-}
-
 static void run_current(void) {
     for (current = runs; strcmp(current->name, CU_get_current_test()->pName) != 0;)
         current++;
-    snprintf(scratch, sizeof scratch, "/tmp/gpucache-api.XXXXXX");
-    REQUIRE(mkdtemp(scratch));
-    set_environment();
     skip_reason[0] = '\0';
-    const pid_t daemon = with_daemon() ? start_daemon() : 0;
-    const pid_t test = fork_child();
+    const pid_t test = fork();
+    REQUIRE(test >= 0);
     if (test == 0)
         run_body();
-    CHECK_EQ(exit_status_of(test), 0);
-    if (daemon) {
-        kill(daemon, SIGTERM);
-        const int daemon_status = exit_status_of(daemon);
-        CHECK_EQ(daemon_status, 0);
-        if (daemon_status != 0)
-            puts(contents_of("daemon.log"));
-    }
-    CHECK_EQ(strlen(contents_of("violations")), 0);
-    nftw(scratch, remove_cb, 4, FTW_DEPTH | FTW_PHYS);
+    CHECK_EQ(sandbox_wait(test), 0);
     if (skip_reason[0])
         test_skip(skip_reason);
 }
@@ -252,12 +202,12 @@ int api_tests_run(const char *suite, const struct test *tests, size_t count, uns
     static struct test table[RUNS_MAX];
     skip_reason = mmap(NULL, TEXT_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     MUST(skip_reason != MAP_FAILED);
-    places &= WITH_CUDA ? places : ON_HOST;
+    places &= WITH_CUDA ? places : ON_HOST | NEEDS_DAEMON;
     size_t total = 0;
     for (size_t i = 0; i < count; i++) {
         for (unsigned variant = 0; variant < 2 * LENGTH(place_names); variant++) {
             const unsigned place = 1U << variant / 2;
-            if (!(places & place))
+            if (!(places & place) || (places & NEEDS_DAEMON && variant % 2 == 0))
                 continue;
             MUST(total < RUNS_MAX);
             struct run *run = &runs[total];

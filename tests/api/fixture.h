@@ -11,9 +11,11 @@
 #include "common/bytes.h"
 #include "common/macros.h"
 #include "tests/support/runner.h"
+#include "tests/support/sandbox.h"
 
-/* Where a file's tests run. A build without CUDA has only the first. */
-enum { ON_HOST = 1, ON_GPU = 2, ON_TWO_GPUS = 4 };
+/* Where a file's tests run. A build without CUDA has only the first. The last leaves out the
+ * runs with daemon=off. */
+enum { ON_HOST = 1, ON_GPU = 2, ON_TWO_GPUS = 4, NEEDS_DAEMON = 8 };
 
 int api_tests_run(const char *suite, const struct test *tests, size_t count, unsigned places,
                   int argc, char **argv);
@@ -60,6 +62,12 @@ void free_block(gpucache_pool *pool, void *block, gpucache_stream stream);
 struct gpucache_stats stats_of(gpucache_pool *pool);
 bool stats_are(gpucache_pool *pool, const struct gpucache_stats *expected);
 bool overlap(const void *a, size_t a_size, const void *b, size_t b_size);
+
+/* After sandbox_daemon_stop(), starts the next one. */
+void start_daemon(void);
+/* The test's alarm ends a wait for what never comes. */
+#define AWAIT(condition) while (!(condition)) pause_briefly()
+void pause_briefly(void);
 
 pthread_t start_thread(void *(*run)(void *), void *argument);
 void *join_thread(pthread_t thread);

@@ -1,0 +1,61 @@
+#include "client/ctl/command.h"
+
+#include <gpucache.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <strings.h>
+
+#include "common/options.h"
+
+int gpu_named(const char *memory) {
+    static const char prefix[] = "cuda:";
+    if (strncasecmp(memory, prefix, sizeof prefix - 1) != 0)
+        return strcasecmp(memory, "cuda") == 0 ? 0 : -1;
+    const char *digits = memory + sizeof prefix - 1;
+    char *end;
+    const unsigned long device = strtoul(digits, &end, 10);
+    return *digits && !*end && device <= INT_MAX ? (int)device : -1;
+}
+
+int status_of(int code) {
+    switch (-code) {
+    case 0:
+        return STATUS_OK;
+    case EINVAL:
+        return STATUS_USAGE;
+    case ENODEV:
+        return STATUS_NO_DAEMON;
+    case ENOMEM:
+    case EDQUOT:
+    case EDEADLK:
+    case E2BIG:
+        return STATUS_OUT_OF_MEMORY;
+    case EPERM:
+    case EACCES:
+        return STATUS_NOT_PERMITTED;
+    default:
+        return STATUS_FAILED;
+    }
+}
+
+int library_result(int code, struct error *error) {
+    return code == 0 ? STATUS_OK : error_set(error, status_of(code), "%s", gpucache_last_error());
+}
+
+int library_use_socket(const char *socket, struct error *error) {
+    if (socket && setenv("GPUCACHE_SOCKET", socket, 1) < 0)
+        return error_set(error, STATUS_FAILED, "no host memory to name the socket");
+    return STATUS_OK;
+}
+
+int time_parse(const char *flag, const char *text, uint64_t *time_ms, struct error *error) {
+    struct options options;
+    if (!text)
+        return STATUS_OK;
+    if (options_set(&options, SCOPE_POOL, "wait_ms", text, error) < 0)
+        return error_set(error, STATUS_USAGE,
+                         "--%s takes a time such as 500ms, 30s, 10min, 2h or forever, not \"%s\"",
+                         flag, text);
+    *time_ms = options.wait_ms;
+    return STATUS_OK;
+}
