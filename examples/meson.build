@@ -1,6 +1,6 @@
 example_sources = ['first.c', 'ilab.c']
 if have_cxx
-  example_sources += ['cmssw.cpp', 'shamrock.cpp', 'yakl.cpp']
+  example_sources += ['cmssw.cpp', 'named_buffer.cpp', 'shamrock.cpp', 'yakl.cpp']
 endif
 
 examples = {}

@@ -31,6 +31,14 @@ static char folder[PATH_MAX];
 static const char *daemon_setting;
 static char *skip_reason; /* shared with the test's process */
 
+#ifdef __SANITIZE_THREAD__
+/* A forked child starts the library's threads anew. */
+const char *__tsan_default_options(void);
+__attribute__((visibility("default"))) const char *__tsan_default_options(void) {
+    return "die_after_fork=0";
+}
+#endif
+
 /* ---- For tests ---- */
 
 bool on_host(void) {

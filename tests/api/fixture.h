@@ -66,7 +66,9 @@ bool overlap(const void *a, size_t a_size, const void *b, size_t b_size);
 /* After sandbox_daemon_stop(), starts the next one. */
 void start_daemon(void);
 /* The test's alarm ends a wait for what never comes. */
-#define AWAIT(condition) while (!(condition)) pause_briefly()
+#define AWAIT(condition)                                                                           \
+    while (!(condition))                                                                           \
+    pause_briefly()
 void pause_briefly(void);
 
 pthread_t start_thread(void *(*run)(void *), void *argument);

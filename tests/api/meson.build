@@ -2,15 +2,16 @@
 api_topics = ['contract', 'placement', 'system_calls', 'threads']
 api_topics += ['model', 'policies']
 api_topics += ['custom', 'damage', 'reports', 'stats', 'trace']
-api_deps = [common_dep, gpucache_dep, sandbox_dep, cc.find_library('dl', required: false)]
-api_sources = ['fixture.c', 'output.c']
+api_topics += ['buffers', 'waiting']
+api_deps = [proto_dep, gpucache_dep, sandbox_dep, cc.find_library('dl', required: false)]
+api_sources = ['fixture.c', 'node.c', 'output.c']
 api_env = environment()
 # Each test is a process or two, and TSan would sleep for a second at each exit.
 api_env.prepend('TSAN_OPTIONS', 'atexit_sleep_ms=0', separator: ':')
 api_needs = [gpucached_exe, gpucachectl_exe]
 if have_cuda
   api_topics += ['calls', 'devices', 'graphs', 'pending', 'per_thread', 'random', 'streams']
-  api_topics += ['fences', 'kinds']
+  api_topics += ['fences', 'kinds', 'transports']
   api_deps += kernels_dep
   api_sources += 'device.c'
   api_env.set('LD_LIBRARY_PATH', cudasim_dir)

@@ -1,6 +1,5 @@
 #include "tests/api/output.h"
 
-#include <libgen.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
@@ -56,10 +55,8 @@ const char *formatted(const char *format, ...) {
 
 const char *scratch_folder(void) {
     static char path[128];
-    const char *socket = getenv("GPUCACHE_SOCKET");
-    MUST(socket);
-    snprintf(path, sizeof path, "%s", socket);
-    return dirname(path);
+    MUST(getcwd(path, sizeof path));
+    return path;
 }
 
 char *labelled_block(gpucache_pool *pool, size_t size, const char *label) {

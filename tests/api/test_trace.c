@@ -4,18 +4,11 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "tests/api/node.h"
 #include "tests/api/output.h"
 #include "tests/support/sandbox.h"
 
 #define HEADER "Thread,Time,Action,Pointer,Size,Stream\n"
-
-#ifdef __SANITIZE_THREAD__
-/* A forked child starts the library's threads anew. */
-const char *__tsan_default_options(void);
-__attribute__((visibility("default"))) const char *__tsan_default_options(void) {
-    return "die_after_fork=0";
-}
-#endif
 
 static gpucache_pool *traced_pool(const char *memory, const char *options) {
     gpucache_pool *pool;
@@ -43,18 +36,10 @@ static const char *contents(const char *path) {
 
 /* What `gpucachectl replay` says of this process's trace. */
 static const char *replayed(void) {
-    const char *program = built_program("client/ctl/gpucachectl"),
-               *trace = trace_path(getpid(), own_memory());
-    const int out = fileno(capture_file());
-    const pid_t pid = fork();
-    if (pid == 0) {
-        dup2(out, STDOUT_FILENO);
-        execl(program, program, "replay", "--json", "--memory", "host", "--options", "daemon=off",
-              trace, (char *)NULL);
-        _exit(127);
-    }
-    CHECK_EQ(sandbox_wait(pid), 0);
-    return captured_file();
+    CHECK_EQ(CTL("replay", "--json", "--memory", "host", "--options", "daemon=off",
+                 trace_path(getpid(), own_memory())),
+             0);
+    return sandbox_read("ctl.out");
 }
 
 static uint64_t number_in(const char *json, const char *key) {

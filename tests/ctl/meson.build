@@ -29,3 +29,23 @@ foreach name : ['commands', 'replay', 'shipped_traces']
     timeout: 300,
   )
 endforeach
+
+# These use two simulated GPUs too, whose state is in the sandbox.
+ctl_env = have_cuda ? {'LD_LIBRARY_PATH': cudasim_dir, 'CUDASIM_DEVICES': '64,64', 'CUDASIM_DIR': '.'} : {}
+foreach name : ['buffers', 'jobs']
+  test(
+    'ctl-' + name,
+    executable(
+      'test-' + name,
+      'test_' + name + '.c',
+      '../../client/src/jobs.c',
+      c_args: '-DWITH_CUDA=@0@'.format(have_cuda.to_int()),
+      link_with: ctl_fixture,
+      dependencies: [jansson_dep, proto_dep, sandbox_dep],
+    ),
+    env: ctl_env,
+    depends: [gpucached_exe, gpucachectl_exe] + (have_cuda ? [cudasim_lib] : []),
+    suite: 'ctl',
+    timeout: 120,
+  )
+endforeach

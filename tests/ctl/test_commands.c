@@ -13,6 +13,8 @@ static void help_and_version_need_no_daemon(void) {
     CHECK_EQ(run->status, 0);
     CHECK_HAS(run->out, "replay --take-turns");
     CHECK_HAS(run->out, "Examples:");
+    CHECK_HAS(CTL("run", "--help")->out, "--reserve SIZE");
+    CU_ASSERT_PTR_NULL(strstr(CTL("help", "run")->out, "--passes"));
     CHECK_HAS(CTL("--version")->out, gpucache_version());
 }
 
@@ -30,6 +32,14 @@ static void wrong_usage_is_named(void) {
         {{"replay", "a", "b"}, "--take-turns"},
         {{"replay", "--passes", "0", "a"}, "from 1 to"},
         {{"replay", "--take-turns", "--passes=2", "a"}, "does not take --passes"},
+        {{"limit", "--limit=1G"}, "whose limit"},
+        {{"limit", "--each-user"}, "give --limit"},
+        {{"limit", "--user=no one", "--limit=1G"}, "no user"},
+        {{"limit", "--pid=", "--limit=1G"}, "--pid needs a value"},
+        {{"run", "--"}, "needs a command"},
+        {{"run", "--wait=soon", "true"}, "--wait takes a time"},
+        {{"put", "a"}, "needs a name and a file"},
+        {{"get", "a", "b", "c"}, "at most a name and one file"},
         {{"inspect", "-", "-"}, "only one of the files"},
     };
     for (size_t i = 0; i < LENGTH(cases); i++) {
@@ -45,6 +55,12 @@ static void a_missing_daemon_is_named(void) {
     sandbox_write("a.csv", LOG_HEADER "1,t,allocate,0x1,1,0\n");
     static const char *const commands[][5] = {{"stats"},
                                               {"trim"},
+                                              {"limit"},
+                                              {"run", "true"},
+                                              {"buffers"},
+                                              {"put", "a", "a.csv"},
+                                              {"get", "a"},
+                                              {"rm", "a"},
                                               {"replay", "--memory=host", "a.csv"},
                                               {"replay", "--memory=host", "--take-turns", "a.csv"}};
     for (size_t i = 0; i < LENGTH(commands); i++) {
@@ -78,6 +94,8 @@ static void check_stats_of_one_client(void) {
     CHECK_EQ(count_at(client, "pid"), getpid());
     CHECK_HAS(text_at(client, "name"), "test-commands");
     CHECK_HAS(text_at(client, "memory"), "host");
+    CHECK_EQ(count_at(client, "uid"), geteuid());
+    CU_ASSERT(*text_at(client, "user"));
     CHECK_EQ(count_at(client, "live"), 64 * MIB);
     CHECK_EQ(count_at(client, "requested"), 64 * MIB - 1);
 
@@ -85,6 +103,7 @@ static void check_stats_of_one_client(void) {
     CHECK_EQ(run->status, 0);
     CHECK_HAS(run->out, BYTES(128 * MIB));
     CHECK_HAS(run->out, "test-commands\n");
+    CHECK_HAS(run->out, " host    memfd ");
     CU_ASSERT_PTR_NULL(strchr(run->out, '\033'));
 }
 

@@ -16,7 +16,7 @@ template <class T>
 constexpr bool is_owner = !std::is_copy_constructible_v<T> && !std::is_copy_assignable_v<T> &&
                           std::is_nothrow_move_constructible_v<T> &&
                           std::is_nothrow_move_assignable_v<T> && std::is_nothrow_destructible_v<T>;
-static_assert(is_owner<pool> && is_owner<buffer<float>>);
+static_assert(is_owner<pool> && is_owner<buffer<float>> && is_owner<gpucache::named_buffer>);
 static_assert(std::is_convertible_v<pool &, gpucache::pool_ref>);
 static_assert(!std::is_convertible_v<pool, gpucache::pool_ref>, "a temporary would dangle");
 static_assert(
@@ -98,6 +98,21 @@ static void out_of_memory_is_a_bad_alloc() {
     const failure none = failure_of<std::bad_alloc>([&] { buffer<>(dry, 1); });
     CHECK_EQ(none.code, -ENOMEM);
     CHECK_HAS(none.text.c_str(), "Ask for less. This process");
+}
+
+static void what_freeing_may_cure_is_a_bad_alloc() {
+    for (const int code : {-EDQUOT, -EDEADLK})
+        CHECK_EQ(failure_of<std::bad_alloc>([&] { gpucache::check(code); }).code, code);
+    CHECK_EQ(failure_of<std::runtime_error>([] { gpucache::check(-EINTR); }).code, -EINTR);
+}
+
+static void a_named_buffer_throws_its_failures() {
+    const failure nameless =
+        failure_of<std::runtime_error>([] { gpucache::named_buffer::open("host", ""); });
+    CHECK_HAS(nameless.text.c_str(), "1 to 255 bytes");
+    const gpucache::named_buffer empty;
+    CU_ASSERT(!empty);
+    CHECK_EQ(failure_of<std::runtime_error>([&] { empty.publish(); }).code, -EINVAL);
 }
 
 static void a_count_that_overflows_is_refused() {
@@ -248,6 +263,8 @@ static const test tests[] = {
     TEST(a_closed_pool_refuses_to_allocate),
     TEST(errors_carry_the_code_and_the_text),
     TEST(out_of_memory_is_a_bad_alloc),
+    TEST(what_freeing_may_cure_is_a_bad_alloc),
+    TEST(a_named_buffer_throws_its_failures),
     TEST(a_count_that_overflows_is_refused),
     TEST(a_buffer_frees_its_block_once),
     TEST(buffers_are_aligned_and_labelled),

@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "tests/support/runner.h"
 #include "tests/support/sandbox.h"
@@ -21,7 +22,10 @@ static void run_with(const char *options) {
 }
 
 static void without_a_daemon(void) {
-    run_with("daemon=off");
+    if (strstr(program, "named_buffer"))
+        test_skip("named buffers are the daemon's");
+    else
+        run_with("daemon=off");
 }
 
 static void with_a_daemon(void) {

@@ -1,0 +1,24 @@
+/* The daemon's side of a test, as an operator sees and sets it. */
+#pragma once
+
+#include "tests/api/fixture.h"
+
+/* Of memory_name(), and of this process in it. */
+struct node {
+    uint64_t reserved, leased, pending, cached, published, orphaned, waiters, buffers;
+    uint64_t own_leased, own_idle;
+    char transport[16];
+};
+struct node node_now(void);
+
+/* As gpucachectl limit --each-client --limit, and gpucachectl trim. */
+void node_limit_clients(const char *limit);
+void node_trim(void);
+
+/* Runs gpucachectl, with the files "stdin", "ctl.out" and "ctl.err", and returns its status. */
+#define CTL(...)                                                                                   \
+    sandbox_wait(sandbox_run((const char *const[]){"client/ctl/gpucachectl", __VA_ARGS__, NULL},   \
+                             "ctl.out", "ctl.err"))
+/* Makes another process take this much of memory_name(), as the buffer "rival". Returns its status.
+ */
+int rival_takes(uint64_t size);

@@ -1,0 +1,154 @@
+/* limit and run. */
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "client/src/jobs.h"
+#include "common/bytes.h"
+#include "common/clock.h"
+#include "common/macros.h"
+#include "tests/ctl/fixture.h"
+#include "tests/support/runner.h"
+
+/* A command that says that it runs, and then waits for a signal. */
+#define UNTIL_SIGNALLED "sh", "-c", "echo started; exec sleep 300"
+
+static json_t *limits_now(void) {
+    return json_object_get(json_of(CTL("limit", "--json")), "limits");
+}
+
+static void await_output(const char *file, const char *text) {
+    while (!strstr(sandbox_read(file), text))
+        sleep_us(2000);
+}
+
+static pid_t start_job(const char *reserve, const char *out, const char *err) {
+    return sandbox_run((const char *const[]){"client/ctl/gpucachectl", "run", "--memory=host",
+                                             "--reserve", reserve, "--", UNTIL_SIGNALLED, NULL},
+                       out, err);
+}
+
+static void limits_are_set_listed_and_removed(void) {
+    fixture_daemon(GIB);
+    CHECK_HAS(CTL("limit")->out, "No limits");
+    const json_t *limit = item_at(json_of(CTL("limit", "--user", "root", "--memory", "host",
+                                              "--limit", "50%", "--reserve", "64MiB", "--json")),
+                                  "limits", 0);
+    CU_ASSERT_STRING_EQUAL(text_at(limit, "subject"), "0");
+    CU_ASSERT_STRING_EQUAL(text_at(limit, "name"), "root");
+    CHECK_EQ(count_at(limit, "limit"), GIB / 2);
+    CHECK_EQ(count_at(limit, "reserve"), 64 * MIB);
+    CHECK_HAS(CTL("limit")->out, "user    root\n");
+    CHECK_HAS(CTL("stats")->out, "withheld 64");
+
+    const struct outcome *run = CTL("limit", "--each-client", "--memory=host", "--limit", "much");
+    CHECK_EQ(run->status, 2);
+    CHECK_HAS(run->err, "much");
+    CHECK_HAS(CTL("limit", "--user=0", "--memory=host", "--limit=none", "--reserve=none")->out,
+              "No limits");
+    CHECK_HAS(CTL("limit", "--group=0", "--memory=host", "--limit=1M")->out, "group   root\n");
+    CHECK_HAS(CTL("limit", "--cgroup=/a", "--memory=host", "--limit=1M")->out, "cgroup  /a\n");
+}
+
+static void run_gives_the_status_of_its_command(void) {
+    fixture_daemon(GIB);
+    const struct outcome *run = CTL("run", "--memory=host", "sh", "-c", "echo out; exit 2");
+    CHECK_EQ(run->status, 2);
+    CU_ASSERT_STRING_EQUAL(run->out, "out\n");
+    CU_ASSERT_PTR_NULL(strstr(run->err, "--help"));
+    CHECK_EQ(CTL("run", "--memory=host", "--", "./missing")->status, 127);
+    sandbox_write("plain", "");
+    CHECK_EQ(CTL("run", "--memory=host", "--", "./plain")->status, 126);
+    CHECK_EQ(CTL("run", "--memory=tape", "--", "true")->status, 3);
+    CHECK_EQ(CTL("run", "--memory=host", "--reserve=2GiB", "--", "true")->status, 4);
+}
+
+static void a_job_and_its_children_keep_to_its_limit(void) {
+    fixture_daemon(GIB);
+    sandbox_write("big.csv", LOG_HEADER "1,t,allocate,0x1,200000000,0\n");
+    const char *script =
+        "cd / && \"$0\" replay --memory host --options daemon=require \"$OLDPWD/big.csv\"";
+    char *ctl = strdup(built_program("client/ctl/gpucachectl"));
+    const struct outcome *run =
+        CTL("run", "--memory=host", "--limit=100MiB", "sh", "-c", script, ctl);
+    CHECK_EQ(run->status, 4);
+    CHECK_HAS(run->err, "over a limit");
+    CHECK_EQ(CTL("run", "--memory=host", "--limit=300MiB", "sh", "-c", script, ctl)->status, 0);
+    /* A job inside it cannot get out. */
+    run = CTL("run", "--memory=host", "--limit=100MiB", ctl, "run", "--memory=host", "sh", "-c",
+              script, ctl);
+    CHECK_EQ(run->status, 4);
+    free(ctl);
+}
+
+static void a_job_starts_when_its_memory_is_free(void) {
+    fixture_daemon(GIB);
+    const pid_t first = start_job("70%", "first.out", "first.err");
+    await_output("first.out", "started");
+    const struct outcome *run =
+        CTL("run", "--memory=host", "--reserve=70%", "--wait=0", "echo", "ran");
+    CHECK_EQ(run->status, 4);
+    CU_ASSERT_STRING_EQUAL(run->out, "");
+
+    const pid_t second = start_job("70%", "second.out", "second.err");
+    await_output("second.err", "waiting for memory");
+    CU_ASSERT_STRING_EQUAL(sandbox_read("second.out"), "");
+    kill(first, SIGTERM);
+    int how;
+    CU_ASSERT(waitpid(first, &how, 0) == first && WIFSIGNALED(how) && WTERMSIG(how) == SIGTERM);
+    await_output("second.out", "started");
+    kill(second, SIGUSR1);
+    CHECK_EQ(sandbox_wait(second), 128 + SIGUSR1);
+}
+
+static void a_job_is_reserved_again_after_a_restart(void) {
+    fixture_daemon(GIB);
+    const pid_t job = start_job("100MiB", "job.out", "job.err");
+    await_output("job.out", "started");
+    fixture_daemon(GIB);
+    while (json_array_size(limits_now()) == 0)
+        sleep_us(10000);
+    CHECK_EQ(count_at(json_array_get(limits_now(), 0), "reserve"), 100 * MIB);
+    kill(job, SIGTERM);
+    CHECK_EQ(sandbox_wait(job), 128 + SIGTERM);
+}
+
+static void malformed_jobs_are_ignored(void) {
+    setenv(JOBS_VARIABLE, "a,,zz,-1,0,0x5,11112222333344445,FFFFffffFFFFffff,2 ,3,4,5", 1);
+    const struct jobs jobs = jobs_from_environment();
+    CHECK_EQ(jobs.count, 4);
+    CU_ASSERT(jobs.numbers[0] == 10 && jobs.numbers[1] == UINT64_MAX && jobs.numbers[3] == 4);
+    CHECK_HAS(CTL("run", "true")->err, "at most 4 deep");
+    unsetenv(JOBS_VARIABLE);
+}
+
+#if WITH_CUDA
+static void the_default_gpu_is_the_callers_own(void) {
+    fixture_daemon(GIB);
+    setenv("CUDA_VISIBLE_DEVICES", "1", 1);
+    char *ctl = strdup(built_program("client/ctl/gpucachectl"));
+    const json_t *inside = json_of(CTL("run", "--limit=8MiB", ctl, "limit", "--json"));
+    CHECK_EQ(json_array_size(json_object_get(inside, "limits")), 1);
+    CU_ASSERT_STRING_EQUAL(text_at(item_at(inside, "limits", 0), "memory"), "cuda:1");
+    CHECK_EQ(CTL("run", "--memory=cuda:1", "true")->status, 3);
+    unsetenv("CUDA_VISIBLE_DEVICES");
+
+    fixture_daemon(GIB);
+    inside =
+        json_of(CTL("run", "--memory=host,cuda:1,cuda:0", "--limit=8MiB", ctl, "limit", "--json"));
+    CHECK_EQ(json_array_size(json_object_get(inside, "limits")), 3);
+    free(ctl);
+}
+#endif
+
+static const struct test tests[] = {
+    TEST(limits_are_set_listed_and_removed),        TEST(run_gives_the_status_of_its_command),
+    TEST(a_job_and_its_children_keep_to_its_limit), TEST(a_job_starts_when_its_memory_is_free),
+    TEST(a_job_is_reserved_again_after_a_restart),  TEST(malformed_jobs_are_ignored),
+#if WITH_CUDA
+    TEST(the_default_gpu_is_the_callers_own),
+#endif
+};
+TESTS_MAIN("jobs", tests)
