@@ -3,15 +3,17 @@
 #include <stdatomic.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
+#include "common/clock.h"
 #include "tests/api/node.h"
 #include "tests/api/output.h"
 #if WITH_CUDA
 #include "tests/api/device.h"
 #endif
 
-enum { THREADS = 6, ROUNDS = 150 };
+enum { THREADS = 6, SOON_US = 30000 };
 #define SIZE (3 * MIB + 1)
 
 static struct gpucache_buffer_info info_of(gpucache_buffer *buffer) {
@@ -175,37 +177,6 @@ static void of_many_threads_one_writes(void) {
     CHECK_EQ(users_now(), 0);
 }
 
-static pthread_barrier_t together;
-
-static void *close_each_round(void *unused) {
-    for (int round = 0; round < ROUNDS; round++) {
-        gpucache_buffer *buffer = opened("a", NULL);
-        pthread_barrier_wait(&together);
-        OK(gpucache_buffer_close(buffer));
-        pthread_barrier_wait(&together);
-        pthread_barrier_wait(&together);
-    }
-    return unused;
-}
-
-static void a_close_that_crosses_an_opening_does_not_undo_it(void) {
-    OK(gpucache_buffer_close(published("a", 'x', NULL)));
-    OK(pthread_barrier_init(&together, NULL, 2));
-    const pthread_t closer = start_thread(close_each_round, NULL);
-    int undone = 0;
-    for (int round = 0; round < ROUNDS; round++) {
-        pthread_barrier_wait(&together);
-        gpucache_buffer *buffer = opened("a", NULL);
-        pthread_barrier_wait(&together);
-        undone += users_now() != 1;
-        OK(gpucache_buffer_close(buffer));
-        pthread_barrier_wait(&together);
-    }
-    join_thread(closer);
-    CHECK_EQ(undone, 0);
-    CHECK_EQ(users_now(), 0);
-}
-
 static atomic_bool is_waiting;
 
 static int note_waiting(void *unused) {
@@ -217,6 +188,29 @@ static int note_waiting(void *unused) {
 static void *wait_for_c(void *unused) {
     (void)unused;
     return opened("c", "wait_ms=forever");
+}
+
+static void *close_it(void *buffer) {
+    OK(gpucache_buffer_close(buffer));
+    return NULL;
+}
+
+static void a_close_that_crosses_an_opening_does_not_undo_it(void) {
+    gpucache_buffer *first = published("c", 'x', NULL);
+    OK(gpucache_set_interrupt(note_waiting, NULL));
+    OK(kill(sandbox_daemon(), SIGSTOP));
+    MUST(waitpid(sandbox_daemon(), NULL, WUNTRACED) > 0);
+    const pthread_t opener = start_thread(wait_for_c, NULL);
+    AWAIT(is_waiting);
+    const pthread_t closer = start_thread(close_it, first);
+    sleep_us(SOON_US);
+    OK(kill(sandbox_daemon(), SIGCONT));
+    join_thread(closer);
+    gpucache_buffer *second = join_thread(opener);
+    CHECK_EQ(users_now(), 1);
+    CHECK_EQ(last_byte(second), 'x');
+    OK(gpucache_buffer_close(second));
+    CHECK_EQ(users_now(), 0);
 }
 
 static void handles_and_waits_outlive_the_daemon(void) {
