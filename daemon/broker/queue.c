@@ -132,6 +132,23 @@ static bool gather(const struct turn *turn) {
     return true;
 }
 
+/* Whoever is ahead, it may have what is idle among those that share a reservation with it. */
+static bool gather_within_reservation(struct turn *turn) {
+    struct waiter *waiter = turn->waiter;
+    struct turn own = *turn;
+    own.missing = payer_try(waiter->payer, turn->memory, waiter_bytes(waiter, waiter->size)).growth;
+    LIST_FOR_EACH (struct membership, membership, &waiter->payer->memberships, payer_link) {
+        own.within = membership->quota;
+        if (own.missing > 0 &&
+            own.within->allowances[turn->memory->index].reserve >= waiter->size &&
+            payer_draws_on(waiter->payer, own.within, turn->memory) && gather(&own)) {
+            *turn = own;
+            return true;
+        }
+    }
+    return false;
+}
+
 static enum progress serve(struct turn *turn) {
     struct waiter *waiter = turn->waiter;
     enum progress progress = serve_from_spare(turn);
@@ -141,7 +158,7 @@ static enum progress serve(struct turn *turn) {
     }
     if (progress != BLOCKED || waiter->only_if_spare)
         return progress;
-    if (gather(turn))
+    if (gather(turn) || (!turn->within && gather_within_reservation(turn)))
         return ON_ITS_WAY;
     /* What a stopped client pins cannot be freed, so better too large a segment than none. */
     struct turn again = *turn;

@@ -1,13 +1,17 @@
 rig_dep = declare_dependency(
-  link_with: static_library('rig', 'rig.c', 'rig_peer.c', dependencies: [broker_dep, test_support_dep]),
+  link_with: static_library('rig', 'rig.c', 'rig_limits.c', 'rig_peer.c', dependencies: [broker_dep, test_support_dep]),
   dependencies: broker_dep,
 )
 
 unit_tests = {
+  'broker_buffers': rig_dep,
+  'broker_limits': rig_dep,
   'broker_messages': rig_dep,
   'broker_pressure': rig_dep,
   'broker_random': rig_dep,
   'broker_safety': rig_dep,
+  'broker_tenants': rig_dep,
+  'broker_waiting': rig_dep,
   'config': broker_dep,
   'heap': declare_dependency(sources: [heap_sources, files('../../client/src/heap/check.c')], dependencies: common_dep),
   'map': common_dep,

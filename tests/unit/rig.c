@@ -5,6 +5,8 @@
 
 #include "common/log.h"
 
+#define CALL_ID_FIRST ((uint64_t)1 << 40)
+
 struct rig rig;
 
 static const struct device devices[] = {
@@ -30,7 +32,22 @@ static Wire__Message *copy_of(const Wire__Message *message) {
     return wire__message__unpack(NULL, wire__message__pack(message, bytes), bytes);
 }
 
+static void answer_call(const Wire__Message *message, int descriptor) {
+    struct call *call = &rig.calls[message->id - CALL_ID_FIRST];
+    REQUIRE(!call->answer);
+    call->answer = copy_of(message);
+    call->descriptor = descriptor;
+    if (message->body_case == WIRE__MESSAGE__BODY_REFUSE) {
+        call->error = message->refuse->error;
+        error_set(&rig.report, 0, "%s", message->refuse->report);
+    }
+}
+
 static void on_send(void *session, const Wire__Message *message, int descriptor) {
+    if (message->id >= CALL_ID_FIRST) {
+        answer_call(message, descriptor);
+        return;
+    }
     if (message->body_case == WIRE__MESSAGE__BODY_STATS) {
         wire_message_free(rig.stats);
         rig.stats = copy_of(message);
@@ -58,21 +75,37 @@ static void on_forget(void *process) {
         ((struct peer *)process)->client = NULL;
 }
 
+static void forget_record(void) {
+    if (rig.kept)
+        state__buffer__free_unpacked(rig.kept, NULL);
+    rig.kept = NULL;
+}
+
 static int on_keep(void *context, const State__Buffer *record, int descriptor,
                    struct error *error) {
-    (void)context, (void)record, (void)descriptor, (void)error;
+    (void)context, (void)descriptor, (void)error;
+    uint8_t bytes[8192];
+    forget_record();
+    rig.kept = state__buffer__unpack(NULL, state__buffer__pack(record, bytes), bytes);
     return 0;
 }
 
 static void on_discard(void *context, uint64_t id) {
-    (void)context, (void)id;
+    (void)context;
+    if (rig.kept && rig.kept->id == id)
+        forget_record();
 }
 
-struct client *rig_add_client(uint32_t pid, uint32_t uid, const char *name, void *process) {
-    struct identity *identity = identity_new(uid, uid, NULL, 0, "");
+struct client *rig_add_client(uint32_t pid, struct who who, const char *name, void *process) {
+    struct identity *identity =
+        identity_new(who.uid, who.uid, &who.group, who.group != 0, who.cgroup ? who.cgroup : "/");
     REQUIRE(identity);
     identity->pid = pid;
-    identity->is_like_daemon = identity->is_superuser = identity->is_admin = uid == 0;
+    identity->pid_namespace = who.pid_namespace;
+    identity->jobs[0] = who.outer_job;
+    identity->jobs[1] = who.job;
+    identity->is_superuser = identity->is_admin = who.uid == 0;
+    identity->is_like_daemon = who.uid == 0 && who.pid_namespace == 0;
     struct client *client = broker_add_client(rig.broker, identity, name, process);
     identity_drop(identity);
     REQUIRE(client);
@@ -86,11 +119,14 @@ void rig_stop(void) {
         broker_free(broker);
     wire_message_free(rig.stats);
     rig.stats = NULL;
+    forget_record();
+    while (rig.call_count > 0)
+        wire_message_free(rig.calls[--rig.call_count].answer);
 }
 
 void rig_start(const char *options) {
     static const struct broker_host host = {NULL,      99,      on_send,    on_submit,
-                                            on_forget, on_keep, on_discard, CHUNKS_MAX};
+                                            on_forget, on_keep, on_discard, USER_SEGMENTS_MAX};
     log_setup("rig", LOG_LEVEL_ERROR);
     rig_stop();
     memset(&rig, 0, sizeof rig);
@@ -106,8 +142,7 @@ void rig_start(const char *options) {
     }
     rig.broker = broker_new(&host, RIG_INSTANCE, devices, settings, MEMORIES, "", rig.now_ms);
     REQUIRE(rig.broker);
-    rig.control = rig_add_client(1, 0, "operator", NULL);
-    broker_begin_session(rig.control, &rig.control, NULL, -1);
+    rig.control = rig_operator((struct who){0});
 }
 
 /* ---- The driver ---- */
@@ -139,10 +174,11 @@ static int allocate(unsigned memory, struct job *job) {
     while (i < CHUNKS_MAX && rig.chunks[i].exists)
         i++;
     REQUIRE(i < CHUNKS_MAX);
-    rig.chunks[i] = (struct chunk){.exists = true, .memory = memory, .size = job->size};
+    rig.chunks[i] = (struct chunk){
+        .exists = true, .memory = memory, .size = job->size, .is_zeroed = job->must_zero};
     job->resource->object = &rig.chunks[i];
     job->resource->handle[0] = i;
-    job->resource->descriptor = memory == HOST ? i : -1;
+    job->resource->descriptor = job->resource->transport == IPC ? -1 : i;
     rig.allocations++;
     REQUIRE(rig_driver_bytes(memory) <= broker_capacity(rig.broker, memory));
     return 0;
@@ -190,15 +226,19 @@ static int call_driver(unsigned memory, struct job *job) {
     case JOB_ALLOCATE:
         return allocate(memory, job);
     case JOB_FREE:
-        return free_chunk(job->resource->object);
+        return free_chunk(job->resource->descriptor < 0 ? job->resource->object
+                                                        : &rig.chunks[job->resource->descriptor]);
     case JOB_CREATE_EVENT:
         return create_event(job->resource);
     case JOB_QUERY_EVENT:
         return query_event(job->resource->object);
     case JOB_DESTROY_EVENT:
         return destroy_event(job->resource->object);
-    case JOB_MEASURE:
     case JOB_DROP_CONTEXT:
+        REQUIRE(rig_event_count() == 0);
+        rig.context_drops++;
+        break;
+    case JOB_MEASURE:
         break;
     }
     return 0;
@@ -246,6 +286,23 @@ void rig_pass(uint64_t duration_ms) {
 }
 
 /* ---- The operator ---- */
+
+struct client *rig_operator(struct who who) {
+    struct client *client = rig_add_client(1, who, "operator", NULL);
+    broker_begin_session(client, &rig.control, NULL, -1);
+    return client;
+}
+
+struct call *rig_call(struct client *client, Wire__Message message) {
+    REQUIRE(rig.call_count < CALLS_MAX);
+    struct call *call = &rig.calls[rig.call_count];
+    call->id = message.id = CALL_ID_FIRST + rig.call_count++;
+    struct error error;
+    if (broker_receive(client, &message, &error) < 0)
+        test_abandon(error.text, __FILE__, __LINE__);
+    rig_settle();
+    return call;
+}
 
 const Wire__Stats *rig_stats(void) {
     Wire__Empty empty = WIRE__EMPTY__INIT;

@@ -16,12 +16,14 @@ enum { GPU, HOST, MEMORIES };
 #define LOCAL WIRE__TRANSPORT__TRANSPORT_LOCAL
 enum { CHUNKS_MAX = 128, PEERS_MAX = 8, ASKS_MAX = 8, PEER_SLOTS = 2, INBOX_MAX = 512 };
 enum { RIG_INSTANCE = 7000000, ANSWER_MS = 1000, LEASE_MS = 5000, GPU_MIB = 1024 };
+enum { USER_SEGMENTS_MAX = 20 };
 
 /* One allocation of the driver. */
 struct chunk {
     bool exists;
     unsigned memory;
     uint64_t size, id;
+    bool is_zeroed;
     struct peer *user;   /* from the grant until it lets go */
     struct peer *kernel; /* whose kernel still runs on it; that may outlive the process */
     struct event *event; /* recorded behind that kernel */
@@ -58,6 +60,7 @@ struct peer {
     struct client *client; /* NULL once the broker has forgotten it */
     uint32_t pid;
     unsigned memory;
+    bool has_ipc;
     bool alive, connected;
     bool stopped; /* reads nothing */
     bool stingy;  /* answers a reclaim with nothing */
@@ -72,6 +75,22 @@ struct peer {
     uint64_t reclaim_bytes;
 };
 
+/* Who a client is. Root is the daemon's user. */
+struct who {
+    uint32_t uid, group; /* a supplementary one; its gid is its uid */
+    uint64_t pid_namespace, job, outer_job;
+    const char *cgroup;
+};
+
+/* A request other than a lease. */
+struct call {
+    uint64_t id;
+    Wire__Message *answer; /* or NULL */
+    uint32_t error;
+    int descriptor;
+};
+enum { CALLS_MAX = 1024 };
+
 struct rig {
     struct peer peers[PEERS_MAX];
     struct broker *broker;
@@ -84,7 +103,11 @@ struct rig {
     uint64_t outsiders; /* bytes of the GPU that other programs hold */
     bool driver_stalled;
     int allocation_error, event_error;
-    unsigned allocations, frees, queries;
+    unsigned allocations, frees, queries, context_drops;
+
+    struct call calls[CALLS_MAX];
+    unsigned call_count;
+    State__Buffer *kept; /* the last record, until it is discarded */
 
     /* The latest of each kind that was sent to anybody. */
     struct error report;
@@ -101,7 +124,7 @@ extern struct rig rig;
  * for `options`. */
 void rig_start(const char *options);
 void rig_stop(void);
-struct client *rig_add_client(uint32_t pid, uint32_t uid, const char *name, void *process);
+struct client *rig_add_client(uint32_t pid, struct who who, const char *name, void *process);
 void rig_advance(void);
 /* Finishes the memory's oldest job. Returns false if there is none. */
 bool rig_run_job(unsigned memory);
@@ -114,11 +137,17 @@ unsigned rig_event_count(void);
 /* Valid until the next call. */
 const Wire__Stats *rig_stats(void);
 #define GPU_STATS (rig_stats()->memories[GPU])
+/* Sends the message with an id of its own, and settles. */
+struct call *rig_call(struct client *client, Wire__Message message);
+#define RIG_CALL(client, FIELD, field, body) rig_call(client, WIRE_MESSAGE(FIELD, field, 0, body))
+/* Opens a control session. */
+struct client *rig_operator(struct who who);
 void rig_trim(const char *memory, bool cache_only);
 
 /* ---- rig_peer.c: clients that keep to the protocol ---- */
 
 struct peer *peer_join(unsigned memory);
+struct peer *peer_join_as(unsigned memory, struct who who);
 void peer_connect(struct peer *peer);
 void peer_disconnect(struct peer *peer);
 /* Flags its page. From then on its events read as complete, though its kernels run on. */
@@ -147,3 +176,11 @@ struct chunk *peer_leave_cached(struct peer *peer, uint64_t mib);
 /* Takes a segment and releases it under a running kernel. */
 struct chunk *peer_leave_pending(struct peer *peer, uint64_t mib);
 struct chunk *peer_hold_idle(struct peer *peer, uint64_t mib);
+
+/* ---- rig_limits.c: limits and jobs, in cuda:0 ---- */
+
+/* As in Wire__SetLimit. Returns the refusal's error, or 0. */
+uint32_t rig_limit(const char *kind, const char *subject, const char *limit, const char *reserve);
+/* The operator starts the job, or asks again for it. */
+struct call *rig_job(struct client *starter, uint64_t job, const char *limit, const char *reserve,
+                     uint64_t wait_ms);

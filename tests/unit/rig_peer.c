@@ -46,11 +46,15 @@ void peer_connect(struct peer *peer) {
     peer_send(peer, &WIRE_MESSAGE(KEPT, kept, 0, &kept));
 
     Wire__Slot slot = WIRE__SLOT__INIT;
-    for (slot.slot = 1; peer->memory == GPU && slot.slot <= PEER_SLOTS; slot.slot++)
+    for (slot.slot = 1; peer->has_ipc && slot.slot <= PEER_SLOTS; slot.slot++)
         peer_send(peer, &WIRE_MESSAGE(OPEN_SLOT, open_slot, 0, &slot));
 }
 
 struct peer *peer_join(unsigned memory) {
+    return peer_join_as(memory, (struct who){0});
+}
+
+struct peer *peer_join_as(unsigned memory, struct who who) {
     struct peer *peer = rig.peers;
     while (peer < rig.peers + PEERS_MAX && peer->client)
         peer++;
@@ -58,11 +62,12 @@ struct peer *peer_join(unsigned memory) {
     memset(peer, 0, sizeof *peer);
     peer->pid = 100 + (uint32_t)(peer - rig.peers);
     peer->memory = memory;
+    peer->has_ipc = memory == GPU && who.uid == 0 && who.pid_namespace == 0;
     peer->alive = true;
     peer->page.life.__data.__lock = (int)peer->pid;
     peer->page.counters_used = 1;
     peer->page.counters[0].memory = memory + 1;
-    peer->client = rig_add_client(peer->pid, 0, "job", peer);
+    peer->client = rig_add_client(peer->pid, who, "job", peer);
     peer_connect(peer);
     return peer;
 }
@@ -152,9 +157,9 @@ static struct ask *close_ask(struct peer *peer, uint64_t id) {
 
 static struct chunk *check_grant(struct peer *peer, const Wire__Message *message, int descriptor) {
     const Wire__Grant *grant = message->grant;
-    REQUIRE(peer->memory == HOST ? message->has_fd && descriptor >= 0
-                                 : grant->handle.len == WIRE_HANDLE_BYTES);
-    struct chunk *chunk = &rig.chunks[peer->memory == HOST ? descriptor : grant->handle.data[0]];
+    REQUIRE(peer->has_ipc ? grant->handle.len == WIRE_HANDLE_BYTES
+                          : message->has_fd && descriptor >= 0 && grant->handle.len == 0);
+    struct chunk *chunk = &rig.chunks[peer->has_ipc ? grant->handle.data[0] : descriptor];
     struct ask *ask = close_ask(peer, message->id);
     REQUIRE(chunk->exists && !chunk->user && !chunk->kernel);
     REQUIRE(chunk->size == grant->size && chunk->size >= ask->least);

@@ -42,6 +42,23 @@ static void check_refused(const char *text, const char *why) {
     CHECK_HAS(error.text, why);
 }
 
+static struct error limits;
+
+static void note_limits(void *session, const Wire__Message *message, int descriptor) {
+    (void)session, (void)descriptor;
+    limits.text[0] = '\0';
+    for (size_t i = 0;
+         message->body_case == WIRE__MESSAGE__BODY_LIMITS && i < message->limits->n_limits; i++) {
+        const Wire__Limit *limit = message->limits->limits[i];
+        error_append(&limits, "%s %s %s %d %d; ", limit->memory, limit->kind, limit->subject,
+                     (int)(limit->limit / GIB), (int)(limit->reserve / GIB));
+    }
+}
+
+static void forget_nothing(void *process) {
+    (void)process;
+}
+
 static void the_narrower_section_wins_wherever_it_stands(void) {
     CHECK_EQ(read_text("[cuda:0]\ncapacity=1G\n[cuda]\ncapacity=2G\n[daemon]\ncapacity=3G\n"), 0);
     CHECK_EQ(options_of(&cuda0).capacity, GIB);
@@ -55,6 +72,59 @@ static void an_argument_wins_over_any_section(void) {
     CHECK_EQ(config_add_argument(&config, "capacity=5G", &error), 0);
     CU_ASSERT(options_of(&cuda0).capacity == 5 * GIB && options_of(&cuda0).idle_ms == 7);
     CHECK_EQ(options_of(&host).capacity, 3 * GIB / 2);
+}
+
+static int set_limits(void) {
+    const struct device devices[] = {{.kind = WIRE__KIND__KIND_CUDA,
+                                      .name = "cuda:0",
+                                      .total_bytes = 101 * GIB,
+                                      .transport_note = ""},
+                                     {.kind = WIRE__KIND__KIND_HOST,
+                                      .name = "host",
+                                      .total_bytes = 8 * GIB,
+                                      .transport_note = ""}};
+    const struct options options[] = {options_of(&devices[0]), options_of(&devices[1])};
+    struct broker *broker =
+        broker_new(&(struct broker_host){.send = note_limits, .forget = forget_nothing}, 1, devices,
+                   options, 2, "", 1);
+    const int r = config_set_limits(&config, broker, &error);
+    struct identity *root = identity_new(0, 0, NULL, 0, "");
+    root->is_admin = true;
+    struct client *client = broker_add_client(broker, root, "", NULL);
+    identity_drop(root);
+    broker_begin_session(client, &limits, NULL, -1);
+    Wire__Empty empty = WIRE__EMPTY__INIT;
+    struct error unused;
+    broker_receive(client, &WIRE_MESSAGE(GET_LIMITS, get_limits, 1, &empty), &unused);
+    broker_free(broker);
+    return r;
+}
+
+static void limits_are_read_for_each_kind_of_subject(void) {
+    CHECK_EQ(read_text("limit.user = 50%\nLimit.Client: 10G\n"
+                       "[cuda:0]\nreserve.user.root = 60G\nlimit.user.root = 70G\n"
+                       "[cuda]\nlimit.user.0 = 5G\nlimit.group.root = 6G\n"
+                       "[host]\nlimit.cgroup./system.slice/a.service = 1G # comment\n"
+                       "[cuda:7]\nlimit.user = 1G\n"),
+             0);
+    CHECK_EQ(config_add_argument(&config, "limit.group.0=7G", &error), 0);
+    CHECK_EQ(config_add_argument(&config, "host.reserve.group.12=2G", &error), 0);
+    CHECK_EQ(set_limits(), 0);
+    CU_ASSERT_STRING_EQUAL(
+        limits.text,
+        "cuda:0 client  10 0; cuda:0 user  50 0; cuda:0 user 0 70 60; cuda:0 group 0 7 0; "
+        "host cgroup /system.slice/a.service 1 0; host group 12 0 2; ");
+}
+
+static void a_bad_limit_names_its_line(void) {
+    check_refused("\nlimit.user.nobody-at-all = 1G\n", ":2: there is no user \"nobody-at-all\"");
+    check_refused("limit.team.x = 1G\n", "KIND is user, group or cgroup");
+    check_refused("limit = 1G\n", "write limit.client");
+    check_refused("limit.user.0 =\n", "give it a size");
+    check_refused("reserve.user.0 = much\n", "reserve cannot be \"much\"");
+    CHECK_EQ(read_text("reserve.user.1 = 60%\nreserve.user.2 = 60%\n"), 0);
+    CHECK_EQ(set_limits(), -EINVAL);
+    CHECK_HAS(error.text, ":2: 60 GiB cannot be reserved in cuda:0");
 }
 
 static void a_gpu_may_be_named_by_its_uuid(void) {
@@ -119,6 +189,8 @@ static const struct test tests[] = {
     TEST(the_narrower_section_wins_wherever_it_stands),
     TEST(an_argument_wins_over_any_section),
     TEST(a_gpu_may_be_named_by_its_uuid),
+    TEST(limits_are_read_for_each_kind_of_subject),
+    TEST(a_bad_limit_names_its_line),
     TEST(files_are_read_as_editors_and_people_write_them),
     TEST(an_error_names_the_first_bad_line),
     TEST(a_value_is_never_cut_at_a_quote),

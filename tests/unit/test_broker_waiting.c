@@ -1,0 +1,196 @@
+/* Waiting for live memory: turns, starvation and deadlock. The capacity is 100 MiB. */
+#include "tests/unit/rig.h"
+
+static struct peer *a, *b, *c;
+
+static void start(void) {
+    rig_start("");
+    a = peer_join_as(GPU, (struct who){.uid = 1001});
+    b = peer_join_as(GPU, (struct who){.uid = 1001});
+    c = peer_join_as(GPU, (struct who){.uid = 1002});
+}
+
+static void of_two_holders_that_wait_for_each_other_the_later_is_refused(void) {
+    start();
+    peer_take(a, 40);
+    struct chunk *held = peer_take(b, 40);
+    const struct ask *first = peer_ask(a, 30, TIME_NEVER);
+    rig_pass(5000);
+    const struct ask *second = peer_ask(b, 30, TIME_NEVER);
+    rig_pass(999);
+    CU_ASSERT(first->open && second->open);
+    rig_pass(201);
+    CHECK_EQ(second->error, EDEADLK);
+    CHECK_HAS(rig.report.text, "gpucachectl run --reserve");
+    rig_pass(5000);
+    CU_ASSERT(first->open);
+    peer_release(b, held);
+    rig_settle();
+    CU_ASSERT(first->chunk != NULL);
+}
+
+static void a_holder_that_could_end_it_prevents_a_deadlock(void) {
+    start();
+    peer_take(a, 30);
+    peer_take(b, 30);
+    peer_take(c, 30);
+    const struct ask *first = peer_ask(a, 40, TIME_NEVER), *second = peer_ask(b, 70, TIME_NEVER);
+    rig_pass(10000);
+    CU_ASSERT(first->open && second->open);
+}
+
+static void a_bystander_that_could_not_does_not(void) {
+    start();
+    peer_take(a, 40);
+    peer_take(b, 40);
+    peer_take(c, 2);
+    peer_ask(a, 30, TIME_NEVER);
+    const struct ask *second = peer_ask(b, 30, TIME_NEVER);
+    for (int i = 0; i < 12; i++) {
+        peer_leave_cached(c, 2);
+        rig_pass(100);
+    }
+    CHECK_EQ(second->error, EDEADLK);
+}
+
+static void a_free_by_a_waiting_client_starts_the_second_anew(void) {
+    start();
+    peer_take(a, 40);
+    peer_take(b, 40);
+    struct chunk *small = peer_take(a, 2);
+    peer_ask(a, 30, TIME_NEVER);
+    const struct ask *second = peer_ask(b, 30, TIME_NEVER);
+    rig_pass(800);
+    peer_release(a, small);
+    rig_pass(900);
+    CU_ASSERT(second->open);
+    rig_pass(300);
+    CHECK_EQ(second->error, EDEADLK);
+}
+
+static void a_deadlock_under_a_limit_is_found(void) {
+    start();
+    rig_limit("user", "1001", "50MiB", "");
+    peer_take(a, 20);
+    peer_take(b, 20);
+    peer_ask(a, 16, TIME_NEVER);
+    const struct ask *second = peer_ask(b, 16, TIME_NEVER);
+    rig_pass(1200);
+    CHECK_EQ(second->error, EDEADLK);
+}
+
+static void so_is_one_over_what_outsiders_leave(void) {
+    start();
+    rig.outsiders = (GPU_MIB - 50) * MIB;
+    peer_take(a, 20);
+    peer_take(b, 20);
+    peer_ask(a, 16, TIME_NEVER);
+    const struct ask *second = peer_ask(b, 16, TIME_NEVER);
+    rig_pass(1300);
+    CHECK_EQ(second->error, EDEADLK);
+}
+
+static void waiting_for_outsiders_is_no_deadlock_and_holds_nobody_back(void) {
+    start();
+    rig.outsiders = (GPU_MIB - 50) * MIB;
+    peer_take(a, 2);
+    const struct ask *ask = peer_ask(a, 80, TIME_NEVER);
+    rig_pass(5000);
+    peer_take(c, 10);
+    rig.outsiders = 0;
+    rig_pass(300);
+    CU_ASSERT(ask->chunk != NULL);
+}
+
+static void jobs_with_reservations_grow_in_safety(void) {
+    start();
+    const struct who first = {.uid = 1001, .job = 1};
+    rig_job(rig_operator((struct who){.uid = 1001}), 1, "", "70MiB", TIME_NEVER);
+    const struct call *queued =
+        rig_job(rig_operator((struct who){.uid = 1002}), 2, "", "70MiB", TIME_NEVER);
+    struct peer *member = peer_join_as(GPU, first);
+    peer_take(member, 40);
+    rig_pass(5000);
+    peer_take(member, 30);
+    peer_take(member, 10); /* a holder may pass the queue */
+    CU_ASSERT(!queued->answer);
+}
+
+static void clients_that_work_in_bursts_do_not_starve_a_large_request(void) {
+    start();
+    struct peer *workers[] = {a, b};
+    struct chunk *chunks[] = {peer_take(a, 40), peer_take(b, 40)};
+    const struct ask *large = peer_ask(c, 70, TIME_NEVER);
+    /* One of them is always at work, and neither would ever miss. */
+    for (unsigned turn = 0; turn < 40 && large->open; turn++) {
+        struct peer *worker = workers[turn % 2];
+        struct chunk *chunk = chunks[turn % 2];
+        if (peer_view(worker, chunk)->use != LIVE)
+            continue;
+        peer_set_use(worker, chunk, IDLE);
+        rig_pass(30);
+        if (peer_view(worker, chunk)->use == IDLE)
+            peer_set_use(worker, chunk, LIVE);
+        else
+            peer_ask(worker, 40, TIME_NEVER);
+    }
+    CU_ASSERT(large->chunk != NULL);
+}
+
+static void a_request_that_reservations_rule_out_holds_nobody_back(void) {
+    start();
+    rig_limit("user", "1003", "", "50MiB");
+    peer_ask(a, 60, TIME_NEVER);
+    rig_pass(100);
+    peer_take(c, 40);
+}
+
+static void a_newcomer_is_told_who_is_ahead(void) {
+    start();
+    peer_take(a, 60);
+    peer_ask(b, 70, TIME_NEVER);
+    CHECK_EQ(peer_ask(c, 10, 0)->error, ENOMEM);
+    CHECK_HAS(rig.report.text, "earlier requests wait for 70 MiB");
+}
+
+static void a_wait_can_be_cancelled(void) {
+    start();
+    peer_take(a, 60);
+    const struct ask *ask = peer_ask(b, 70, TIME_NEVER);
+    Wire__Cancel cancel = WIRE__CANCEL__INIT;
+    cancel.request = ask->id;
+    peer_send(c, &WIRE_MESSAGE(CANCEL, cancel, 0, &cancel));
+    CU_ASSERT(ask->open);
+    for (int i = 0; i < 2; i++)
+        peer_send(b, &WIRE_MESSAGE(CANCEL, cancel, 0, &cancel));
+    CU_ASSERT(ask->error == EINTR && GPU_STATS->refusals == 0);
+}
+
+static void a_client_that_feigns_death_delays_others_only_for_a_while(void) {
+    start();
+    peer_take(a, 50);
+    peer_hold_idle(b, 50);
+    a->page.life.__data.__lock = FUTEX_OWNER_DIED;
+    const struct ask *ask = peer_ask(c, 40, 0);
+    rig_pass(ANSWER_MS);
+    CU_ASSERT(ask->chunk != NULL);
+    rig_pass(5000);
+    CHECK_EQ(peer_ask(c, 40, 0)->error, ENOMEM);
+}
+
+static const struct test tests[] = {
+    TEST(of_two_holders_that_wait_for_each_other_the_later_is_refused),
+    TEST(a_holder_that_could_end_it_prevents_a_deadlock),
+    TEST(a_bystander_that_could_not_does_not),
+    TEST(a_free_by_a_waiting_client_starts_the_second_anew),
+    TEST(a_deadlock_under_a_limit_is_found),
+    TEST(so_is_one_over_what_outsiders_leave),
+    TEST(waiting_for_outsiders_is_no_deadlock_and_holds_nobody_back),
+    TEST(jobs_with_reservations_grow_in_safety),
+    TEST(clients_that_work_in_bursts_do_not_starve_a_large_request),
+    TEST(a_request_that_reservations_rule_out_holds_nobody_back),
+    TEST(a_newcomer_is_told_who_is_ahead),
+    TEST(a_wait_can_be_cancelled),
+    TEST(a_client_that_feigns_death_delays_others_only_for_a_while),
+};
+TESTS_MAIN("broker_waiting", tests)
