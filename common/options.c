@@ -209,7 +209,8 @@ static bool parse_value(const struct option_spec *spec, const char *text, uint64
                                         {"min", 60000}, {"h", HOUR_MS}, {0}};
     static const struct unit ratio[] = {{"", MILLION}, {"%", MILLION / 100.0}, {0}};
     static const struct unit count[] = {{"", 1}, {0}};
-    if (strcasecmp(text, "auto") == 0 && strcmp(spec->default_text, "auto") == 0) {
+    if (spec->type != OPTION_CHOICE && strcasecmp(text, "auto") == 0 &&
+        strcmp(spec->default_text, "auto") == 0) {
         *value = OPTION_AUTO;
         return true;
     }

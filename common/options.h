@@ -33,7 +33,7 @@ enum buffer_mode { MODE_OWNER, MODE_GROUP, MODE_ALL };
 enum served_users { USERS_AUTO, USERS_OWN, USERS_ALL };
 
 #define MILLION 1000000
-#define OPTION_AUTO UINT64_MAX /* for the options whose default is "auto" */
+#define OPTION_AUTO UINT64_MAX /* for a number or a switch whose default is "auto" */
 #define ALIGNMENT_MAX (2 << 20)
 
 enum { OPTION_TEXT_BYTES = 512 };

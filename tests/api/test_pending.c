@@ -194,11 +194,12 @@ static void a_failed_wait_orders_nothing(void) {
 
 static void a_segment_that_does_not_open_is_an_error_once(void) {
     const struct cudasim *simulator = need_simulator();
-    gpucache_pool *pool = new_pool(NULL);
+    gpucache_pool *pool = new_pool("transport=ipc");
     const char *function = with_daemon() ? "cudaIpcOpenMemHandle" : "cudaMalloc";
     simulator->fail(function, 1, cudaErrorUnknown, false);
     void *block;
-    CHECK_FAILS(gpucache_pool_alloc(pool, &block, CAPACITY, NULL), -EIO, function);
+    CHECK_FAILS(gpucache_pool_alloc(pool, &block, CAPACITY, NULL), with_daemon() ? -ENODEV : -EIO,
+                function);
     CHECK_EQ(stats_of(pool).leased, 0);
     CHECK_EQ(cudaGetLastError(), cudaSuccess);
     overwritten_block(pool, CAPACITY, NULL);

@@ -34,6 +34,12 @@ static void every_default_is_a_valid_value(void) {
     }
 }
 
+static void auto_in_a_choice_is_one_of_its_words(void) {
+    const struct options options = parsed(SCOPE_POOL, "transport=auto");
+    CU_ASSERT(options.transport == TRANSPORT_AUTO && options.daemon == DAEMON_AUTO);
+    CU_ASSERT(options.users == USERS_AUTO);
+}
+
 static void a_list_may_be_typed_loosely(void) {
     const struct options options = parsed(SCOPE_POOL, " Daemon = OFF ;WAIT-MS=1,\nwait_ms=2,,");
     CU_ASSERT(options.daemon == DAEMON_OFF && options.wait_ms == 2);
@@ -89,6 +95,7 @@ static void long_names_and_lists_are_refused(void) {
 
 static const struct test tests[] = {
     TEST(every_default_is_a_valid_value),
+    TEST(auto_in_a_choice_is_one_of_its_words),
     TEST(a_list_may_be_typed_loosely),
     TEST(times_and_ratios_take_units_and_fractions),
     TEST(an_amount_is_a_size_a_share_or_automatic),
