@@ -172,9 +172,8 @@ static void a_forked_child_frees_nothing() {
     DataPtr block = allocate(MiB);
     const pid_t child = fork();
     if (child == 0) {
-        const uint64_t calls = cudasim()->calls("any");
         block.clear();
-        _exit(cudasim()->calls("any") != calls);
+        _exit(allocated() != MiB);
     }
     CHECK_EQ(sandbox_wait(child), 0);
 }
