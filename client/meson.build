@@ -38,6 +38,7 @@ client_sources = heap_sources + files(
   'src/source/obtain.c',
   'src/source/patience.c',
   'src/source/reader.c',
+  'src/source/room.c',
   'src/source/session.c',
   'src/source/state.c',
   'src/thread.c',

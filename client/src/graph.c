@@ -366,6 +366,7 @@ int gpucache_capture_begin(gpucache_stream stream, gpucache_graph *graph) {
         r = error_set(&call.error, -EINVAL,
                       "the legacy default stream cannot be captured; create a stream");
     if (r == 0) {
+        source_make_room_for_capture(use.route->device);
         pthread_mutex_lock(&graphs.lock);
         r = begin(use.handle, graph, &call.error);
         pthread_mutex_unlock(&graphs.lock);

@@ -396,7 +396,20 @@ static void a_spoilt_capture_can_be_released(void) {
     CHECK_EQ(overwritten_block(pool, WHOLE, stream), block);
 }
 
+static void released_segments_leave_room_for_a_capture(void) {
+    need_capacity();
+    gpucache_pool *pool = new_pool(KEEP_ALL);
+    cudaStream_t stream = new_attached_stream();
+    free_block(pool, new_block(pool, CAPACITY / 2 + WHOLE, stream), GPUCACHE_STREAM_ANY);
+    OK(gpucache_pool_trim(pool));
+    begin(stream, 0);
+    void *larger;
+    CHECK_EQ(gpucache_pool_alloc(pool, &larger, CAPACITY / 2 + 2 * WHOLE, stream), 0);
+    end(stream);
+}
+
 static const struct test tests[] = {
+    TEST(released_segments_leave_room_for_a_capture),
     TEST(an_announced_capture_reuses_its_own_blocks),
     TEST(an_unannounced_capture_is_noticed),
     TEST(a_block_freed_after_its_capture_stays_private),

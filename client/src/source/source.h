@@ -154,6 +154,12 @@ void source_finish(struct memory *memory, uint64_t deadline_ms);
  * uses at the deadline is leaked. */
 void source_close_custom(struct memory *memory, struct custom_source *custom, uint64_t deadline_ms);
 
+/* ---- Room (room.c) ---- */
+
+/* No mapping is closed during a capture, so the daemon cannot then turn the segments that this
+ * process has released into ones of another size. Where they may be needed, this has them freed. */
+void source_make_room_for_capture(int device);
+
 /* ---- The session (session.c) ---- */
 
 /* Returns once the daemon has handled all that was sent, or is gone. */

@@ -126,6 +126,13 @@ int lease_segment(const struct order *order, struct mapping **mapping, struct er
 /* kept.c, with send_lock held, which keeps what it lists from being deleted. */
 void kept_send(uint64_t session);
 
+/* room.c */
+/* Returns -ENOTCONN if no daemon serves the memory. */
+int source_ask_for_room(const struct memory *memory, enum daemon_mode mode, Wire__Room *room,
+                        struct error *error);
+/* The part of it that the driver could supply too. */
+uint64_t room_on_device(const struct memory *memory, const Wire__Room *room);
+
 /* session.c */
 /* Returns 0 or -ENOTCONN. Unless `insist`, it does not wait for a daemon that was slow before. */
 int session_connect(bool insist, struct error *error);

@@ -4,24 +4,6 @@
 #include "client/src/thread.h"
 #include "client/src/watch/watch.h"
 
-/* Returns -ENOTCONN if no daemon serves the memory. */
-static int ask_for_room(const struct memory *memory, enum daemon_mode mode, Wire__Room *room,
-                        struct error *error) {
-    struct terms terms;
-    if (mode == DAEMON_OFF || session_reach(memory, mode == DAEMON_REQUIRE, &terms, error) < 0)
-        return -ENOTCONN;
-    Wire__GetRoom body = WIRE__GET_ROOM__INIT;
-    body.memory = terms.index;
-    struct call call = {0};
-    session_call(terms.session, &WIRE_MESSAGE(GET_ROOM, get_room, 0, &body), &call,
-                 terms.timeout_ms);
-    const int r = call_result(&call, WIRE__MESSAGE__BODY_ROOM, error);
-    if (r == 0)
-        *room = *call.answer->room;
-    wire_message_free(call.answer);
-    return r == -ECONNRESET ? -ENOTCONN : r < 0 ? -EIO : 0;
-}
-
 static int find_available(struct memory *memory, size_t *available, size_t *total,
                           struct error *error) {
     struct options options;
@@ -30,7 +12,7 @@ static int find_available(struct memory *memory, size_t *available, size_t *tota
     const enum daemon_mode mode =
         memory->kind == MEMORY_MANAGED ? DAEMON_OFF : (enum daemon_mode)options.daemon;
     Wire__Room room = WIRE__ROOM__INIT;
-    const int r = ask_for_room(memory, mode, &room, error);
+    const int r = source_ask_for_room(memory, mode, &room, error);
     if (r == -ENOTCONN && mode == DAEMON_REQUIRE)
         return error_prefix(error, -ENODEV, "daemon=require, but ");
     if (r < 0 && r != -ENOTCONN)
@@ -44,7 +26,7 @@ static int find_available(struct memory *memory, size_t *available, size_t *tota
     else if (memory->device < 0)
         unused = room.available;
     else
-        unused = min_u64(room.available, memory_driver_free(memory) + room.reclaimable);
+        unused = room_on_device(memory, &room);
     /* To the daemon and the driver, a segment with a live block is all in use. */
     const uint64_t between_blocks = excess(own.free, own.idle);
     *total = r == 0 ? room.total : memory->total_bytes;

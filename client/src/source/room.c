@@ -1,0 +1,69 @@
+/* Asking the daemon how much room there is, and making some before a capture. */
+#include "client/src/fence/gate.h"
+#include "client/src/source/state.h"
+#include "common/text.h"
+
+int source_ask_for_room(const struct memory *memory, enum daemon_mode mode, Wire__Room *room,
+                        struct error *error) {
+    struct terms terms;
+    if (mode == DAEMON_OFF || session_reach(memory, mode == DAEMON_REQUIRE, &terms, error) < 0)
+        return -ENOTCONN;
+    Wire__GetRoom body = WIRE__GET_ROOM__INIT;
+    body.memory = terms.index;
+    struct call call = {0};
+    session_call(terms.session, &WIRE_MESSAGE(GET_ROOM, get_room, 0, &body), &call,
+                 terms.timeout_ms);
+    const int r = call_result(&call, WIRE__MESSAGE__BODY_ROOM, error);
+    if (r == 0)
+        *room = *call.answer->room;
+    wire_message_free(call.answer);
+    return r == -ECONNRESET ? -ENOTCONN : r < 0 ? -EIO : 0;
+}
+
+uint64_t room_on_device(const struct memory *memory, const Wire__Room *room) {
+    return min_u64(room->available, memory_driver_free(memory) + room->reclaimable);
+}
+
+/* Returns the device's memory, if this process has spare mappings of it. */
+static const struct memory *find_spares(int device, uint64_t *bytes) {
+    const struct memory *memory = NULL;
+    *bytes = 0;
+    source_lock();
+    LIST_FOR_EACH (struct mapping, mapping, &source.mappings, link) {
+        if (mapping->state == MAPPING_SPARE && mapping->memory->kind == MEMORY_CUDA &&
+            mapping->memory->device == device) {
+            memory = mapping->memory;
+            *bytes += mapping->size;
+        }
+    }
+    source_unlock();
+    return memory;
+}
+
+/* Only the daemon can have a spare mapping closed: it may be granting that segment again. It
+ * refuses a user who may not trim, and the capture then has less room. */
+static void trim_cache(const struct memory *memory) {
+    struct terms terms;
+    struct error ignored;
+    if (session_reach(memory, false, &terms, &ignored) < 0)
+        return;
+    struct uuid_text name = uuid_format(memory->gpu.uuid);
+    Wire__Trim body = WIRE__TRIM__INIT;
+    body.memory = name.text;
+    body.cache_only = true;
+    struct call call = {0};
+    session_call(terms.session, &WIRE_MESSAGE(TRIM, trim, 0, &body), &call, terms.timeout_ms);
+    wire_message_free(call.answer);
+}
+
+void source_make_room_for_capture(int device) {
+    uint64_t spare_bytes;
+    const struct memory *memory = find_spares(device, &spare_bytes);
+    Wire__Room room = WIRE__ROOM__INIT;
+    struct error ignored;
+    /* A capture usually repeats work that has just run, and so needs about as much again. */
+    if (memory && !gate_has_capture() &&
+        source_ask_for_room(memory, DAEMON_AUTO, &room, &ignored) == 0 &&
+        room_on_device(memory, &room) < 2 * spare_bytes)
+        trim_cache(memory);
+}
