@@ -1,6 +1,7 @@
 /* Named buffers, on host memory and on a GPU. */
 #include <signal.h>
 #include <stdatomic.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
@@ -326,6 +327,22 @@ static void a_close_in_a_capture_is_put_off(void) {
     AWAIT(users_now() == 0);
 }
 
+static gpucache_buffer *left_open;
+
+static void close_at_exit(void) {
+    const uint64_t calls = cudasim()->calls("any");
+    OK(gpucache_buffer_close(left_open));
+    MUST(cudasim()->calls("any") == calls);
+}
+
+static void a_close_at_exit_leaves_cuda_alone(void) {
+    need_gpu();
+    need_simulator();
+    OK(atexit(close_at_exit)); /* so it runs after the library's handler */
+    left_open = published("a", 'x', NULL);
+    CHECK_EQ(users_now(), 1);
+}
+
 /* The simulator reports a kernel's write to it, which is what this test must find. */
 static void a_gpu_buffer_is_read_only(void) {
     need_gpu();
@@ -354,6 +371,7 @@ static const struct test tests[] = {
 #if WITH_CUDA
     TEST(publishing_and_closing_wait_for_the_gpu),
     TEST(a_close_in_a_capture_is_put_off),
+    TEST(a_close_at_exit_leaves_cuda_alone),
     TEST(a_gpu_buffer_is_read_only),
 #endif
 };

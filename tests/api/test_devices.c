@@ -195,7 +195,19 @@ static void a_free_of_managed_memory_for_any_stream_waits_for_the_current_device
     pthread_join(opener, NULL);
 }
 
+static void a_peer_reaches_vmm_memory(void) {
+    need_simulator();
+    if (!with_daemon())
+        skip("only a daemon gives vmm memory");
+    char *block = new_block(new_pool("transport=vmm"), WHOLE, GPUCACHE_STREAM_ANY);
+    OK(cudaSetDevice(1));
+    fill(block, WHOLE, 7, NULL);
+    verify(block, WHOLE, 7, NULL);
+    CHECK_EQ(mismatches(), 0);
+}
+
 static const struct test tests[] = {
+    TEST(a_peer_reaches_vmm_memory),
     TEST(a_free_of_managed_memory_for_any_stream_waits_for_the_current_device),
     TEST(pinned_memory_is_fenced_on_any_device),
     TEST(managed_memory_belongs_to_its_device),

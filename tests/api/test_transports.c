@@ -108,6 +108,20 @@ static void a_vmm_segment_is_leased_again_without_an_import(void) {
     AWAIT(simulator->bytes_in_use(0) == 0);
 }
 
+static void a_mig_instance_is_told_to_get_its_own_daemon(void) {
+    need_simulator();
+    OK(sandbox_daemon_stop(SIGTERM));
+    setenv("CUDASIM_MIG", "1", 1);
+    setenv("CUDASIM_DIR", "mig", 1);
+    setenv("CUDA_VISIBLE_DEVICES", "0", 1);
+    start_daemon();
+    sandbox_write("stdin", "1");
+    CHECK_EQ(CTL("put", "--memory=cuda:0", "a", "-"), 0);
+    setenv("CUDA_VISIBLE_DEVICES", "1", 1);
+    CHECK_EQ(CTL("put", "--memory=cuda:0", "b", "-"), 3);
+    CHECK_HAS(sandbox_read("ctl.err"), "a MIG instance needs a daemon of its own");
+}
+
 static void idle_local_memory_is_reclaimed(void) {
     gpucache_pool *pool = pool_by("local");
     free_block(pool, new_block(pool, CAPACITY, NULL), NULL);
@@ -154,6 +168,7 @@ static const struct test tests[] = {
     TEST(a_transport_that_is_not_offered_is_an_error),
     TEST(only_ipc_gives_up_what_the_gpu_still_uses),
     TEST(a_vmm_segment_is_leased_again_without_an_import),
+    TEST(a_mig_instance_is_told_to_get_its_own_daemon),
     TEST(idle_local_memory_is_reclaimed),
     TEST(the_daemon_makes_room_for_a_local_allocation),
     TEST(available_memory_heeds_the_driver),

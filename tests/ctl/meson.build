@@ -31,7 +31,8 @@ foreach name : ['commands', 'replay', 'shipped_traces']
 endforeach
 
 # These use two simulated GPUs too, whose state is in the sandbox.
-ctl_env = have_cuda ? {'LD_LIBRARY_PATH': cudasim_dir, 'CUDASIM_DEVICES': '64,64', 'CUDASIM_DIR': '.'} : {}
+ctl_env = environment(have_cuda ? {'LD_LIBRARY_PATH': cudasim_dir, 'CUDASIM_DEVICES': '64,64', 'CUDASIM_DIR': '.'} : {})
+ctl_env.prepend('TSAN_OPTIONS', 'atexit_sleep_ms=0', separator: ':')
 foreach name : ['buffers', 'jobs']
   test(
     'ctl-' + name,

@@ -48,8 +48,8 @@ static void limits_are_set_listed_and_removed(void) {
     CHECK_HAS(run->err, "much");
     CHECK_HAS(CTL("limit", "--user=0", "--memory=host", "--limit=none", "--reserve=none")->out,
               "No limits");
-    CHECK_HAS(CTL("limit", "--group=0", "--memory=host", "--limit=1M")->out, "group   root\n");
-    CHECK_HAS(CTL("limit", "--cgroup=/a", "--memory=host", "--limit=1M")->out, "cgroup  /a\n");
+    CHECK_HAS(CTL("limit", "--group=0", "--memory=host", "--limit=8M")->out, "group   root\n");
+    CHECK_HAS(CTL("limit", "--cgroup=/a", "--memory=host", "--limit=8M")->out, "cgroup  /a\n");
 }
 
 static void run_gives_the_status_of_its_command(void) {
