@@ -33,7 +33,8 @@ void install(const char *options) {
     Allocator::instance = new Allocator(native, options);
     pthread_atfork(nullptr, nullptr, [] { Allocator::instance->after_fork_in_child(); });
     caching::allocator.store(Allocator::instance);
-    c10::SetAllocator(c10::kCUDA, Allocator::instance); // where torch.accelerator looks
+    // torch.accelerator looks here. From 2.12, PyTorch's own has a priority above the default.
+    c10::SetAllocator(c10::kCUDA, Allocator::instance, UINT8_MAX);
 }
 
 } // namespace
