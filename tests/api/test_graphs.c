@@ -408,6 +408,35 @@ static void released_segments_leave_room_for_a_capture(void) {
     end(stream);
 }
 
+static void use_in_every_way(gpucache_pool *pool, char *older, cudaStream_t stream) {
+    char *block = new_block(pool, KIB, stream);
+    OK(gpucache_record_stream(older, stream));
+    OK(gpucache_record_stream(block, stream));
+    CHECK_FAILS(gpucache_stream_attach(stream), -EBUSY, "capturing");
+    free_block(pool, block, GPUCACHE_STREAM_OF_ALLOC);
+    free_block(pool, older, stream);
+}
+
+/* CUDA refuses to give a capturing stream's id or device, by which unknown streams are told. */
+static void a_stream_first_met_in_a_capture_is_not_questioned(void) {
+    gpucache_pool *pool = new_pool(NULL);
+    for (int is_announced = 0; is_announced < 2; is_announced++) {
+        cudaStream_t stream = new_stream(), side = new_stream();
+        char *older[] = {new_block(pool, KIB, NULL), new_block(pool, KIB, NULL)};
+        gpucache_graph graph = 0;
+        begin_unannounced(stream);
+        if (is_announced)
+            OK(gpucache_capture_begin(stream, &graph));
+        order_after(side, stream);
+        use_in_every_way(pool, older[0], stream);
+        use_in_every_way(pool, older[1], side);
+        order_after(stream, side);
+        OK(cudaGraphExecDestroy(is_announced ? end(stream) : end_unannounced(stream)));
+        OK(gpucache_graph_release(is_announced ? graph : GPUCACHE_GRAPH_UNANNOUNCED, stream));
+    }
+    CHECK_EQ(stats_of(pool).blocks, 0);
+}
+
 static const struct test tests[] = {
     TEST(released_segments_leave_room_for_a_capture),
     TEST(an_announced_capture_reuses_its_own_blocks),
@@ -430,5 +459,6 @@ static const struct test tests[] = {
     TEST(a_pool_can_close_before_its_graph_is_released),
     TEST(misuse_is_refused_and_spoils_nothing),
     TEST(a_spoilt_capture_can_be_released),
+    TEST(a_stream_first_met_in_a_capture_is_not_questioned),
 };
 API_TESTS_MAIN("graphs", tests, ON_GPU)

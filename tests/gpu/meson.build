@@ -32,10 +32,12 @@ peer_dep = declare_dependency(
 gpucache_probe = executable(
   'gpucache-probe',
   'probe.c',
+  'probe_capture.c',
   'probe_driver.c',
   'probe_events.c',
   'probe_libraries.c',
   'probe_memory.c',
+  'probe_mps.c',
   'probe_process.c',
   'probe_support.c',
   'probe_vmm.c',

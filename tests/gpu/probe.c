@@ -23,8 +23,9 @@ struct outcome {
     char notes[4096];
 };
 
-static const struct probe *const tables[] = {memory_probes, event_probes, process_probes,
-                                             driver_probes, vmm_probes,   library_probes};
+static const struct probe *const tables[] = {memory_probes,  event_probes,  capture_probes,
+                                             process_probes, mps_probes,    driver_probes,
+                                             vmm_probes,     library_probes};
 static void (*running)(void);
 static int report_fd = -1;
 

@@ -22,8 +22,8 @@ struct probe {
 };
 
 /* Each ends with an entry that has no name. */
-extern const struct probe memory_probes[], event_probes[], process_probes[], driver_probes[],
-    vmm_probes[], library_probes[];
+extern const struct probe memory_probes[], event_probes[], capture_probes[], process_probes[],
+    mps_probes[], driver_probes[], vmm_probes[], library_probes[];
 
 /* These work in the probe's peers too. */
 __attribute__((format(printf, 1, 2))) void observe(const char *format, ...);
@@ -40,9 +40,14 @@ void must(int code, const char *call);
 double now_us(void);
 void skip_on_simulator(const char *why);
 void skip_unless_root(void);
-void become_another_user(void);
+enum { FIRST_USER = 65534, SECOND_USER = 65533 };
+void become_user(uid_t user);
+/* Skips the probe if this process cannot use the GPU. */
+void need_context(void);
 /* Returns in a child that has pid 1. */
 void become_pid_one(void);
+/* The first is what the runtime says. The second also errs on the safe side. */
+bool is_mps_client(void);
 bool is_under_mps(void);
 size_t free_bytes(void);
 /* Waits a while for that much memory to be free, and returns how much is. */

@@ -1,4 +1,4 @@
-/* Probes of IPC events, streams and capture. */
+/* Probes of IPC events. */
 #include "tests/gpu/probe.h"
 
 #include <glob.h>
@@ -7,7 +7,8 @@
 #include <signal.h>
 #include <sys/stat.h>
 
-enum { ROUNDS = 20, EVENTS_ASSUMED = 1000, EVENTS_TRIED = 4000, WATCH_US = 1000000 };
+enum { ROUNDS = 20, EVENTS_ASSUMED = 1000, EVENTS_TRIED = 4000, POLL_US = 1000 };
+enum { WATCH_US = 1000000, PATIENCE_US = 5000000 };
 
 static cudaError_t poll_event(cudaEvent_t event, double us) {
     const double deadline_us = now_us() + us;
@@ -72,10 +73,6 @@ static void import_and_record(int fd) {
     record_and_stay(fd, receive_event(fd));
 }
 
-static void export_and_record(int fd) {
-    record_and_stay(fd, send_event(fd));
-}
-
 /* Killing a client with work in flight can harm everyone else on an MPS server. */
 static void skip_under_mps(void) {
     if (is_under_mps())
@@ -134,26 +131,114 @@ static long long open_descriptors(void) {
     return (long long)count_files("/proc/self/fd/*", &unused);
 }
 
-static void export_when_told(int fd) {
-    peer_await(fd);
-    export_and_record(fd);
+static bool finishes_within(cudaStream_t stream, double us) {
+    const double deadline_us = now_us() + us;
+    cudaError_t code;
+    while ((code = cudaStreamQuery(stream)) == cudaErrorNotReady && now_us() < deadline_us)
+        usleep(POLL_US);
+    return code == cudaSuccess;
 }
 
-static void event_exporter_killed(void) {
-    const struct peer exporter = peer_start(export_when_told);
-    skip_under_mps();
+enum ending { KILLED, EXITS, EXECS, ENDING_COUNT };
+
+/* Like gpucached, it makes events and queries them, but never records one. */
+static void export_and_end(int fd) {
+    enum ending ending;
+    peer_await(fd);
+    cudaEvent_t event = send_event(fd);
+    send_event(fd);
+    PEER_RECEIVE(fd, ending);
+    cudaEventQuery(event);
+    peer_signal(fd);
+    if (ending == EXITS)
+        exit(EXIT_SUCCESS);
+    if (ending == EXECS && dup2(fd, STDIN_FILENO) >= 0 && dup2(fd, STDOUT_FILENO) >= 0)
+        MUST(execl("/bin/sh", "sh", "-c", "echo; read -r line", (char *)NULL));
+    peer_await(fd);
+}
+
+static void end_exporter(struct peer exporter, enum ending ending) {
+    PEER_SEND(exporter.fd, ending);
+    peer_await(exporter.fd);
+    if (ending == KILLED)
+        peer_kill(exporter);
+    else if (ending == EXITS)
+        MUST(peer_join(exporter));
+    else
+        peer_await(exporter.fd);
+}
+
+static bool records_outlive(struct peer exporter, enum ending ending) {
+    static const char *const names[ENDING_COUNT] = {"is killed", "exits", "execs"};
+    peer_signal(exporter.fd);
+    cudaEvent_t pending = receive_event(exporter.fd), unused = receive_event(exporter.fd);
+    cudaStream_t held = new_stream(), idle = new_stream();
+    uint32_t *gate = hold_stream(held, KERNEL_MS_MAX);
+    MUST(cudaEventRecord(pending, held));
+    end_exporter(exporter, ending);
+
+    const cudaError_t first = cudaEventRecord(unused, idle), again = cudaEventRecord(pending, held);
+    MUST(!kernel_gate_open(gate));
+    const bool held_ends = finishes_within(held, PATIENCE_US),
+               idle_ends = finishes_within(idle, PATIENCE_US);
+    observe("the exporter %s: with a record pending, another gave %d and its stream %s; with none, "
+            "%d and %s",
+            names[ending], again, held_ends ? "finished" : "hung", first,
+            idle_ends ? "finished" : "hung");
+    return held_ends && idle_ends;
+}
+
+static void event_exporter_ends(void) {
+    struct peer exporters[ENDING_COUNT];
+    for (enum ending ending = 0; ending < ENDING_COUNT; ending++)
+        exporters[ending] = peer_start(export_and_end);
     MUST(cudaSetDevice(0));
     const long long before = shm_bytes();
-    peer_signal(exporter.fd);
-    cudaEvent_t event = receive_event(exporter.fd);
-    peer_await(exporter.fd);
-    peer_kill(exporter);
-    observe_code("query", poll_event(event, WATCH_US));
-    observe_code("record", cudaEventRecord(event, NULL));
-    observe_code("destroy", cudaEventDestroy(event));
+    for (enum ending ending = 0; ending < ENDING_COUNT; ending++)
+        if (!records_outlive(exporters[ending], ending))
+            conclude(false);
     observe("left in /dev/shm: %lld bytes", shm_bytes() - before);
     void *segment;
-    conclude(!cudaMalloc(&segment, SEGMENT_BYTES) && segment_works(segment));
+    conclude(!observe_code("cudaDeviceSynchronize", cudaDeviceSynchronize()) &&
+             !cudaMalloc(&segment, SEGMENT_BYTES) && segment_works(segment));
+}
+
+static void export_and_record(int fd) {
+    record_and_stay(fd, send_event(fd));
+}
+
+static void record_after_record(void) {
+    const struct peer first = peer_start(export_and_record);
+    skip_under_mps();
+    cudaEvent_t event = receive_event(first.fd);
+    cudaStream_t stream = new_stream();
+    peer_await(first.fd);
+    MUST(cudaEventRecord(event, stream));
+    const bool waits = !finishes_within(stream, WATCH_US / 4.0);
+    observe("while the first recorder's kernel runs, the stream %s", waits ? "waits" : "finishes");
+    peer_kill(first);
+    /* The simulator reports a wait that would never end, and goes on. */
+    const bool hangs = !finishes_within(stream, WATCH_US) || (cudasim() && cudasim()->violations());
+    observe("once that process is killed, the stream %s", hangs ? "still waits" : "finishes");
+    conclude(waits && hangs);
+}
+
+static void open_as_another_user(int fd) {
+    cudaIpcEventHandle_t handle;
+    cudaEvent_t event;
+    become_user(SECOND_USER);
+    PEER_RECEIVE(fd, handle);
+    need_context();
+    conclude(observe_code("open", cudaIpcOpenEventHandle(&event, handle)) != cudaSuccess);
+}
+
+static void event_another_user(void) {
+    skip_unless_root();
+    const struct peer importer = peer_start(open_as_another_user);
+    become_user(FIRST_USER);
+    need_context();
+    send_event(importer.fd);
+    peer_join(importer);
 }
 
 static void time_event_calls(int fd) {
@@ -200,133 +285,15 @@ static void event_limit(void) {
     conclude(count >= EVENTS_ASSUMED);
 }
 
-enum call { OPEN, CLOSE, EVENT_CREATE, EVENT_DESTROY, REGISTER, STREAM_ID, CALL_COUNT };
-
-struct attempt {
-    enum call call;
-    enum cudaStreamCaptureMode mode;
-    cudaIpcMemHandle_t handle;
-    void *segment, *page;
-    cudaEvent_t event;
-    cudaStream_t stream;
-    cudaError_t result;
-};
-
-static cudaError_t make_call(struct attempt *attempt) {
-    unsigned long long id;
-    switch (attempt->call) {
-    case OPEN:
-        return open_segment(attempt->handle, &attempt->segment);
-    case CLOSE:
-        return cudaIpcCloseMemHandle(attempt->segment);
-    case EVENT_CREATE:
-        return cudaEventCreateWithFlags(&attempt->event, cudaEventDisableTiming);
-    case EVENT_DESTROY:
-        return cudaEventDestroy(attempt->event);
-    case REGISTER:
-        return cudaHostRegister(attempt->page, (size_t)getpagesize(), 0);
-    default:
-        return cudaStreamGetId(attempt->stream, &id);
-    }
-}
-
-static void *call_in_mode(void *argument) {
-    struct attempt *attempt = argument;
-    enum cudaStreamCaptureMode mode = attempt->mode;
-    MUST(cudaSetDevice(0));
-    MUST(cudaThreadExchangeStreamCaptureMode(&mode));
-    attempt->result = make_call(attempt);
-    MUST(cudaThreadExchangeStreamCaptureMode(&mode));
-    return NULL;
-}
-
-/* Whether the call works during a global capture, and leaves that valid. */
-static bool is_harmless(struct attempt attempt, bool on_other_thread) {
-    cudaStream_t capturing = new_stream();
-    cudaGraph_t graph;
-    pthread_t thread;
-    attempt.page = new_shared_page();
-    attempt.stream = new_stream();
-    MUST(cudaEventCreateWithFlags(&attempt.event, cudaEventDisableTiming));
-    if (attempt.call == CLOSE)
-        MUST(open_segment(attempt.handle, &attempt.segment));
-
-    MUST(cudaStreamBeginCapture(capturing, cudaStreamCaptureModeGlobal));
-    if (on_other_thread) {
-        MUST(pthread_create(&thread, NULL, call_in_mode, &attempt));
-        pthread_join(thread, NULL);
-    } else {
-        call_in_mode(&attempt);
-    }
-    const cudaError_t ended = cudaStreamEndCapture(capturing, &graph);
-    if (attempt.call == (attempt.result ? CLOSE : OPEN))
-        cudaIpcCloseMemHandle(attempt.segment);
-    return !attempt.result && !ended;
-}
-
-static void export_segment(int fd) {
-    send_segment(fd, SEGMENT_BYTES);
-    peer_await(fd);
-}
-
-static bool all_calls_are_harmless(enum cudaStreamCaptureMode mode) {
-    static const char *const names[CALL_COUNT] = {
-        "open", "close", "event create", "event destroy", "cudaHostRegister", "cudaStreamGetId"};
-    struct attempt attempt = {.mode = mode};
-    bool all = true;
-    peer_receive(peer_start(export_segment).fd, &attempt.handle, sizeof attempt.handle);
-    for (attempt.call = 0; attempt.call < CALL_COUNT; attempt.call++) {
-        const bool here = is_harmless(attempt, false), there = is_harmless(attempt, true);
-        observe("%s: %s on the capturing thread, %s on another", names[attempt.call],
-                here ? "safe" : "unsafe", there ? "safe" : "unsafe");
-        all &= here && there;
-    }
-    return all;
-}
-
-static void capture_default(void) {
-    all_calls_are_harmless(cudaStreamCaptureModeGlobal);
-    cudaStream_t stream = new_stream();
-    enum cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
-    unsigned long long id;
-    MUST(cudaStreamBeginCapture(stream, mode));
-    observe_code("id of a stream in a relaxed capture", cudaStreamGetId(stream, &id));
-    conclude(true);
-}
-
-static void capture_relaxed(void) {
-    conclude(all_calls_are_harmless(cudaStreamCaptureModeRelaxed));
-}
-
-static void *get_per_thread_id(void *id) {
-    MUST(cudaStreamGetId(cudaStreamPerThread, id));
-    return NULL;
-}
-
-static void stream_ids(void) {
-    unsigned long long mine, theirs, destroyed, next;
-    pthread_t thread;
-    get_per_thread_id(&mine);
-    MUST(pthread_create(&thread, NULL, get_per_thread_id, &theirs));
-    pthread_join(thread, NULL);
-    cudaStream_t stream = new_stream();
-    MUST(cudaStreamGetId(stream, &destroyed));
-    MUST(cudaStreamDestroy(stream));
-    MUST(cudaStreamGetId(new_stream(), &next));
-    observe("per-thread streams: %llu and %llu; a destroyed stream and the next: %llu and %llu",
-            mine, theirs, destroyed, next);
-    conclude(mine != theirs && destroyed != next);
-}
-
 const struct probe event_probes[] = {
     {"record-is-seen", "a peer sees an event pending once Record returns", true, record_is_seen},
     {"recorder-killed", "a killed recorder's mutex is flagged before its event completes", true,
      recorder_killed},
-    {"event-exporter-killed", "an importer survives the death of an event's exporter", true,
-     event_exporter_killed},
+    {"event-exporter-ends", "an importer can go on recording once the exporter is gone", true,
+     event_exporter_ends},
+    {"record-after-record", "a record waits for the last, for ever if its process was killed",
+     false, record_after_record},
+    {"event-another-user", "another user cannot open an event", false, event_another_user},
     {"event-limit", "a process can export 1,000 events", false, event_limit},
-    {"capture-default", "any of our calls may spoil a global capture", false, capture_default},
-    {"capture-relaxed", "none does from a thread in relaxed mode", true, capture_relaxed},
-    {"stream-ids", "stream ids are per thread and never reused", true, stream_ids},
     {0},
 };

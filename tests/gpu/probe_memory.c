@@ -112,18 +112,26 @@ static void bad_handles(void) {
     conclude(accepted == 0);
 }
 
-static void expect_refusal(int fd) {
+static bool can_import(int fd) {
     cudaIpcMemHandle_t handle;
     void *segment;
     PEER_RECEIVE(fd, handle);
-    if (observe_code("context", cudaSetDevice(0)))
-        skip("such a process cannot use the GPU at all");
-    conclude(observe_code("open", open_segment(handle, &segment)) != cudaSuccess);
+    need_context();
+    return !observe_code("open", open_segment(handle, &segment)) && segment_works(segment);
 }
 
 static void import_as_another_user(int fd) {
-    become_another_user();
-    expect_refusal(fd);
+    become_user(SECOND_USER);
+    conclude(can_import(fd));
+}
+
+static void two_users(void) {
+    skip_unless_root();
+    const struct peer importer = peer_start(import_as_another_user);
+    become_user(FIRST_USER);
+    need_context();
+    send_segment(importer.fd, SEGMENT_BYTES);
+    peer_join(importer);
 }
 
 static void another_user(void) {
@@ -135,7 +143,7 @@ static void another_user(void) {
 
 static void import_as_pid_one(int fd) {
     become_pid_one();
-    expect_refusal(fd);
+    conclude(can_import(fd));
 }
 
 static void another_namespace(void) {
@@ -145,9 +153,14 @@ static void another_namespace(void) {
     peer_join(importer);
 }
 
+static void fail_to_import_as_pid_one(int fd) {
+    become_pid_one();
+    conclude(!can_import(fd));
+}
+
 static void equal_pids(void) {
     skip_unless_root();
-    const struct peer importer = peer_start(import_as_pid_one);
+    const struct peer importer = peer_start(fail_to_import_as_pid_one);
     become_pid_one();
     send_segment(importer.fd, SEGMENT_BYTES);
     peer_await(importer.fd);
@@ -284,8 +297,9 @@ const struct probe memory_probes[] = {
     {"calls-that-wait", "open, close and cudaFree may wait for kernels, or not", false,
      calls_that_wait},
     {"bad-handles", "a bad handle or flag gives an error", false, bad_handles},
-    {"another-user", "another user cannot open a handle", false, another_user},
-    {"another-namespace", "nor can a process in another PID namespace", false, another_namespace},
+    {"another-user", "another user can open root's handle", false, another_user},
+    {"two-users", "and a third user's", false, two_users},
+    {"another-namespace", "so can a process in another PID namespace", false, another_namespace},
     {"equal-pids", "a process with the exporter's pid cannot open a handle", false, equal_pids},
     {"mixed-runtimes", "another major version opens this one's handles", false, mixed_runtimes},
     {"register-memfd", "a sealed memfd registers, in two processes at once", false, register_memfd},

@@ -5,13 +5,7 @@
 #include <sys/mman.h>
 #include <time.h>
 
-enum {
-    NOBODY = 65534,
-    PATTERN = 0x600dcafe,
-    API_VERSION = 12000,
-    FREE_POLLS = 300,
-    FREE_POLL_US = 10000
-};
+enum { PATTERN = 0x600dcafe, API_VERSION = 12000, FREE_POLLS = 300, FREE_POLL_US = 10000 };
 
 double now_us(void) {
     struct timespec now;
@@ -39,8 +33,8 @@ void skip_unless_root(void) {
         skip("only root can start a process as another user or in another namespace");
 }
 
-void become_another_user(void) {
-    if (!peer_become_user(NOBODY))
+void become_user(uid_t user) {
+    if (!peer_become_user(user))
         skip("this process may not change its user");
     const char *folder = getenv("CUDASIM_DIR");
     if (cudasim() && folder && access(folder, W_OK) < 0)
@@ -50,6 +44,11 @@ void become_another_user(void) {
 void become_pid_one(void) {
     if (!peer_become_pid_one())
         skip("this process may not make a PID namespace");
+}
+
+void need_context(void) {
+    if (observe_code("context", cudaSetDevice(0)))
+        skip("such a process cannot use the GPU");
 }
 
 size_t free_bytes(void) {
@@ -64,12 +63,16 @@ size_t await_free_bytes(size_t wanted) {
     return free_bytes();
 }
 
-bool is_under_mps(void) {
+bool is_mps_client(void) {
     int enabled = 0;
 #if CUDART_VERSION >= 12030
     cudaDeviceGetAttribute(&enabled, cudaDevAttrMpsEnabled, 0);
 #endif
-    return enabled || getenv("CUDA_MPS_PIPE_DIRECTORY");
+    return enabled;
+}
+
+bool is_under_mps(void) {
+    return is_mps_client() || getenv("CUDA_MPS_PIPE_DIRECTORY");
 }
 
 void *send_segment(int fd, size_t size) {

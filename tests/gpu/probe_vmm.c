@@ -39,8 +39,7 @@ static bool can_use(int fd, size_t size) {
     const int descriptor = peer_receive_descriptor(fd);
     CUmemGenericAllocationHandle handle;
     CUdeviceptr address = 0;
-    if (observe_code("context", cudaSetDevice(0)))
-        skip("such a process has no GPU to map the memory on");
+    need_context();
     CUresult result = import_vmm(&handle, descriptor);
     close(descriptor);
     observe("import gave %d", result);
@@ -60,7 +59,7 @@ static void import_part(int fd) {
 }
 
 static void import_as_another_user(int fd) {
-    become_another_user();
+    become_user(SECOND_USER);
     import_whole(fd);
 }
 

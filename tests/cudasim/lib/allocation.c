@@ -26,6 +26,7 @@ struct memory_handle {
     uint64_t size;
     struct realm realm;
     int physical;
+    pid_t pid;
 };
 _Static_assert(sizeof(struct memory_handle) <= sizeof(cudaIpcMemHandle_t), "the handle fits");
 
@@ -267,6 +268,7 @@ static cudaError_t export_memory(cudaIpcMemHandle_t *out, void *pointer) {
     handle.allocation.index = region->allocation.index;
     handle.size = region->size;
     handle.realm = node_realm();
+    handle.pid = getpid();
     handle.physical = settings.physical[region->device];
     memset(out, 0, sizeof *out);
     memcpy(out, &handle, sizeof handle);
@@ -289,9 +291,14 @@ static cudaError_t import_memory(void **pointer, const cudaIpcMemHandle_t *in, u
     memcpy(&handle, in, sizeof handle);
     if (!pointer || flags != cudaIpcMemLazyEnablePeerAccess)
         return cudaErrorInvalidValue;
-    if (!record_find(TABLE_ALLOCATIONS, handle.allocation) || !node_is_in_realm(handle.realm))
+    if (handle.allocation.tag && !node_is_alive(ref_owner(handle.allocation)))
         return cudaErrorInvalidResourceHandle;
-    if (ref_owner(handle.allocation) == node_self())
+    if (!record_find(TABLE_ALLOCATIONS, handle.allocation))
+        return cudaErrorInvalidValue;
+    if (!settings.has_ipc_across && !node_is_in_realm(handle.realm))
+        return cudaErrorInvalidResourceHandle;
+    /* The driver goes by the pid alone, even if that is another namespace's. */
+    if (handle.pid == getpid())
         return cudaErrorDeviceUninitialized;
     if (handle.physical != settings.physical[device_current()])
         return settings.is_mig

@@ -119,6 +119,51 @@ static bool run_ipc_record(const struct work *work, uint64_t elapsed_us) {
     return true;
 }
 
+enum peer_state { PEER_PENDING, PEER_COMPLETE, PEER_DIED };
+
+static enum peer_state peer_state(struct ref ref, uint64_t serial, uint32_t recorder) {
+    struct record *shared = record_find(TABLE_EVENTS, ref);
+    if (!shared || shared->fields[EVENT_COMPLETED] >= serial)
+        return PEER_COMPLETE;
+    if (node_is_alive(recorder))
+        return PEER_PENDING;
+    /* It may have completed the event between those two looks. */
+    return shared->fields[EVENT_COMPLETED] >= serial ? PEER_COMPLETE : PEER_DIED;
+}
+
+/* The number of the last record if that went through another copy of the event, else 0. */
+static uint64_t peer_record(cudaEvent_t event, struct record *shared) {
+    const uint64_t serial = shared ? shared->fields[EVENT_RECORDED] : 0;
+    return serial == event->last_serial ? 0 : serial;
+}
+
+static uint32_t recorder_of(struct record *shared) {
+    return (uint32_t)shared->fields[EVENT_RECORDER];
+}
+
+static bool run_peer_wait(const struct work *work, uint64_t elapsed_us) {
+    (void)elapsed_us;
+    const enum peer_state state =
+        peer_state(work->event.ref, work->event.serial, work->event.recorder);
+    if (state == PEER_DIED)
+        violation("%s: the last recorder died, so the stream would wait for ever", work->name);
+    return state != PEER_PENDING;
+}
+
+/* Makes the stream wait for the event's last record, whichever process made it. */
+static void follow(cudaStream_t stream, cudaEvent_t event, struct record *shared) {
+    const uint64_t serial = peer_record(event, shared);
+    if (serial && shared->fields[EVENT_COMPLETED] < serial)
+        stream_submit(stream,
+                      &(struct work){.name = api_name(),
+                                     .run = run_peer_wait,
+                                     .awaits_peer = true,
+                                     .event = {event->shared, serial, recorder_of(shared)}},
+                      NULL);
+    else if (!serial && event->last)
+        stream_submit(stream, &(struct work){0}, event->last);
+}
+
 static cudaError_t record_captured(cudaEvent_t event, cudaStream_t stream) {
     if (event->shared.tag)
         return capture_spoil(stream->capture, cudaErrorStreamCaptureUnsupported);
@@ -146,10 +191,13 @@ static cudaError_t record(cudaEvent_t event, cudaStream_t stream) {
         const uint32_t waiter = (uint32_t)atomic_exchange(&shared->fields[EVENT_WAITER], 0);
         if (waiter && waiter != node_self() && node_is_alive(waiter))
             violation("%s: recorded again while another process still awaits it", api_name());
+        /* The records of an IPC event complete in order. */
+        follow(stream, event, shared);
         event->last_serial = node_serial();
         shared->fields[EVENT_RECORDER] = node_self();
         shared->fields[EVENT_RECORDED] = event->last_serial;
-        work = (struct work){.run = run_ipc_record, .event = {event->shared, event->last_serial}};
+        work =
+            (struct work){.run = run_ipc_record, .event = {event->shared, event->last_serial, 0}};
     }
     stream_submit(stream, &work, NULL);
     op_keep(&event->last, stream->last);
@@ -161,37 +209,19 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
     API(EventRecord, NEEDS_CONTEXT, record(event, stream));
 }
 
-enum peer_state { PEER_PENDING, PEER_COMPLETE, PEER_DIED };
-
-static enum peer_state peer_state(struct ref ref, uint64_t serial) {
-    struct record *shared = record_find(TABLE_EVENTS, ref);
-    if (!shared || shared->fields[EVENT_COMPLETED] >= serial)
-        return PEER_COMPLETE;
-    if (node_is_alive((uint32_t)shared->fields[EVENT_RECORDER]))
-        return PEER_PENDING;
-    /* It may have completed the event between those two looks. */
-    return shared->fields[EVENT_COMPLETED] >= serial ? PEER_COMPLETE : PEER_DIED;
-}
-
-/* The number of the last record if that went through another copy of the event, else 0. */
-static uint64_t peer_record(cudaEvent_t event, struct record *shared) {
-    const uint64_t serial = shared ? shared->fields[EVENT_RECORDED] : 0;
-    return serial == event->last_serial ? 0 : serial;
-}
-
 static cudaError_t query_peer(cudaEvent_t event, struct record *shared, uint64_t serial) {
-    /* Nobody knows what a GPU says once the recorder is dead, so the seed picks. */
-    static const cudaError_t after_death[] = {cudaSuccess, cudaErrorNotReady, cudaErrorUnknown};
-    const enum peer_state state = peer_state(event->shared, serial);
+    /* The first is what a GPU was seen to say. CUDA promises nothing, so the seed picks. */
+    static const cudaError_t after_death[] = {cudaErrorNotReady, cudaSuccess, cudaErrorUnknown};
+    const enum peer_state state = peer_state(event->shared, serial, recorder_of(shared));
     shared->fields[EVENT_WAITER] = state == PEER_PENDING ? node_self() : 0;
     if (state == PEER_DIED)
         return after_death[settings.seed % 3];
     return state == PEER_PENDING ? cudaErrorNotReady : cudaSuccess;
 }
 
-static cudaError_t wait_for_peer(struct ref ref, uint64_t serial) {
+static cudaError_t wait_for_peer(struct ref ref, uint64_t serial, uint32_t recorder) {
     enum peer_state state;
-    while ((state = peer_state(ref, serial)) == PEER_PENDING)
+    while ((state = peer_state(ref, serial, recorder)) == PEER_PENDING)
         api_sleep_us(POLL_US);
     struct record *shared = record_find(TABLE_EVENTS, ref);
     if (shared)
@@ -213,7 +243,7 @@ static cudaError_t await(cudaEvent_t event, bool block) {
     const uint64_t serial = peer_record(event, shared);
     if (serial) {
         error = query_peer(event, shared, serial);
-        return block ? wait_for_peer(event->shared, serial) : error;
+        return block ? wait_for_peer(event->shared, serial, recorder_of(shared)) : error;
     }
     if (!block)
         return op_is_pending(event->last) ? cudaErrorNotReady : cudaSuccess;
@@ -229,14 +259,6 @@ cudaError_t cudaEventSynchronize(cudaEvent_t event) {
     API(EventSynchronize, NEEDS_CONTEXT, await(event, true));
 }
 
-static bool run_peer_wait(const struct work *work, uint64_t elapsed_us) {
-    (void)elapsed_us;
-    const enum peer_state state = peer_state(work->event.ref, work->event.serial);
-    if (state == PEER_DIED)
-        violation("cudaStreamWaitEvent: the recorder died, so the stream could wait for ever");
-    return state != PEER_PENDING;
-}
-
 static cudaError_t make_stream_wait(cudaStream_t stream, cudaEvent_t event) {
     struct record *shared;
     cudaError_t error = check(event, &shared);
@@ -249,17 +271,11 @@ static cudaError_t make_stream_wait(cudaStream_t stream, cudaEvent_t event) {
         return capture ? capture_follow(stream, capture, event->capture_node)
                        : capture_spoil(stream->capture, cudaErrorCapturedEvent);
     }
-    const uint64_t serial = peer_record(event, shared);
-    if (!serial && !event->last)
+    if (!peer_record(event, shared) && !event->last)
         return cudaSuccess;
     if (stream->capture)
         return capture_spoil(stream->capture, cudaErrorStreamCaptureIsolation);
-    const struct work wait = {
-        .run = run_peer_wait, .awaits_peer = true, .event = {event->shared, serial}};
-    if (serial)
-        stream_submit(stream, &wait, NULL);
-    else
-        stream_submit(stream, &(struct work){0}, event->last);
+    follow(stream, event, shared);
     return cudaSuccess;
 }
 

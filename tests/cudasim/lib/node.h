@@ -45,7 +45,7 @@ struct snapshot {
     uint64_t fields[RECORD_FIELDS];
 };
 
-/* What cudaIpc does not cross: a user and a PID namespace. */
+/* A user and a PID namespace, which IPC events do not leave, nor IPC memory on some drivers. */
 struct realm {
     uint64_t user, pid_namespace;
 };

@@ -37,6 +37,7 @@ struct work {
         struct {
             struct ref ref;
             uint64_t serial;
+            uint32_t recorder;
         } event;
         int byte;
         uint64_t value;

@@ -108,6 +108,7 @@ void settings_read(void) {
         .has_vmm = number_or("CUDASIM_VMM", 1),
         .has_rdma = number_or("CUDASIM_RDMA", 1),
         .has_peers = number_or("CUDASIM_PEERS", 1),
+        .has_ipc_across = number_or("CUDASIM_IPC_ACROSS", 1),
         .is_mig = number_or("CUDASIM_MIG", 0),
         .is_mps_client = reaches_mps(),
         .delay_us = number_or("CUDASIM_DELAY_US", DEFAULT_DELAY_US),

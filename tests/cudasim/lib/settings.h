@@ -11,6 +11,7 @@ struct settings {
     bool has_driver;
     bool exclusive;
     bool has_vmm, has_rdma, has_peers;
+    bool has_ipc_across; /* users and PID namespaces */
     bool is_mig;
     bool is_mps_client;
     int physical_count;

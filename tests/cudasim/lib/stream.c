@@ -213,6 +213,8 @@ static cudaError_t describe(cudaStream_t stream, unsigned long long *id, int *de
     const cudaError_t error = stream_resolve(&stream);
     if (error)
         return error;
+    if (stream->capture && (id || device))
+        return capture_spoil(stream->capture, cudaErrorStreamCaptureUnsupported);
     if (id)
         *id = stream->id;
     else if (device)

@@ -187,7 +187,7 @@ CUresult cuMemGetAllocationPropertiesFromHandle(CUmemAllocationProp *prop,
 static cudaError_t export_handle(int *out, const struct vmm_handle *handle) {
     if (!out || !handle || !handle->is_exportable)
         return cudaErrorInvalidValue;
-    const int fd = node_file_open(handle->allocation, O_RDONLY);
+    const int fd = node_file_open(handle->allocation, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         return cudaErrorOperatingSystem;
     if (!vram_hold(fd))

@@ -136,6 +136,11 @@ SCENARIO(some_calls_are_invalid_in_any_mode, NULL) {
     EXPECT(cudaStreamQuery(stream), cudaErrorStreamCaptureUnsupported);
     EXPECT(end(stream), cudaErrorStreamCaptureInvalidated);
 
+    unsigned long long id;
+    stream = begin(0, cudaStreamCaptureModeRelaxed);
+    EXPECT(cudaStreamGetId(stream, &id), cudaErrorStreamCaptureUnsupported);
+    EXPECT(end(stream), cudaErrorStreamCaptureInvalidated);
+
     stream = begin(0, cudaStreamCaptureModeRelaxed);
     EXPECT(cudaDeviceSynchronize(), cudaErrorStreamCaptureUnsupported);
     EXPECT(end(stream), cudaErrorStreamCaptureInvalidated);

@@ -107,7 +107,7 @@ SCENARIO(bad_exports_and_opens_get_their_codes, NULL) {
     OK(cudaFree(block));
     EXPECT(cudaIpcGetMemHandle(&garbage, block), cudaErrorInvalidValue);
     new_block(2 * MIB);
-    EXPECT(open_handle(handle, &opened), cudaErrorInvalidResourceHandle);
+    EXPECT(open_handle(handle, &opened), cudaErrorInvalidValue);
     memset(&garbage, 0x5a, sizeof garbage);
     EXPECT(open_handle(garbage, &opened), cudaErrorInvalidResourceHandle);
 }

@@ -1,6 +1,7 @@
 /* Many kinds of process on one node: contexts, exec, users, namespaces, MPS and MIG. */
 #include "scenario.h"
 
+#include <fcntl.h>
 #include <sched.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -54,11 +55,12 @@ SCENARIO(vmm_and_pool_memory_outlive_a_reset, NULL) {
     OK(cudaFree(pooled));
 }
 
-/* The shell knows nothing of CUDA, and inherits the descriptor. */
+/* The shell knows nothing of CUDA, and inherits the descriptor that is made inheritable. */
 static void use_cuda_and_exec(int fd) {
     new_block(8 * MIB);
     map_handle(new_handle(4 * MIB), 4 * MIB);
     new_descriptor(SIZE, PATTERN);
+    fcntl(new_descriptor(SIZE, PATTERN), F_SETFD, 0);
     dup2(fd, STDIN_FILENO);
     dup2(fd, STDOUT_FILENO);
     execl("/bin/sh", "sh", "-c", "echo; read -r line", (char *)NULL);
@@ -111,6 +113,7 @@ static void take_as_pid_one(int fd) {
 
 static void offer_across_users(void) {
     umask(077);
+    setenv("CUDASIM_IPC_ACROSS", "0", 1);
     const struct peer taker = peer_start(take_as_third_user);
     EXPECT(peer_become_user(SECOND_USER), true);
     send_offer(taker.fd);
@@ -118,6 +121,7 @@ static void offer_across_users(void) {
 }
 
 static void offer_across_namespaces(void) {
+    setenv("CUDASIM_IPC_ACROSS", "0", 1);
     const struct peer taker = peer_start(take_as_pid_one);
     send_offer(taker.fd);
     EXPECT(peer_join(taker), 0);
@@ -134,14 +138,14 @@ static void try_another_namespace(int fd) {
     _exit(unshare(CLONE_NEWPID) < 0);
 }
 
-static void only_vmm_crosses_users(void) {
+static void on_some_drivers_only_vmm_crosses_users(void) {
     if (peer_join(peer_start(try_another_user)) == 0)
         scenario_run(offer_across_users, NULL);
     else
         test_skip("it needs root, and a TMPDIR that other users can enter");
 }
 
-static void only_vmm_crosses_pid_namespaces(void) {
+static void on_some_drivers_only_vmm_crosses_pid_namespaces(void) {
     if (peer_join(peer_start(try_another_namespace)) == 0)
         scenario_run(offer_across_namespaces, NULL);
     else
@@ -212,8 +216,8 @@ SCENARIO(mig_instances_share_a_parent_and_nothing_else, NULL) {
 }
 
 static const struct test tests[] = {
-    TEST(only_vmm_crosses_users),
-    TEST(only_vmm_crosses_pid_namespaces),
+    TEST(on_some_drivers_only_vmm_crosses_users),
+    TEST(on_some_drivers_only_vmm_crosses_pid_namespaces),
     TEST(a_reset_ends_the_context_and_frees_an_exclusive_device),
     TEST(vmm_and_pool_memory_outlive_a_reset),
     TEST(an_exec_keeps_only_the_descriptors),

@@ -201,6 +201,7 @@ SCENARIO(recording_again_too_soon, "still awaits it") {
 }
 
 SCENARIO(a_killed_recorder_reads_complete_but_its_kernel_lives, "work of a dead process") {
+    setenv("CUDASIM_SEED", "1", 1);
     const struct release release = start_release();
     peer_kill(release.peer);
     OK(cudaEventQuery(release.event));
@@ -218,7 +219,7 @@ static void expect_after_kill(const char *seed, cudaError_t expected) {
 }
 
 SCENARIO(a_killed_recorder_may_stay_pending, NULL) {
-    expect_after_kill("1", cudaErrorNotReady);
+    expect_after_kill("0", cudaErrorNotReady);
 }
 
 SCENARIO(a_killed_recorder_may_give_an_error, NULL) {
@@ -232,6 +233,15 @@ SCENARIO(waiting_for_a_killed_recorder, "recorder died") {
     OK(cudaStreamWaitEvent(NULL, release.event, 0));
     OK(cudaDeviceSynchronize());
     EXPECT(cudasim()->violations(), 2);
+}
+
+SCENARIO(recording_after_a_killed_recorder, "cudaEventRecord: the last recorder died") {
+    const struct release release = start_release();
+    OK(cudaEventRecord(release.event, NULL));
+    settle();
+    EXPECT(cudaStreamQuery(NULL), cudaErrorNotReady);
+    peer_kill(release.peer);
+    OK(cudaDeviceSynchronize());
 }
 
 SCENARIO(use_after_the_exporter_destroyed_it, "exporter has destroyed") {
@@ -297,6 +307,7 @@ static const struct test tests[] = {
     TEST(a_killed_recorder_may_stay_pending),
     TEST(a_killed_recorder_may_give_an_error),
     TEST(waiting_for_a_killed_recorder),
+    TEST(recording_after_a_killed_recorder),
     TEST(use_after_the_exporter_destroyed_it),
     TEST(ipc_events_have_rules_and_a_limit),
 };

@@ -67,7 +67,7 @@ SCENARIO(rdma_and_peers_can_be_switched_off, NULL) {
 SCENARIO(a_handle_a_mapping_or_a_descriptor_keeps_the_memory, NULL) {
     const int descriptor = new_descriptor(SIZE, PATTERN);
     CUmemGenericAllocationHandle handle;
-    EXPECT(fcntl(descriptor, F_GETFD), 0);
+    EXPECT(fcntl(descriptor, F_GETFD), FD_CLOEXEC);
     EXPECT(cudasim()->bytes_in_use(0), SIZE);
     OK(import_descriptor(&handle, descriptor));
     close(descriptor);
