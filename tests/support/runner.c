@@ -2,6 +2,7 @@
 
 #include <CUnit/TestRun.h>
 #include <inttypes.h>
+#include <regex.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -51,7 +52,23 @@ uint64_t test_random(uint64_t *state, uint64_t bound) {
     return (mixed ^ (mixed >> 29)) % bound;
 }
 
+static bool matches(const char *variable, const char *name, bool if_unset) {
+    const char *pattern = getenv(variable);
+    regex_t compiled;
+    if (!pattern || !*pattern)
+        return if_unset;
+    if (regcomp(&compiled, pattern, REG_EXTENDED | REG_NOSUB) != 0) {
+        printf("%s is not an extended regular expression\n", variable);
+        exit(EXIT_FAILURE);
+    }
+    const bool found = regexec(&compiled, name, 0, NULL, 0) == 0;
+    regfree(&compiled);
+    return found;
+}
+
 static bool is_chosen(const char *name, int argc, char **argv) {
+    if (!matches("TEST_ONLY", name, true) || matches("TEST_EXCEPT", name, false))
+        return false;
     for (int i = 1; i < argc; i++)
         if (strcmp(argv[i], name) == 0)
             return true;

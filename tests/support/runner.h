@@ -12,7 +12,8 @@ struct test {
 #define TEST(function)                                                                             \
     { #function, function }
 
-/* Runs the tests named in argv, or all of them. Prints "PASS name", "FAIL name" or
+/* Runs the tests named in argv, or all of them, as far as they match the regular expression in
+ * TEST_ONLY and not the one in TEST_EXCEPT. Prints "PASS name", "FAIL name" or
  * "SKIP name: why" for each, then "N passed, N failed, N skipped". Returns main's exit status. */
 int tests_run(const char *suite, const struct test *tests, size_t count, int argc, char **argv);
 #define TESTS_MAIN(suite, tests)                                                                   \
