@@ -264,9 +264,9 @@ static int parse(int argc, char **argv, struct arguments *arguments, unsigned *g
             continue;
         }
         const enum flag flag = answer == 'h' ? FLAG_HELP : (enum flag)(answer - GETOPT_FIRST_FLAG);
-        *given |= 1U << flag;
         if (store_flag(flag, arguments, error))
             return STATUS_USAGE;
+        *given |= 1U << flag;
     }
     while (optind < argc)
         words[count++] = argv[optind++];
