@@ -6,6 +6,6 @@ test_support_dep = declare_dependency(
 
 # For programs in tests/*/ that start the daemon; their test() must depend on gpucached_exe.
 sandbox_dep = declare_dependency(
-  link_with: static_library('test-sandbox', 'sandbox.c', dependencies: test_support_dep),
+  link_with: static_library('test-sandbox', 'role.c', 'sandbox.c', dependencies: test_support_dep),
   dependencies: test_support_dep,
 )

@@ -6,7 +6,6 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -17,6 +16,7 @@
 /* Not under TMPDIR, which may be too long for a socket's path. */
 static char folder[] = "/tmp/gpucache-test.XXXXXX";
 static pid_t daemon_pid;
+static struct role next_role;
 
 static int remove_cb(const char *path, const struct stat *status, int type, struct FTW *place) {
     (void)status, (void)type;
@@ -74,17 +74,22 @@ const char *built_program(const char *name) {
     return path;
 }
 
+void sandbox_next_role(struct role role) {
+    next_role = role;
+}
+
 pid_t sandbox_spawn(const char *const *argv, const int files[3]) {
     sandbox_enter();
+    char libraries[2 * PATH_MAX];
+    snprintf(libraries, sizeof libraries, "%s", built_program("client"));
     const char *program = built_program(argv[0]);
-    const pid_t pid = fork();
+    const struct role role = next_role;
+    next_role = (struct role){0};
+    const pid_t pid = role_fork(role);
     if (pid == 0) {
-        prctl(PR_SET_PDEATHSIG, SIGKILL);
         for (int i = 0; i < 3; i++)
             dup2(files[i], i);
-        execv(program, (char *const *)argv);
-        perror(program);
-        _exit(127);
+        role_exec(role, program, libraries, argv);
     }
     for (int i = 0; i < 3; i++)
         close(files[i]);
@@ -114,7 +119,8 @@ pid_t sandbox_daemon_spawn(const char *const *settings, const char *log) {
                             "/dev/null"};
     for (size_t i = 5; *settings; settings++) {
         REQUIRE(i < LENGTH(argv) - 2);
-        argv[i++] = "--set";
+        if (**settings != '-')
+            argv[i++] = "--set";
         argv[i++] = *settings;
     }
     return sandbox_run(argv, "daemon.out", log);

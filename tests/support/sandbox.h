@@ -2,7 +2,7 @@
  * GPUCACHE_SOCKET names a socket there, so no test meets another daemon. */
 #pragma once
 
-#include <sys/types.h>
+#include "tests/support/role.h"
 
 #define SANDBOX_SOCKET "./socket"
 #define SANDBOX_DAEMON_LOG "daemon.log"
@@ -18,6 +18,8 @@ const char *sandbox_read(const char *name);
 /* The path of a program in the build folder, such as "daemon/gpucached". It is found from the
  * test's own place, so the tree can be moved. Valid until the next call; needs no sandbox. */
 const char *built_program(const char *name);
+/* Gives a role to the next process that is started, by any function. */
+void sandbox_next_role(struct role role);
 /* Starts argv[0], which is named so, and takes `files` for its standard input, output and error.
  * The process is killed if the test dies. */
 pid_t sandbox_spawn(const char *const *argv, const int files[3]);
@@ -26,7 +28,8 @@ pid_t sandbox_run(const char *const *argv, const char *out, const char *err);
 /* The exit status, or 128 + N after signal N. */
 int sandbox_wait(pid_t pid);
 
-/* Starts a daemon on the socket, with a NULL-ended list of --set values, and does not wait. */
+/* Starts a daemon on the socket, with a NULL-ended list of --set values and flags such as
+ * --config=FILE, and does not wait. */
 pid_t sandbox_daemon_spawn(const char *const *settings, const char *log);
 /* Starts the sandbox's own daemon, and returns once it listens. One left at exit is stopped, and
  * fails the program unless it ends cleanly. */

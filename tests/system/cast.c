@@ -14,10 +14,10 @@
 #include "tests/support/runner.h"
 #include "tests/support/sandbox.h"
 
-static struct actor cast[16];
+static struct actor cast[CAST_MAX];
 static unsigned spawned;
 
-struct actor *actor_spawn(void) {
+struct actor *actor_spawn_by(const char *const *argv) {
     sandbox_enter();
     /* The place of one that has ended is taken as late as possible, so its log stays at hand. */
     struct actor *actor = NULL;
@@ -29,8 +29,12 @@ struct actor *actor_spawn(void) {
     snprintf(actor->log, sizeof actor->log, "actor-%u.log", spawned);
     const int files[] = {ends[1], fcntl(ends[1], F_DUPFD_CLOEXEC, 0),
                          open(actor->log, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600)};
-    actor->pid = sandbox_spawn((const char *const[]){"tests/system/actor", NULL}, files);
+    actor->pid = sandbox_spawn(argv, files);
     return actor;
+}
+
+struct actor *actor_spawn(void) {
+    return actor_spawn_by((const char *const[]){"tests/system/actor", NULL});
 }
 
 struct actor *tell(struct actor *actor, const char *format, ...) {

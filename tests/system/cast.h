@@ -6,6 +6,7 @@
 
 /* The bound on any wait. Reaching it fails the test. */
 enum { PATIENCE_MS = 30000 };
+enum { CAST_MAX = 1024 }; /* actors at once */
 
 struct actor {
     pid_t pid; /* 0 once it has ended */
@@ -17,6 +18,8 @@ struct actor {
 
 /* Starts an actor that has no pool yet. */
 struct actor *actor_spawn(void);
+/* The same through a built program, such as gpucachectl run, whose pid it then has. */
+struct actor *actor_spawn_by(const char *const *argv);
 
 /* Sends a command, and does not wait for its answer. */
 __attribute__((format(printf, 2, 3))) struct actor *tell(struct actor *actor, const char *format,

@@ -1,20 +1,33 @@
 actor_exe = executable(
   'actor',
   'actor/blocks.c',
+  'actor/buffers.c',
   'actor/churn.c',
   have_cuda ? 'actor/gpu_cuda.c' : 'actor/gpu_none.c',
   'actor/main.c',
   'actor/process.c',
   dependencies: [gpucache_dep, test_support_dep] + (have_cuda ? [kernels_dep] : []),
 )
-scenario_lib = static_library('scenario', 'cast.c', 'scenario.c', dependencies: [proto_dep, sandbox_dep])
+scenario_lib = static_library('scenario', 'cast.c', 'manager.c', 'scenario.c', dependencies: [proto_dep, sandbox_dep])
 
-foreach topic : ['daemon', 'deaths', 'pressure', 'sessions', 'sharing', 'stress']
+foreach topic : [
+  'buffers',
+  'daemon',
+  'deaths',
+  'limits',
+  'pressure',
+  'restarts',
+  'sessions',
+  'sharing',
+  'stress',
+  'transports',
+  'users',
+]
   test(
     'system-' + topic,
     executable('test-' + topic, 'test_@0@.c'.format(topic), link_with: scenario_lib, dependencies: [proto_dep, sandbox_dep]),
     env: have_cuda ? {'LD_LIBRARY_PATH': cudasim_dir} : {},
-    depends: [actor_exe, gpucached_exe] + (have_cuda ? [cudasim_lib] : []),
+    depends: [actor_exe, gpucachectl_exe, gpucached_exe] + (have_cuda ? [cudasim_lib] : []),
     suite: 'system',
     timeout: 300,
   )

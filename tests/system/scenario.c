@@ -3,8 +3,10 @@
 #include <CUnit/TestRun.h>
 #include <inttypes.h>
 #include <setjmp.h>
+#include <stdarg.h>
 
 #include "tests/system/actor/runtime.h"
+#include "tests/system/manager.h"
 
 #define SIMULATOR_FOLDER "cudasim"
 
@@ -18,6 +20,7 @@ static struct test_case {
 
 static const struct test_case *current;
 static Wire__Message *last_books;
+static uid_t daemon_uid;
 
 static enum runtime runtime(void) {
     static long long found = -1;
@@ -47,6 +50,17 @@ void scenario_pause(uint64_t since_ms, const char *what, const char *file, unsig
     sleep_us(POLL_US);
 }
 
+const char *text_of(const char *format, ...) {
+    static char texts[16][512];
+    static unsigned turn;
+    char *text = texts[turn++ % LENGTH(texts)];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof *texts, format, arguments);
+    va_end(arguments);
+    return text;
+}
+
 /* ---- The daemon ---- */
 
 void daemon_start(const char *const *settings) {
@@ -56,13 +70,36 @@ void daemon_start(const char *const *settings) {
         REQUIRE(i < LENGTH(all) - 1);
         all[i] = *settings++;
     }
+    manager_count(); /* so that it has taken in the last daemon's last words */
+    sandbox_next_role(AS(daemon_uid, .prepare = manager_hand_over));
     sandbox_daemon_start(all);
 }
 
-struct actor *actor_start(const char *options) {
-    struct actor *actor = actor_spawn();
+void daemon_set_user(uid_t uid) {
+    daemon_uid = uid;
+}
+
+void daemon_end(int signal) {
+    CHECK_EQ(sandbox_daemon_stop(signal), signal == SIGKILL ? 128 + SIGKILL : 0);
+}
+
+struct actor *actor_open(struct actor *actor, const char *options) {
     DO(actor, "open %s daemon=require,idle_ms=never,%s", memory_name(), options);
     return actor;
+}
+
+struct actor *actor_start_as(struct role role, const char *options) {
+    sandbox_next_role(role);
+    return actor_open(actor_spawn(), options);
+}
+
+struct actor *actor_start(const char *options) {
+    return actor_start_as(AS(0), options);
+}
+
+int ctl_run(struct role role, const char *const *argv) {
+    sandbox_next_role(role);
+    return sandbox_wait(sandbox_run(argv, CTL_OUT, CTL_ERR));
 }
 
 void daemon_dial(struct dial *dial, bool control) {
@@ -78,7 +115,13 @@ void daemon_dial(struct dial *dial, bool control) {
         test_abandon(error.text, __FILE__, __LINE__);
 }
 
-static Wire__Message *ask_daemon(const Wire__Message *question, Wire__Message__BodyCase expected) {
+void daemon_join(struct dial *dial) {
+    Wire__Kept kept = WIRE__KEPT__INIT;
+    daemon_dial(dial, false);
+    REQUIRE(wire_send(dial->socket, &WIRE_MESSAGE(KEPT, kept, 0, &kept)) == 0);
+}
+
+Wire__Message *daemon_ask(const Wire__Message *question, Wire__Message__BodyCase expected) {
     struct dial dial;
     Wire__Message *answer = NULL;
     int descriptor;
@@ -110,18 +153,27 @@ const Wire__Stats *all_books(void) {
     Wire__Empty empty = WIRE__EMPTY__INIT;
     forget_books();
     last_books =
-        ask_daemon(&WIRE_MESSAGE(GET_STATS, get_stats, 1, &empty), WIRE__MESSAGE__BODY_STATS);
+        daemon_ask(&WIRE_MESSAGE(GET_STATS, get_stats, 1, &empty), WIRE__MESSAGE__BODY_STATS);
     for (size_t i = 0; i < last_books->stats->n_memories; i++)
         check_balance(last_books->stats, last_books->stats->memories[i]);
     return last_books->stats;
 }
 
-const Wire__MemoryStats *books_of(const char *memory) {
+static uint32_t position_of(const char *memory) {
     const Wire__Stats *stats = all_books();
-    for (size_t i = 0; i < stats->n_memories; i++)
+    for (uint32_t i = 0; i < stats->n_memories; i++)
         if (strcmp(stats->memories[i]->name, memory) == 0)
-            return stats->memories[i];
+            return i;
     test_abandon("the daemon does not serve the memory", __FILE__, __LINE__);
+}
+
+uint32_t memory_position(void) {
+    return position_of(memory_name());
+}
+
+const Wire__MemoryStats *books_of(const char *memory) {
+    const uint32_t position = position_of(memory);
+    return last_books->stats->memories[position];
 }
 
 const Wire__MemoryStats *books(void) {
@@ -147,10 +199,31 @@ static bool only_the_cache_is_left(void) {
     return stats->n_clients == 0;
 }
 
+static void remove_buffers(void) {
+    Wire__Empty empty = WIRE__EMPTY__INIT;
+    Wire__Message *list =
+        daemon_ask(&WIRE_MESSAGE(GET_BUFFERS, get_buffers, 1, &empty), WIRE__MESSAGE__BODY_BUFFERS);
+    for (size_t i = 0; i < list->buffers->n_buffers; i++) {
+        const Wire__Buffer *buffer = list->buffers->buffers[i];
+        /* The others go by themselves, perhaps at this moment. */
+        if (!buffer->published || buffer->expires_in_ms)
+            continue;
+        Wire__BufferName name = WIRE__BUFFER_NAME__INIT;
+        name.memory = buffer->memory_index;
+        name.name = buffer->name;
+        name.has_owner = true;
+        name.owner = buffer->owner;
+        wire_message_free(daemon_ask(&WIRE_MESSAGE(REMOVE_BUFFER, remove_buffer, 1, &name),
+                                     WIRE__MESSAGE__BODY_DONE));
+    }
+    wire_message_free(list);
+}
+
 static void check_all_comes_back(void) {
+    remove_buffers();
     AWAIT(only_the_cache_is_left());
     Wire__Trim trim = WIRE__TRIM__INIT;
-    wire_message_free(ask_daemon(&WIRE_MESSAGE(TRIM, trim, 1, &trim), WIRE__MESSAGE__BODY_TRIMMED));
+    wire_message_free(daemon_ask(&WIRE_MESSAGE(TRIM, trim, 1, &trim), WIRE__MESSAGE__BODY_TRIMMED));
     const Wire__Stats *stats = all_books();
     for (size_t i = 0; i < stats->n_memories; i++) {
         CHECK_EQ(stats->memories[i]->reserved, 0);
@@ -184,7 +257,7 @@ static void show_state(void) {
 
 static void set_environment(void) {
     static const char *const varied[] = {"CUDASIM_DEVICES", "CUDASIM_EXCLUSIVE", "CUDASIM_FAIL",
-                                         "CUDASIM_SEED",    "CUDASIM_STALL",     "NOTIFY_SOCKET"};
+                                         "CUDASIM_SEED",    "CUDASIM_STALL", "CUDASIM_VMM", "CUDASIM_MPS", "CUDASIM_MIG", "NOTIFY_SOCKET", "GPUCACHE_JOB"};
     for (size_t i = 0; i < LENGTH(varied); i++)
         unsetenv(varied[i]);
     setenv("CUDASIM_DIR", SIMULATOR_FOLDER, 1);
@@ -199,6 +272,10 @@ static void play(void) {
         test_skip("it needs the simulator");
     } else if (current->place == GPU && runtime() == RUNTIME_NONE) {
         test_skip("there is no GPU");
+    } else if (current->scenario->places & USERS && !role_can_change_user()) {
+        test_skip("it needs root, to start processes of other users");
+    } else if (current->scenario->places & NAMESPACES && !role_can_change_pids()) {
+        test_skip("it needs root with CAP_SYS_ADMIN, to make PID namespaces");
     } else {
         current->scenario->run();
         daemon_finish();
@@ -219,6 +296,8 @@ static void run_current(void) {
         show_state();
     cast_dismiss();
     sandbox_daemon_stop(SIGKILL);
+    manager_stop();
+    daemon_uid = 0;
     forget_books();
     sandbox_empty();
 }

@@ -2,7 +2,7 @@
  *
  * The programs are the same for the simulator and for a GPU. Each scenario starts with no daemon,
  * in an empty sandbox. After it, every actor must exit with its blocks unchanged, the books must
- * balance, all memory must be back with the driver after a trim, the daemon must stop cleanly, and
+ * balance, all memory must be back with the driver after the buffers are removed and a trim, the daemon must stop cleanly, and
  * the simulator must have seen no violation. */
 #pragma once
 
@@ -23,6 +23,9 @@ enum place {
     HOST = 1,
     GPU = 2,       /* real or simulated */
     SIMULATOR = 4, /* for what needs its faults or counters, or would fill a GPU */
+    /* Not places, but what a scenario needs there, and is skipped without: */
+    USERS = 8,       /* processes of other users */
+    NAMESPACES = 16, /* and in new PID namespaces */
 };
 
 struct scenario {
@@ -49,14 +52,37 @@ bool on_simulator(void);
  * timeouts that a busy machine does not reach. */
 #define DAEMON(...) daemon_start((const char *const[]){__VA_ARGS__, NULL})
 void daemon_start(const char *const *settings);
+/* For the daemons that this scenario starts from now on. */
+void daemon_set_user(uid_t uid);
+/* Ends the daemon with SIGTERM or SIGKILL, and checks its status. */
+void daemon_end(int signal);
 /* Ends the actors and the daemon with the checks above, so that a scenario can start another. */
 void daemon_finish(void);
 
 /* Starts an actor with a pool, which has these options over daemon=require and no decay. */
 struct actor *actor_start(const char *options);
+struct actor *actor_start_as(struct role role, const char *options);
+/* Gives such a pool to an actor that was spawned. */
+struct actor *actor_open(struct actor *actor, const char *options);
+
+/* Runs gpucachectl, and gives its status. What it prints is in the files CTL_OUT and CTL_ERR. */
+#define CTL(role, ...) ctl_run(role, (const char *const[]){CTL_PROGRAM, __VA_ARGS__, NULL})
+#define CTL_PROGRAM "client/ctl/gpucachectl"
+#define CTL_OUT "ctl.out"
+#define CTL_ERR "ctl.err"
+int ctl_run(struct role role, const char *const *argv);
+
+/* What printf() makes. Valid for the next 15 calls. */
+__attribute__((format(printf, 1, 2))) const char *text_of(const char *format, ...);
 
 /* Opens a session as an operator's tool, or as a client that has not yet said what it kept. */
 void daemon_dial(struct dial *dial, bool control);
+/* Opens a session as a client that kept nothing. */
+void daemon_join(struct dial *dial);
+/* Asks as an operator, and ends the test unless the answer is of the expected kind. */
+Wire__Message *daemon_ask(const Wire__Message *question, Wire__Message__BodyCase expected);
+/* The position of the scenario's memory, as messages name it. */
+uint32_t memory_position(void);
 /* Each call asks the daemon, checks that the books balance, and outdates the last one's result. */
 const Wire__Stats *all_books(void);
 const Wire__MemoryStats *books_of(const char *memory);
@@ -77,9 +103,4 @@ enum { POLL_US = 2000 };
 void scenario_pause(uint64_t since_ms, const char *what, const char *file, unsigned line);
 
 /* Asserts that the text has what printf() makes of the rest. */
-#define CHECK_SAYS(text, ...)                                                                      \
-    do {                                                                                           \
-        char part[256];                                                                            \
-        snprintf(part, sizeof part, __VA_ARGS__);                                                  \
-        CHECK_HAS(text, part);                                                                     \
-    } while (0)
+#define CHECK_SAYS(text, ...) CHECK_HAS(text, text_of(__VA_ARGS__))

@@ -178,13 +178,12 @@ enum stage { BEFORE_HELLO, AS_OPERATOR, BEFORE_KEPT, AS_CLIENT };
 
 static void check_refused(enum stage stage, const Wire__Message *message, const char *why) {
     struct dial dial;
-    Wire__Kept kept = WIRE__KEPT__INIT;
     if (stage == BEFORE_HELLO)
         dial = connect_bare();
+    else if (stage == AS_CLIENT)
+        daemon_join(&dial);
     else
         daemon_dial(&dial, stage == AS_OPERATOR);
-    if (stage == AS_CLIENT)
-        CHECK_EQ(wire_send(dial.socket, &WIRE_MESSAGE(KEPT, kept, 0, &kept)), 0);
     CHECK_EQ(wire_send(dial.socket, message), 0);
     check_turned_away(&dial, why);
 }

@@ -54,7 +54,7 @@ static void outlive_the_daemon(int signal) {
     DO(a, "free 1");
     DO(a, "trim");
     AWAIT(books()->cached == 20 * MIB);
-    CHECK_EQ(sandbox_daemon_stop(signal), signal == SIGKILL ? 128 + SIGKILL : 0);
+    daemon_end(signal);
     DO(a, "alloc 1 18");
     CHECK_EQ(ASK(a, "local"), 18 * MIB);
     DO(a, "check");

@@ -75,7 +75,7 @@ static void late_answers_do_no_harm(void) {
 
 static void restart_the_daemon(void) {
     const int signal = test_random(&dice, 2) ? SIGTERM : SIGKILL;
-    CHECK_EQ(sandbox_daemon_stop(signal), signal == SIGKILL ? 128 + SIGKILL : 0);
+    daemon_end(signal);
     DAEMON(NULL);
     sleep_us(50000);
 }

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "common/bytes.h"
+#include "common/clock.h"
 #include "tests/system/actor/actor.h"
 
 enum { CHUNK_BYTES = 256 };
@@ -11,6 +12,8 @@ enum { CHUNK_BYTES = 256 };
 static unsigned host_mismatches;
 
 static size_t host_step(const struct block *block) {
+    if (block->is_dense)
+        return sizeof block->pattern;
     return block_stride(block) ? block_stride(block) : CHUNK_BYTES;
 }
 
@@ -40,9 +43,11 @@ static void host_follow(struct block *block) {
 static const struct engine host_engine = {host_fill, host_check, host_finish, host_wander,
                                           host_follow};
 
-static void fill_anew(struct block *block) {
+void block_fill_anew(struct block *block) {
+    /* Processes of different namespaces may have one pid, so the time sets them apart. */
     static uint32_t serial;
-    block->pattern = (uint32_t)getpid() << 20 ^ ++serial;
+    serial = serial ? serial + 1 : (uint32_t)clock_ms() << 10;
+    block->pattern = ((uint32_t)getpid() << 20 ^ serial) << 1 | 1;
     actor.engine->fill(block);
 }
 
@@ -50,7 +55,7 @@ int block_allocate(struct block *block, size_t size) {
     *block = (struct block){.size = size, .stream = actor.stream};
     const int r = gpucache_pool_alloc(actor.pool, &block->address, size, actor.stream);
     if (r == 0)
-        fill_anew(block);
+        block_fill_anew(block);
     return r;
 }
 
@@ -58,7 +63,7 @@ int block_free(struct block *block) {
     if (block->pattern) {
         actor.engine->follow(block);
         actor.engine->check(block);
-        fill_anew(block);
+        block_fill_anew(block);
     }
     const int r = gpucache_pool_free(actor.pool, block->address, actor.stream);
     *block = (struct block){0};
@@ -69,12 +74,15 @@ unsigned blocks_check(void) {
     for (struct block *block = actor.blocks; block < actor.blocks + BLOCKS_MAX; block++)
         if (block->pattern)
             actor.engine->check(block);
+    if (actor.buffer.pattern)
+        actor.engine->check(&actor.buffer);
     return actor.engine ? actor.engine->finish() : 0;
 }
 
 void blocks_disown(void) {
     for (struct block *block = actor.blocks; block < actor.blocks + BLOCKS_MAX; block++)
         block->pattern = 0;
+    actor.buffer.pattern = 0;
     actor.engine = &host_engine;
 }
 
@@ -89,6 +97,7 @@ static struct block *named_block(const struct words *words) {
 static long long open_pool(const struct words *words) {
     const char *ordinal = strchr(words->text[0], ':');
     actor.engine = ordinal ? gpu_engine((int)strtol(ordinal + 1, NULL, 10)) : &host_engine;
+    snprintf(actor.memory, sizeof actor.memory, "%s", words->text[0]);
     return gpucache_pool_open(&actor.pool, words->text[0], words->text[1]);
 }
 
@@ -102,6 +111,20 @@ static long long close_pool(const struct words *words) {
 
 static long long allocate(const struct words *words) {
     return block_allocate(named_block(words), (size_t)words->number[1] * MIB);
+}
+
+static long long move_in(const struct words *words) {
+    struct block *block = named_block(words);
+    *block = (struct block){
+        .size = (size_t)words->number[1] * MIB, .stream = actor.stream, .is_dense = true};
+    const int r = gpucache_pool_alloc(actor.pool, &block->address, block->size, actor.stream);
+    if (r < 0)
+        return r;
+    actor.engine->check(block);
+    const unsigned mismatches = actor.engine->finish();
+    block_fill_anew(block);
+    actor.engine->finish();
+    return mismatches;
 }
 
 static long long free_one(const struct words *words) {
@@ -147,6 +170,7 @@ const struct command block_commands[] = {
     {"open", open_pool}, /* MEMORY OPTIONS */
     {"close", close_pool},
     {"alloc", allocate}, /* BLOCK MIB */
+    {"move-in", move_in}, /* BLOCK MIB: gives 0 if it finds only zeros, and then fills every byte */
     {"free", free_one},  /* BLOCK */
     {"free-all", free_all},
     {"check", check}, /* waits for all kernels, and gives the mismatches so far */

@@ -172,6 +172,14 @@ static long long bytes_in_use(const struct words *words) {
     return (long long)simulator()->bytes_in_use((int)words->number[0]);
 }
 
+static long long has_context(const struct words *words) {
+    return simulator()->has_context(0, (pid_t)words->number[0]);
+}
+
+static long long is_mps_client(const struct words *words) {
+    return simulator()->is_mps_client((pid_t)words->number[0]);
+}
+
 const struct command gpu_commands[] = {
     {"runtime", runtime},
     {"stream", choose_stream}, /* NAME: for all later work */
@@ -187,5 +195,7 @@ const struct command gpu_commands[] = {
     {"stall", stall},         /* FUNCTION MS */
     {"calls", node_calls},    /* FUNCTION: gives the calls by all processes */
     {"in-use", bytes_in_use}, /* DEVICE: gives the bytes taken by all processes */
+    {"context", has_context}, /* PID: gives 1 if it has one on the first device */
+    {"mps", is_mps_client}, /* PID */
     {0},
 };

@@ -107,7 +107,13 @@ static long long count_mappings(const struct words *words) {
     return count;
 }
 
+static long long own_pid(const struct words *words) {
+    (void)words;
+    return getpid();
+}
+
 const struct command process_commands[] = {
+    {"pid", own_pid},
     {"fork", fork_child}, /* the child gives its pid, and takes the commands up to "exit" */
     {"exit", exit_child}, /* the parent gives the child's wait status */
     {"exec", exec_self},  /* a new actor takes the later commands */
