@@ -219,22 +219,30 @@ static void remove_buffers(void) {
     wire_message_free(list);
 }
 
-static void check_all_comes_back(void) {
+/* The buffers that it frees without having allocated them. */
+static uint64_t inherited(void) {
+    const char *line = strstr(sandbox_read(SANDBOX_DAEMON_LOG), "took back ");
+    return line ? strtoull(line + strlen("took back "), NULL, 10) : 0;
+}
+
+void daemon_empty(void) {
     remove_buffers();
     AWAIT(only_the_cache_is_left());
     Wire__Trim trim = WIRE__TRIM__INIT;
     wire_message_free(daemon_ask(&WIRE_MESSAGE(TRIM, trim, 1, &trim), WIRE__MESSAGE__BODY_TRIMMED));
     const Wire__Stats *stats = all_books();
+    uint64_t unfreed = inherited();
     for (size_t i = 0; i < stats->n_memories; i++) {
         CHECK_EQ(stats->memories[i]->reserved, 0);
-        CHECK_EQ(stats->memories[i]->driver_frees, stats->memories[i]->driver_allocations);
+        unfreed += stats->memories[i]->driver_allocations - stats->memories[i]->driver_frees;
     }
+    CHECK_EQ(unfreed, 0);
 }
 
 void daemon_finish(void) {
     cast_exit();
     if (sandbox_daemon())
-        check_all_comes_back();
+        daemon_empty();
     CHECK_EQ(sandbox_daemon_stop(SIGTERM), 0);
     const char *violations = sandbox_read(SIMULATOR_FOLDER "/violations");
     if (violations[0])
@@ -256,8 +264,9 @@ static void show_state(void) {
 }
 
 static void set_environment(void) {
-    static const char *const varied[] = {"CUDASIM_DEVICES", "CUDASIM_EXCLUSIVE", "CUDASIM_FAIL",
-                                         "CUDASIM_SEED",    "CUDASIM_STALL", "CUDASIM_VMM", "CUDASIM_MPS", "CUDASIM_MIG", "NOTIFY_SOCKET", "GPUCACHE_JOB"};
+    static const char *const varied[] = {
+        "CUDASIM_DEVICES", "CUDASIM_EXCLUSIVE", "CUDASIM_FAIL", "CUDASIM_SEED",  "CUDASIM_STALL",
+        "CUDASIM_VMM",     "CUDASIM_MPS",       "CUDASIM_MIG",  "NOTIFY_SOCKET", "GPUCACHE_JOB"};
     for (size_t i = 0; i < LENGTH(varied); i++)
         unsetenv(varied[i]);
     setenv("CUDASIM_DIR", SIMULATOR_FOLDER, 1);

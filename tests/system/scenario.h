@@ -2,8 +2,8 @@
  *
  * The programs are the same for the simulator and for a GPU. Each scenario starts with no daemon,
  * in an empty sandbox. After it, every actor must exit with its blocks unchanged, the books must
- * balance, all memory must be back with the driver after the buffers are removed and a trim, the daemon must stop cleanly, and
- * the simulator must have seen no violation. */
+ * balance, all memory must be back with the driver after the buffers are removed and a trim, the
+ * daemon must stop cleanly, and the simulator must have seen no violation. */
 #pragma once
 
 #include <errno.h>
@@ -56,6 +56,8 @@ void daemon_start(const char *const *settings);
 void daemon_set_user(uid_t uid);
 /* Ends the daemon with SIGTERM or SIGKILL, and checks its status. */
 void daemon_end(int signal);
+/* Once the actors have ended: removes the buffers, trims, and checks that no memory is left. */
+void daemon_empty(void);
 /* Ends the actors and the daemon with the checks above, so that a scenario can start another. */
 void daemon_finish(void);
 

@@ -103,7 +103,8 @@ static void two_jobs_of_70_percent_both_finish(void) {
     DONE(second);
 }
 
-/* Whenever one of the two frees, the other has memory, so there is never room by chance. */
+/* Whenever one of the two frees, the other has memory. So there is room only if A loses its idle
+ * segment between two bursts, and its next burst queues although it would fit. */
 static void bursts_do_not_starve_a_large_request(void) {
     DAEMON(NULL);
     struct actor *a = actor_start("wait_ms=forever"), *b = actor_start("wait_ms=forever"),
@@ -112,14 +113,11 @@ static void bursts_do_not_starve_a_large_request(void) {
     DO(b, "alloc 0 30");
     tell(large, "alloc 0 90");
     AWAIT(books()->waiters == 1);
-    for (const uint64_t start_ms = clock_ms(); books()->waiters < 2;) {
-        REQUIRE(clock_ms() - start_ms < PATIENCE_MS);
-        DO(a, "free 0");
-        tell(a, "alloc 0 30");
-        AWAIT(has_answered(a) || books()->waiters == 2);
-        if (has_answered(a))
-            DONE(a);
-    }
+    DO(a, "free 0");
+    AWAIT(books()->leased == 30 * MIB && books()->pending == 0);
+    tell(a, "alloc 0 30");
+    AWAIT(books()->waiters == 2);
+    STAYS(!has_answered(a));
     DO(b, "free 0");
     DONE(large);
     DO(large, "free 0");

@@ -19,7 +19,8 @@ struct command {
     const char *name; /* NULL ends a table */
     long long (*run)(const struct words *words);
 };
-extern const struct command block_commands[], buffer_commands[], churn_commands[], gpu_commands[], process_commands[];
+extern const struct command block_commands[], buffer_commands[], churn_commands[], gpu_commands[],
+    process_commands[];
 
 _Noreturn void actor_fail(const char *what, const char *why);
 void actor_answer(long long result);

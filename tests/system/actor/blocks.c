@@ -169,9 +169,9 @@ static long long is_readable(const struct words *words) {
 const struct command block_commands[] = {
     {"open", open_pool}, /* MEMORY OPTIONS */
     {"close", close_pool},
-    {"alloc", allocate}, /* BLOCK MIB */
+    {"alloc", allocate},  /* BLOCK MIB */
     {"move-in", move_in}, /* BLOCK MIB: gives 0 if it finds only zeros, and then fills every byte */
-    {"free", free_one},  /* BLOCK */
+    {"free", free_one},   /* BLOCK */
     {"free-all", free_all},
     {"check", check}, /* waits for all kernels, and gives the mismatches so far */
     {"trim", trim},

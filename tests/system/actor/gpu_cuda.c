@@ -196,6 +196,6 @@ const struct command gpu_commands[] = {
     {"calls", node_calls},    /* FUNCTION: gives the calls by all processes */
     {"in-use", bytes_in_use}, /* DEVICE: gives the bytes taken by all processes */
     {"context", has_context}, /* PID: gives 1 if it has one on the first device */
-    {"mps", is_mps_client}, /* PID */
+    {"mps", is_mps_client},   /* PID */
     {0},
 };
