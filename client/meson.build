@@ -15,6 +15,7 @@ client_sources = heap_sources + files(
   'src/buffer/table.c',
   'src/buffer/view.c',
   'src/claim.c',
+  'src/defaults.c',
   'src/fence/gate.c',
   'src/fence/registry.c',
   'src/fence/stream.c',
@@ -30,6 +31,8 @@ client_sources = heap_sources + files(
   'src/pool.c',
   'src/process.c',
   'src/record.c',
+  'src/source/command.c',
+  'src/source/detach.c',
   'src/source/handback.c',
   'src/source/kept.c',
   'src/source/lease.c',
@@ -40,6 +43,7 @@ client_sources = heap_sources + files(
   'src/source/reader.c',
   'src/source/room.c',
   'src/source/session.c',
+  'src/source/spawn.c',
   'src/source/state.c',
   'src/thread.c',
   'src/use.c',
@@ -53,13 +57,15 @@ client_sources = heap_sources + files(
   'src/watch/trace.c',
 )
 
+dl_dep = cc.find_library('dl', required: false) # part of libc from glibc 2.34
 gpucache_inc = include_directories('include')
 gpucache_lib = shared_library(
   'gpucache',
   client_sources,
   # Pairing the counters into vectors makes a hit wait for its own earlier stores.
-  c_args: cc.get_supported_arguments('-fno-plt', '-fno-tree-slp-vectorize'),
-  dependencies: [proto_dep, driver_dep],
+  c_args: cc.get_supported_arguments('-fno-plt', '-fno-tree-slp-vectorize')
+  + ['-DGPUCACHE_BINDIR="@0@"'.format(get_option('prefix') / get_option('bindir'))],
+  dependencies: [proto_dep, driver_dep, dl_dep],
   gnu_symbol_visibility: 'hidden',
   include_directories: gpucache_inc,
   # Its threads and handlers outlive a dlclose(), so it is never unloaded.

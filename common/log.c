@@ -11,10 +11,21 @@
 
 static const char *log_program = "gpucache";
 static enum log_level log_most_verbose = LOG_LEVEL_INFO;
+static uint64_t log_bytes_max;
 
 void log_setup(const char *program, enum log_level most_verbose) {
     log_program = program;
     log_most_verbose = most_verbose;
+}
+
+void log_limit(uint64_t bytes) {
+    log_bytes_max = bytes;
+}
+
+static void keep_within_limit(void) {
+    if (log_bytes_max && lseek(STDERR_FILENO, 0, SEEK_END) > (off_t)log_bytes_max &&
+        ftruncate(STDERR_FILENO, 0) == 0)
+        lseek(STDERR_FILENO, 0, SEEK_SET);
 }
 
 /* The signals that a write can raise, and the mask from before they were blocked. */
@@ -72,5 +83,6 @@ void log_line(enum log_level level, const char *format, ...) {
     text_clean(line + length, sizeof line - length, raw);
     length += strlen(line + length);
     line[length++] = '\n';
+    keep_within_limit();
     write_quietly(STDERR_FILENO, line, length);
 }

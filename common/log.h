@@ -1,6 +1,7 @@
 /* Lines on stderr. Each is one write, is cleaned of control characters, and raises no SIGPIPE. */
 #pragma once
 
+#include <stdint.h>
 #include <stdio.h>
 
 #include "common/macros.h"
@@ -9,6 +10,8 @@ enum log_level { LOG_LEVEL_ERROR, LOG_LEVEL_WARNING, LOG_LEVEL_INFO, LOG_LEVEL_D
 
 /* Before any thread starts. The defaults are "gpucache" and LOG_LEVEL_INFO. */
 void log_setup(const char *program, enum log_level most_verbose);
+/* If stderr is a file, it is emptied when it has grown past this; 0 for no limit. */
+void log_limit(uint64_t bytes);
 
 void log_line(enum log_level level, const char *format, ...) PRINTF_LIKE(2);
 #define log_error(...) log_line(LOG_LEVEL_ERROR, __VA_ARGS__)

@@ -20,10 +20,10 @@ const struct option_spec option_specs[] = {
     {OPTION(policy), .scopes = SCOPE_POOL, .type = OPTION_CHOICE,
      .choices = "pool|bins|exact|linear|direct", .default_text = "pool",
      .help = "How blocks are rounded and placed: pool, bins, exact, linear or direct."},
-    {OPTION(daemon), .scopes = SCOPE_POOL, .type = OPTION_CHOICE, .choices = "auto|require|off",
-     .default_text = "auto",
+    {OPTION(daemon), .scopes = SCOPE_POOL, .type = OPTION_CHOICE,
+     .choices = "auto|require|off|spawn", .default_text = "auto",
      .help = "With no daemon, auto says so once, allocates locally and connects later; require "
-             "fails. off never connects."},
+             "fails; spawn starts one for this user. off never connects."},
     {OPTION(transport), .scopes = SCOPE_POOL, .type = OPTION_CHOICE,
      .choices = "auto|ipc|vmm|local", .default_text = "auto",
      .help = "How the daemon's GPU memory gets here. auto takes the first of ipc, vmm and local "
@@ -132,6 +132,12 @@ const struct option_spec option_specs[] = {
     {OPTION(admin_group), .scopes = SCOPE_DAEMON, .type = OPTION_TEXT, .default_text = "",
      .help = "A group whose members may change limits, trim, remove any buffer and see all "
              "clients."},
+    {OPTION(exit_idle_ms), .scopes = SCOPE_DAEMON, .type = OPTION_DURATION, .default_text = "never",
+     .help = "The daemon exits once it has had no client and no named buffer for this long."},
+    {OPTION(max_log_bytes), .scopes = SCOPE_DAEMON, .type = OPTION_BYTES, .default_text = "0",
+     .max = BYTES_MAX,
+     .help =
+         "If stderr is a file, the daemon empties it when it has grown past this; 0 for no limit."},
     {OPTION(log_level), .scopes = SCOPE_DAEMON, .type = OPTION_CHOICE,
      .choices = "error|warning|info|debug", .default_text = "info",
      .help = "What the daemon writes to stderr: error, warning, info or debug."},

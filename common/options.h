@@ -27,7 +27,7 @@ enum option_type {
 };
 
 enum policy { POLICY_POOL, POLICY_BINS, POLICY_EXACT, POLICY_LINEAR, POLICY_DIRECT };
-enum daemon_mode { DAEMON_AUTO, DAEMON_REQUIRE, DAEMON_OFF };
+enum daemon_mode { DAEMON_AUTO, DAEMON_REQUIRE, DAEMON_OFF, DAEMON_SPAWN };
 enum transport { TRANSPORT_AUTO, TRANSPORT_IPC, TRANSPORT_VMM, TRANSPORT_LOCAL };
 enum buffer_mode { MODE_OWNER, MODE_GROUP, MODE_ALL };
 enum served_users { USERS_AUTO, USERS_OWN, USERS_ALL };
@@ -64,7 +64,8 @@ struct options {
     uint64_t lease_timeout_ms;
     uint64_t context_idle_ms;
 
-    uint64_t log_level;
+    uint64_t exit_idle_ms;
+    uint64_t log_level, max_log_bytes;
     uint64_t users;
     char admin_group[OPTION_TEXT_BYTES];
 };

@@ -16,6 +16,11 @@ struct socket_paths {
 };
 
 /* `chosen` alone if it is not NULL; else GPUCACHE_SOCKET alone if that is set; else the user's own
- * daemon, and then the node's. A user's daemon listens on the first, and the node's on the last.
- * Returns 0 or -EINVAL. */
+ * daemon, or under Slurm the job's, and then the node's. A user's daemon listens on the first, and
+ * the node's on the last. Returns 0 or -EINVAL. */
 int socket_paths_find(struct socket_paths *paths, const char *chosen, struct error *error);
+/* Whether it is the place of a daemon that the system runs, for all users or for one. */
+bool socket_is_of_service(const char *path);
+/* Makes the socket's folder if need be, and checks that no other user owns it. Returns 0 or a
+ * negative errno value. */
+int socket_make_folder(struct sockaddr_un address, bool is_for_all, struct error *error);

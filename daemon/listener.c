@@ -2,13 +2,14 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <libgen.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+#include "common/paths.h"
 
 static int failure(struct error *error, const char *verb, const char *path) {
     return error_set(error, -errno, "cannot %s %s: %s; choose another place with --socket", verb,
@@ -19,21 +20,6 @@ static int in_use(const struct listener *listener, struct error *error) {
     return error_set(error, -EADDRINUSE,
                      "another daemon is already serving %s; stop it, or choose another --socket",
                      listener->address.sun_path);
-}
-
-static int prepare_folder(struct sockaddr_un address, bool is_for_all, struct error *error) {
-    const char *folder = dirname(address.sun_path);
-    struct stat status;
-    const bool is_new = mkdir(folder, 0700) == 0;
-    if ((!is_new && errno != EEXIST) || (is_new && is_for_all && chmod(folder, 0755) < 0) ||
-        stat(folder, &status) < 0)
-        return failure(error, "make the folder", folder);
-    /* A folder's owner could replace the socket. */
-    if (status.st_uid != geteuid() && status.st_uid != 0)
-        return error_set(error, -EPERM,
-                         "%s belongs to uid %u; choose a folder of your own with --socket", folder,
-                         status.st_uid);
-    return 0;
 }
 
 /* Of two daemons that start at once, both would find the socket stale; the lock admits one. */
@@ -99,7 +85,7 @@ static int start_listening(struct listener *listener, bool is_for_all, struct er
 int listener_open(struct listener *listener, const struct sockaddr_un *address, bool is_for_all,
                   struct error *error) {
     *listener = (struct listener){.address = *address, .socket = -1, .lock = -1};
-    int r = prepare_folder(*address, is_for_all, error);
+    int r = socket_make_folder(*address, is_for_all, error);
     if (r == 0)
         r = take_lock(listener, error);
     if (r == 0)

@@ -105,6 +105,8 @@ static int serve(const struct arguments *arguments, struct server_setup *setup) 
     struct options general;
     config_resolve(config, NULL, &general);
     log_setup("gpucached", (enum log_level)general.log_level);
+    log_limit(general.max_log_bytes);
+    setup->exit_idle_ms = general.exit_idle_ms;
     if (access_init(&setup->access, &general, &error) < 0 ||
         socket_paths_find(&paths, arguments->socket, &error) < 0)
         return fail(EXIT_USAGE, &error);

@@ -18,6 +18,7 @@
 enum {
     ACCEPTS_PER_TURN = 64,
     ACCEPT_PAUSE_MS = 100,
+    FIRST_CLIENT_MS = 5000, /* on top of exit_idle_ms, for whoever has started the daemon */
     WORKER_STOP_S = 2,
     USER_DESCRIPTOR_SHARES = 4
 };
@@ -30,6 +31,7 @@ struct server {
     unsigned worker_count;
     uint64_t started_ms;
     uint64_t accept_again_ms; /* TIME_NEVER unless accepting is paused */
+    uint64_t exit_ms;         /* TIME_NEVER while the daemon is needed */
 
     uv_loop_t loop;
     uv_poll_t listening;
@@ -106,6 +108,21 @@ static void on_alarm(uv_timer_t *timer) {
     (void)timer; /* waking the loop is enough */
 }
 
+/* A client that connects too late gets no welcome, so it has lost nothing. */
+static uint64_t exit_when_idle(struct server *server, uint64_t now_ms) {
+    if (server->peers.session_count > 0 || server->peers.processes.count > 0 ||
+        broker_has_buffers(server->broker))
+        server->exit_ms = TIME_NEVER;
+    else if (server->exit_ms == TIME_NEVER)
+        server->exit_ms = time_after(now_ms, server->setup->exit_idle_ms);
+    if (server->exit_ms <= now_ms) {
+        log_info("stopping: no clients and no buffers");
+        uv_poll_stop(&server->listening);
+        uv_stop(&server->loop);
+    }
+    return server->exit_ms;
+}
+
 /* The broker decides once per turn of the loop, when it has seen all that has happened. */
 static void on_before_sleep(uv_prepare_t *prepare) {
     struct server *server = prepare->loop->data;
@@ -117,6 +134,7 @@ static void on_before_sleep(uv_prepare_t *prepare) {
     uint64_t wake_ms = min_u64(server->accept_again_ms, peers_expire(&server->peers));
     broker_set_time(server->broker, now_ms);
     wake_ms = min_u64(wake_ms, broker_advance(server->broker));
+    wake_ms = min_u64(wake_ms, exit_when_idle(server, now_ms));
     if (wake_ms == TIME_NEVER)
         uv_timer_stop(&server->alarm);
     else
@@ -163,6 +181,7 @@ static int start(struct server *server) {
                                      .discard = discard_buffer,
                                      .user_segments_max = raise_descriptor_limit()};
     server->started_ms = uv_now(&server->loop);
+    server->exit_ms = time_after(server->started_ms + FIRST_CLIENT_MS, setup->exit_idle_ms);
     uint64_t instance;
     if (getrandom(&instance, sizeof instance, 0) < 0)
         return -errno;

@@ -18,7 +18,9 @@ struct server_setup {
     struct options options[DEVICES_MAX];
     unsigned device_count;
     struct error no_gpu_reason;
+    uint64_t exit_idle_ms;
 };
 
-/* Serves until SIGTERM or SIGINT, and closes the listener. Gives -EINVAL for a bad setting. */
+/* Serves until SIGTERM, SIGINT or exit_idle_ms, and closes the listener. Gives -EINVAL for a bad
+ * setting. */
 int server_run(struct server_setup *setup, struct error *error);

@@ -55,6 +55,11 @@ int gpucache_free(void *ptr, gpucache_stream stream);
 /* The pool behind gpucache_malloc() on the current device. It cannot be closed. */
 int gpucache_default_pool(gpucache_pool **pool);
 
+/* Sets the program's own defaults, such as "daemon=spawn", for all pools opened from now on.
+ * GPUCACHE_OPTIONS overrides them. Each call replaces the last one's; NULL sets none. If the two
+ * together say daemon=spawn, the calls on named buffers start a daemon too. */
+int gpucache_set_default_options(const char *options);
+
 /* ---- Streams ---- */
 
 /* Promises that `stream` exists until it is detached, and that its captures are announced.

@@ -10,14 +10,6 @@
 
 enum { CUSTOM_CLOSE_MS = 60000 }; /* for kernels, before a custom pool's segments are leaked */
 
-int pool_default_options(struct options *options, struct error *error) {
-    options_init(options);
-    const char *from_environment = secure_getenv("GPUCACHE_OPTIONS");
-    if (from_environment && options_parse(options, SCOPE_POOL, from_environment, error) < 0)
-        return error_prefix(error, -EINVAL, "GPUCACHE_OPTIONS: ");
-    return 0;
-}
-
 static int read_options(struct options *options, bool is_custom, const char *list,
                         struct error *error) {
     if (pool_default_options(options, error) < 0)

@@ -57,7 +57,7 @@ static inline bool pool_reuses_in_order(const gpucache_pool *pool) {
 }
 
 /* lifetime.c */
-/* The defaults, and over them GPUCACHE_OPTIONS. */
+/* The table's defaults, over them the program's, and over those GPUCACHE_OPTIONS. */
 int pool_default_options(struct options *options, struct error *error);
 int pool_of_current_device(gpucache_pool **pool, struct error *error);
 

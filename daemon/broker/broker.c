@@ -95,6 +95,10 @@ void broker_free(struct broker *broker) {
     free(broker);
 }
 
+bool broker_has_buffers(const struct broker *broker) {
+    return broker->buffers.count > 0;
+}
+
 uint64_t broker_capacity(const struct broker *broker, unsigned memory) {
     return broker->memories[memory].capacity;
 }

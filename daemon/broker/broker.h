@@ -49,6 +49,7 @@ struct broker *broker_new(const struct broker_host *host, uint64_t instance,
 void broker_free(struct broker *broker);
 
 uint64_t broker_capacity(const struct broker *broker, unsigned memory);
+bool broker_has_buffers(const struct broker *broker);
 
 /* Sets a limit or a reservation, for the config file or an administrator. Returns 0, or with
  * nothing changed -EINVAL, -ENODEV for a memory that is not there, -ESRCH, -ENOSPC or -ENOMEM. */

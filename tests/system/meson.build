@@ -19,6 +19,7 @@ foreach topic : [
   'restarts',
   'sessions',
   'sharing',
+  'spawn',
   'stress',
   'transports',
   'users',

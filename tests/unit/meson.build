@@ -17,6 +17,7 @@ unit_tests = {
   'map': common_dep,
   'options': common_dep,
   'options_doc': common_dep,
+  'paths': common_dep,
   'text': common_dep,
   'wire': proto_dep,
 }

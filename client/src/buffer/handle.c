@@ -70,7 +70,7 @@ static int open_across_restarts(gpucache_buffer *handle, const struct buffer_wis
             empty_handle(handle);
         if (r != -ECONNRESET)
             return r;
-        if ((r = session_await(&patience, TIME_NEVER, error)) < 0)
+        if ((r = session_await(buffers_effort(), &patience, TIME_NEVER, error)) < 0)
             return r == -EINTR ? r : buffers_need_daemon(error);
     }
 }

@@ -82,7 +82,7 @@ int gpucache_buffer_list(void (*visit)(const struct gpucache_buffer_info *info, 
     if (r < 0)
         return api_result(&api, r);
     process_watch_exit(false, false);
-    if (session_connect(true, &api.error) < 0)
+    if (session_connect(buffers_effort(), &api.error) < 0)
         return api_result(&api, buffers_need_daemon(&api.error));
     struct served_gpus served = {0};
     read_served_gpus(&served);

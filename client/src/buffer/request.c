@@ -62,13 +62,21 @@ int wish_read(struct buffer_wish *wish, const char *memory, const char *name, co
 
 /* ---- Messages ---- */
 
+unsigned buffers_effort(void) {
+    struct options options;
+    struct error for_pools;
+    const bool may_spawn =
+        pool_default_options(&options, &for_pools) == 0 && options.daemon == DAEMON_SPAWN;
+    return may_spawn ? EFFORT_INSIST | EFFORT_SPAWN : EFFORT_INSIST;
+}
+
 int buffers_need_daemon(struct error *error) {
     return error_prefix(error, -ENODEV, "named buffers need a daemon, but ");
 }
 
 static int address_to_daemon(const struct buffer_wish *wish, struct terms *terms,
                              Wire__BufferName *name, struct error *error) {
-    if (session_reach(wish->memory, true, terms, error) < 0)
+    if (session_reach(wish->memory, buffers_effort(), terms, error) < 0)
         return buffers_need_daemon(error);
     wire__buffer_name__init(name);
     name->memory = terms->index;

@@ -36,6 +36,8 @@ int request_remove(const struct buffer_wish *wish, struct error *error);
 
 /* Returns -ENODEV, for the reason in `error`. */
 int buffers_need_daemon(struct error *error);
+/* For session_connect(). */
+unsigned buffers_effort(void);
 
 /* list.c. The texts in `info` point into `described`. */
 struct gpucache_buffer_info buffer_info_of(const Wire__Buffer *described, const char *memory);

@@ -165,7 +165,7 @@ int lease_segment(const struct order *order, struct mapping **mapping, struct er
     struct attempt attempt = {.order = order};
     int r;
     do {
-        r = session_reach(order->memory, order->mode == DAEMON_REQUIRE, &attempt.terms, error);
+        r = session_reach(order->memory, effort_of(order->mode), &attempt.terms, error);
         if (r == 0)
             r = transport_choose(order->memory, order->transport, &attempt.terms,
                                  &attempt.transport, error);

@@ -38,7 +38,7 @@ int source_open(struct memory *memory, const struct options *options, struct err
     if (r < 0 || mode == DAEMON_OFF)
         return r;
     struct terms terms;
-    if (session_reach(memory, mode == DAEMON_REQUIRE, &terms, error) < 0)
+    if (session_reach(memory, effort_of(mode), &terms, error) < 0)
         return go_without(memory, mode, error);
     Wire__Transport transport;
     return transport_choose(memory, (enum transport)options->transport, &terms, &transport, error);
@@ -89,8 +89,8 @@ static int lease_across_restarts(const struct order *order, struct mapping **map
         int r = lease_segment(order, mapping, error);
         if (r != -ECONNRESET)
             return r;
-        const uint64_t limit_ms = order->mode == DAEMON_AUTO ? RESTART_GRACE_MS : TIME_NEVER;
-        if ((r = session_await(order->patience, limit_ms, error)) < 0)
+        const uint64_t limit_ms = order->mode == DAEMON_REQUIRE ? TIME_NEVER : RESTART_GRACE_MS;
+        if ((r = session_await(effort_of(order->mode), order->patience, limit_ms, error)) < 0)
             return r;
     }
 }

@@ -208,6 +208,7 @@ static int begin_session(struct reader *reader, const struct socket_paths *paths
         close(dial.page_descriptor);
         dial.page_descriptor = -1;
         source.dial = dial;
+        source.had_service = socket_is_of_service(dial.path);
         source.instance = dial.welcome->welcome->instance;
         source.connected = source.page_is_new = true;
         for (unsigned i = 0; i < source.memory_count; i++)

@@ -6,7 +6,7 @@
 int source_ask_for_room(const struct memory *memory, enum daemon_mode mode, Wire__Room *room,
                         struct error *error) {
     struct terms terms;
-    if (mode == DAEMON_OFF || session_reach(memory, mode == DAEMON_REQUIRE, &terms, error) < 0)
+    if (mode == DAEMON_OFF || session_reach(memory, effort_of(mode), &terms, error) < 0)
         return -ENOTCONN;
     Wire__GetRoom body = WIRE__GET_ROOM__INIT;
     body.memory = terms.index;
@@ -45,7 +45,7 @@ static const struct memory *find_spares(int device, uint64_t *bytes) {
 static void trim_cache(const struct memory *memory) {
     struct terms terms;
     struct error ignored;
-    if (session_reach(memory, false, &terms, &ignored) < 0)
+    if (session_reach(memory, 0, &terms, &ignored) < 0)
         return;
     struct uuid_text name = uuid_format(memory->gpu.uuid);
     Wire__Trim body = WIRE__TRIM__INIT;

@@ -28,7 +28,7 @@ static bool is_connected(void) {
     return connected;
 }
 
-int session_connect(bool insist, struct error *error) {
+int session_dial(bool insist, struct error *error) {
     if (is_connected())
         return 0;
     /* Here, not on the reader's thread, where getenv() could meet the application's setenv(). */
@@ -56,6 +56,11 @@ int session_connect(bool insist, struct error *error) {
     return r;
 }
 
+int session_connect(unsigned effort, struct error *error) {
+    const int r = session_dial(effort & EFFORT_INSIST, error);
+    return r < 0 && effort & EFFORT_SPAWN && !source.exiting ? session_spawn(error) : r;
+}
+
 static void explain_unserved(const struct memory *memory, struct error *error) {
     const char *reason = source.dial.welcome->welcome->no_gpu_reason;
     error_set(error, 0, "the daemon does not serve %s (%s): ", memory->name,
@@ -77,11 +82,11 @@ static void read_terms(const struct memory *memory, struct terms *terms) {
     text_clean(terms->transport_note, sizeof terms->transport_note, served->transport_note);
 }
 
-int session_reach(const struct memory *memory, bool insist, struct terms *terms,
+int session_reach(const struct memory *memory, unsigned effort, struct terms *terms,
                   struct error *error) {
     if (source.exiting)
         error_set(error, 0, "the process is exiting");
-    if (source.exiting || session_connect(insist, error) < 0)
+    if (source.exiting || session_connect(effort, error) < 0)
         return -ENOTCONN;
     source_lock();
     const bool is_served = memory->index >= 0;
@@ -95,12 +100,13 @@ int session_reach(const struct memory *memory, bool insist, struct terms *terms,
     return is_served ? 0 : -ENOTCONN;
 }
 
-int session_await(struct patience *patience, uint64_t limit_ms, struct error *error) {
+int session_await(unsigned effort, struct patience *patience, uint64_t limit_ms,
+                  struct error *error) {
     const uint64_t deadline_ms = min_u64(patience->deadline_ms, time_after(clock_ms(), limit_ms));
     while (clock_ms() < deadline_ms && !source.exiting) {
         if (patience_pause(patience, error) < 0)
             return -EINTR;
-        if (session_connect(false, error) == 0)
+        if (session_connect(effort & EFFORT_SPAWN, error) == 0)
             return 0;
     }
     return -ENOTCONN;

@@ -11,6 +11,7 @@ struct source source;
 
 void source_init(void) {
     source = (struct source){
+        .spawn_lock = PTHREAD_MUTEX_INITIALIZER,
         .flush_lock = PTHREAD_MUTEX_INITIALIZER,
         .close_lock = PTHREAD_MUTEX_INITIALIZER,
         .send_lock = PTHREAD_MUTEX_INITIALIZER,

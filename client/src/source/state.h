@@ -32,7 +32,16 @@ struct terms {
     char transport_note[512];
 };
 
+struct spawning {
+    uint64_t not_before_ms, pause_ms;
+    bool has_failed;
+    struct error why_not;
+};
+
 struct source {
+    pthread_mutex_t spawn_lock; /* for `spawning`; only `lock` is taken under it */
+    struct spawning spawning;
+
     pthread_mutex_t flush_lock, close_lock, send_lock, lock;
 
     struct memory *memories[MEMORIES_MAX];
@@ -44,7 +53,7 @@ struct source {
     struct list buffers, closing_buffers;
 
     /* The session. Its number changes when it ends, which outdates all that belonged to it. */
-    bool connected, dial_was_slow;
+    bool connected, dial_was_slow, had_service;
     uint64_t session, instance, last_call_id;
     uint64_t dials_wanted, dials_started, dials_finished;
     struct socket_paths paths;
@@ -134,13 +143,26 @@ int source_ask_for_room(const struct memory *memory, enum daemon_mode mode, Wire
 uint64_t room_on_device(const struct memory *memory, const Wire__Room *room);
 
 /* session.c */
-/* Returns 0 or -ENOTCONN. Unless `insist`, it does not wait for a daemon that was slow before. */
-int session_connect(bool insist, struct error *error);
+/* How hard to try for a session. */
+enum effort {
+    EFFORT_INSIST = 1, /* waits even for a daemon that was slow before */
+    EFFORT_SPAWN = 2,
+};
+
+static inline unsigned effort_of(enum daemon_mode mode) {
+    return mode == DAEMON_REQUIRE ? EFFORT_INSIST : mode == DAEMON_SPAWN ? EFFORT_SPAWN : 0;
+}
+
+/* One try, which starts no daemon. Returns 0 or -ENOTCONN. */
+int session_dial(bool insist, struct error *error);
+/* Returns 0 or -ENOTCONN. */
+int session_connect(unsigned effort, struct error *error);
 /* The same, and -ENOTCONN too if the daemon does not serve the memory. */
-int session_reach(const struct memory *memory, bool insist, struct terms *terms,
+int session_reach(const struct memory *memory, unsigned effort, struct terms *terms,
                   struct error *error);
 /* After a loss, waits at most `limit_ms` for a new session. Returns 0, -ENOTCONN or -EINTR. */
-int session_await(struct patience *patience, uint64_t limit_ms, struct error *error);
+int session_await(unsigned effort, struct patience *patience, uint64_t limit_ms,
+                  struct error *error);
 /* Returns -ECONNRESET. */
 int session_lost(struct error *error);
 /* Sends in that session or not at all. A failure ends the session. */
@@ -151,6 +173,9 @@ void session_send_locked(uint64_t session, const Wire__Message *message);
 void session_call(uint64_t session, Wire__Message *message, struct call *call, uint64_t timeout_ms);
 /* Returns 0 for the expected answer, a refusal's code and text, -EINTR, or -ECONNRESET. */
 int call_result(const struct call *call, Wire__Message__BodyCase expected, struct error *error);
+
+/* spawn.c, after a dial has failed with `error`. Returns 0 once connected, or -ENOTCONN. */
+int session_spawn(struct error *error);
 
 /* reader.c */
 void *reader_run(void *unused);

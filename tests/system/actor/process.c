@@ -1,5 +1,7 @@
 /* What the actor does as a process: fork, exec, exit, and looking at its own mappings. */
+#include <fcntl.h>
 #include <glob.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -112,7 +114,39 @@ static long long own_pid(const struct words *words) {
     return getpid();
 }
 
+static unsigned forks;
+
+static void count_fork(void) {
+    forks++;
+}
+
+static long long make_clutter(const struct words *words) {
+    (void)words;
+    sigset_t set;
+    sigemptyset(&set);
+    sigaddset(&set, SIGCHLD);
+    pthread_sigmask(SIG_BLOCK, &set, NULL);
+    signal(SIGHUP, SIG_IGN);
+    pthread_atfork(count_fork, NULL, NULL);
+    return open("clutter", O_RDONLY | O_CREAT, 0600) < 0;
+}
+
+static long long count_surprises(const struct words *words) {
+    (void)words;
+    sigset_t pending;
+    sigpending(&pending);
+    return (long long)forks + sigismember(&pending, SIGCHLD) +
+           (waitpid(-1, NULL, WNOHANG | __WALL) >= 0);
+}
+
+static long long set_defaults(const struct words *words) {
+    return gpucache_set_default_options(words->text[0]);
+}
+
 const struct command process_commands[] = {
+    {"defaults", set_defaults},     /* OPTIONS */
+    {"clutter", make_clutter},      /* gets a file, signal settings and a fork handler */
+    {"surprises", count_surprises}, /* since then: forks, SIGCHLDs and children */
     {"pid", own_pid},
     {"fork", fork_child}, /* the child gives its pid, and takes the commands up to "exit" */
     {"exit", exit_child}, /* the parent gives the child's wait status */
