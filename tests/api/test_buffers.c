@@ -258,11 +258,14 @@ static void a_child_inherits_published_host_buffers(void) {
     if (!on_host())
         skip("a forked child cannot use CUDA");
     gpucache_buffer *writer = draft("a", NULL), *reader = published("b", 'x', NULL);
+    void *unfinished = info_of(writer).ptr;
     int go[2];
     OK(pipe(go));
     const pid_t child = fork();
     if (child == 0) {
-        char byte;
+        unsigned char byte;
+        if (mincore(unfinished, 1, &byte) == 0)
+            _exit(EXIT_FAILURE); /* it could write to the buffer after it is published */
         struct gpucache_buffer_info info = {.size = sizeof info};
         const bool is_right = read(go[0], &byte, 1) == 1 && last_byte(reader) == 'x' &&
                               gpucache_buffer_describe(writer, &info) == -EINVAL &&
