@@ -274,8 +274,7 @@ static void a_child_inherits_published_host_buffers(void) {
                               last_byte(opened("b", NULL)) == 'x';
         _exit(!is_right);
     }
-    OK(gpucache_buffer_publish(writer, NULL,
-                               NULL)); /* the child must not keep it from being sealed */
+    OK(gpucache_buffer_publish(writer, NULL, NULL));
     OK(gpucache_buffer_remove("host", "a", NULL));
     MUST(write(go[1], "", 1) == 1);
     CHECK_EQ(sandbox_wait(child), 0);

@@ -10,7 +10,7 @@
 enum { READER_FLAGS = MAP_PRIVATE | MAP_NORESERVE };
 
 /* With the lock held, so that no fork comes between the mapping and the advice: a child with the
- * writer's mapping would keep the daemon from sealing the memory. */
+ * writer's mapping could change the buffer after it is published. */
 static int map_on_host(struct buffer *buffer, struct error *error) {
     void *address = mmap(NULL, buffer->segment_size, PROT_READ | PROT_WRITE,
                          buffer->is_published ? READER_FLAGS : MAP_SHARED, buffer->descriptor, 0);
