@@ -116,6 +116,10 @@ void process_stop(pid_t pid) {
 }
 
 void cast_exit(void) {
+    /* All at once: one may be waiting for another's memory. */
+    for (const struct actor *actor = cast; actor < cast + LENGTH(cast); actor++)
+        if (actor->pid)
+            shutdown(actor->socket, SHUT_WR);
     for (struct actor *actor = cast; actor < cast + LENGTH(cast); actor++)
         if (actor->pid)
             actor_exit(actor);

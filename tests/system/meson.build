@@ -6,15 +6,19 @@ actor_exe = executable(
   have_cuda ? 'actor/gpu_cuda.c' : 'actor/gpu_none.c',
   'actor/main.c',
   'actor/process.c',
+  'actor/roam.c',
   dependencies: [gpucache_dep, test_support_dep] + (have_cuda ? [kernels_dep] : []),
 )
 scenario_lib = static_library('scenario', 'cast.c', 'manager.c', 'scenario.c', dependencies: [proto_dep, sandbox_dep])
 
 foreach topic : [
   'buffers',
+  'chaos',
+  'crowds',
   'daemon',
   'deaths',
   'limits',
+  'peers',
   'pressure',
   'restarts',
   'sessions',
@@ -26,7 +30,7 @@ foreach topic : [
 ]
   test(
     'system-' + topic,
-    executable('test-' + topic, 'test_@0@.c'.format(topic), link_with: scenario_lib, dependencies: [proto_dep, sandbox_dep]),
+    executable('test-' + topic, 'test_@0@.c'.format(topic), link_with: scenario_lib, dependencies: [broker_dep, sandbox_dep]),
     env: have_cuda ? {'LD_LIBRARY_PATH': cudasim_dir} : {},
     depends: [actor_exe, gpucachectl_exe, gpucached_exe] + (have_cuda ? [cudasim_lib] : []),
     suite: 'system',

@@ -1,6 +1,7 @@
 #include "tests/system/scenario.h"
 
 #include <CUnit/TestRun.h>
+#include <glob.h>
 #include <inttypes.h>
 #include <setjmp.h>
 #include <stdarg.h>
@@ -132,6 +133,28 @@ Wire__Message *daemon_ask(const Wire__Message *question, Wire__Message__BodyCase
     dial_close(&dial);
     REQUIRE(is_answered && answer->body_case == expected);
     return answer;
+}
+
+void daemon_ping(struct dial *dial) {
+    Wire__Empty empty = WIRE__EMPTY__INIT;
+    Wire__Message *answer = NULL;
+    int descriptor;
+    REQUIRE(wire_send(dial->socket, &WIRE_MESSAGE(PING, ping, 1, &empty)) == 0);
+    REQUIRE(wire_receive(&dial->reader, dial->socket, PATIENCE_MS, &answer, &descriptor) == 0);
+    CHECK_EQ(answer->body_case, WIRE__MESSAGE__BODY_PONG);
+    wire_message_free(answer);
+}
+
+unsigned daemon_descriptors(void) {
+    struct dial dial;
+    glob_t files;
+    daemon_dial(&dial, true);
+    daemon_ping(&dial);
+    REQUIRE(glob(text_of("/proc/%d/fd/*", sandbox_daemon()), 0, NULL, &files) == 0);
+    const size_t count = files.gl_pathc;
+    globfree(&files);
+    dial_close(&dial);
+    return (unsigned)count;
 }
 
 static void forget_books(void) {

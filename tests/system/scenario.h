@@ -83,6 +83,10 @@ void daemon_dial(struct dial *dial, bool control);
 void daemon_join(struct dial *dial);
 /* Asks as an operator, and ends the test unless the answer is of the expected kind. */
 Wire__Message *daemon_ask(const Wire__Message *question, Wire__Message__BodyCase expected);
+/* Returns once the daemon has handled all that was sent in this session. */
+void daemon_ping(struct dial *dial);
+/* How many it has open, once it has closed the sessions that have ended. */
+unsigned daemon_descriptors(void);
 /* The position of the scenario's memory, as messages name it. */
 uint32_t memory_position(void);
 /* Each call asks the daemon, checks that the books balance, and outdates the last one's result. */

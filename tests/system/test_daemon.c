@@ -1,4 +1,4 @@
-/* The daemon as a process: starting, stopping, a bad driver, and peers that break the protocol. */
+/* The daemon as a process: starting, stopping, and a bad driver. */
 #include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -108,8 +108,8 @@ static void a_stalled_driver_blocks_nobody_else(void) {
 static void a_failing_driver_fails_one_request(void) {
     setenv("CUDASIM_FAIL", "cudaIpcGetMemHandle:1:1", 1);
     DAEMON(NULL);
-    struct actor *a = actor_start("");
-    CHECK_EQ(ASK(a, "alloc 0 80"), -EIO);
+    struct actor *a = actor_start("transport=ipc");
+    CHECK_EQ(ASK(a, "alloc 0 80"), -ENODEV);
     CHECK_HAS(a->error, "the daemon's driver failed on cuda:0");
     CHECK_EQ(ASK(a, "in-use 0"), 0);
     DO(a, "alloc 0 80");
@@ -118,8 +118,8 @@ static void a_failing_driver_fails_one_request(void) {
 static void a_grant_that_does_not_open_goes_back(void) {
     DAEMON(NULL);
     setenv("CUDASIM_FAIL", "cudaIpcOpenMemHandle:1:1", 1);
-    struct actor *a = actor_start("");
-    CHECK_EQ(ASK(a, "alloc 0 80"), -EIO);
+    struct actor *a = actor_start("transport=ipc");
+    CHECK_EQ(ASK(a, "alloc 0 80"), -ENODEV);
     CHECK_HAS(a->error, "cudaIpcOpenMemHandle");
     AWAIT(books()->cached == 80 * MIB);
     DO(a, "alloc 0 80");
@@ -144,90 +144,6 @@ static void a_close_that_waits_blocks_no_grant(void) {
     DONE(b);
 }
 
-/* ---- Bad peers ---- */
-
-static void check_turned_away(struct dial *dial, const char *why) {
-    Wire__Message *answer = NULL;
-    int descriptor;
-    REQUIRE(wire_receive(&dial->reader, dial->socket, PATIENCE_MS, &answer, &descriptor) == 0);
-    REQUIRE(answer->body_case == WIRE__MESSAGE__BODY_REFUSE);
-    CHECK_HAS(answer->refuse->report, why);
-    wire_message_free(answer);
-    CHECK_EQ(wire_receive(&dial->reader, dial->socket, PATIENCE_MS, &answer, &descriptor),
-             -ECONNRESET);
-    dial_close(dial);
-}
-
-static struct dial connect_bare(void) {
-    const struct sockaddr_un address = {AF_UNIX, SANDBOX_SOCKET};
-    const struct dial dial = {.socket = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0),
-                              .reader.bytes_max = WIRE_REPLY_BYTES_MAX,
-                              .page_descriptor = -1};
-    REQUIRE(dial.socket >= 0 && connect(dial.socket, (const void *)&address, sizeof address) == 0);
-    return dial;
-}
-
-static void check_bytes_refused(const char *bytes, size_t size, const char *why) {
-    struct dial dial;
-    daemon_dial(&dial, false);
-    CHECK_EQ(wire_write(dial.socket, (const uint8_t *)bytes, size, -1), size);
-    check_turned_away(&dial, why);
-}
-
-enum stage { BEFORE_HELLO, AS_OPERATOR, BEFORE_KEPT, AS_CLIENT };
-
-static void check_refused(enum stage stage, const Wire__Message *message, const char *why) {
-    struct dial dial;
-    if (stage == BEFORE_HELLO)
-        dial = connect_bare();
-    else if (stage == AS_CLIENT)
-        daemon_join(&dial);
-    else
-        daemon_dial(&dial, stage == AS_OPERATOR);
-    CHECK_EQ(wire_send(dial.socket, message), 0);
-    check_turned_away(&dial, why);
-}
-
-static void a_bad_message_ends_only_its_session(void) {
-    DAEMON(NULL);
-    struct actor *a = actor_start("");
-    DO(a, "alloc 0 40");
-    struct dial silent = connect_bare();
-    CHECK_EQ(wire_write(silent.socket, (const uint8_t *)"\x10\0\0\0\x08", 5, -1), 5);
-
-    check_bytes_refused("\3\0\0\0\xff\xff\xff", 7, "malformed");
-    check_bytes_refused("\xff\xff\xff\xff", 4, "longer than");
-
-    Wire__Lease lease = WIRE__LEASE__INIT;
-    const Wire__Message leasing = WIRE_MESSAGE(LEASE, lease, 1, &lease);
-    lease.size = SEGMENT_UNIT;
-    check_refused(BEFORE_HELLO, &leasing, "must begin with a hello");
-    check_refused(AS_OPERATOR, &leasing, "out of turn");
-    check_refused(BEFORE_KEPT, &leasing, "out of turn");
-    lease.size = 1;
-    check_refused(AS_CLIENT, &leasing, "no segment size");
-    lease.memory = 99;
-    check_refused(AS_CLIENT, &leasing, "no memory 99");
-
-    Wire__Empty empty = WIRE__EMPTY__INIT;
-    check_refused(AS_CLIENT, &WIRE_MESSAGE(RECLAIMED, reclaimed, 1, &empty), "not asked");
-    check_refused(AS_CLIENT, &WIRE_MESSAGE(PONG, pong, 1, &empty), "not a request");
-
-    /* Ids count up from 1, so A's segment is among these. */
-    Wire__Release release = WIRE__RELEASE__INIT;
-    release.memory = (uint32_t)all_books()->n_memories - 1; /* host */
-    release.n_segments = 1;
-    for (uint64_t id = 1; id <= 8; id++) {
-        release.segments = &id;
-        check_refused(AS_CLIENT, &WIRE_MESSAGE(RELEASE, release, 0, &release), "does not hold");
-    }
-
-    CHECK_EQ(account_of(a->pid)->leased, 40 * MIB);
-    DO(a, "alloc 1 60");
-    CHECK_EQ(sandbox_read(a->log)[0], '\0');
-    dial_close(&silent);
-}
-
 static const struct scenario scenarios[] = {
     SCENARIO(sigterm_leaves_nothing_behind, HOST | GPU),
     SCENARIO(a_stale_socket_is_taken_over, HOST),
@@ -240,6 +156,5 @@ static const struct scenario scenarios[] = {
     SCENARIO(a_failing_driver_fails_one_request, SIMULATOR),
     SCENARIO(a_grant_that_does_not_open_goes_back, SIMULATOR),
     SCENARIO(a_close_that_waits_blocks_no_grant, SIMULATOR),
-    SCENARIO(a_bad_message_ends_only_its_session, HOST),
 };
 SCENARIOS_MAIN(scenarios)

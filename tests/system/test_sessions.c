@@ -60,7 +60,9 @@ static void outlive_the_daemon(int signal) {
     DO(a, "check");
 
     DAEMON(NULL);
-    AWAIT(account_of(a->pid)->orphaned == 60 * MIB);
+    AWAIT(account_of(a->pid)->orphaned == 78 * MIB); /* with what it allocated meanwhile */
+    DO(a, "free 1");
+    AWAIT(books()->orphaned == 60 * MIB);
     struct actor *b = actor_start("");
     CHECK_EQ(ASK(b, "alloc 0 80"), -ENOMEM);
     CHECK_SAYS(b->error, "pid %d (actor) holds %s", a->pid, BYTES(60 * MIB));
@@ -102,14 +104,18 @@ static void a_pending_segment_outlives_the_daemon(void) {
     DO(actor_start(""), "alloc 0 80");
 }
 
-static void a_waiter_is_freed_by_the_daemons_death(void) {
+static void a_waiter_goes_on_with_the_next_daemon(void) {
     DAEMON(NULL);
     struct actor *a = actor_start(""), *b = actor_start("wait_ms=forever");
     DO(a, "alloc 0 80");
     tell(b, "alloc 0 80");
     AWAIT(books()->waiters == 1);
+    STAYS(!has_answered(b));
     sandbox_daemon_stop(SIGKILL);
-    CHECK_EQ(ANSWER(b), -ENODEV);
+    DAEMON(NULL);
+    AWAIT(books()->orphaned == 80 * MIB || has_answered(b));
+    DO(a, "free 0");
+    DONE(b);
 }
 
 /* The same daemon sees the session end, and then the client come back. */
@@ -123,7 +129,7 @@ static void a_stopped_daemon_is_given_up_and_rejoined(void) {
 
     kill(sandbox_daemon(), SIGCONT);
     AWAIT(strcmp(account_of(a->pid)->state, "active") == 0 && books()->leased == 60 * MIB);
-    DO(a, "free 0");
+    DO(a, "free-all");
     AWAIT(books()->leased == 0);
     DO(actor_start("wait_ms=20s"), "alloc 0 100");
 }
@@ -200,7 +206,7 @@ static const struct scenario scenarios[] = {
     SCENARIO(blocks_outlive_a_killed_daemon, HOST | GPU),
     SCENARIO(blocks_outlive_a_terminated_daemon, HOST | GPU),
     SCENARIO(a_pending_segment_outlives_the_daemon, GPU),
-    SCENARIO(a_waiter_is_freed_by_the_daemons_death, HOST | GPU),
+    SCENARIO(a_waiter_goes_on_with_the_next_daemon, HOST | GPU),
     SCENARIO(a_stopped_daemon_is_given_up_and_rejoined, HOST),
     SCENARIO(a_child_has_its_own_session, HOST),
     SCENARIO(a_child_leaves_gpu_blocks_alone, GPU),

@@ -20,7 +20,7 @@ struct command {
     long long (*run)(const struct words *words);
 };
 extern const struct command block_commands[], buffer_commands[], churn_commands[], gpu_commands[],
-    process_commands[];
+    process_commands[], roam_commands[];
 
 _Noreturn void actor_fail(const char *what, const char *why);
 void actor_answer(long long result);

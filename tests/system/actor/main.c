@@ -20,8 +20,8 @@ void actor_answer(long long result) {
 }
 
 static const struct command *find_command(const char *name) {
-    const struct command *const tables[] = {block_commands, buffer_commands, churn_commands,
-                                            gpu_commands, process_commands};
+    const struct command *const tables[] = {block_commands, buffer_commands,  churn_commands,
+                                            gpu_commands,   process_commands, roam_commands};
     for (size_t i = 0; i < LENGTH(tables); i++)
         for (const struct command *command = tables[i]; command->name; command++)
             if (strcmp(command->name, name) == 0)
