@@ -206,6 +206,7 @@ struct broker {
     struct broker_host host;
     uint64_t instance, started_ms, now_ms;
     uint64_t wake_ms; /* gathered during broker_advance() */
+    bool has_changed; /* a segment, a request or a reclaim has, in this pass */
     uint64_t serial;  /* the source of segment ids, request ids and rounds */
     const char *no_gpu_reason;
     struct map segments, buffers, users;

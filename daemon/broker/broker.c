@@ -211,7 +211,7 @@ static void bury_the_vanished(struct broker *broker) {
     }
 }
 
-uint64_t broker_advance(struct broker *broker) {
+static void make_pass(struct broker *broker) {
     broker->wake_ms = TIME_NEVER;
     bury_the_vanished(broker);
     deadlock_check(broker);
@@ -230,5 +230,14 @@ uint64_t broker_advance(struct broker *broker) {
     /* The steps above may have asked clients for answers, whose timeouts must be set. */
     FOR_EACH_MEMORY (memory, broker)
         accounts_check_overdue(memory);
+}
+
+/* What a later step of a pass changes may be what an earlier one waits for, and nothing else would
+ * wake the broker for that. */
+uint64_t broker_advance(struct broker *broker) {
+    do {
+        broker->has_changed = false;
+        make_pass(broker);
+    } while (broker->has_changed);
     return broker->wake_ms;
 }

@@ -122,7 +122,6 @@ static bool gather(const struct turn *turn) {
         if (lacking > buffers_evictable(memory, turn->within, waiter->payer))
             return false;
         buffers_evict(memory, lacking, turn->within, waiter->payer);
-        wake_by(memory->broker, memory->broker->now_ms + 1);
     }
     /* A client that keeps promising and gives little must not keep us from asking the others. */
     const bool is_slow =

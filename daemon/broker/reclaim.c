@@ -56,6 +56,7 @@ static void ask(struct account *account, uint64_t bytes, uint64_t wanted_size) {
     account->reclaim_since_ms = memory->broker->now_ms;
     account_update_owing(account);
     memory->counts.reclaims++;
+    memory->broker->has_changed = true;
 
     Wire__Reclaim reclaim = WIRE__RECLAIM__INIT;
     reclaim.memory = memory->index;

@@ -22,6 +22,7 @@ static void enter_state(struct segment *segment, enum segment_state state, struc
 
 static void leave_state(struct segment *segment) {
     struct account *holder = segment->holder;
+    segment->memory->broker->has_changed = true;
     segment->memory->bytes[segment->state] -= segment->size;
     list_remove(&segment->state_link);
     list_remove(&segment->place_link);
@@ -51,6 +52,7 @@ static struct segment *new_segment(struct memory *memory, uint64_t size,
     map_insert(&memory->broker->segments, &segment->id, ++memory->broker->serial);
     memory->reserved += size;
     memory->segment_count++;
+    memory->broker->has_changed = true;
     enter_state(segment, SEGMENT_ALLOCATING, NULL);
     return segment;
 }

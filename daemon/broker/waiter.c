@@ -21,6 +21,7 @@ static void delete_waiter(struct waiter *waiter) {
     if (waiter->buffer)
         waiter->buffer->waiter = NULL;
     waiter->account->client->waiter_count--;
+    waiter->account->client->broker->has_changed = true;
     list_remove(&waiter->link);
     free(waiter);
 }
