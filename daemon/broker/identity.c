@@ -46,3 +46,10 @@ bool identity_in_job(const struct identity *identity, uint64_t job) {
             return true;
     return false;
 }
+
+unsigned identity_job_count(const struct identity *identity) {
+    unsigned count = 0;
+    for (size_t i = 0; i < WIRE_JOBS_MAX; i++)
+        count += identity->jobs[i] != 0;
+    return count;
+}

@@ -38,6 +38,7 @@ bool identity_in_group(const struct identity *identity, uint32_t gid);
  * "/". */
 bool identity_in_cgroup(const struct identity *identity, const char *path);
 bool identity_in_job(const struct identity *identity, uint64_t job);
+unsigned identity_job_count(const struct identity *identity);
 /* Whether the viewer may learn what that user's processes do. */
 static inline bool identity_may_see(const struct identity *viewer, uint32_t uid) {
     return viewer->is_admin || viewer->uid == uid;

@@ -156,6 +156,13 @@ static int check_pair(const struct memory *memory, uint64_t limit, uint64_t rese
     return 0;
 }
 
+static bool is_client_in_job(const struct quota *quota) {
+    if (quota->kind != QUOTA_CLIENT)
+        return false;
+    const struct payer *payer = LIST_FIRST(&quota->members, struct membership, quota_link)->payer;
+    return identity_job_count(payer->identity) > 0;
+}
+
 static int check_in(const struct rule *rule, const struct quota *quota, const struct memory *memory,
                     struct error *error) {
     const struct allowance before =
@@ -164,6 +171,11 @@ static int check_in(const struct rule *rule, const struct quota *quota, const st
     const int r = check_pair(memory, limit_in(memory, rule->limit, before.limit), reserve, error);
     if (r < 0 || reserve <= before.reserve)
         return r;
+    if (quota && is_client_in_job(quota))
+        return error_set(error, -EINVAL,
+                         "pid %" PRIu64 " runs in a job, and draws on the job's reservation; give "
+                         "that with gpucachectl run --reserve",
+                         quota->id);
     const uint64_t others = reserved_for_others(quota, memory);
     if (others + reserve > memory->capacity)
         return error_set(error, -ENOSPC,

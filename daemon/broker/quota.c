@@ -10,50 +10,67 @@ const char *const quota_kind_names[QUOTA_KINDS] = {"job", "client", "user", "cgr
 
 /* ---- Charges ---- */
 
+static unsigned depth_of(const struct quota *job) {
+    return identity_job_count(job->payer.identity);
+}
+
+/* A total order, so no two jobs are inside each other. It does not go by age alone, because jobs
+ * come back to a new daemon in any order. */
 static bool is_narrower(const struct quota *a, const struct quota *b) {
     if (a->kind != b->kind)
         return a->kind < b->kind;
+    if (a->kind == QUOTA_JOB)
+        return depth_of(a) != depth_of(b) ? depth_of(a) > depth_of(b) : a->serial > b->serial;
     return a->kind == QUOTA_CGROUP ? strlen(a->path) > strlen(b->path) : a->id < b->id;
 }
 
-/* Jobs aside, whose reservations come out of this one. */
-static const struct quota *narrowest_reservation(const struct payer *payer, unsigned index) {
-    const struct quota *narrowest = NULL;
+static struct quota *narrowest_reservation(const struct payer *payer, unsigned index) {
+    struct quota *narrowest = NULL;
     FOR_EACH_MEMBERSHIP (membership, payer) {
-        const struct quota *quota = membership->quota;
-        if (quota->kind != QUOTA_JOB && quota->allowances[index].reserve &&
-            (!narrowest || is_narrower(quota, narrowest)))
+        struct quota *quota = membership->quota;
+        if (quota->allowances[index].reserve && (!narrowest || is_narrower(quota, narrowest)))
             narrowest = quota;
     }
     return narrowest;
 }
 
+/* The payer's narrowest reservation; and while that is a job's, the one that it comes out of. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): a declarator takes none */
+#define FOR_EACH_RESERVATION(item, drawer, index)                                                  \
+    for (struct quota *item = narrowest_reservation(drawer, index); item;                          \
+         item = item->kind == QUOTA_JOB ? narrowest_reservation(&item->payer, index) : NULL)
+/* NOLINTEND(bugprone-macro-parentheses) */
+
 bool payer_draws_on(const struct payer *payer, const struct quota *quota,
                     const struct memory *memory) {
-    return quota->kind == QUOTA_JOB ? payer_is_member(payer, quota)
-                                    : narrowest_reservation(payer, memory->index) == quota;
+    FOR_EACH_RESERVATION (reservation, payer, memory->index)
+        if (reservation == quota)
+            return true;
+    return false;
 }
 
 static uint64_t unused(const struct allowance *allowance) {
     return excess(allowance->reserve, allowance->drawn);
 }
 
-/* A refund is a charge that wraps around. It recurses as deep as jobs are nested. */
+static void count_against_limits(struct payer *payer, unsigned index, uint64_t bytes) {
+    payer->used[index] += bytes;
+    FOR_EACH_MEMBERSHIP (membership, payer)
+        membership->quota->allowances[index].used += bytes;
+}
+
+/* A refund is a charge that wraps around. */
 void payer_charge(struct payer *payer, struct memory *memory, uint64_t bytes) {
-    const struct quota *narrowest = narrowest_reservation(payer, memory->index);
-    payer->used[memory->index] += bytes;
-    FOR_EACH_MEMBERSHIP (membership, payer) {
-        struct quota *quota = membership->quota;
+    count_against_limits(payer, memory->index, bytes);
+    FOR_EACH_RESERVATION (quota, payer, memory->index) {
         struct allowance *allowance = &quota->allowances[memory->index];
-        allowance->used += bytes;
-        if (quota != narrowest && quota->kind != QUOTA_JOB)
-            continue;
         const uint64_t unused_before = unused(allowance);
         allowance->drawn += bytes;
         const uint64_t change = unused(allowance) - unused_before;
         memory->withheld += change;
-        if (quota->kind == QUOTA_JOB && change)
-            payer_charge(&quota->payer, memory, change);
+        if (quota->kind == QUOTA_JOB)
+            count_against_limits(&quota->payer, memory->index, change);
+        bytes += change; /* what this reservation does not cover */
     }
 }
 
@@ -135,14 +152,11 @@ uint64_t payer_room_in(struct payer *payer, const struct quota *quota, struct me
 uint64_t payer_spare(const struct payer *payer, const struct payer *asker,
                      const struct memory *memory) {
     uint64_t spare = UINT64_MAX;
-    FOR_EACH_MEMBERSHIP (membership, payer) {
-        const struct quota *quota = membership->quota;
+    FOR_EACH_RESERVATION (quota, payer, memory->index) {
         const struct allowance *allowance = &quota->allowances[memory->index];
-        if (allowance->reserve && payer_draws_on(payer, quota, memory)) {
-            if (asker && payer_draws_on(asker, quota, memory))
-                return UINT64_MAX;
-            spare = min_u64(spare, excess(allowance->drawn, allowance->reserve));
-        }
+        if (asker && payer_draws_on(asker, quota, memory))
+            break;
+        spare = min_u64(spare, excess(allowance->drawn, allowance->reserve));
     }
     return spare;
 }
@@ -163,7 +177,7 @@ static bool covers(const struct quota *quota, const struct payer *payer) {
     if (quota->kind == QUOTA_CGROUP)
         return identity_in_cgroup(identity, quota->path);
     return identity->uid == quota->payer.identity->uid && identity_in_job(identity, quota->id) &&
-           (!payer->job || payer->job->serial > quota->serial);
+           (!payer->job || is_narrower(payer->job, quota));
 }
 
 static bool join(struct payer *payer, struct quota *quota) {

@@ -2,7 +2,8 @@
  *
  * A payer is a client, a buffer or a job. Its bytes count against the limit of every quota that it
  * is a member of, and are drawn from one reservation, the narrowest, so that reservations add up.
- * A job is both: a quota for its clients, and a payer of what they leave of its reservation. */
+ * A job is both: a quota for its clients, and a payer of what they leave of its reservation. That
+ * reservation, and what they take beyond it, is drawn from the narrowest one around the job. */
 #pragma once
 
 #include "common/list.h"
@@ -49,10 +50,10 @@ struct membership {
 struct quota {
     struct broker *broker;
     enum quota_kind kind;
-    uint64_t id;      /* a pid, a uid, a gid, or a job's number */
-    char *path;       /* of a cgroup */
-    uint64_t serial;  /* a job's payer joins only older jobs, or two could be inside each other */
-    struct list link; /* in broker->quotas */
+    uint64_t id;            /* a pid, a uid, a gid, or a job's number */
+    char *path;             /* of a cgroup */
+    uint64_t serial;        /* of two jobs that are nested equally deep, the younger is the inner */
+    struct list link;       /* in broker->quotas */
     struct list open_link;  /* in broker->open_quotas, if it is a job's, a group's or a cgroup's */
     struct map_entry entry; /* in broker->users, if it is a user's */
     struct list members;

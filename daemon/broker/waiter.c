@@ -62,9 +62,11 @@ void waiters_cancel(struct client *client, uint64_t request_id) {
 /* ---- Beginning ---- */
 
 uint64_t waiter_bytes(const struct waiter *waiter, uint64_t size) {
-    /* A job that outlived the last daemon holds some of its reservation already. */
-    return waiter->job ? excess(size, waiter->job->allowances[waiter->account->memory->index].used)
-                       : size;
+    if (!waiter->job)
+        return size;
+    /* A job that has outlived a daemon, or a session, has some of its reservation already. */
+    const struct allowance *allowance = &waiter->job->allowances[waiter->account->memory->index];
+    return excess(size, max_u64(allowance->used, allowance->reserve));
 }
 
 static bool can_never_fit(const struct waiter *waiter) {
