@@ -81,5 +81,7 @@ void naming_answer(const struct client *client, uint64_t request_id, const struc
                    bool with_descriptor);
 /* Answers the requests that wait for a name. */
 void naming_serve(struct memory *memory);
+/* Marks as stuck those that wait for a stuck writer. Returns whether any is new. */
+bool naming_spread_stuck(struct broker *broker);
 /* Refuses that request with EINTR; or with 0, drops all the client's. */
 void naming_cancel(struct client *client, uint64_t request_id);

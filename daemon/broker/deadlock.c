@@ -2,7 +2,8 @@
  *
  * Suppose that every client that does not wait will free all that it has. A request that would fit
  * then is not stuck, and nor is a client with only such requests, which may set others free in
- * turn. What remains at the end is a deadlock. */
+ * turn. What remains at the end is a deadlock. Whoever waits for a stuck writer's buffer is stuck
+ * too. */
 #include "daemon/broker/books.h"
 
 enum {
@@ -15,123 +16,140 @@ enum {
     FOR_EACH_MEMORY (item##_memory, broker)                                                        \
         LIST_FOR_EACH (struct waiter, item, &item##_memory->waiters, link)
 
-/* What does not come free in a memory. Each quota's share is in its `scratch`. */
-struct tally {
-    uint64_t buffers, live;
-    uint64_t standing, transient; /* unused reservations: of rules, and of stuck processes */
-};
-
 static uint64_t busy_bytes(const struct account *account) {
     return account->leased + account->orphaned - account_usage(account).idle;
 }
 
-static void count_against(const struct payer *payer, const struct memory *memory, uint64_t bytes) {
-    LIST_FOR_EACH (struct membership, membership, &payer->memberships, payer_link) {
-        membership->quota->allowances[memory->index].scratch += bytes;
-        membership->quota->has_stuck_member |= payer->is_client;
-    }
+/* Its live memory, the buffers that it has open, and the reservations that last as long as it. */
+static void suppose_it_stays(struct client *client, const struct memory *memory) {
+    client->payer.supposed = busy_bytes(&client->accounts[memory->index]);
+    MAP_FOR_EACH (struct opening, opening, &client->openings, entry)
+        if (opening->buffer->memory == memory)
+            opening->buffer->payer.supposed = opening->buffer->charged;
+    LIST_FOR_EACH (struct membership, membership, &client->payer.memberships, payer_link)
+        membership->quota->supposed = membership->quota->allowances[memory->index].reserve;
+    if (client->job)
+        client->job->supposed = client->job->allowances[memory->index].reserve;
 }
 
-static uint64_t unused_reservation(const struct quota *quota, const struct memory *memory) {
-    const struct allowance *allowance = &quota->allowances[memory->index];
-    return quota_is_transient(quota) && !quota->has_stuck_member
-               ? 0
-               : excess(allowance->reserve, allowance->scratch);
-}
-
-static struct tally take_tally(struct memory *memory, bool with_clients) {
+/* Turns the books into what they would be if all clients but the stuck ones had ended, until
+ * quotas_exchange() turns them back. Returns the bytes that would be held. */
+static uint64_t suppose(struct memory *memory) {
     struct broker *broker = memory->broker;
-    struct tally tally = {0};
-    LIST_FOR_EACH (struct quota, quota, &broker->quotas, link) {
-        quota->allowances[memory->index].scratch = 0;
-        quota->has_stuck_member = false;
-    }
-    LIST_FOR_EACH (struct buffer, buffer, &memory->buffers, link) {
-        const bool is_stuck = with_clients && buffer->writer && buffer->writer->is_stuck;
-        const uint64_t bytes = is_stuck ? buffer->charged : buffer_fixed_bytes(buffer);
-        *(is_stuck ? &tally.live : &tally.buffers) += bytes;
-        count_against(&buffer->payer, memory, bytes);
-    }
-    LIST_FOR_EACH (struct client, client, &broker->clients, link) {
-        if (!with_clients || !client->is_stuck)
-            continue;
-        const uint64_t bytes = busy_bytes(&client->accounts[memory->index]);
-        tally.live += bytes;
-        count_against(&client->payer, memory, bytes);
-    }
     LIST_FOR_EACH (struct quota, quota, &broker->quotas, link)
-        *(quota_is_transient(quota) ? &tally.transient : &tally.standing) +=
-            unused_reservation(quota, memory);
-    return tally;
+        quota->supposed = quota_is_transient(quota) ? 0 : quota->allowances[memory->index].reserve;
+    LIST_FOR_EACH (struct payer, payer, &broker->payers, link)
+        payer->supposed = 0;
+    LIST_FOR_EACH (struct buffer, buffer, &memory->buffers, link)
+        buffer->payer.supposed = buffer_fixed_bytes(buffer);
+    LIST_FOR_EACH (struct client, client, &broker->clients, link)
+        if (client->is_stuck)
+            suppose_it_stays(client, memory);
+    uint64_t held = 0;
+    LIST_FOR_EACH (struct payer, payer, &broker->payers, link)
+        held += payer->supposed;
+    quotas_exchange(memory);
+    return held;
 }
 
-static bool would_fit(const struct waiter *waiter, struct tally tally) {
-    const struct memory *memory = waiter->account->memory;
+static bool would_fit(const struct waiter *waiter, uint64_t held) {
+    struct memory *memory = waiter->account->memory;
     const uint64_t bytes = waiter_bytes(waiter, waiter->min_size);
-    LIST_FOR_EACH (struct membership, membership, &waiter->payer->memberships, payer_link) {
-        const struct quota *quota = membership->quota;
-        if (quota->allowances[memory->index].scratch + bytes > quota_limit(quota, memory))
-            return false;
-        *(quota_is_transient(quota) ? &tally.transient : &tally.standing) -=
-            unused_reservation(quota, memory);
-    }
-    /* A job's reservation may come out of a standing one, so the two are not added. */
-    const uint64_t needed = tally.buffers + tally.live + bytes;
-    return needed + max_u64(tally.standing, tally.transient) <= memory->capacity &&
-           needed <= min_u64(memory->lasting_driver_limit,
-                             waiter->has_driver_limit ? waiter->driver_limit : UINT64_MAX);
+    const struct overdraft overdraft = payer_try(waiter->payer, memory, bytes);
+    if (overdraft.quota ||
+        (overdraft.growth && held + bytes + overdraft.withheld > memory->capacity))
+        return false;
+    return waiter->job ||
+           held + bytes <= min_u64(min_u64(memory->capacity, memory->lasting_driver_limit),
+                                   waiter->has_driver_limit ? waiter->driver_limit : UINT64_MAX);
 }
 
+/* No client is marked as stuck yet. */
 static void mark_hopeless(struct memory *memory) {
     if (list_is_empty(&memory->waiters))
         return;
-    const struct tally tally = take_tally(memory, false);
+    const uint64_t held = suppose(memory);
     LIST_FOR_EACH (struct waiter, waiter, &memory->waiters, link)
-        waiter->is_hopeless = !would_fit(waiter, tally);
+        waiter->is_hopeless = !would_fit(waiter, held);
+    quotas_exchange(memory);
 }
 
-/* Returns the bytes that the stuck clients hold, and whether a request was set free. */
+static void clear_clients(struct broker *broker) {
+    LIST_FOR_EACH (struct client, client, &broker->clients, link)
+        client->is_stuck = false;
+}
+
+static void mark_clients(struct broker *broker) {
+    clear_clients(broker);
+    FOR_EACH_WAITER (waiter, broker)
+        waiter->account->client->is_stuck |= waiter->is_stuck;
+    while (naming_spread_stuck(broker))
+        continue;
+}
+
+/* Returns the bytes that would still be held, and whether a request was set free. */
 static uint64_t set_free(struct broker *broker, bool *has_changed) {
     uint64_t stuck_bytes = 0;
     *has_changed = false;
+    mark_clients(broker);
     FOR_EACH_MEMORY (memory, broker) {
         if (list_is_empty(&memory->waiters))
             continue;
-        const struct tally tally = take_tally(memory, true);
-        stuck_bytes += tally.live;
+        const uint64_t held = suppose(memory);
+        stuck_bytes += held;
         LIST_FOR_EACH (struct waiter, waiter, &memory->waiters, link) {
-            if (waiter->is_stuck && would_fit(waiter, tally)) {
+            if (waiter->is_stuck && would_fit(waiter, held)) {
                 waiter->is_stuck = false;
                 *has_changed = true;
             }
         }
+        quotas_exchange(memory);
     }
-    FOR_EACH_WAITER (waiter, broker)
-        waiter->account->client->is_stuck = false;
-    FOR_EACH_WAITER (waiter, broker)
-        waiter->account->client->is_stuck |= waiter->is_stuck;
     return stuck_bytes;
 }
 
-static bool holds_what_is_wanted(const struct client *client) {
-    FOR_EACH_MEMORY (memory, client->broker) {
-        const uint64_t used = client->quota->allowances[memory->index].used;
-        if (!list_is_empty(&memory->waiters) &&
-            used > account_usage(&client->accounts[memory->index]).idle)
+/* What a client keeps from those that wait. */
+enum holding { HOLDS_NOTHING, HOLDS_A_CLAIM, HOLDS_MEMORY, HOLDINGS };
+
+static bool has_reservation(const struct client *client, const struct memory *memory) {
+    LIST_FOR_EACH (struct membership, membership, &client->payer.memberships, payer_link)
+        if (quota_is_transient(membership->quota) &&
+            membership->quota->allowances[memory->index].reserve)
             return true;
-    }
-    return false;
+    return client->job && client->job->allowances[memory->index].reserve;
 }
 
-/* The youngest request of a holder, if what the stuck ones hold could serve any of them. */
+static enum holding holding_of(const struct client *client) {
+    bool has_claim = client->openings.count > 0;
+    FOR_EACH_MEMORY (memory, client->broker) {
+        if (list_is_empty(&memory->waiters))
+            continue;
+        if (busy_bytes(&client->accounts[memory->index]) > 0)
+            return HOLDS_MEMORY;
+        has_claim |= has_reservation(client, memory);
+    }
+    return has_claim ? HOLDS_A_CLAIM : HOLDS_NOTHING;
+}
+
+/* The youngest request of a holder, if what the stuck ones hold could serve any of them. A hopeless
+ * one is the last choice, as it may have no part in the deadlock. */
 static struct waiter *find_victim(struct broker *broker) {
     struct waiter *victim = NULL;
-    FOR_EACH_WAITER (waiter, broker)
-        if (waiter->is_stuck && !waiter->is_hopeless &&
-            (!victim || waiter->arrival_ms >= victim->arrival_ms) &&
-            holds_what_is_wanted(waiter->account->client))
+    unsigned best_rank = 1;
+    bool could_help = false;
+    FOR_EACH_WAITER (waiter, broker) {
+        if (!waiter->is_stuck)
+            continue;
+        could_help |= !waiter->is_hopeless;
+        const enum holding holding = holding_of(waiter->account->client);
+        const unsigned rank = holding + (holding && !waiter->is_hopeless ? HOLDINGS : 0);
+        if (rank > best_rank ||
+            (rank == best_rank && (!victim || waiter->arrival_ms >= victim->arrival_ms))) {
             victim = waiter;
-    return victim;
+            best_rank = rank;
+        }
+    }
+    return could_help ? victim : NULL;
 }
 
 static bool has_patient_waiter(struct broker *broker) {
@@ -153,10 +171,8 @@ void deadlock_check(struct broker *broker) {
 
     FOR_EACH_MEMORY (memory, broker)
         mark_hopeless(memory);
-    FOR_EACH_WAITER (waiter, broker) {
+    FOR_EACH_WAITER (waiter, broker)
         waiter->is_stuck = waiter->patience_ms > broker->now_ms;
-        waiter->account->client->is_stuck |= waiter->is_stuck;
-    }
     uint64_t stuck_bytes = 0;
     for (bool has_changed = true; has_changed;)
         stuck_bytes = set_free(broker, &has_changed);
@@ -167,8 +183,7 @@ void deadlock_check(struct broker *broker) {
     else if (!broker->deadlock.since_ms || stuck_bytes < broker->deadlock.bytes)
         broker->deadlock.since_ms = broker->now_ms;
     broker->deadlock.bytes = stuck_bytes;
-    FOR_EACH_WAITER (waiter, broker)
-        waiter->account->client->is_stuck = false;
+    clear_clients(broker);
 
     if (victim && broker->now_ms >= broker->deadlock.since_ms + DEADLOCK_MS) {
         struct error report;

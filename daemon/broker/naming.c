@@ -169,6 +169,20 @@ void naming_serve(struct memory *memory) {
             serve_seeker(memory, seeker);
 }
 
+bool naming_spread_stuck(struct broker *broker) {
+    bool has_spread = false;
+    FOR_EACH_MEMORY (memory, broker) {
+        LIST_FOR_EACH (struct seeker, seeker, &memory->seekers, link) {
+            if (seeker->client->is_stuck || seeker->deadline_ms <= broker->now_ms)
+                continue;
+            const struct buffer *buffer = find_named(memory, seeker->owner, seeker->name);
+            if (buffer && buffer->writer && buffer->writer->is_stuck)
+                has_spread = seeker->client->is_stuck = true;
+        }
+    }
+    return has_spread;
+}
+
 void naming_cancel(struct client *client, uint64_t request_id) {
     FOR_EACH_MEMORY (memory, client->broker)
         LIST_FOR_EACH (struct seeker, seeker, &memory->seekers, link)

@@ -103,6 +103,20 @@ static void recount(struct memory *memory) {
     }
 }
 
+static void exchange(uint64_t *a, uint64_t *b) {
+    const uint64_t first = *a;
+    *a = *b;
+    *b = first;
+}
+
+void quotas_exchange(struct memory *memory) {
+    LIST_FOR_EACH (struct quota, quota, &memory->broker->quotas, link)
+        exchange(&quota->allowances[memory->index].reserve, &quota->supposed);
+    LIST_FOR_EACH (struct payer, payer, &memory->broker->payers, link)
+        exchange(&payer->used[memory->index], &payer->supposed);
+    recount(memory);
+}
+
 bool quotas_balance(struct memory *memory) {
     const uint64_t withheld = memory->withheld;
     LIST_FOR_EACH (struct quota, quota, &memory->broker->quotas, link)

@@ -36,7 +36,8 @@ struct payer {
     struct quota *user; /* its user's, which every payer has */
     struct quota *job;  /* whose unused reservation this pays for, or NULL */
     bool is_client;
-    uint64_t *used; /* in each memory */
+    uint64_t *used;    /* in each memory */
+    uint64_t supposed; /* its bytes, for quotas_exchange() */
 };
 
 struct membership {
@@ -61,7 +62,7 @@ struct quota {
     struct client *owner; /* of a job, while connected */
     /* Of a user: what takes descriptors in the daemon. */
     unsigned segment_count, buffer_count, job_count;
-    bool has_stuck_member; /* scratch of the search for a deadlock */
+    uint64_t supposed; /* its reservation, for quotas_exchange() */
     struct allowance allowances[];
 };
 
@@ -109,6 +110,10 @@ struct overdraft payer_try(struct payer *payer, struct memory *memory, uint64_t 
 
 /* What the payer may add under that quota's limit, its jobs' unused reservations included. */
 uint64_t payer_room_in(struct payer *payer, const struct quota *quota, struct memory *memory);
+
+/* Exchanges each payer's bytes and each reservation with what is `supposed`, so that payer_try()
+ * answers for another state. A second call undoes it. */
+void quotas_exchange(struct memory *memory);
 
 /* Whether the running sums are what counting afresh gives. */
 bool quotas_balance(struct memory *memory);
