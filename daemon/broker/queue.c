@@ -177,8 +177,10 @@ static bool look_again(struct broker *broker, struct waiter *waiter) {
     wake_by(broker, broker->now_ms + RETRY_MS);
 
     struct memory *memory = waiter->account->memory;
-    if (broker->now_ms >= memory->driver_limit_ms + DRIVER_RETRY_MS)
+    if (broker->now_ms >= memory->driver_limit_ms + DRIVER_RETRY_MS) {
+        broker->has_changed |= memory->driver_limit != UINT64_MAX; /* for those ahead too */
         memory->driver_limit = UINT64_MAX;
+    }
     if (broker->now_ms >= waiter->arrival_ms + DRIVER_RETRY_MS)
         waiter->has_driver_limit = false;
     return true;
