@@ -32,6 +32,11 @@ class SegmentSource final : public Forwarder {
         return ptr;
     }
 
+    // Later releases call this one.
+    void *raw_alloc_with_stream(size_t size, cudaStream_t /*stream*/) override {
+        return raw_alloc(size);
+    }
+
     void raw_delete(void *ptr) override {
         {
             const std::lock_guard lock(mutex_);
