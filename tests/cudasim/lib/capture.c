@@ -183,11 +183,15 @@ cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, enum cudaStreamCapture
 #endif
                                      size_t *dependency_count) {
 #if CUDART_VERSION >= 13000
-    (void)edges; /* It is valid only beside `dependencies`. */
+    if (edges)
+        *edges = NULL;
 #endif
-    API(StreamGetCaptureInfo, NEEDS_CONTEXT,
-        dependencies || dependency_count ? cudaErrorNotSupported
-                                         : describe(stream, status, id, graph));
+    /* Nodes have no handles here. PyTorch asks for them even where it wants only the status. */
+    if (dependencies)
+        *dependencies = NULL;
+    if (dependency_count)
+        *dependency_count = 0;
+    API(StreamGetCaptureInfo, NEEDS_CONTEXT, describe(stream, status, id, graph));
 }
 
 static cudaError_t exchange_mode(enum cudaStreamCaptureMode *mode) {
