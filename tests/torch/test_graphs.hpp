@@ -37,6 +37,7 @@ static void joined_streams_and_other_threads_use_the_graphs_pool() {
     fill(shared, 1, stream);
     order_after(side, stream);
     std::thread([&] {
+        const c10::cuda::CUDAStreamGuard guard(side); // as autograd does
         result = allocate(MiB, side);
         expect(shared, 1, side);
         fill(result, 2, side);
