@@ -96,11 +96,17 @@ endif
 
 install_rpath = get_option('prefix') / get_option('libdir') + (cuda_rpath == '' ? '' : ':' + cuda_rpath)
 
+if get_option('wheel')
+  subdir('client/python/prerequisites')
+endif
 subdir('common')
 subdir('proto')
 subdir('daemon')
 subdir('client')
 subdir('systemd')
+if get_option('wheel')
+  subdir('client/python')
+endif
 if have_cuda
   subdir('examples')
 endif

@@ -61,6 +61,20 @@ build_in() {
     quietly ninja -C "$folder"
 }
 
+# python_tools NAME PACKAGE...: puts a virtual environment with these packages first on PATH. It is
+# kept in the user's cache folder.
+python_tools() {
+    local venv=${XDG_CACHE_HOME:-$HOME/.cache}/gpucache/$1 wanted
+    shift
+    wanted="$(python3 --version) $*"
+    if [[ $(cat "$venv/installed" 2>/dev/null) != "$wanted" ]]; then
+        quietly python3 -m venv --clear "$venv"
+        quietly "$venv/bin/pip" install --no-compile "$@"
+        echo "$wanted" >"$venv/installed"
+    fi
+    PATH=$venv/bin:$PATH
+}
+
 # show_help_if_asked ARGUMENT: prints the comment that heads the calling script.
 show_help_if_asked() {
     if [[ $1 == -h || $1 == --help ]]; then

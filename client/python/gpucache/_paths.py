@@ -19,7 +19,12 @@ def library() -> Path:
     """Returns the path of libgpucache.so."""
     build = os.environ.get("GPUCACHE_BUILD_DIR")
     folder = Path(build).resolve() / "client" if build else _PACKAGE / "lib"
-    return _existing(folder / "libgpucache.so")
+    return _existing(folder / "libgpucache.so.0")
+
+
+def program(name: str) -> Path:
+    """Returns the path of gpucached or gpucachectl in the package."""
+    return _existing(_PACKAGE / "bin" / name)
 
 
 def include_dir() -> Path:

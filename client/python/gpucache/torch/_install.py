@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from gpucache import _paths
+from gpucache import _library
 from gpucache.torch import _build
 
 
@@ -17,7 +17,7 @@ class _Shim:
 
     def __init__(self, path: Path) -> None:
         # The shim has no search path. It finds PyTorch's libraries and ours already loaded.
-        ctypes.CDLL(str(_paths.library()))
+        _library.load()
         self._library = ctypes.CDLL(str(path))
         self._library.gpucache_torch_install.restype = ctypes.c_char_p
         self._library.gpucache_torch_available.restype = ctypes.c_char_p
@@ -90,6 +90,8 @@ def install(options: str | None = None) -> None:
         )
     if options and "\0" in options:
         raise ValueError("options must not contain a null character")
+    # Before the lock, because under GPUCACHE_TORCH the import calls this function.
+    importlib.import_module("torch")
     with _lock:
         if _shim is None:
             _shim, _options = _install(options or ""), options or ""

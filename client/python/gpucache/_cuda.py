@@ -1,0 +1,64 @@
+"""Streams, and the few calls of the CUDA runtime that handing memory to a framework needs."""
+
+import ctypes
+import errno
+import sys
+from ctypes import byref, c_int, c_void_p
+
+from gpucache import _library
+
+LEGACY = 1
+OF_ALLOC = -1
+ANY = -2
+
+_EVENT_WITHOUT_TIMING = 2
+
+
+def stream_handle(stream: object) -> int:
+    """Takes None for any stream, a handle, or a stream of PyTorch, CuPy or cuda.core."""
+    if stream is None:
+        return ANY
+    if hasattr(stream, "__cuda_stream__"):
+        stream = stream.__cuda_stream__()[1]
+    handle = getattr(stream, "cuda_stream", getattr(stream, "ptr", stream))
+    if not isinstance(handle, int) or isinstance(handle, bool):
+        raise TypeError(
+            f"a stream must be None, a handle or a framework's stream, not {stream!r}"
+        )
+    if not 0 <= handle <= sys.maxsize:
+        raise ValueError(f"{handle} is not the handle of a stream")
+    return handle or LEGACY
+
+
+def _call(name: str, *arguments: object) -> None:
+    # Looked up through libgpucache, so that it is the runtime which that uses.
+    library = _library.load()
+    status = getattr(library, name)(*arguments)
+    if status != 0:
+        library.cudaGetLastError()
+        library.cudaGetErrorString.restype = ctypes.c_char_p
+        reason = library.cudaGetErrorString(status).decode()
+        raise OSError(errno.EIO, f"{name} failed: {reason}")
+
+
+def current_device() -> int:
+    device = c_int()
+    _call("cudaGetDevice", byref(device))
+    return device.value
+
+
+def make_wait(device: int, waiter: int, stream: int) -> None:
+    """Orders the work that `waiter` gets from now on after what `stream` has now."""
+    before = current_device()
+    event = c_void_p()
+    if before != device:
+        _call("cudaSetDevice", device)
+    try:
+        _call("cudaEventCreateWithFlags", byref(event), _EVENT_WITHOUT_TIMING)
+        _call("cudaEventRecord", event, c_void_p(stream))
+        _call("cudaStreamWaitEvent", c_void_p(waiter), event, 0)
+    finally:
+        if event:
+            _call("cudaEventDestroy", event)
+        if before != device:
+            _call("cudaSetDevice", before)

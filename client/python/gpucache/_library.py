@@ -1,0 +1,104 @@
+"""Loads libgpucache, and carries arguments and errors across. ctypes releases the GIL in calls."""
+
+import contextlib
+import ctypes
+import errno
+import functools
+import importlib
+import operator
+import os
+import sys
+from ctypes import c_char_p, c_size_t, c_void_p
+from pathlib import Path
+
+from gpucache import _errors, _paths
+
+_ARGUMENTS: dict[str, list[type]] = {
+    "buffer_acquire": [c_void_p, c_void_p, c_char_p, c_char_p, c_char_p],
+    "buffer_allocate": [c_void_p, c_size_t],
+    "buffer_close": [c_void_p],
+    "buffer_create": [c_void_p, c_char_p, c_char_p, c_size_t, c_char_p],
+    "buffer_describe": [c_void_p, c_void_p],
+    "buffer_open": [c_void_p, c_char_p, c_char_p, c_char_p],
+    "buffer_publish": [c_void_p, c_char_p, c_void_p],
+    "buffer_remove": [c_char_p, c_char_p, c_char_p],
+    "memory_available": [c_char_p, c_void_p, c_void_p],
+    "memory_stats": [c_char_p, c_void_p],
+    "pool_alloc_ex": [c_void_p, c_void_p, c_size_t, c_void_p, c_size_t, c_char_p],
+    "pool_close": [c_void_p],
+    "pool_free": [c_void_p, c_void_p, c_void_p],
+    "pool_open": [c_void_p, c_char_p, c_char_p],
+    "pool_reset_peaks": [c_void_p],
+    "pool_stats": [c_void_p, c_void_p],
+    "pool_trim": [c_void_p],
+    "pool_verify": [c_void_p],
+    "record_stream": [c_void_p, c_void_p],
+    "set_interrupt": [c_void_p, c_void_p],
+}
+
+
+def _load_runtime(library: Path) -> None:
+    """Prefers the runtime of NVIDIA's wheel anywhere on sys.path, as PyTorch would load it later.
+
+    The library's own search path covers only the site-packages that it is in.
+    """
+    note = library.with_name("runtime.txt")
+    if not note.exists():
+        return
+    in_wheel = Path(note.read_text().strip())
+    chosen = filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":"))
+    if any(os.path.exists(Path(folder, in_wheel.name)) for folder in chosen):
+        return
+    try:
+        ctypes.CDLL(in_wheel.name, os.RTLD_NOLOAD)
+    except OSError:
+        for folder in sys.path:
+            if os.path.exists(Path(folder, in_wheel)):
+                ctypes.CDLL(str(Path(folder, in_wheel).absolute()))
+                return
+
+
+@functools.cache
+def load() -> ctypes.CDLL:
+    path = _paths.library()
+    _load_runtime(path)
+    library = ctypes.CDLL(str(path))
+    for name, arguments in _ARGUMENTS.items():
+        getattr(library, f"gpucache_{name}").argtypes = arguments
+    library.gpucache_last_error.restype = c_char_p
+    library.gpucache_version.restype = c_char_p
+    library.gpucache_set_default_options(b"daemon=spawn")
+    with contextlib.suppress(ModuleNotFoundError):  # as in a checkout
+        native = importlib.import_module("gpucache._native")
+        library.gpucache_set_interrupt(native.interrupt_function(), None)
+    return library
+
+
+def check(result: int) -> None:
+    if result >= 0:
+        return
+    reason = load().gpucache_last_error().decode(errors="replace")
+    if result == -errno.EINTR:
+        importlib.import_module("gpucache._native").raise_interruption()
+    raise _errors.exception_for(-result, reason)
+
+
+def text(value: str, what: str) -> bytes:
+    if not isinstance(value, str):
+        raise TypeError(f"{what} must be a string, not {type(value).__name__}")
+    if "\0" in value:
+        raise ValueError(f"{what} must not contain a null character")
+    return value.encode(errors="surrogateescape")
+
+
+def unsigned(value: int, what: str) -> int:
+    """ctypes would silently wrap a number that does not fit. The library refuses the largest."""
+    number = operator.index(value)
+    if number < 0:
+        raise ValueError(f"{what} must not be negative, and is {number}")
+    return min(number, sys.maxsize)
+
+
+def version() -> str:
+    """Returns the library's version, such as "0.1.0"."""
+    return str(load().gpucache_version().decode())

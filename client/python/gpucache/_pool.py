@@ -1,0 +1,153 @@
+"""Pools and their blocks."""
+
+import os
+from ctypes import byref, c_void_p
+
+from gpucache import _cuda, _export, _library, _stats
+from gpucache._hold import Hold
+from gpucache._library import check, text, unsigned
+
+
+class _Free:
+    """Frees a block. Until then it keeps the pool open and the stream's object alive."""
+
+    def __init__(self, pool: Hold, stream: object) -> None:
+        self.pool = pool
+        self.stream = stream
+        self.handle = _cuda.ANY if stream is None else _cuda.OF_ALLOC
+        self.pid = os.getpid()
+
+    def __call__(self, pointer: c_void_p) -> None:
+        # In a forked child the address may by now be that of a block of its own.
+        if self.pid == os.getpid():
+            library = _library.load()
+            check(library.gpucache_pool_free(self.pool.pointer, pointer, self.handle))
+
+
+class Block(_export.Bytes):
+    """Memory from Pool.allocate(), which is freed when it is closed or collected."""
+
+    _was_exported = False
+
+    def __init__(
+        self, pool: "Pool", size: int, stream: object, alignment: int, label: str
+    ) -> None:
+        self._free = free = _Free(pool._held(), stream)
+        hold = Hold(free)
+        super().__init__(hold, pool._device, _cuda.stream_handle(stream))
+        self._size = unsigned(size, "size")
+        check(
+            _library.load().gpucache_pool_alloc_ex(
+                free.pool.pointer,
+                byref(hold.pointer),
+                self._size,
+                self._stream,
+                unsigned(alignment, "alignment"),
+                text(label, "label") or None,
+            )
+        )
+        self._address = hold.pointer.value or 0
+
+    def record_stream(self, stream: object) -> None:
+        """Says that the work now queued on another stream uses the block too."""
+        handle = _cuda.stream_handle(stream)
+        hold = self._held()
+        if hold.pointer:
+            check(_library.load().gpucache_record_stream(hold.pointer, handle))
+
+    def close(self, stream: object = None) -> None:
+        """Frees the block, once no view needs it. Closing twice does nothing.
+
+        With a stream, a block that never had a view is freed in that stream's order.
+        """
+        if stream is not None and not self.closed and not self._was_exported:
+            self._free.stream, self._free.handle = stream, _cuda.stream_handle(stream)
+        super().close()
+        self.__dict__.pop("_free", None)  # It would keep a closed pool open.
+
+    def _export(self) -> Hold:
+        hold = self._held()
+        self._was_exported = True
+        self._free.handle = _cuda.ANY  # A framework may use its view anywhere.
+        return hold
+
+    def __repr__(self) -> str:
+        place = "closed" if self.closed else f"at {self._address:#x}"
+        return f"<gpucache.Block of {self._size} bytes, {place}>"
+
+
+def _close_pool(pointer: c_void_p) -> None:
+    check(_library.load().gpucache_pool_close(pointer))
+
+
+class Pool:
+    """A heap over "cuda:N", "managed:N", "pinned" or "host". Threads may share it.
+
+    `options` is a list such as "policy=bins,wait_ms=30s", which overrides GPUCACHE_OPTIONS.
+    """
+
+    def __init__(self, memory: str, options: str = "") -> None:
+        hold = Hold(_close_pool)
+        check(
+            _library.load().gpucache_pool_open(
+                byref(hold.pointer), text(memory, "memory"), text(options, "options")
+            )
+        )
+        self._hold: Hold | None = hold
+        self._device = _export.dlpack_device(memory)
+        self.memory = memory
+
+    def allocate(
+        self, size: int, stream: object = None, *, alignment: int = 0, label: str = ""
+    ) -> Block:
+        """Returns a block, which is not zeroed.
+
+        With a stream, the block is for work on that stream, and is freed in its order. Without
+        one it is for any stream, and freeing it synchronizes the device, as cudaFree() does. So
+        does freeing any block of which a view was made.
+        """
+        return Block(self, size, stream, alignment, label)
+
+    def stats(self) -> _stats.Stats:
+        hold = self._held()
+        return _stats.read(_library.load().gpucache_pool_stats, hold.pointer)
+
+    def reset_peaks(self) -> None:
+        hold = self._held()
+        check(_library.load().gpucache_pool_reset_peaks(hold.pointer))
+
+    def trim(self) -> None:
+        """Gives up every segment that has no live block."""
+        hold = self._held()
+        check(_library.load().gpucache_pool_trim(hold.pointer))
+
+    def verify(self) -> None:
+        """Raises DamageError if the option `guard` or `poison` shows a stray write."""
+        hold = self._held()
+        check(_library.load().gpucache_pool_verify(hold.pointer))
+
+    @property
+    def closed(self) -> bool:
+        return self._hold is None
+
+    def close(self) -> None:
+        """Gives up the idle memory now, and the rest with the last block, which stay valid."""
+        hold, self._hold = self._hold, None
+        if hold is not None:
+            check(_library.load().gpucache_pool_trim(hold.pointer))
+
+    def __enter__(self) -> "Pool":  # noqa: PYI034 (typing.Self needs Python 3.11)
+        self._held()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<gpucache.Pool of {self.memory}{', closed' if self.closed else ''}>"
+
+    def _held(self) -> Hold:
+        hold = self._hold
+        if hold is None:
+            raise ValueError("the Pool is closed")
+        return hold

@@ -1,0 +1,68 @@
+# The wheel is what has the tag "wheel". Its binaries are copies with search paths of their own.
+package_dir = python.get_install_dir() / 'gpucache'
+
+# NVIDIA's wheels come first, as PyTorch and CuPy use their runtime and a process should have one.
+search_path = ['$ORIGIN/../lib']
+if have_cuda
+  cuda_release = cuda_version / 1000
+  runtime_folder = 'nvidia/@0@/lib'.format(cuda_release == 12 ? 'cuda_runtime' : 'cu@0@'.format(cuda_release))
+  search_path += ['$ORIGIN/../..' / runtime_folder] + cuda_libdirs
+  configure_file(
+    output: 'runtime.txt',
+    command: ['echo', runtime_folder / 'libcudart.so.@0@'.format(cuda_release)],
+    capture: true,
+    install_dir: package_dir / 'lib',
+    install_tag: 'wheel',
+  )
+endif
+
+binaries = {
+  'bin/gpucachectl': gpucachectl_exe,
+  'bin/gpucached': gpucached_exe,
+  'lib/libgpucache.so.0': gpucache_lib,
+}
+if is_variable('preload_lib')
+  binaries += {'lib/libgpucache-preload.so': preload_lib}
+endif
+
+wheel_targets = []
+foreach path, binary : binaries
+  wheel_targets += custom_target(
+    input: binary,
+    output: fs.name(path),
+    command: [find_program('patchelf'), '--set-rpath', ':'.join(search_path), '--output', '@OUTPUT@', '@INPUT@'],
+    install: true,
+    install_dir: package_dir / fs.parent(path),
+    install_tag: 'wheel',
+  )
+endforeach
+
+wheel_targets += shared_module(
+  '_native',
+  'native/dlpack.c',
+  'native/interrupt.c',
+  'native/module.c',
+  name_prefix: '',
+  name_suffix: 'abi3.so',
+  dependencies: python_dep.as_system(),
+  gnu_symbol_visibility: 'hidden',
+  include_directories: [root_inc, gpucache_inc],
+  install: true,
+  install_dir: package_dir,
+  install_tag: 'wheel',
+)
+alias_target('wheel', wheel_targets)
+
+install_subdir(
+  'gpucache',
+  exclude_directories: ['__pycache__', 'torch/__pycache__'],
+  install_dir: python.get_install_dir(),
+  install_tag: 'wheel',
+)
+install_data('gpucache-torch.pth', install_dir: python.get_install_dir(), install_tag: 'wheel')
+install_data(
+  '../include/gpucache.h',
+  '../include/gpucache.hpp',
+  install_dir: package_dir / 'include',
+  install_tag: 'wheel',
+)
