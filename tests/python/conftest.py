@@ -1,0 +1,55 @@
+"""One private daemon for all tests of the installed package. tests/python/run runs them."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+from support import HAS_GPU, IS_SIMULATED, Children, wait_until
+
+
+@pytest.fixture(scope="session", autouse=True)
+def daemon():
+    with tempfile.TemporaryDirectory(prefix="gpucache-py.") as name:
+        folder = Path(name)
+        for variable in "GPUCACHE_TORCH", "GPUCACHE_JOB":
+            os.environ.pop(variable, None)
+        os.environ.update(
+            GPUCACHE_SOCKET=str(folder / "socket"),
+            GPUCACHE_OPTIONS="daemon=require",
+            CUDASIM_DIR=str(folder / "simulator"),
+            CUDASIM_DEVICES="512,512",
+            PATH=f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+        )
+        command = ["gpucached", "--set", "host.capacity=256MiB"]
+        if IS_SIMULATED or HAS_GPU:
+            command += ["--set", f"cuda:0.capacity={'2GiB' if HAS_GPU else '256MiB'}"]
+        with subprocess.Popen(command) as process:
+            try:
+                wait_until(lambda: process.poll() is not None or answers())
+                assert process.poll() is None, "gpucached has exited"
+                yield
+            finally:
+                process.terminate()
+        assert not (folder / "simulator" / "violations").exists()
+
+
+def answers():
+    command = ["gpucachectl", "stats"]
+    return subprocess.run(command, capture_output=True, check=False).returncode == 0
+
+
+@pytest.fixture
+def name(request):
+    """A buffer's name that no other test uses."""
+    return request.node.name
+
+
+@pytest.fixture
+def python():
+    """Starts Python programs, and ends those that are left."""
+    children = Children()
+    yield children.start
+    children.end()

@@ -1,0 +1,119 @@
+"""What the wheel carries, and what a user without root needs of it."""
+
+import importlib.metadata
+import json
+import os
+import re
+import signal
+import socket
+import struct
+import subprocess
+from pathlib import Path
+
+import gpucache
+import pytest
+from support import IS_SIMULATED
+
+PACKAGE = Path(gpucache.__file__).parent
+GLIBC = re.compile(r"lib(c|m|dl|rt|pthread)\.so")
+
+
+def test_its_files():
+    assert gpucache.version() == importlib.metadata.version("gpucache-client")
+    assert (gpucache.include_dir() / "gpucache.h").exists()
+    for path in "py.typed", "torch/shim/shim.cpp", "lib/libgpucache-preload.so":
+        assert (PACKAGE / path).exists() or not (PACKAGE / "lib/runtime.txt").exists()
+
+
+@pytest.mark.skipif("GPUCACHE_TEST_SLOW" in os.environ, reason="only a wheel does")
+def test_it_needs_only_glibc():
+    for binary in [*PACKAGE.glob("bin/*"), *PACKAGE.glob("lib/*.so*")]:
+        needs = subprocess.check_output(["ldd", binary], env={}, text=True)
+        for library, path in re.findall(r"(\S+) => (\S+)", needs):
+            assert GLIBC.match(library) or path.startswith(str(PACKAGE.parent)), needs
+
+
+def test_importing_loads_no_library(python):
+    code = """
+        import gpucache.cupy, gpucache.rmm, gpucache.torch, sys
+        assert not {"cupy", "rmm", "torch"} & set(sys.modules)
+        print("libgpucache" in open("/proc/self/maps").read())
+    """
+    assert python(code).output() == "False"
+
+
+@pytest.mark.skipif(not IS_SIMULATED, reason="needs a wheel for CUDA")
+def test_the_runtime_of_nvidias_wheel_is_preferred(python, tmp_path):
+    runtime = tmp_path / (PACKAGE / "lib/runtime.txt").read_text().strip()
+    runtime.parent.mkdir(parents=True)
+    runtime.write_bytes(Path(os.environ["LD_LIBRARY_PATH"], runtime.name).read_bytes())
+    code = """
+        import gpucache
+        gpucache.version()
+        print(*{line.split()[-1] for line in open("/proc/self/maps") if "libcudart" in line})
+    """
+    child = python(code, PYTHONPATH=str(tmp_path), LD_LIBRARY_PATH="")
+    assert child.output() == str(runtime)
+
+
+def test_the_main_job_with_no_daemon_and_no_driver(python, tmp_path):
+    code = """
+        import gpucache, numpy
+        with gpucache.Buffer.acquire("host", "table") as buffer:
+            is_writer = buffer.must_fill
+            if is_writer:
+                buffer.allocate(8000)
+                numpy.frombuffer(buffer)[:] = range(1000)
+                buffer.publish()
+            print(is_writer, numpy.frombuffer(buffer).sum())
+        input()
+    """
+    path = str(tmp_path / "socket")
+    bare = {"GPUCACHE_OPTIONS": "", "LD_LIBRARY_PATH": "", "PATH": ""}
+    children = [python(code, GPUCACHE_SOCKET=path, **bare) for _ in range(4)]
+    try:
+        lines = sorted(child.line() for child in children)
+        assert lines == ["False 499500.0"] * 3 + ["True 499500.0"]
+    finally:
+        with socket.socket(socket.AF_UNIX, socket.SOCK_STREAM) as connection:
+            connection.connect(path)
+            peer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+        os.kill(struct.unpack("3i", peer)[0], signal.SIGTERM)
+
+
+def test_the_commands():
+    assert json.loads(subprocess.check_output(["gpucachectl", "stats", "--json"]))
+    command = ["gpucachectl", "run", "--", "grep", "SigIgn", "/proc/self/status"]
+    ignored = int(subprocess.check_output(command).split()[1], 16)
+    assert not ignored & 1 << signal.SIGPIPE - 1
+
+
+@pytest.fixture
+def cpu_torch(tmp_path):
+    (tmp_path / "torch.py").write_text(
+        "__version__ = '2.11.0+cpu'\nclass version:\n    cuda = None\n"
+    )
+    return str(tmp_path)
+
+
+@pytest.mark.parametrize("value", ["", "0"])
+def test_the_hook_is_not_even_imported_unasked(python, cpu_torch, value):
+    code = "import sys, torch; print('gpucache' in sys.modules)"
+    assert python(code, PYTHONPATH=cpu_torch, GPUCACHE_TORCH=value).output() == "False"
+
+
+@pytest.mark.parametrize(
+    "action", ["import torch", "import gpucache.torch; gpucache.torch.install()"]
+)
+def test_the_hook_acts_when_torch_is_imported(python, cpu_torch, action):
+    code = f"""
+        import importlib.util, sys
+        assert importlib.util.find_spec("torch") and "torch" not in sys.modules
+        try:
+            {action}
+        except RuntimeError as error:
+            print(error)
+    """
+    prefix = ["gpucachectl", "run", "--torch", "--"]
+    output = python(code, prefix=prefix, PYTHONPATH=cpu_torch).output()
+    assert re.match("GPUCACHE_TORCH is set, but.*built without CUDA", output)
