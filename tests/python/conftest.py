@@ -2,7 +2,7 @@
 
 import os
 import subprocess
-import sys
+import sysconfig
 import tempfile
 from pathlib import Path
 
@@ -21,7 +21,7 @@ def daemon():
             GPUCACHE_OPTIONS="daemon=require",
             CUDASIM_DIR=str(folder / "simulator"),
             CUDASIM_DEVICES="512,512",
-            PATH=f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+            PATH=f"{sysconfig.get_path('scripts')}:{os.environ['PATH']}",
         )
         command = ["gpucached", "--set", "host.capacity=256MiB"]
         if IS_SIMULATED or HAS_GPU:

@@ -3,11 +3,12 @@
 import os
 import threading
 
-import gpucache
 import numpy as np
 import pytest
-from gpucache import Buffer
 from support import Runtime, simulated
+
+import gpucache
+from gpucache import Buffer
 
 
 def listed(name):
@@ -22,7 +23,9 @@ def test_a_buffers_life(name, python):
         buffer.publish("grüße")
     with pytest.raises(FileExistsError):
         Buffer.create("host", name, 5)
-    code = "import gpucache, sys; print(bytes(gpucache.Buffer.open('host', sys.argv[1])))"
+    code = (
+        "import gpucache, sys; print(bytes(gpucache.Buffer.open('host', sys.argv[1])))"
+    )
     assert python(code, name).output() == "b'hello'"
 
     (info,) = listed(name)

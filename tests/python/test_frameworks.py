@@ -4,10 +4,11 @@ import sys
 import weakref
 from types import SimpleNamespace
 
-import gpucache.cupy
-import gpucache.rmm
 import pytest
 from support import MIB, Runtime, simulated
+
+import gpucache.cupy
+import gpucache.rmm
 
 pytestmark = simulated
 

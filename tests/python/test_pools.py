@@ -4,9 +4,10 @@ import copy
 import ctypes
 import errno
 
-import gpucache
 import pytest
 from support import IS_SIMULATED, MIB, simulated
+
+import gpucache
 
 MEMORIES = ["host"] + ["cuda:1", "cuda", "pinned", "managed:0"] * IS_SIMULATED
 
@@ -18,7 +19,11 @@ def test_blocks_are_counted(memory):
             assert (block.size, block.address % 4096) == (1000, 0)
             stats = pool.stats()
             assert (stats.requested, stats.blocks, stats.allocations) == (1000, 1, 1)
-            assert stats.efficiency == stats.efficiency_at_peak == stats.live / stats.leased
+            assert (
+                stats.efficiency
+                == stats.efficiency_at_peak
+                == stats.live / stats.leased
+            )
             assert gpucache.memory_stats(memory).requested >= 1000
         pool.allocate(500)  # freed when it is collected
         assert (pool.stats().frees, pool.stats().peak_requested) == (2, 1000)

@@ -2,9 +2,10 @@
 
 import signal
 
-import gpucache
 import pytest
 from support import IS_SIMULATED, MIB
+
+import gpucache
 
 WAITS = {
     "buffer": "gpucache.Buffer.acquire('host', sys.argv[1])",

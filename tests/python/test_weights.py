@@ -4,9 +4,10 @@ import gc
 import io
 import threading
 
-import gpucache
 import pytest
 import weights_checks
+
+import gpucache
 from gpucache.torch import shared_state_dict
 
 torch = pytest.importorskip("torch")
@@ -23,7 +24,9 @@ def test_a_model_across_processes(python, name):
 def test_a_waiter_takes_over_from_a_failed_load(name):
     results = []
     waiter = threading.Thread(
-        target=lambda: results.append(shared_state_dict(name, lambda: {"a": torch.ones(2)})),
+        target=lambda: results.append(
+            shared_state_dict(name, lambda: {"a": torch.ones(2)})
+        ),
         daemon=True,
     )
 

@@ -42,8 +42,9 @@ def feature(**settings):
 
 def run(name, ours):
     global torch
-    import gpucache.torch
     import torch
+
+    import gpucache.torch
 
     if ours:
         gpucache.torch.install(FEATURES[name].options)
@@ -153,8 +154,9 @@ def nccl(ours):
 
 
 def double_in_place(queue):
-    import gpucache.torch
     import torch
+
+    import gpucache.torch
 
     gpucache.torch.install()
     queue.get().mul_(2)

@@ -5,8 +5,9 @@ import json
 import sys
 import time
 
-import gpucache.torch
 import torch
+
+import gpucache.torch
 
 WIDTH = 1024
 LARGE_ROWS = 1 << 17  # each activation has 512 MiB
