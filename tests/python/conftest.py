@@ -23,7 +23,7 @@ def daemon():
             CUDASIM_DEVICES="512,512",
             PATH=f"{sysconfig.get_path('scripts')}:{os.environ['PATH']}",
         )
-        command = ["gpucached", "--set", "host.capacity=256MiB"]
+        command = ["gpucached", "--set", "host.capacity=512MiB"]
         if IS_SIMULATED or HAS_GPU:
             command += ["--set", f"cuda:0.capacity={'2GiB' if HAS_GPU else '256MiB'}"]
         with subprocess.Popen(command) as process:

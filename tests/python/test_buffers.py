@@ -3,12 +3,11 @@
 import os
 import threading
 
+import gpucache
 import numpy as np
 import pytest
-from support import Runtime, simulated
-
-import gpucache
 from gpucache import Buffer
+from support import Runtime, simulated
 
 
 def listed(name):

@@ -4,11 +4,10 @@ import sys
 import weakref
 from types import SimpleNamespace
 
-import pytest
-from support import MIB, Runtime, simulated
-
 import gpucache.cupy
 import gpucache.rmm
+import pytest
+from support import MIB, Runtime, simulated
 
 pytestmark = simulated
 

@@ -2,14 +2,13 @@
 
 import gc
 
+import gpucache
+import gpucache.cupy
+import gpucache.torch
 import numpy as np
 import pytest
 import weights_checks
 from support import HAS_GPU, MIB
-
-import gpucache
-import gpucache.cupy
-import gpucache.torch
 
 pytestmark = pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")
 

@@ -10,10 +10,9 @@ import struct
 import subprocess
 from pathlib import Path
 
+import gpucache
 import pytest
 from support import IS_SIMULATED
-
-import gpucache
 
 PACKAGE = Path(gpucache.__file__).parent
 GLIBC = re.compile(r"lib(c|m|dl|rt|pthread)\.so")

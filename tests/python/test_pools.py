@@ -4,10 +4,9 @@ import copy
 import ctypes
 import errno
 
+import gpucache
 import pytest
 from support import IS_SIMULATED, MIB, simulated
-
-import gpucache
 
 MEMORIES = ["host"] + ["cuda:1", "cuda", "pinned", "managed:0"] * IS_SIMULATED
 
@@ -37,14 +36,14 @@ def test_available_memory():
     before, total = gpucache.memory_available("host")
     with gpucache.Pool("host").allocate(64 * MIB):
         assert gpucache.memory_available("host") == (before - 64 * MIB, total)
-    assert total == 256 * MIB
+    assert total == 512 * MIB
 
 
 def test_out_of_memory():
-    with gpucache.Pool("host", "max_alloc=200MiB") as pool, pool.allocate(160 * MIB):
-        with pytest.raises(gpucache.OutOfMemoryError, match="160"):
-            pool.allocate(160 * MIB)
-        for size in 201 * MIB, 2**64 + 1:
+    with gpucache.Pool("host", "max_alloc=400MiB") as pool, pool.allocate(320 * MIB):
+        with pytest.raises(gpucache.OutOfMemoryError, match="320"):
+            pool.allocate(320 * MIB)
+        for size in 401 * MIB, 2**64 + 1:
             with pytest.raises(gpucache.TooLargeError):
                 pool.allocate(size)
         assert pool.stats().blocks == 1

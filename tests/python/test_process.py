@@ -2,14 +2,13 @@
 
 import signal
 
+import gpucache
 import pytest
 from support import IS_SIMULATED, MIB
 
-import gpucache
-
 WAITS = {
     "buffer": "gpucache.Buffer.acquire('host', sys.argv[1])",
-    "memory": "gpucache.Pool('host', 'wait_ms=forever').allocate(160 << 20)",
+    "memory": "gpucache.Pool('host', 'wait_ms=forever').allocate(320 << 20)",
 }
 
 # A handler that returns shows that the wait has begun, and must not end it.
@@ -45,7 +44,7 @@ print(gpucache.Pool("host").allocate(1).size)
 def test_a_wait_releases_the_gil_and_ctrl_c_ends_it(python, name, wait):
     with (
         gpucache.Buffer.acquire("host", name),
-        gpucache.Pool("host").allocate(160 * MIB),
+        gpucache.Pool("host").allocate(320 * MIB),
     ):
         child = python(WAITER.format(wait=WAITS[wait]), name)
         assert child.line() == "another thread runs"

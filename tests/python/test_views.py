@@ -4,11 +4,10 @@ import ctypes
 import gc
 import threading
 
+import gpucache
 import numpy as np
 import pytest
 from support import IS_SIMULATED, MIB, Runtime, simulated
-
-import gpucache
 
 
 class LegacyProducer:

@@ -4,10 +4,9 @@ import gc
 import io
 import threading
 
+import gpucache
 import pytest
 import weights_checks
-
-import gpucache
 from gpucache.torch import shared_state_dict
 
 torch = pytest.importorskip("torch")

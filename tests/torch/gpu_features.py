@@ -42,9 +42,8 @@ def feature(**settings):
 
 def run(name, ours):
     global torch
-    import torch
-
     import gpucache.torch
+    import torch
 
     if ours:
         gpucache.torch.install(FEATURES[name].options)
@@ -154,9 +153,8 @@ def nccl(ours):
 
 
 def double_in_place(queue):
-    import torch
-
     import gpucache.torch
+    import torch
 
     gpucache.torch.install()
     queue.get().mul_(2)

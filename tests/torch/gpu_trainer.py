@@ -5,9 +5,8 @@ import json
 import sys
 import time
 
-import torch
-
 import gpucache.torch
+import torch
 
 WIDTH = 1024
 LARGE_ROWS = 1 << 17  # each activation has 512 MiB

@@ -1,0 +1,120 @@
+"""Four processes run distilgpt2 from one copy of its weights, and go on when the loader is killed.
+
+It needs gpucache-client, torch and transformers, but no GPU. Four processes with private copies
+run first, for comparison.
+"""
+
+import multiprocessing
+import os
+import time
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import gpucache.torch
+import numpy as np
+import torch
+import transformers
+
+MODEL = "distilbert/distilgpt2"
+PROCESSES = 4
+
+
+def load() -> Any:
+    return transformers.AutoModelForCausalLM.from_pretrained(MODEL).state_dict()
+
+
+def load_a_private_copy() -> Any:
+    """from_pretrained() may leave the tensors in the file's mapping, which Linux shares."""
+    copies: dict[int, Any] = {}
+    return {
+        key: copies.setdefault(tensor.data_ptr(), tensor.clone())
+        for key, tensor in load().items()
+    }
+
+
+def serve(connection: Connection, name: str | None) -> None:
+    torch.set_num_threads(1)
+    transformers.logging.disable_progress_bar()
+    with torch.device("meta"):  # so that the model has no weights of its own
+        config = transformers.AutoConfig.from_pretrained(MODEL)
+        model = transformers.AutoModelForCausalLM.from_config(config).eval()
+    connection.recv()
+
+    start = time.perf_counter()
+    if name:
+        state = gpucache.torch.shared_state_dict(name, load)
+    else:
+        state = load_a_private_copy()
+    model.load_state_dict(state, assign=True)
+    connection.send(time.perf_counter() - start)
+
+    while True:
+        with torch.no_grad():
+            tokens = torch.from_numpy(connection.recv())
+            connection.send(model(tokens).logits.numpy())
+
+
+@dataclass
+class Worker:
+    process: Any
+    connection: Connection
+
+    def ask(self, question: object) -> Any:
+        self.connection.send(question)
+        return self.connection.recv()
+
+    def memory_mib(self) -> float:
+        """The proportional set size, in which a shared page counts once over all its users."""
+        report = Path(f"/proc/{self.process.pid}/smaps_rollup").read_text()
+        return int(report.split("\nPss:")[1].split()[0]) / 1024
+
+    def kill(self) -> None:
+        self.process.kill()
+        self.process.join()
+
+
+def start_worker(name: str | None) -> Worker:
+    context = multiprocessing.get_context("spawn")
+    ours, theirs = context.Pipe()
+    process = context.Process(target=serve, args=(theirs, name), daemon=True)
+    process.start()
+    return Worker(process, ours)
+
+
+def run(title: str, name: str | None, tokens: Any) -> tuple[list[Worker], list[Any]]:
+    workers = [start_worker(name) for _ in range(PROCESSES)]
+    times = ", ".join(f"{1000 * worker.ask('begin'):.0f}" for worker in workers)
+    logits = [worker.ask(tokens) for worker in workers]
+    total = sum(worker.memory_mib() for worker in workers)
+    print(f"{title}: ready after {times} ms; {total:.0f} MiB in all")
+    return workers, logits
+
+
+def require_equal(answers: list[Any], expected: Any) -> None:
+    if not all(np.array_equal(answer, expected) for answer in answers):
+        raise SystemExit("The logits differ.")
+    print(f"{len(answers)} processes give the logits of a private copy.")
+
+
+def main() -> None:
+    tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
+    tokens = np.array([tokenizer.encode("One copy of the weights is enough for")])
+    workers, (expected, *_) = run("Private copies", None, tokens)
+    for worker in workers:
+        worker.kill()
+
+    name = f"distilgpt2-example-{os.getpid()}"
+    (loader, *others), logits = run("One shared copy", name, tokens)
+    try:
+        require_equal(logits, expected)
+        loader.kill()
+        print("The loader is killed.")
+        require_equal([worker.ask(tokens) for worker in others], expected)
+    finally:
+        gpucache.remove_buffer("host", name)
+
+
+if __name__ == "__main__":
+    main()
