@@ -10,6 +10,7 @@
 #include "tests/cudasim/cudasim.h"
 #include "tests/gpu/kernels.h"
 extern "C" {
+#define _Noreturn [[noreturn]]
 #include "tests/support/runner.h"
 #include "tests/support/sandbox.h"
 }
