@@ -57,13 +57,15 @@ static void trim_cache(const struct memory *memory) {
 }
 
 void source_make_room_for_capture(int device) {
+    if (gate_has_capture())
+        return;
+    mappings_close_queued(); /* which could otherwise wait out the whole capture */
     uint64_t spare_bytes;
     const struct memory *memory = find_spares(device, &spare_bytes);
     Wire__Room room = WIRE__ROOM__INIT;
     struct error ignored;
     /* A capture usually repeats work that has just run, and so needs about as much again. */
-    if (memory && !gate_has_capture() &&
-        source_ask_for_room(memory, DAEMON_AUTO, &room, &ignored) == 0 &&
+    if (memory && source_ask_for_room(memory, DAEMON_AUTO, &room, &ignored) == 0 &&
         room_on_device(memory, &room) < 2 * spare_bytes)
         trim_cache(memory);
 }
