@@ -84,3 +84,6 @@ import('pkgconfig').generate(
 )
 
 subdir('ctl')
+if have_cuda
+  subdir('preload')
+endif

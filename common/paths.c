@@ -94,3 +94,16 @@ int socket_make_folder(struct sockaddr_un address, bool is_for_all, struct error
             folder, status.st_uid);
     return 0;
 }
+
+int socket_make_absolute(struct sockaddr_un *address, struct error *error) {
+    if (address->sun_path[0] == '/')
+        return 0;
+    struct socket_paths made = {0};
+    char folder[sizeof address->sun_path];
+    if (!getcwd(folder, sizeof folder) || !add_path(&made, "%s/%s", folder, address->sun_path))
+        return error_set(error, -ENAMETOOLONG,
+                         "the full path of %s is too long for a socket; choose a shorter one",
+                         CLEAN(address->sun_path));
+    *address = made.addresses[0];
+    return 0;
+}

@@ -24,3 +24,5 @@ bool socket_is_of_service(const char *path);
 /* Makes the socket's folder if need be, and checks that no other user owns it. Returns 0 or a
  * negative errno value. */
 int socket_make_folder(struct sockaddr_un address, bool is_for_all, struct error *error);
+/* Returns 0 or -ENAMETOOLONG. */
+int socket_make_absolute(struct sockaddr_un *address, struct error *error);

@@ -9,6 +9,9 @@ endif
 subdir('ctl')
 subdir('api')
 subdir('system')
+if have_cuda
+  subdir('preload')
+endif
 if have_cxx
   subdir('cxx')
 endif

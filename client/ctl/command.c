@@ -42,10 +42,14 @@ int library_result(int code, struct error *error) {
     return code == 0 ? STATUS_OK : error_set(error, status_of(code), "%s", gpucache_last_error());
 }
 
-int library_use_socket(const char *socket, struct error *error) {
-    if (socket && setenv("GPUCACHE_SOCKET", socket, 1) < 0)
-        return error_set(error, STATUS_FAILED, "no host memory to name the socket");
+int environment_set(const char *name, const char *value, struct error *error) {
+    if (setenv(name, value, 1) < 0)
+        return error_set(error, STATUS_FAILED, "no host memory to set %s", name);
     return STATUS_OK;
+}
+
+int library_use_socket(const char *socket, struct error *error) {
+    return socket ? environment_set("GPUCACHE_SOCKET", socket, error) : STATUS_OK;
 }
 
 int time_parse(const char *flag, const char *text, uint64_t *time_ms, struct error *error) {

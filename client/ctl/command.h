@@ -25,7 +25,7 @@ struct arguments {
     const char *user, *group, *cgroup, *pid, *limit, *reserve, *wait;
     const char *owner, *mode, *ttl, *metadata;
     unsigned passes;
-    bool json, cache_only, each_user, each_client, evictable;
+    bool json, cache_only, each_user, each_client, evictable, preload, torch;
     char *const *operands; /* NULL follows the last */
     size_t operand_count;
 };
@@ -52,6 +52,7 @@ int gpu_named(const char *memory);
 int status_of(int code);
 /* The same for what a call of the library has just returned, with its words. */
 int library_result(int code, struct error *error);
+int environment_set(const char *name, const char *value, struct error *error);
 /* Points the library at the socket, unless that is NULL. */
 int library_use_socket(const char *socket, struct error *error);
 /* Leaves *time_ms alone if `text` is NULL. */

@@ -1,4 +1,5 @@
 /* gpucachectl run: starts a command once its memory is free, and stands in for it until it ends. */
+#include <errno.h>
 #include <inttypes.h>
 #include <signal.h>
 #include <spawn.h>
@@ -10,6 +11,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "client/ctl/adopt.h"
 #include "client/ctl/reservation.h"
 #include "client/src/jobs.h"
 #include "common/clock.h"
@@ -27,7 +29,7 @@ static sigset_t watched_signals(void) {
     return set;
 }
 
-/* All that the command finds changed in its environment. */
+/* Tells the command its job and its daemon. */
 static int set_environment(const struct reservation *reservation, struct error *error) {
     struct jobs jobs = jobs_from_environment();
     jobs.numbers[jobs.count++] = reservation->job;
@@ -35,9 +37,14 @@ static int set_environment(const struct reservation *reservation, struct error *
     for (size_t i = 0; i < jobs.count; i++)
         snprintf(list + strlen(list), sizeof list - strlen(list), "%s%016" PRIx64, i ? "," : "",
                  jobs.numbers[i]);
-    if (setenv(JOBS_VARIABLE, list, 1) < 0)
-        return error_set(error, STATUS_FAILED, "no host memory for the command's environment");
+    if (environment_set(JOBS_VARIABLE, list, error))
+        return STATUS_FAILED;
     return library_use_socket(reservation->paths.addresses[0].sun_path, error);
+}
+
+static int cannot_run(const char *command, int cause, struct error *error) {
+    return error_set(error, cause == ENOENT ? STATUS_NOT_FOUND : STATUS_CANNOT_RUN,
+                     "cannot run %s: %s", command, strerror(cause));
 }
 
 static int spawn(pid_t *child, char *const *argv, const sigset_t *mask, struct error *error) {
@@ -47,10 +54,21 @@ static int spawn(pid_t *child, char *const *argv, const sigset_t *mask, struct e
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
     const int cause = posix_spawnp(child, argv[0], NULL, &attributes, argv, environ);
     posix_spawnattr_destroy(&attributes);
-    if (cause == 0)
-        return STATUS_OK;
-    return error_set(error, cause == ENOENT ? STATUS_NOT_FOUND : STATUS_CANNOT_RUN,
-                     "cannot run %s: %s", argv[0], strerror(cause));
+    return cause == 0 ? STATUS_OK : cannot_run(argv[0], cause, error);
+}
+
+/* With no job to keep there is nothing to stand in for, and the command's first allocation finds or
+ * starts a daemon. */
+static int become_command(const struct arguments *arguments, struct error *error) {
+    struct socket_paths paths;
+    if (socket_paths_find(&paths, arguments->socket, error) < 0)
+        return STATUS_USAGE;
+    /* The command may change its folder. */
+    if (paths.is_chosen && (socket_make_absolute(&paths.addresses[0], error) < 0 ||
+                            library_use_socket(paths.addresses[0].sun_path, error)))
+        return STATUS_FAILED;
+    execvp(arguments->operands[0], arguments->operands);
+    return cannot_run(arguments->operands[0], errno, error);
 }
 
 /* The terminal's keys signal the whole process group, so the command has had those already. */
@@ -123,8 +141,17 @@ int command_run(const struct arguments *arguments, struct error *error) {
         return error_set(error, STATUS_USAGE,
                          "jobs nest at most %d deep, and " JOBS_VARIABLE " names as many already",
                          WIRE_JOBS_MAX);
+    int status;
+    if (arguments->preload || arguments->torch) {
+        if ((status = adopt_command(arguments, error)) != STATUS_OK)
+            return status;
+        if (!arguments->limit && !arguments->reserve)
+            return become_command(arguments, error);
+        if ((status = adopt_start_daemon(arguments, error)) != STATUS_OK)
+            return status;
+    }
     struct reservation reservation;
-    int status = open_unsignalled(&reservation, arguments, error);
+    status = open_unsignalled(&reservation, arguments, error);
     if (status != STATUS_OK)
         return status;
     if ((status = reservation_wait(&reservation, wait_ms, error)) == STATUS_OK &&

@@ -292,6 +292,9 @@ int gpucache_graph_release(gpucache_graph graph, gpucache_stream stream);
 
 /* This thread's last failure, in words, or "". Valid until the thread's next failure. */
 const char *gpucache_last_error(void);
+/* 1 if the address is in a segment of any of this process's pools, whether or not in a live block,
+ * else 0. It looks at every segment. */
+int gpucache_has_address(const void *address);
 /* The library's version, such as "0.1.0". */
 const char *gpucache_version(void);
 

@@ -91,3 +91,8 @@ bool claim_anywhere(struct claim *claim, void *ptr) {
         pools_visit(try_pool, &(struct wide_search){claim, ptr});
     return claim->block;
 }
+
+int gpucache_has_address(const void *address) {
+    struct error ignored;
+    return process_init(&ignored) == 0 && source_has_address(address);
+}

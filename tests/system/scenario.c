@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <setjmp.h>
 #include <stdarg.h>
+#include <sys/prctl.h>
 
 #include "tests/system/actor/runtime.h"
 #include "tests/system/manager.h"
@@ -74,6 +75,13 @@ void daemon_start(const char *const *settings) {
     manager_count(); /* so that it has taken in the last daemon's last words */
     sandbox_next_role(AS(daemon_uid, .prepare = manager_hand_over));
     sandbox_daemon_start(all);
+}
+
+void daemons_adopt(void) {
+    char folder[PATH_MAX], simulator[PATH_MAX + sizeof SIMULATOR_FOLDER];
+    REQUIRE(prctl(PR_SET_CHILD_SUBREAPER, 1) == 0 && getcwd(folder, sizeof folder));
+    snprintf(simulator, sizeof simulator, "%s/" SIMULATOR_FOLDER, folder);
+    setenv("CUDASIM_DIR", simulator, 1);
 }
 
 void daemon_set_user(uid_t uid) {

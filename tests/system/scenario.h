@@ -52,6 +52,9 @@ bool on_simulator(void);
  * timeouts that a busy machine does not reach. */
 #define DAEMON(...) daemon_start((const char *const[]){__VA_ARGS__, NULL})
 void daemon_start(const char *const *settings);
+/* For a scenario whose clients start the daemon: it becomes a child of the test, as of init, and
+ * finds the simulator from its own current folder. */
+void daemons_adopt(void);
 /* For the daemons that this scenario starts from now on. */
 void daemon_set_user(uid_t uid);
 /* Ends the daemon with SIGTERM or SIGKILL, and checks its status. */

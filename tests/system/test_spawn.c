@@ -1,6 +1,5 @@
-/* daemon=spawn. The test adopts orphans, as init would, so that it can wait for each daemon. */
+/* daemon=spawn. */
 #include <glob.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -13,10 +12,8 @@
 enum { CROWD = 32 };
 
 static void prepare(const char *settings) {
-    char folder[PATH_MAX], text[PATH_MAX + 16];
-    REQUIRE(prctl(PR_SET_CHILD_SUBREAPER, 1) == 0 && getcwd(folder, sizeof folder));
-    snprintf(text, sizeof text, "%s/cudasim", folder);
-    setenv("CUDASIM_DIR", text, 1);
+    char text[256];
+    daemons_adopt();
     snprintf(text, sizeof text, "capacity=100MiB,headroom=0,%s", settings);
     setenv("GPUCACHE_DAEMON_OPTIONS", text, 1);
 }
@@ -175,23 +172,18 @@ static void a_client_that_meets_a_leaving_daemon_starts_the_next(void) {
     finish();
 }
 
-static int control(const char *command, const char *name, const char *file) {
-    const char *const argv[] = {"client/ctl/gpucachectl", command, name, file, NULL};
-    return sandbox_wait(sandbox_run(argv, "out", "err"));
-}
-
 static void a_buffer_starts_it_and_keeps_it(void) {
     prepare("exit_idle_ms=0");
     sandbox_write("file", "weights");
-    CHECK_EQ(control("put", "model", "file"), 3);
+    CHECK_EQ(CTL((struct role){0}, "put", "model", "file"), 3);
     setenv("GPUCACHE_OPTIONS", "daemon=spawn", 1);
-    CHECK_EQ(control("put", "model", "file"), 0);
+    CHECK_EQ(CTL((struct role){0}, "put", "model", "file"), 0);
     unsetenv("GPUCACHE_OPTIONS");
     const pid_t daemon = daemon_pid();
     STAYS(waitpid(daemon, NULL, WNOHANG) == 0);
-    CHECK_EQ(control("get", "model", NULL), 0);
-    CHECK_HAS(sandbox_read("out"), "weights");
-    CHECK_EQ(control("rm", "model", NULL), 0);
+    CHECK_EQ(CTL((struct role){0}, "get", "model"), 0);
+    CHECK_HAS(sandbox_read(CTL_OUT), "weights");
+    CHECK_EQ(CTL((struct role){0}, "rm", "model"), 0);
     await_exit(daemon);
 }
 
@@ -259,7 +251,22 @@ static void its_log_is_bounded(void) {
     CHECK_HAS(sandbox_read(LOG), "stopping");
 }
 
+static void run_torch_needs_no_daemon_until_it_has_a_limit(void) {
+    prepare(PATIENT);
+    const char *script = "echo torch=$GPUCACHE_TORCH at $GPUCACHE_SOCKET";
+    CHECK_EQ(CTL((struct role){0}, "run", "--torch", "sh", "-c", script), 0);
+    CHECK_HAS(sandbox_read(CTL_OUT), "torch=1 at /");
+    CHECK_EQ(CTL((struct role){0}, "run", "--torch", "./no-such-program"), 127);
+    CU_ASSERT(access(LOG, F_OK) < 0);
+    CHECK_EQ(CTL((struct role){0}, "run", "--torch", "--memory=host", "--limit=20MiB", "sh", "-c",
+                 script),
+             0);
+    CHECK_HAS(sandbox_read(CTL_OUT), "torch=1 at /");
+    finish();
+}
+
 static const struct scenario scenarios[] = {
+    SCENARIO(run_torch_needs_no_daemon_until_it_has_a_limit, HOST),
     SCENARIO(a_crowd_starts_one_daemon, HOST),
     SCENARIO(the_daemon_has_nothing_of_its_starter, HOST),
     SCENARIO(it_serves_gpus_that_its_starter_cannot_see, SIMULATOR),

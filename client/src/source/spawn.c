@@ -34,28 +34,17 @@ struct attempt {
     unsigned starts;
 };
 
-static int make_absolute(struct sockaddr_un *address, const char *path, struct error *error) {
-    char folder[sizeof address->sun_path] = "";
-    const bool is_relative = path[0] != '/';
-    if ((is_relative && !getcwd(folder, sizeof folder)) ||
-        snprintf(address->sun_path, sizeof address->sun_path, "%s%s%s", folder,
-                 is_relative ? "/" : "", path) >= (int)sizeof address->sun_path)
-        return error_set(error, -ENAMETOOLONG,
-                         "the full path of %s is too long for a socket; set GPUCACHE_SOCKET to a "
-                         "shorter one",
-                         CLEAN(path));
-    return 0;
-}
-
 /* The first whose folder will do: XDG_RUNTIME_DIR is often stale, or another user's. */
 static int choose_place(struct attempt *attempt, const struct socket_paths *paths,
                         struct error *error) {
     int r = error_set(error, -EPERM, "%s is the place of a service; start that",
                       CLEAN(paths->addresses[0].sun_path));
-    for (unsigned i = 0; i < paths->count && r < 0; i++)
-        if (!socket_is_of_service(paths->addresses[i].sun_path) &&
-            (r = make_absolute(&attempt->address, paths->addresses[i].sun_path, error)) == 0)
+    for (unsigned i = 0; i < paths->count && r < 0; i++) {
+        attempt->address = paths->addresses[i];
+        if (!socket_is_of_service(attempt->address.sun_path) &&
+            (r = socket_make_absolute(&attempt->address, error)) == 0)
             r = socket_make_folder(attempt->address, false, error);
+    }
     snprintf(attempt->log, sizeof attempt->log, "%s.log", attempt->address.sun_path);
     return r;
 }
@@ -64,7 +53,7 @@ static int choose_place(struct attempt *attempt, const struct socket_paths *path
 static int lock_log(const char *path, struct error *error) {
     const int log =
         open(path, O_RDWR | O_APPEND | O_CREAT | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, 0600);
-    struct stat status;
+    struct stat status = {0};
     int cause = log < 0 || fstat(log, &status) < 0 ? errno : 0;
     if (!cause && (!S_ISREG(status.st_mode) || status.st_uid != geteuid() || status.st_nlink > 1))
         cause = EPERM;
