@@ -12,7 +12,7 @@ def _become(name: str) -> NoReturn:
     # Python ignores these, and the program and all that it runs would inherit that.
     for number in signal.SIGPIPE, signal.SIGXFSZ:
         signal.signal(number, signal.SIG_DFL)
-    path = _paths.program(name)
+    path = str(_paths.program(name))
     os.execv(path, [path, *sys.argv[1:]])
 
 

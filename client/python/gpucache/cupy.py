@@ -22,6 +22,7 @@ class _PinnedMemory:
 
 class _Allocator:
     def __init__(self, cupy: Any, options: str) -> None:
+        self._cupy = cupy
         self._cuda = cupy.cuda
         self._options = options
         self._pools: dict[str, Pool] = {}
@@ -31,6 +32,12 @@ class _Allocator:
         with self._lock:
             if memory not in self._pools:
                 self._pools[memory] = Pool(memory, self._options)
+                # What CuPy cached before would never be used again. Not in install(), because
+                # this initializes CUDA.
+                if memory == "pinned":
+                    self._cupy.get_default_pinned_memory_pool().free_all_blocks()
+                else:
+                    self._cupy.get_default_memory_pool().free_all_blocks()
             return self._pools[memory]
 
     def _allocate(self, pool: Pool, size: int) -> Block:
@@ -76,7 +83,5 @@ def install(options: str = "", *, pinned: bool = True) -> None:
     cupy: Any = importlib.import_module("cupy")  # not a dependency of the package
     allocator = _Allocator(cupy, options)
     cupy.cuda.set_allocator(allocator.device)
-    cupy.get_default_memory_pool().free_all_blocks()
     if pinned:
         cupy.cuda.set_pinned_memory_allocator(allocator.pinned)
-        cupy.get_default_pinned_memory_pool().free_all_blocks()

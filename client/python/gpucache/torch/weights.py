@@ -85,7 +85,7 @@ def _plan(tensors: Mapping[str, Any]) -> tuple[list[_Span], list[dict[str, Any]]
             span_of[key].cover(tensor)
     entries = []
     for key, tensor in tensors.items():
-        entry = {
+        entry: dict[str, Any] = {
             "key": key,
             "dtype": str(tensor.dtype).removeprefix("torch."),
             "shape": list(tensor.shape),
