@@ -21,7 +21,7 @@ binaries = {
   'bin/gpucached': gpucached_exe,
   'lib/libgpucache.so.0': gpucache_lib,
 }
-if is_variable('preload_lib')
+if have_cuda
   binaries += {'lib/libgpucache-preload.so': preload_lib}
 endif
 

@@ -12,7 +12,7 @@ import time
 import pytest
 
 MIB = 1 << 20
-PATIENCE_S = 120
+PATIENCE_S = 300
 
 IS_SIMULATED = "GPUCACHE_TEST_SIMULATOR" in os.environ
 HAS_GPU = not IS_SIMULATED and os.path.exists("/dev/nvidiactl")

@@ -21,8 +21,22 @@ GLIBC = re.compile(r"lib(c|m|dl|rt|pthread)\.so")
 def test_its_files():
     assert gpucache.version() == importlib.metadata.version("gpucache-client")
     assert (gpucache.include_dir() / "gpucache.h").exists()
-    for path in "py.typed", "torch/shim/shim.cpp", "lib/libgpucache-preload.so":
-        assert (PACKAGE / path).exists() or not (PACKAGE / "lib/runtime.txt").exists()
+    assert (PACKAGE / "py.typed").exists()
+    assert (PACKAGE / "torch/shim/shim.cpp").exists()
+
+
+@pytest.mark.skipif(not IS_SIMULATED, reason="needs a wheel for CUDA")
+def test_the_preload_library_serves_a_program(python):
+    code = """
+        import ctypes, gpucache, sys
+        ctypes.CDLL(sys.argv[1], ctypes.RTLD_GLOBAL)
+        pointer = ctypes.c_void_p()
+        status = ctypes.CDLL(None).cudaMalloc(ctypes.byref(pointer), ctypes.c_size_t(1000))
+        print(status, gpucache.memory_stats("cuda:0").requested)
+    """
+    runtime = Path((PACKAGE / "lib/runtime.txt").read_text().strip()).name
+    prefix = ["gpucachectl", "run", "--preload", "--"]
+    assert python(code, runtime, prefix=prefix).output() == "0 1000"
 
 
 @pytest.mark.skipif("GPUCACHE_TEST_SLOW" in os.environ, reason="only a wheel does")
