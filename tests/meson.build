@@ -5,6 +5,7 @@ if have_cuda
   subdir('gpu')
   subdir('cudasim/selftest')
   subdir('examples')
+  subdir('bench')
 endif
 subdir('ctl')
 subdir('api')

@@ -1,0 +1,228 @@
+"""How small a device a trace needs, and what a small one costs."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+from report import Cell, Report
+from rig import Allocator, Failed, Node, OutOfTime, Refused, Setup, Worker, gpucache, trace_name
+
+IPC = gpucache("ipc", "attached", "transport=ipc")
+VMM = gpucache("vmm", "attached", "transport=vmm")
+PAGED = gpucache("paged", "attached", "policy=paged")
+TURNS = "All taking turns"
+_TURN_COUNT = 6  # as in client/ctl/turns.h
+_DRIVER_CALLS = ("allocate", "free", "open", "close", "map", "unmap")
+_SCALES = (0.37, 0.7, 1.6)
+_PERCENT_MAX = 400
+
+
+@dataclass(frozen=True)
+class Job:
+    """One trace, or several that take turns, each in its own process."""
+
+    name: str
+    traces: tuple[Path, ...]
+    scale: float = 1
+
+
+def _jobs(setup: Setup, scale: float = 1) -> list[Job]:
+    alone = [Job(trace_name(path), (path,), scale) for path in setup.traces]
+    return [*alone, Job(TURNS, tuple(setup.traces), scale)]
+
+
+@cache
+def _peaks(setup: Setup, job: Job) -> tuple[int, int]:
+    """The joint peak, and the sum of the traces' own."""
+    with Node(setup) as node:
+        return node.worker(Allocator("the reader", "loop")).ask("peaks", job.scale, *job.traces)
+
+
+def _is_ours(allocator: Allocator) -> bool:
+    return "GPUCACHE_OPTIONS" in allocator.environment
+
+
+@contextmanager
+def _staged(
+    setup: Setup, allocator: Allocator, job: Job, percent: int
+) -> Iterator[tuple[Node, list[Worker]]]:
+    """On a device of `percent` of the peak use: the daemon's capacity, or a peer's whole device."""
+    capacity = _peaks(setup, job)[0] * percent // 100
+    with Node(setup) as node:
+        if _is_ours(allocator):
+            node.start_daemon(f"cuda:0.capacity={capacity}")
+        else:
+            limit = {"STANDIN_BYTES": str(capacity)}
+            allocator = replace(allocator, environment=allocator.environment | limit)
+        workers = [node.opened(allocator) for _ in job.traces]
+        for worker, path in zip(workers, job.traces, strict=True):
+            worker.ask("trace", job.scale, path)
+        yield node, workers
+
+
+def _play(workers: Sequence[Worker]) -> tuple[int, int] | None:
+    """One pass: its nanoseconds and operations, or None if it does not fit."""
+    try:
+        if len(workers) == 1:
+            return workers[0].ask("run")
+        parts = [one.ask("turn", turn + 1) for turn in range(_TURN_COUNT) for one in workers]
+    except Refused:
+        return None
+    return sum(part[0] for part in parts), sum(part[1] for part in parts)
+
+
+def _fits(setup: Setup, allocator: Allocator, job: Job, percent: int) -> bool:
+    with _staged(setup, allocator, job, percent) as (_, workers):
+        return _play(workers) is not None
+
+
+def _smallest(setup: Setup, allocator: Allocator, job: Job) -> float:
+    """Upwards, since a job that fits one device may not fit a larger one."""
+    for percent in (*range(101, 130), *range(130, _PERCENT_MAX, 5)):
+        if _fits(setup, allocator, job, percent):
+            return percent / 100
+    raise Failed(f"{job.name} does not run on {allocator.name}")
+
+
+def _ours(setup: Setup) -> list[Allocator]:
+    return [IPC, PAGED] if has_paged(setup) else [IPC]
+
+
+@cache
+def has_paged(setup: Setup) -> bool:
+    with Node(setup) as node:
+        try:
+            node.opened(gpucache("paged", "host", "policy=paged", "daemon=off"))
+        except Refused:
+            return False
+    return True
+
+
+def fit(setup: Setup, peers: Sequence[Allocator], report: Report) -> None:
+    allocators = [*_ours(setup), *peers]
+    table = report.table(
+        "fit",
+        "The smallest device, over the peak use. Peers cannot share: theirs is the sum of five",
+        ["Trace", *(allocator.name for allocator in allocators)],
+        digits=2,
+    )
+    private = dict.fromkeys((peer.name for peer in peers), 0.0)
+    for job in _jobs(setup):
+        peak = _peaks(setup, job)[0]
+        row = {one.name: _smallest(setup, one, job) for one in _ours(setup)}
+        for name, ratio in row.items():
+            goal = 1.03 if name == "paged" else 1.10 if job.name == TURNS else 1.08
+            report.at_most(f"Smallest device, {name}: {job.name}", ratio, goal)
+        for peer in peers:
+            if job.name == TURNS:
+                row[peer.name] = private[peer.name] / peak
+            else:
+                row[peer.name] = _smallest(setup, peer, job)
+                private[peer.name] += row[peer.name] * peak
+        table.add(job.name, row)
+
+
+def rescaled(setup: Setup, _: Sequence[Allocator], report: Report) -> None:
+    columns = {f"{one.name} x{scale}": (one, scale) for one in _ours(setup) for scale in _SCALES}
+    title = "The smallest device with all sizes scaled, as a check against fitting these traces"
+    table = report.table("rescaled", title, ["Trace", *columns], digits=2)
+    for job in _jobs(setup):
+        row = {
+            column: _smallest(setup, allocator, replace(job, scale=scale))
+            for column, (allocator, scale) in columns.items()
+        }
+        table.add(job.name, row)
+
+
+@dataclass(frozen=True)
+class _Pass:
+    nanoseconds: float  # per operation
+    calls: dict[str, float]  # per 1,000 operations
+
+    @property
+    def driver_calls(self) -> float:
+        return sum(self.calls.get(call, 0) for call in _DRIVER_CALLS)
+
+
+def _passes(node: Node, workers: Sequence[Worker], count: int) -> list[_Pass]:
+    """Ends at the first that does not fit. Turns leave blocks live, so they have only one."""
+    passes: list[_Pass] = []
+    before: Counter[str] = Counter()
+    while len(passes) < (count if len(workers) == 1 else 1) and (played := _play(workers)):
+        elapsed, operations = played
+        after = node.calls()
+        calls = {call: 1000 * (after[call] - before[call]) / operations for call in after}
+        passes.append(_Pass(elapsed / operations, calls))
+        before = after
+    return passes
+
+
+def calls(setup: Setup, peers: Sequence[Allocator], report: Report) -> None:
+    allocators = [*_ours(setup), *(one for one in peers if one.name in ("PyTorch", "expandable"))]
+    table = report.table(
+        "calls",
+        "Driver calls per 1,000 operations, in the first pass and the third; - does not fit",
+        ["Trace, device", *(f"{one.name} {n}" for one in allocators for n in ("1st", "3rd"))],
+    )
+    for job in _jobs(setup):
+        for percent in (110, 125, 200):
+            row: dict[str, Cell] = {}
+            for allocator in _ours(setup) if job.name == TURNS else allocators:
+                with _staged(setup, allocator, job, percent) as (node, workers):
+                    passes = _passes(node, workers, 3)
+                for label, one in zip(("1st", "3rd"), passes[::2], strict=False):
+                    name = f"{allocator.name} {label}"
+                    row[name] = one.driver_calls
+                    row |= {f"{name} {call}": count for call, count in one.calls.items()}
+            table.add(f"{job.name}, {percent / 100:.2f}", row)
+
+
+def pages(setup: Setup, _: Sequence[Allocator], report: Report) -> None:
+    table = report.table(
+        "pages",
+        "Page sizes. Calls are per 1,000 operations, taking turns on 1.25 times the peak",
+        ["page_size", "Worst trace", "Taking turns", "Descriptors", "allocate", "open", "map", "unmap"],
+        digits=2,
+    )
+    *alone, turns = _jobs(setup)
+    for mib in (2, 4, 8, 16, 32, 64):
+        allocator = gpucache("paged", "attached", "policy=paged", f"page_size={mib}MiB")
+        row: dict[str, Cell] = {
+            "Worst trace": max(_smallest(setup, allocator, job) for job in alone),
+            "Taking turns": _smallest(setup, allocator, turns),
+        }
+        with _staged(setup, allocator, turns, 125) as (node, workers):
+            for one in _passes(node, workers, 1):
+                row |= {**one.calls, "Descriptors": node.daemon_descriptors()}
+        table.add(f"{mib} MiB", row)
+
+
+def replays(setup: Setup, _: Sequence[Allocator], report: Report) -> None:
+    """For a real GPU, where the driver's calls take time."""
+    table = report.table(
+        "replays",
+        "Replays (GPU): microseconds per operation, and the daemon's counts per 1,000 operations",
+        ["Trace, device, transport", "1st pass", "2nd pass", "Leases", "then", "Made", "then "],
+    )
+    allocators = [IPC, VMM, *_ours(setup)[1:]]
+    for job in _jobs(setup)[:-1]:
+        for percent in (110, 320):
+            for allocator in allocators:
+                name = f"{job.name}, {percent / 100:.2f}, {allocator.name}"
+                try:
+                    with _staged(setup, allocator, job, percent) as (node, workers):
+                        workers[0].ask("take", 1)  # the daemon makes its context
+                        passes = _passes(node, workers, 2)
+                except OutOfTime:
+                    raise
+                except Failed as error:
+                    report.fail(name, error)
+                    continue
+                row: dict[str, Cell] = {}
+                for first, one in zip((1, 2), passes, strict=False):
+                    cells = (one.nanoseconds / 1000, one.calls["lease"], one.calls["allocate"])
+                    row |= zip(table.columns[first::2], cells, strict=True)
+                table.add(name, row)
