@@ -29,7 +29,9 @@ class Part:
 PARTS = {
     "hits": Part(hits.hits, "time per hit", weight=18),
     "instructions": Part(hits.instructions, "instructions per hit", weight=30),
-    "paths": Part(paths.paths, "a miss, and a hand-over from a sleeping client", weight=3),
+    "paths": Part(
+        paths.paths, "a miss, and a hand-over from a sleeping client", weight=3
+    ),
     "users": Part(paths.users, "a hand-over between two users; needs root"),
     "crowd": Part(paths.crowd, "a miss beside 1,000 idle clients", weight=4),
     "fit": Part(memory.fit, "the smallest device", weight=30),
@@ -38,7 +40,9 @@ PARTS = {
     "pages": Part(memory.pages, "page sizes of policy=paged", weight=30),
     "gpu-paths": Part(paths.paths, "paths, on a real GPU", True, 8),
     "gpu-users": Part(paths.users, "users, on a real GPU", True, 4),
-    "gpu-hits": Part(hits.hits, "hits, with cudaMalloc and cudaMallocAsync too", True, 30),
+    "gpu-hits": Part(
+        hits.hits, "hits, with cudaMalloc and cudaMallocAsync too", True, 30
+    ),
     "gpu-replays": Part(memory.replays, "traces on a tight and a roomy GPU", True, 36),
 }
 
@@ -54,9 +58,22 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("parts", nargs="*", metavar="PART")
     add("--build", type=Path, required=True, help="the build folder; by default build/")
-    add("--traces", type=Path, required=True, help="a folder; by default examples/traces")
-    add("--peers", type=Path, help="where peers are kept; by default in the build folder")
-    add("--fetch", action="store_true", help="gets PyTorch with pip and RMM with micromamba")
+    add(
+        "--traces",
+        type=Path,
+        required=True,
+        help="a folder; by default examples/traces",
+    )
+    add(
+        "--peers",
+        type=Path,
+        help="where peers are kept; by default in the build folder",
+    )
+    add(
+        "--fetch",
+        action="store_true",
+        help="gets PyTorch with pip and RMM with micromamba",
+    )
     add("--rounds", type=int, default=7, help="how often each time is taken")
     add("--seconds", type=float, default=86400, help="a limit, shared among the parts")
     add("--json", type=Path, help="by default bench.json in the build folder")
@@ -65,7 +82,9 @@ def parse_arguments() -> argparse.Namespace:
 
     named = arguments.parts or [name for name, part in PARTS.items() if not part.on_gpu]
     on_gpu = [name for name, part in PARTS.items() if part.on_gpu]
-    arguments.parts = [one for name in named for one in (on_gpu if name == "gpu" else [name])]
+    arguments.parts = [
+        one for name in named for one in (on_gpu if name == "gpu" else [name])
+    ]
     if unknown := set(arguments.parts) - set(PARTS):
         parser.error(f'no part "{min(unknown)}"; see --help')
     if arguments.chart and not {"hits", "fit"} <= set(arguments.parts):
@@ -77,14 +96,18 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def run_parts(arguments: argparse.Namespace, others: Sequence[Allocator], end: float) -> Report:
+def run_parts(
+    arguments: argparse.Namespace, others: Sequence[Allocator], end: float
+) -> Report:
     report = Report()
     build = arguments.build.resolve()
     traces = tuple(sorted(arguments.traces.resolve().glob("*.csv*")))
     for index, name in enumerate(arguments.parts):
         part, start = PARTS[name], time.monotonic()
         share = part.weight / sum(PARTS[one].weight for one in arguments.parts[index:])
-        setup = Setup(build, traces, part.on_gpu, arguments.rounds, start + (end - start) * share)
+        setup = Setup(
+            build, traces, part.on_gpu, arguments.rounds, start + (end - start) * share
+        )
         try:
             part.run(setup, others, report)
         except OutOfTime:
@@ -104,12 +127,18 @@ def main() -> int:
     if arguments.fetch:
         peers.fetch(folder)
 
-    report = run_parts(arguments, peers.find(folder), end)
+    has_peers = any(
+        PARTS[name].run in (hits.hits, memory.fit, memory.calls)
+        for name in arguments.parts
+    )
+    report = run_parts(arguments, peers.find(folder) if has_peers else [], end)
     report.print_targets()
     output = arguments.json or arguments.build / "bench.json"
     output.write_text(json.dumps(dataclasses.asdict(report), indent=1) + "\n")
     if arguments.chart and not report.failures:
-        arguments.chart.write_text(chart.draw(report.tables["hits"], report.tables["fit"]))
+        arguments.chart.write_text(
+            chart.draw(report.tables["hits"], report.tables["fit"])
+        )
     return 1 if report.failures else 0
 
 

@@ -44,7 +44,8 @@ def _panel(
 def _mean_over_traces(times: Table, sizes: Table) -> dict[str, Cell]:
     rows = [times.rows[name] for name in sizes.rows if name != TURNS]
     return {
-        name: sum(float(row[name] or 0) for row in rows) / len(rows) for name in times.rows[HOT]
+        name: sum(float(row[name] or 0) for row in rows) / len(rows)
+        for name in times.rows[HOT]
     }
 
 

@@ -7,7 +7,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from report import Cell, Report
-from rig import MIB, Allocator, Failed, Node, OutOfTime, Setup, Worker, gpucache, trace_name
+from rig import (
+    MIB,
+    Allocator,
+    Failed,
+    Node,
+    OutOfTime,
+    Setup,
+    Worker,
+    gpucache,
+    trace_name,
+)
 
 ATTACHED = gpucache("attached", "attached", "daemon=off")
 UNKNOWN = gpucache("unknown", "unknown", "daemon=off")
@@ -35,7 +45,9 @@ def _workloads(setup: Setup) -> list[Workload]:
         Workload("The same on the default stream", ("hot", _PAIRS, 1, "default"), 5),
         Workload("Random sizes, 1,000 live", ("mix", _PAIRS, 1000, 16 * MIB), 5),
         Workload("Random sizes, 10,000 live", ("mix", _PAIRS, 10_000, MIB), 5),
-        Workload(f"Events, {threads} threads of 4 streams", ("events", _PAIRS, threads)),
+        Workload(
+            f"Events, {threads} threads of 4 streams", ("events", _PAIRS, threads)
+        ),
         Workload("Mesh, 20,000 tiny blocks", ("mesh", _PAIRS, 20_000)),
         *(Workload(trace_name(path), ("trace", 1, path), 3) for path in setup.traces),
     ]
@@ -80,7 +92,9 @@ def _time_in_sequence(
             kind, pairs, *rest = workload.command
             try:
                 worker.ask("open")
-                _warm(worker, (kind, _FEW_PAIRS if name == "cudaMalloc" else pairs, *rest))
+                _warm(
+                    worker, (kind, _FEW_PAIRS if name == "cudaMalloc" else pairs, *rest)
+                )
                 times[name] = min(worker.time("run") for _ in range(setup.rounds))
             except OutOfTime:
                 raise
@@ -99,16 +113,22 @@ def _records_per_free(setup: Setup, workload: Workload) -> float:
         return (node.calls()["record"] - before) / (operations / 2)
 
 
-def _judge(report: Report, place: str, workload: Workload, times: dict[str, float]) -> Cell:
+def _judge(
+    report: Report, place: str, workload: Workload, times: dict[str, float]
+) -> Cell:
     rivals = [times[name] for name in RIVALS if name in times]
     if not rivals or "attached" not in times:
         return None
     lead = min(rivals) / times["attached"]
     if workload.lead:
-        report.at_least(f"Hit, fastest peer / attached{place}: {workload.name}", lead, workload.lead)
+        report.at_least(
+            f"Hit, fastest peer / attached{place}: {workload.name}", lead, workload.lead
+        )
         if "cub" in times and "unknown" in times and "default" not in workload.command:
             ratio = times["cub"] / times["unknown"]
-            report.at_least(f"Hit, cub / unknown stream{place}: {workload.name}", ratio, 1)
+            report.at_least(
+                f"Hit, cub / unknown stream{place}: {workload.name}", ratio, 1
+            )
     return lead
 
 
@@ -131,22 +151,39 @@ def hits(setup: Setup, peers: Sequence[Allocator], report: Report) -> None:
             times = _time_in_turns(setup, allocators, workload)
             row["Records per free"] = count = _records_per_free(setup, workload)
             records.append(round(count, 2))
-        table.add(workload.name, {**times, **row, "Lead": _judge(report, place, workload, times)})
+        table.add(
+            workload.name,
+            {**times, **row, "Lead": _judge(report, place, workload, times)},
+        )
         measured[workload.name] = times.get("attached")
-        if workload.name == THREADS and (one := measured[HOT]) and (two := measured[THREADS]):
+        if (
+            workload.name == THREADS
+            and (one := measured[HOT])
+            and (two := measured[THREADS])
+        ):
             report.at_least(f"Throughput of two threads / one{place}", one / two, 1.8)
     if records:
         report.at_most("Event records per free, unknown stream", max(records), 1)
 
 
-def count_instructions(setup: Setup, allocator: Allocator, command: Sequence[object]) -> float:
+def count_instructions(
+    setup: Setup, allocator: Allocator, command: Sequence[object]
+) -> float:
     """Per operation of the last run, inside gpucache_malloc() and gpucache_free()."""
     if not shutil.which("valgrind"):
         raise Failed("valgrind is not installed")
     with Node(setup) as node:
         output = node.folder / "callgrind"
-        callgrind = ["valgrind", "-q", "--tool=callgrind", f"--callgrind-out-file={output}"]
-        callgrind += ["--toggle-collect=gpucache_malloc", "--toggle-collect=gpucache_free"]
+        callgrind = [
+            "valgrind",
+            "-q",
+            "--tool=callgrind",
+            f"--callgrind-out-file={output}",
+        ]
+        callgrind += [
+            "--toggle-collect=gpucache_malloc",
+            "--toggle-collect=gpucache_free",
+        ]
         worker = node.worker(allocator, [*callgrind, "--zero-before=command_run"])
         worker.ask("open")
         _warm(worker, command)
@@ -173,8 +210,13 @@ def instructions(setup: Setup, _: Sequence[Allocator], report: Report) -> None:
     commands |= {trace_name(path): ("trace", 1, path) for path in setup.traces}
     attached = {}
     for name, command in commands.items():
-        row = {one.name: count_instructions(setup, one, command) for one in (ATTACHED, UNKNOWN)}
+        row = {
+            one.name: count_instructions(setup, one, command)
+            for one in (ATTACHED, UNKNOWN)
+        }
         table.add(name, row)
         attached[name] = row["attached"]
-    growth = attached["Random sizes, 100,000 live"] / attached["Random sizes, 1,000 live"]
+    growth = (
+        attached["Random sizes, 100,000 live"] / attached["Random sizes, 1,000 live"]
+    )
     report.at_most("Instructions, 100,000 / 1,000 live blocks", growth, 1.5)

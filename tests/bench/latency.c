@@ -1,6 +1,7 @@
 /* Operations that are slow enough to time one by one. */
 #include <stdlib.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "common/clock.h"
@@ -72,8 +73,12 @@ uint64_t time_allocation(size_t count, size_t size, bool trims) {
     return take_median(times, count);
 }
 
+static int *crowd;
+static size_t crowd_size;
+
 void crowd_gather(size_t count) {
-    for (size_t i = 0; i < count; i++) {
+    crowd = zeroed(count, sizeof *crowd);
+    for (crowd_size = 0; crowd_size < count; crowd_size++) {
         int socket;
         void *block;
         if (fork_with_socket(&socket)) {
@@ -83,5 +88,13 @@ void crowd_gather(size_t count) {
         }
         if (!hear(socket))
             fail("an idle client could not start");
+        crowd[crowd_size] = socket;
     }
+}
+
+void crowd_disperse(void) {
+    for (size_t i = 0; i < crowd_size; i++)
+        shutdown(crowd[i], SHUT_RDWR);
+    while (crowd_size > 0 && wait(NULL) > 0)
+        crowd_size--;
 }

@@ -8,7 +8,17 @@ from functools import cache
 from pathlib import Path
 
 from report import Cell, Report
-from rig import Allocator, Failed, Node, OutOfTime, Refused, Setup, Worker, gpucache, trace_name
+from rig import (
+    Allocator,
+    Failed,
+    Node,
+    OutOfTime,
+    Refused,
+    Setup,
+    Worker,
+    gpucache,
+    trace_name,
+)
 
 IPC = gpucache("ipc", "attached", "transport=ipc")
 VMM = gpucache("vmm", "attached", "transport=vmm")
@@ -38,7 +48,9 @@ def _jobs(setup: Setup, scale: float = 1) -> list[Job]:
 def _peaks(setup: Setup, job: Job) -> tuple[int, int]:
     """The joint peak, and the sum of the traces' own."""
     with Node(setup) as node:
-        return node.worker(Allocator("the reader", "loop")).ask("peaks", job.scale, *job.traces)
+        return node.worker(Allocator("the reader", "loop")).ask(
+            "peaks", job.scale, *job.traces
+        )
 
 
 def _is_ours(allocator: Allocator) -> bool:
@@ -68,7 +80,9 @@ def _play(workers: Sequence[Worker]) -> tuple[int, int] | None:
     try:
         if len(workers) == 1:
             return workers[0].ask("run")
-        parts = [one.ask("turn", turn + 1) for turn in range(_TURN_COUNT) for one in workers]
+        parts = [
+            one.ask("turn", turn + 1) for turn in range(_TURN_COUNT) for one in workers
+        ]
     except Refused:
         return None
     return sum(part[0] for part in parts), sum(part[1] for part in parts)
@@ -126,7 +140,11 @@ def fit(setup: Setup, peers: Sequence[Allocator], report: Report) -> None:
 
 
 def rescaled(setup: Setup, _: Sequence[Allocator], report: Report) -> None:
-    columns = {f"{one.name} x{scale}": (one, scale) for one in _ours(setup) for scale in _SCALES}
+    columns = {
+        f"{one.name} x{scale}": (one, scale)
+        for one in _ours(setup)
+        for scale in _SCALES
+    }
     title = "The smallest device with all sizes scaled, as a check against fitting these traces"
     table = report.table("rescaled", title, ["Trace", *columns], digits=2)
     for job in _jobs(setup):
@@ -151,21 +169,31 @@ def _passes(node: Node, workers: Sequence[Worker], count: int) -> list[_Pass]:
     """Ends at the first that does not fit. Turns leave blocks live, so they have only one."""
     passes: list[_Pass] = []
     before: Counter[str] = Counter()
-    while len(passes) < (count if len(workers) == 1 else 1) and (played := _play(workers)):
+    while len(passes) < (count if len(workers) == 1 else 1) and (
+        played := _play(workers)
+    ):
         elapsed, operations = played
         after = node.calls()
-        calls = {call: 1000 * (after[call] - before[call]) / operations for call in after}
+        calls = {
+            call: 1000 * (after[call] - before[call]) / operations for call in after
+        }
         passes.append(_Pass(elapsed / operations, calls))
         before = after
     return passes
 
 
 def calls(setup: Setup, peers: Sequence[Allocator], report: Report) -> None:
-    allocators = [*_ours(setup), *(one for one in peers if one.name in ("PyTorch", "expandable"))]
+    allocators = [
+        *_ours(setup),
+        *(one for one in peers if one.name in ("PyTorch", "expandable")),
+    ]
     table = report.table(
         "calls",
         "Driver calls per 1,000 operations, in the first pass and the third; - does not fit",
-        ["Trace, device", *(f"{one.name} {n}" for one in allocators for n in ("1st", "3rd"))],
+        [
+            "Trace, device",
+            *(f"{one.name} {n}" for one in allocators for n in ("1st", "3rd")),
+        ],
     )
     for job in _jobs(setup):
         for percent in (110, 125, 200):
@@ -176,7 +204,9 @@ def calls(setup: Setup, peers: Sequence[Allocator], report: Report) -> None:
                 for label, one in zip(("1st", "3rd"), passes[::2], strict=False):
                     name = f"{allocator.name} {label}"
                     row[name] = one.driver_calls
-                    row |= {f"{name} {call}": count for call, count in one.calls.items()}
+                    row |= {
+                        f"{name} {call}": count for call, count in one.calls.items()
+                    }
             table.add(f"{job.name}, {percent / 100:.2f}", row)
 
 
@@ -184,7 +214,16 @@ def pages(setup: Setup, _: Sequence[Allocator], report: Report) -> None:
     table = report.table(
         "pages",
         "Page sizes. Calls are per 1,000 operations, taking turns on 1.25 times the peak",
-        ["page_size", "Worst trace", "Taking turns", "Descriptors", "allocate", "open", "map", "unmap"],
+        [
+            "page_size",
+            "Worst trace",
+            "Taking turns",
+            "Descriptors",
+            "allocate",
+            "open",
+            "map",
+            "unmap",
+        ],
         digits=2,
     )
     *alone, turns = _jobs(setup)
@@ -205,7 +244,15 @@ def replays(setup: Setup, _: Sequence[Allocator], report: Report) -> None:
     table = report.table(
         "replays",
         "Replays (GPU): microseconds per operation, and the daemon's counts per 1,000 operations",
-        ["Trace, device, transport", "1st pass", "2nd pass", "Leases", "then", "Made", "then "],
+        [
+            "Trace, device, transport",
+            "1st pass",
+            "2nd pass",
+            "Leases",
+            "then",
+            "Made",
+            "then ",
+        ],
     )
     allocators = [IPC, VMM, *_ours(setup)[1:]]
     for job in _jobs(setup)[:-1]:
@@ -223,6 +270,10 @@ def replays(setup: Setup, _: Sequence[Allocator], report: Report) -> None:
                     continue
                 row: dict[str, Cell] = {}
                 for first, one in zip((1, 2), passes, strict=False):
-                    cells = (one.nanoseconds / 1000, one.calls["lease"], one.calls["allocate"])
+                    cells = (
+                        one.nanoseconds / 1000,
+                        one.calls["lease"],
+                        one.calls["allocate"],
+                    )
                     row |= zip(table.columns[first::2], cells, strict=True)
                 table.add(name, row)

@@ -21,7 +21,10 @@ def _on_device(transport: str) -> Allocator:
 
 def _in_turns(setup: Setup, trials: dict[str, Callable[[], float]]) -> dict[str, float]:
     """In microseconds. Each trial gives a median, and the first round is a warm-up."""
-    rounds = [{name: trial() for name, trial in trials.items()} for _ in range(setup.rounds + 1)]
+    rounds = [
+        {name: trial() for name, trial in trials.items()}
+        for _ in range(setup.rounds + 1)
+    ]
     return {name: median(each[name] for each in rounds[1:]) / 1000 for name in trials}
 
 
@@ -30,13 +33,17 @@ def _miss(worker: Worker) -> Callable[[], float]:
 
 
 def _hand_over(workers: Sequence[Worker], tries: int) -> Callable[[], float]:
-    return lambda: median(one.time("take", _SEGMENT) for _ in range(tries // 2) for one in workers)
+    return lambda: median(
+        one.time("take", _SEGMENT) for _ in range(tries // 2) for one in workers
+    )
 
 
 def _expect(node: Node, memory: str, counter: str, least: int) -> None:
     """A path that was not taken would look fast."""
     if (count := node.stats(memory)[counter]) < least:
-        raise Failed(f"the daemon counts {count} {counter} on {memory}, and not {least}")
+        raise Failed(
+            f"the daemon counts {count} {counter} on {memory}, and not {least}"
+        )
 
 
 def _time_paths(setup: Setup, processors: set[int] | None) -> dict[str, float]:
@@ -69,7 +76,13 @@ def paths(setup: Setup, _: Sequence[Allocator], report: Report) -> None:
     table = report.table(
         "paths on the GPU" if setup.on_gpu else "paths",
         f"The daemon's paths{place}, for a segment of 64 MiB that is mapped already",
-        ["Path", "Microseconds", "Round trips", "On one processor", "Round trips there"],
+        [
+            "Path",
+            "Microseconds",
+            "Round trips",
+            "On one processor",
+            "Round trips there",
+        ],
     )
     for name, time in free.items():
         trips = time / free["Bare round trip"]
@@ -107,8 +120,12 @@ def users(setup: Setup, _: Sequence[Allocator], report: Report) -> None:
         f"Hand-over between two users{place}: its time, and driver calls per segment",
         ["Segment", "Microseconds", *(call for call in CALLS if call in each)],
     ).add("64 MiB", {"Microseconds": time, **each})
+    # To zero a segment the daemon maps it too.
+    each["map"] = each.get("map", 0) - each.get("zero", 0)
     most = max(each.get(call, 0) for call in ("free", "allocate", "zero", "map"))
-    report.at_most(f"Hand-over between users, calls of one kind per segment{place}", most, 1)
+    report.at_most(
+        f"Between users, most calls of one kind, with zeroing as one{place}", most, 1
+    )
 
 
 def crowd(setup: Setup, _: Sequence[Allocator], report: Report) -> None:
@@ -117,7 +134,9 @@ def crowd(setup: Setup, _: Sequence[Allocator], report: Report) -> None:
         trials = {}
         for node, count in ((small, 10), (large, 1000)):
             node.start_daemon("host.capacity=8GiB")
-            node.worker(_HOST).ask("crowd", count)
+            parent = node.worker(_HOST)
+            parent.ask("crowd", count)
+            node.callback(parent.finish)
             _expect(node, "host", "leases", count)
             trials[f"{count:,}"] = _miss(node.opened(_HOST))
         times = _in_turns(setup, trials)

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -57,16 +58,32 @@ def _flags(name: str, folder: Path) -> list[str] | None:
 
 def adapter(name: str, folder: Path) -> Path | None:
     """Compiles it unless it is there already. It takes its CUDA runtime from the worker."""
-    source, target = _SOURCES / f"{name}.cpp", folder / f"{name}.so"
-    if target.exists() and target.stat().st_mtime >= source.stat().st_mtime:
+    source = _SOURCES / f"{name}.cpp"
+    text = source.read_bytes() + (_SOURCES.parent / "allocator.h").read_bytes()
+    target = folder / f"{name}-{zlib.crc32(text):08x}.so"
+    if target.exists():
         return target
     flags = _flags(name, folder)
     if flags is None or not shutil.which(_COMPILER):
-        print(f"Leaving out {name}, which is not installed; see --fetch.", file=sys.stderr)
+        print(
+            f"Leaving out {name}, which is not installed; see --fetch.", file=sys.stderr
+        )
         return None
     folder.mkdir(parents=True, exist_ok=True)
-    command = [_COMPILER, "-std=c++17", "-O3", "-DNDEBUG", "-shared", "-fPIC", "-Wl,-Bsymbolic"]
-    command += ["-fno-semantic-interposition", "-fvisibility-inlines-hidden", str(source)]
+    command = [
+        _COMPILER,
+        "-std=c++17",
+        "-O3",
+        "-DNDEBUG",
+        "-shared",
+        "-fPIC",
+        "-Wl,-Bsymbolic",
+    ]
+    command += [
+        "-fno-semantic-interposition",
+        "-fvisibility-inlines-hidden",
+        str(source),
+    ]
     command += ["-o", str(target), *flags, "-idirafter", str(_toolkit() / "include")]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode != 0:
@@ -80,13 +97,17 @@ def _own_library() -> dict[str, str]:
     """A bundle brings a C++ library that may be older than this machine's compiler."""
     if not shutil.which(_COMPILER):
         return {}
-    path = subprocess.check_output([_COMPILER, "-print-file-name=libstdc++.so"], text=True)
+    path = subprocess.check_output(
+        [_COMPILER, "-print-file-name=libstdc++.so"], text=True
+    )
     return {"LD_PRELOAD": path.strip()}
 
 
 def find(folder: Path) -> list[Allocator]:
     with ThreadPoolExecutor() as threads:
-        cub, rmm, torch = threads.map(lambda name: adapter(name, folder), ("cub", "rmm", "torch"))
+        cub, rmm, torch = threads.map(
+            lambda name: adapter(name, folder), ("cub", "rmm", "torch")
+        )
     library = _own_library()
     expandable = {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
     candidates = [
@@ -95,4 +116,6 @@ def find(folder: Path) -> list[Allocator]:
         ("PyTorch", torch, library),
         ("expandable", torch, library | expandable),
     ]
-    return [Allocator(name, str(path), extra) for name, path, extra in candidates if path]
+    return [
+        Allocator(name, str(path), extra) for name, path, extra in candidates if path
+    ]

@@ -10,7 +10,13 @@ def _show(cell: Cell, digits: int | None) -> str:
     if cell is None or isinstance(cell, str):
         return cell or "-"
     if digits is None or isinstance(cell, int):
-        digits = 0 if isinstance(cell, int) or cell >= 100 or cell == 0 else 1 if cell >= 10 else 2
+        digits = (
+            0
+            if isinstance(cell, int) or cell >= 100 or cell == 0
+            else 1
+            if cell >= 10
+            else 2
+        )
     return f"{cell:,.{digits}f}"
 
 
@@ -28,7 +34,9 @@ class Table:
 
     def add(self, name: str, cells: Mapping[str, Cell]) -> None:
         self.rows[name] = dict(cells)
-        self.print_line([name, *(_show(cells.get(one), self.digits) for one in self.columns[1:])])
+        self.print_line(
+            [name, *(_show(cells.get(one), self.digits) for one in self.columns[1:])]
+        )
 
 
 @dataclass(frozen=True)
@@ -45,7 +53,9 @@ class Report:
     targets: list[Target] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
 
-    def table(self, key: str, title: str, columns: Sequence[str], digits: int | None = None) -> Table:
+    def table(
+        self, key: str, title: str, columns: Sequence[str], digits: int | None = None
+    ) -> Table:
         table = self.tables[key] = Table(title, columns, digits)
         print(f"\n{title}\n")
         table.print_line(columns)

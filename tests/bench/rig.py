@@ -68,7 +68,9 @@ def trace_name(path: Path) -> str:
 class Worker:
     """A bench-worker; worker.c lists its commands."""
 
-    def __init__(self, setup: Setup, name: str, process: "subprocess.Popen[bytes]") -> None:
+    def __init__(
+        self, setup: Setup, name: str, process: "subprocess.Popen[bytes]"
+    ) -> None:
         self._setup = setup
         self._name = name
         self.process = process
@@ -82,7 +84,9 @@ class Worker:
 
     def receive(self) -> tuple[int, int]:
         assert self.process.stdout
-        while not select.select([self.process.stdout], [], [], self._setup.seconds_left())[0]:
+        while not select.select(
+            [self.process.stdout], [], [], self._setup.seconds_left()
+        )[0]:
             pass
         line = self.process.stdout.readline().decode(errors="replace").strip()
         if not line:
@@ -121,7 +125,9 @@ class Node(ExitStack):
         self.folder = Path(self.enter_context(folder))
         self.folder.chmod(0o755)
         self._environment = {
-            name: value for name, value in os.environ.items() if not name.startswith(_FOREIGN)
+            name: value
+            for name, value in os.environ.items()
+            if not name.startswith(_FOREIGN)
         }
         self._environment["GPUCACHE_SOCKET"] = str(self.folder / "socket")
         if not setup.on_gpu:
@@ -158,17 +164,24 @@ class Node(ExitStack):
     def start_daemon(self, *settings: str) -> None:
         log = self.folder / "daemon.log"
         command = [self._setup.build / "daemon/gpucached", "--config=/dev/null"]
-        command += [f"--set={one}" for one in ("idle_ms=never", "cache_idle_ms=never", *settings)]
+        command += [
+            f"--set={one}"
+            for one in ("idle_ms=never", "cache_idle_ms=never", *settings)
+        ]
         with log.open("wb") as file:
             self._daemon = self._start(command, {}, file.fileno())
         while "listening" not in log.read_text(errors="replace"):
             if self._daemon.poll() is not None:
-                raise Failed(f"the daemon does not start: {log.read_text(errors='replace')}")
+                raise Failed(
+                    f"the daemon does not start: {log.read_text(errors='replace')}"
+                )
             time.sleep(min(0.002, self._setup.seconds_left()))
 
     def worker(self, allocator: Allocator, under: Sequence[str] = ()) -> Worker:
         program = self._setup.build / "tests/bench/bench-worker"
-        process = self._start([*under, program, allocator.program], allocator.environment, None)
+        process = self._start(
+            [*under, program, allocator.program], allocator.environment, None
+        )
         return Worker(self._setup, allocator.name, process)
 
     def opened(self, allocator: Allocator) -> Worker:
@@ -196,7 +209,8 @@ class Node(ExitStack):
         if not self._setup.on_gpu:
             words = array.array("Q", (self.folder / "counts").read_bytes())
             counts = {
-                call: sum(words[_ROW_WORDS + i :: _ROW_WORDS]) for i, call in enumerate(CALLS)
+                call: sum(words[_ROW_WORDS + i :: _ROW_WORDS])
+                for i, call in enumerate(CALLS)
             }
         if self._daemon:
             stats = self.stats()

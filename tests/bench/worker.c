@@ -178,8 +178,7 @@ static const struct {
     void (*run)(char **words);
 } commands[] = {
     {"become", 1, command_become}, /* UID */
-    {"context", 0, command_context},
-    {"open", 0, command_open},
+    {"context", 0, command_context}, {"open", 0, command_open},
     {"hot", 3, command_hot},       /* PAIRS THREADS own|default */
     {"mix", 3, command_mix},       /* PAIRS LIVE LARGEST */
     {"events", 2, command_events}, /* PAIRS THREADS */
@@ -219,7 +218,8 @@ int main(int argc, char **argv) {
         fail("usage: bench-worker ALLOCATOR; scripts/bench runs it");
     if (!(allocator = allocator_find(argv[1])))
         fail("%s", dlerror());
-    /* glibc's locks are cheaper until a process has had a second thread, as all that use CUDA do. */
+    /* glibc's locks are cheaper until a process has had a second thread, as all that use CUDA do.
+     */
     pthread_t thread;
     if (pthread_create(&thread, NULL, do_nothing, NULL) == 0)
         pthread_join(thread, NULL);
@@ -227,5 +227,6 @@ int main(int argc, char **argv) {
     char *line = NULL;
     for (size_t size = 0; getline(&line, &size, stdin) > 0;)
         obey(line);
+    crowd_disperse();
     _exit(0); /* the peers' destructors would free every block */
 }

@@ -49,5 +49,6 @@ uint64_t time_round_trip(size_t count);
 /* Allocates and frees a block, and with `trims` gives its segment back. Times the allocation. */
 uint64_t time_allocation(size_t count, size_t size, bool trims);
 
-/* Forks clients that each hold a block and sleep until this process ends. */
+/* Forks clients that each hold a block and sleep, until dispersed. */
 void crowd_gather(size_t count);
+void crowd_disperse(void);

@@ -164,6 +164,9 @@ SUCCEEDS(cudaGetDeviceProperties(struct cudaDeviceProp *properties, int device),
          *properties = (struct cudaDeviceProp){.name = "stand-in", .totalGlobalMem = total_bytes})
 
 SUCCEEDS(cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned flags), *stream = new_handle())
+SUCCEEDS(cudaDeviceGetStreamPriorityRange(int *least, int *most), *least = 0, *most = -3)
+SUCCEEDS(cudaStreamCreateWithPriority(cudaStream_t *stream, unsigned flags, int priority),
+         *stream = new_handle())
 SUCCEEDS(cudaStreamDestroy(cudaStream_t stream), )
 SUCCEEDS(cudaStreamQuery(cudaStream_t stream), )
 SUCCEEDS(cudaStreamSynchronize(cudaStream_t stream), )
