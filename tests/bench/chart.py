@@ -53,9 +53,10 @@ def draw(times: Table, sizes: Table) -> str:
     speed = ("Time per allocation or free", "Host time, mean of the PyTorch traces")
     room = ("Memory for the traces to take turns", "Smallest device, over the peak use")
     height = 52 + _STEP * len(sizes.rows[TURNS])
+    box = f'viewBox="0 0 {_WIDTH} {height}" width="{_WIDTH}"'
+    font = f'font-family="sans-serif" font-size="13" fill="{_INK}"'
     lines = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {_WIDTH} {height}" '
-        f'width="{_WIDTH}" font-family="sans-serif" font-size="13" fill="{_INK}" role="img">',
+        f'<svg xmlns="http://www.w3.org/2000/svg" {box} {font} role="img">',
         "<title>Time and memory of gpucache and other allocators; shorter is better</title>",
         *_panel(4, 0, speed, _mean_over_traces(times, sizes), "{:.0f} ns"),
         *_panel(4 + _PANEL, 0, room, sizes.rows[TURNS], "{:.2f}×"),

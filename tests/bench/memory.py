@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import chain
 from pathlib import Path
 
 from report import Cell, Report
@@ -95,7 +96,7 @@ def _fits(setup: Setup, allocator: Allocator, job: Job, percent: int) -> bool:
 
 def _smallest(setup: Setup, allocator: Allocator, job: Job) -> float:
     """Upwards, since a job that fits one device may not fit a larger one."""
-    for percent in (*range(101, 130), *range(130, _PERCENT_MAX, 5)):
+    for percent in chain(range(101, 130), range(130, _PERCENT_MAX, 5)):
         if _fits(setup, allocator, job, percent):
             return percent / 100
     raise Failed(f"{job.name} does not run on {allocator.name}")
@@ -255,7 +256,8 @@ def replays(setup: Setup, _: Sequence[Allocator], report: Report) -> None:
         ],
     )
     allocators = [IPC, VMM, *_ours(setup)[1:]]
-    for job in _jobs(setup)[:-1]:
+    # The smallest first, since the time may not be enough for all.
+    for job in sorted(_jobs(setup)[:-1], key=lambda job: _peaks(setup, job)):
         for percent in (110, 320):
             for allocator in allocators:
                 name = f"{job.name}, {percent / 100:.2f}, {allocator.name}"

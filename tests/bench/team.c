@@ -2,6 +2,7 @@
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
+#include <sys/resource.h>
 
 #include "common/bytes.h"
 #include "common/clock.h"
@@ -77,18 +78,43 @@ static void start_together(void) {
         sched_yield();
 }
 
+struct usage {
+    uint64_t processor_ns;
+    long sleeps, preemptions;
+};
+
+static struct usage usage_now(void) {
+    struct rusage usage = {0};
+    struct timespec time = {0};
+    getrusage(RUSAGE_THREAD, &usage);
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+    return (struct usage){(uint64_t)time.tv_sec * 1000000000 + (uint64_t)time.tv_nsec,
+                          usage.ru_nvcsw, usage.ru_nivcsw};
+}
+
+/* A lone thread that never slept is not charged for the time that other programs had its processor,
+ * which would fall most on the slowest allocators. */
+static void leave_out_preemptions(struct member *member, const struct usage *before) {
+    const struct usage after = usage_now();
+    if (member_count == 1 && after.sleeps == before->sleeps &&
+        after.preemptions > before->preemptions)
+        member->end_ns = member->start_ns + after.processor_ns - before->processor_ns;
+}
+
 static void run_once(struct member *member) {
     struct script *script = member->script;
     pthread_barrier_wait(&barrier);
     if (script->advance)
         script->advance(script);
     start_together();
+    const struct usage before = usage_now();
     member->start_ns = clock_ns();
     if (script->is_hot_loop)
         play_hot_loop(script->pairs, member->streams[1]);
     else
         play(member, 0, script->trace.count);
     member->end_ns = clock_ns();
+    leave_out_preemptions(member, &before);
     pthread_barrier_wait(&barrier);
 }
 

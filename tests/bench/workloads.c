@@ -156,13 +156,14 @@ static void read_trace(struct trace *trace, const char *path) {
 size_t script_trace(struct script *script, const char *path, double scale) {
     struct trace read;
     read_trace(&read, path);
-    begin(script, NULL, 0, read.slot_count, read.stream_count - 1);
+    begin(script, NULL, 0, read.slot_count, read.stream_count);
     uint16_t *streams = zeroed(read.slot_count, sizeof *streams);
     uint64_t bytes = 0;
     for (size_t i = 0; i < read.count; i++) {
         struct trace_operation *operation = &read.operations[i];
         if (operation->size == 0)
             continue;
+        operation->stream++; /* a stream of our own stands for the default one too */
         operation->size = (uint64_t)ceil((double)operation->size * scale);
         if (operation->is_free)
             vacate(script, operation->slot, operation->stream);
