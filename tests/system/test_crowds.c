@@ -52,7 +52,7 @@ static void start_daemon(void) {
 }
 
 static void a_thousand_sessions_are_served_and_then_cost_nothing(void) {
-    static struct dial dials[SESSIONS];
+    static struct dial dials[SESSIONS]; /* NOLINT(clang-analyzer-optin.performance.Padding) */
     if (!may_open((rlim_t)3 * SESSIONS))
         return;
     start_daemon();

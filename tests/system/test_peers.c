@@ -179,7 +179,8 @@ static void *flood(void *socket) {
         const ssize_t count = send(*(int *)socket, frames + at, total - at, MSG_NOSIGNAL);
         if (count < 0 && errno != EAGAIN)
             return NULL;
-        at = (at + (count > 0 ? (size_t)count : 0)) % total;
+        at += count > 0 ? (size_t)count : 0;
+        at = at == total ? 0 : at;
     }
 }
 
