@@ -7,9 +7,11 @@
 #include "tests/system/manager.h"
 #include "tests/system/scenario.h"
 
-enum { CLIENTS = 32, KILLS = 50, RESTARTS = 1, PAUSE_US_MAX = 30000 }; /* times TEST_SCALE */
+enum { CLIENTS = 32, CLIENTS_ON_A_GPU = 12, PAUSE_US_MAX = 30000 };
+enum { KILLS = 50, RESTARTS = 1 }; /* times TEST_SCALE */
 
 static struct actor *clients[CLIENTS];
+static size_t client_count;
 static uint64_t dice;
 static bool has_users;
 
@@ -42,8 +44,8 @@ static void pause_a_while(void) {
 
 /* One that has found a wrong byte has exited, which actor_kill() reports. */
 static void replace_a_client(void) {
-    const size_t place = test_random(&dice, CLIENTS);
-    const pid_t stopped = clients[(place + 1) % CLIENTS]->pid;
+    const size_t place = test_random(&dice, client_count);
+    const pid_t stopped = clients[(place + 1) % client_count]->pid;
     const bool stops = test_random(&dice, 8) == 0;
     if (stops)
         process_stop(stopped);
@@ -88,6 +90,8 @@ static unsigned descriptors_at_rest(void) {
 
 static void chaos_leaves_no_trace(void) {
     const unsigned kills = KILLS * test_scale(), restarts = RESTARTS * test_scale();
+    /* On a real GPU each has a context, which takes hundreds of MiB. */
+    client_count = on_gpu() && !on_simulator() && test_scale() == 1 ? CLIENTS_ON_A_GPU : CLIENTS;
     dice = test_seed();
     if (!(has_users = role_can_change_user()))
         puts("All clients are of one user, as others need root.");
@@ -97,7 +101,7 @@ static void chaos_leaves_no_trace(void) {
     manager_start();
     start_daemon();
     const unsigned descriptors = descriptors_at_rest();
-    for (size_t i = 0; i < CLIENTS; i++)
+    for (size_t i = 0; i < client_count; i++)
         start_client(i);
 
     for (unsigned kill = 0; kill < kills; kill++) {
@@ -112,9 +116,9 @@ static void chaos_leaves_no_trace(void) {
 
     struct roam_counts *counts = roam_counts_map();
     REQUIRE(counts);
-    printf("%d clients, %u kills, %u restarts: %u blocks, %u buffers published, %u opened, "
+    printf("%zu clients, %u kills, %u restarts: %u blocks, %u buffers published, %u opened, "
            "%u refusals\n",
-           CLIENTS, kills, restarts, counts->blocks, counts->published, counts->opened,
+           client_count, kills, restarts, counts->blocks, counts->published, counts->opened,
            counts->refusals);
     REQUIRE(counts->blocks && counts->published && counts->opened && counts->refusals);
     munmap(counts, sizeof *counts);

@@ -48,7 +48,7 @@ static bool sleeps_through(void) {
 /* A driver's own threads may wake, so it is kept out of this. */
 static void start_daemon(void) {
     setenv("CUDA_VISIBLE_DEVICES", "", 1);
-    DAEMON("capacity=4GiB", "idle_ms=10s", "cache_idle_ms=60s");
+    DAEMON("capacity=64GiB", "idle_ms=10s", "cache_idle_ms=60s");
 }
 
 static void a_thousand_sessions_are_served_and_then_cost_nothing(void) {
