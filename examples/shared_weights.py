@@ -15,14 +15,14 @@ from typing import Any
 import gpucache.torch
 import numpy as np
 import torch
-import transformers
+from transformers import AutoTokenizer, GPT2Config, GPT2LMHeadModel, logging
 
 MODEL = "distilbert/distilgpt2"
 PROCESSES = 4
 
 
 def load() -> Any:
-    return transformers.AutoModelForCausalLM.from_pretrained(MODEL).state_dict()
+    return GPT2LMHeadModel.from_pretrained(MODEL).state_dict()
 
 
 def load_a_private_copy() -> Any:
@@ -36,19 +36,21 @@ def load_a_private_copy() -> Any:
 
 def serve(connection: Connection, name: str | None) -> None:
     torch.set_num_threads(1)
-    transformers.logging.disable_progress_bar()
+    logging.disable_progress_bar()
     with torch.device("meta"):  # so that the model has no weights of its own
-        config = transformers.AutoConfig.from_pretrained(MODEL)
-        model = transformers.AutoModelForCausalLM.from_config(config).eval()
+        model = GPT2LMHeadModel(GPT2Config.from_pretrained(MODEL)).eval()
     connection.recv()
 
-    start = time.perf_counter()
+    wall, cpu = time.perf_counter(), time.process_time()
     if name:
         state = gpucache.torch.shared_state_dict(name, load)
     else:
         state = load_a_private_copy()
     model.load_state_dict(state, assign=True)
-    connection.send(time.perf_counter() - start)
+    wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+    connection.send(
+        f"ready after {1000 * wall:.0f} ms, {1000 * cpu:.0f} ms of it on the CPU"
+    )
 
     while True:
         with torch.no_grad():
@@ -76,7 +78,7 @@ class Worker:
 
 
 def start_worker(name: str | None) -> Worker:
-    context = multiprocessing.get_context("spawn")
+    context = multiprocessing.get_context("fork")
     ours, theirs = context.Pipe()
     process = context.Process(target=serve, args=(theirs, name), daemon=True)
     process.start()
@@ -85,10 +87,11 @@ def start_worker(name: str | None) -> Worker:
 
 def run(title: str, name: str | None, tokens: Any) -> tuple[list[Worker], list[Any]]:
     workers = [start_worker(name) for _ in range(PROCESSES)]
-    times = ", ".join(f"{1000 * worker.ask('begin'):.0f}" for worker in workers)
+    for number, worker in enumerate(workers, 1):
+        print(f"{title}, process {number}: {worker.ask('begin')}", flush=True)
     logits = [worker.ask(tokens) for worker in workers]
     total = sum(worker.memory_mib() for worker in workers)
-    print(f"{title}: ready after {times} ms; {total:.0f} MiB in all")
+    print(f"{title}: {total:.0f} MiB in all")
     return workers, logits
 
 
@@ -99,7 +102,7 @@ def require_equal(answers: list[Any], expected: Any) -> None:
 
 
 def main() -> None:
-    tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
+    tokenizer = AutoTokenizer.from_pretrained(MODEL)
     tokens = np.array([tokenizer.encode("One copy of the weights is enough for")])
     workers, (expected, *_) = run("Private copies", None, tokens)
     for worker in workers:

@@ -59,8 +59,9 @@ class Child:
         return output.strip()
 
     def end(self):
-        with self.process, self.errors:
+        with self.process:
             self.process.kill()
+        self.errors.close()
 
 
 class Children:
