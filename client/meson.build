@@ -2,6 +2,7 @@
 heap_sources = files(
   'src/fence/fence.c',
   'src/heap/arena.c',
+  'src/heap/hole.c',
   'src/heap/lock.c',
   'src/heap/run.c',
   'src/heap/segment.c',
@@ -28,6 +29,7 @@ client_sources = heap_sources + files(
   'src/lifetime.c',
   'src/miss.c',
   'src/note.c',
+  'src/paging.c',
   'src/pool.c',
   'src/process.c',
   'src/record.c',
@@ -40,6 +42,7 @@ client_sources = heap_sources + files(
   'src/source/memory.c',
   'src/source/obtain.c',
   'src/source/patience.c',
+  'src/source/range.c',
   'src/source/reader.c',
   'src/source/room.c',
   'src/source/session.c',

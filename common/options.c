@@ -18,8 +18,8 @@ enum { NAME_BYTES_MAX = 48, LIST_BYTES_MAX = 4096 };
 
 const struct option_spec option_specs[] = {
     {OPTION(policy), .scopes = SCOPE_POOL, .type = OPTION_CHOICE,
-     .choices = "pool|bins|exact|linear|direct", .default_text = "pool",
-     .help = "How blocks are rounded and placed: pool, bins, exact, linear or direct."},
+     .choices = "pool|bins|exact|linear|direct|paged", .default_text = "pool",
+     .help = "How blocks are rounded and placed: pool, bins, exact, linear, direct or paged."},
     {OPTION(daemon), .scopes = SCOPE_POOL, .type = OPTION_CHOICE,
      .choices = "auto|require|off|spawn", .default_text = "auto",
      .help = "With no daemon, auto says so once, allocates locally and connects later; require "
@@ -57,6 +57,9 @@ const struct option_spec option_specs[] = {
     {OPTION(block_size), .scopes = SCOPE_POOL, .type = OPTION_BYTES, .default_text = "128",
      .min = 16, .max = ALIGNMENT_MAX,
      .help = "Under linear, sizes are multiples of this, itself a multiple of 16."},
+    {OPTION(page_size), .scopes = SCOPE_POOL, .type = OPTION_BYTES, .default_text = "8MiB",
+     .min = SEGMENT_UNIT, .max = GIB,
+     .help = "Under paged, what is leased and mapped at a time; a power of two. Give all processes the same."},
     {OPTION(max_alloc), .scopes = SCOPE_POOL, .type = OPTION_AMOUNT, .default_text = "0",
      .help = "A larger request is an error; 0 for no limit."},
     {OPTION(alignment), .scopes = SCOPE_POOL, .type = OPTION_BYTES, .default_text = "0",

@@ -26,7 +26,7 @@ enum option_type {
     OPTION_TEXT,
 };
 
-enum policy { POLICY_POOL, POLICY_BINS, POLICY_EXACT, POLICY_LINEAR, POLICY_DIRECT };
+enum policy { POLICY_POOL, POLICY_BINS, POLICY_EXACT, POLICY_LINEAR, POLICY_DIRECT, POLICY_PAGED };
 enum daemon_mode { DAEMON_AUTO, DAEMON_REQUIRE, DAEMON_OFF, DAEMON_SPAWN };
 enum transport { TRANSPORT_AUTO, TRANSPORT_IPC, TRANSPORT_VMM, TRANSPORT_LOCAL };
 enum buffer_mode { MODE_OWNER, MODE_GROUP, MODE_ALL };
@@ -47,7 +47,7 @@ struct options {
     uint64_t split_ratio;
     uint64_t max_fenced_bytes;
     uint64_t bin_growth, min_bin, max_bin;
-    uint64_t initial_size, grow_size, block_size;
+    uint64_t initial_size, grow_size, block_size, page_size;
     uint64_t max_alloc, alignment;
     uint64_t max_cached_bytes, max_cached_fraction;
     uint64_t reuse_same_stream, caching;

@@ -59,6 +59,11 @@ int gpu_map(void **address, int descriptor, uint64_t size, int device);
 int gpu_make_read_only(void *address, uint64_t size, int device);
 /* Unlike the other two ways to close a segment, it does not wait for kernels. */
 int gpu_unmap(void *address, uint64_t size);
+int gpu_reserve(void **address, uint64_t size, int device);
+void gpu_free_addresses(void *address, uint64_t size);
+/* Like gpu_map(), into reserved addresses. With a descriptor of -1 it makes new memory. */
+int gpu_map_page(void *address, int descriptor, uint64_t size, int device);
+int gpu_unmap_page(void *address, uint64_t size);
 /* 0 if CUDA fails. */
 uint64_t gpu_free_bytes(void);
 

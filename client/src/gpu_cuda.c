@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "client/src/gpu.h"
+#include "common/bytes.h"
 #include "common/driver.h"
 #include "common/text.h"
 
@@ -144,28 +145,58 @@ static void give_peers_access(CUdeviceptr address, uint64_t size, int device,
             driver_set_access(address, size, peer, access);
 }
 
-/* The driver numbers its errors as the runtime does. */
-int gpu_map(void **address, int descriptor, uint64_t size, int device) {
+/* Unlike the runtime's calls, the driver's do not make a context current. It numbers its errors as
+ * the runtime does. */
+static int enter_driver(int device) {
+    return (int)(driver_get() ? cudaSetDevice(device) : cudaErrorNotSupported);
+}
+
+int gpu_reserve(void **address, uint64_t size, int device) {
+    CUdeviceptr reserved = 0;
+    int status = enter_driver(device);
+    if (status == 0)
+        status = (int)driver_get()->reserve(&reserved, size, SEGMENT_UNIT, 0, 0);
+    *address = (void *)reserved;
+    return status;
+}
+
+void gpu_free_addresses(void *address, uint64_t size) {
+    driver_get()->free_address((CUdeviceptr)address, size);
+}
+
+int gpu_map_page(void *address, int descriptor, uint64_t size, int device) {
     const struct driver *driver = driver_get();
-    if (!driver)
-        return cudaErrorNotSupported;
-    /* Unlike the runtime's calls, the driver's do not make a context current. */
-    const cudaError_t status = cudaSetDevice(device);
-    if (status != cudaSuccess)
-        return (int)status;
-    CUmemGenericAllocationHandle handle;
-    CUresult result = driver->import_handle(&handle, (void *)(intptr_t)descriptor,
-                                            CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
-    if (result != CUDA_SUCCESS)
-        return (int)result;
-    CUdeviceptr mapped;
-    result = driver_map(&mapped, handle, size, device);
+    const CUmemAllocationProp own = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                     .location = {CU_MEM_LOCATION_TYPE_DEVICE, device}};
+    CUmemGenericAllocationHandle handle = 0;
+    int status = enter_driver(device);
+    if (status == 0)
+        status = (int)(descriptor < 0 ? driver->create(&handle, size, &own, 0)
+                                      : driver->import_handle(&handle, (void *)(intptr_t)descriptor,
+                                                              CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR));
+    if (status != 0)
+        return status;
+    status = (int)driver_map_at((CUdeviceptr)address, handle, size, device);
     driver->release(handle); /* the mapping holds the memory */
-    if (result != CUDA_SUCCESS)
-        return (int)result;
-    give_peers_access(mapped, size, device, CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
-    *address = (void *)mapped;
-    return 0;
+    if (status == 0)
+        give_peers_access((CUdeviceptr)address, size, device, CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
+    return status;
+}
+
+int gpu_unmap_page(void *address, uint64_t size) {
+    return (int)driver_get()->unmap((CUdeviceptr)address, size);
+}
+
+int gpu_map(void **address, int descriptor, uint64_t size, int device) {
+    void *reserved;
+    int status = gpu_reserve(&reserved, size, device);
+    if (status != 0)
+        return status;
+    if ((status = gpu_map_page(reserved, descriptor, size, device)) == 0)
+        *address = reserved;
+    else
+        gpu_free_addresses(reserved, size);
+    return status;
 }
 
 int gpu_make_read_only(void *address, uint64_t size, int device) {

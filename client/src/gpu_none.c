@@ -36,6 +36,10 @@ int gpu_map(void **address, int descriptor, uint64_t size, int device) { return 
 int gpu_make_read_only(void *address, uint64_t size, int device) { return NO_DEVICE; }
 int gpu_unmap(void *address, uint64_t size) { return NO_DEVICE; }
 uint64_t gpu_free_bytes(void) { return 0; }
+int gpu_reserve(void **address, uint64_t size, int device) { return NO_DEVICE; }
+void gpu_free_addresses(void *address, uint64_t size) {}
+int gpu_map_page(void *address, int descriptor, uint64_t size, int device) { return NO_DEVICE; }
+int gpu_unmap_page(void *address, uint64_t size) { return NO_DEVICE; }
 int gpu_event_create(gpu_event *event) { return NO_DEVICE; }
 int gpu_event_import(gpu_event *event, const uint8_t *handle) { return NO_DEVICE; }
 int gpu_event_record(gpu_event event, gpu_stream stream) { return NO_DEVICE; }

@@ -34,6 +34,7 @@ static uint64_t give_up(gpucache_pool *pool, struct arena *arena, struct segment
 /* A demand is met in steps: first from segments that the GPU is done with, and then from any. */
 enum choice {
     CHOOSE_SUITING,  /* one that serves the waiting request as it is, with no driver call */
+    CHOOSE_PAGES, /* which serve any request of another paged pool */
     CHOOSE_WITHIN,   /* the longest idle of those that are not more than is asked for */
     CHOOSE_SMALLEST, /* and one for the rest */
     CHOICES,
@@ -64,6 +65,12 @@ static void give_from_arena(struct giving *giving, gpucache_pool *pool, struct a
     const enum choice choice = giving->step % CHOICES;
     struct segment *smallest = NULL;
     arena_flush(arena);
+    if (choice == CHOOSE_PAGES) {
+        const uint64_t bytes = pool->shape.page_size ? paging_give_up(pool, arena, giving->demand.bytes, giving->step < CHOICES) : 0;
+        giving->given += bytes;
+        giving->demand.bytes = excess(giving->demand.bytes, bytes);
+        return;
+    }
     LIST_FOR_EACH (struct segment, segment, &arena->idle, idle_link) {
         if (giving->demand.bytes == 0)
             return;
@@ -88,6 +95,8 @@ static void poll_idle(struct arena *arena) {
     arena_flush(arena);
     LIST_FOR_EACH (struct segment, segment, &arena->idle, idle_link)
         segment_collect_fences(segment, &fences);
+    if (arena->shape.page_size)
+        paging_collect_fences(arena, &fences);
     lock_release(&arena->lock);
     fences_poll(&fences);
     fence_set_clear(&fences);
@@ -181,12 +190,24 @@ struct decay {
     uint64_t now_ms, next_ms;
 };
 
+/* A hit notes nothing about pages, so they go when their arena has allocated nothing for that long. */
+static void decay_pages(gpucache_pool *pool, struct arena *arena, uint64_t now_ms) {
+    if (!arena->quiet_since_ms || arena->quiet_at != arena->allocations) {
+        arena->quiet_at = arena->allocations;
+        arena->quiet_since_ms = now_ms;
+    }
+    if (now_ms - arena->quiet_since_ms >= pool->options.idle_ms)
+        paging_give_up(pool, arena, UINT64_MAX, false);
+}
+
 /* A hit reads no clock. It only clears the time at which a sweep first saw the segment idle. */
 static bool decay_pool(gpucache_pool *pool, void *context) {
     struct decay *decay = context;
     const uint64_t idle_ms = pool->options.idle_ms;
     POOL_FOR_EACH_ARENA (arena, pool) {
         lock_acquire(&arena->lock);
+        if (pool->shape.page_size)
+            decay_pages(pool, arena, decay->now_ms);
         LIST_FOR_EACH (struct segment, segment, &arena->segments, link) {
             if (segment->active > 0)
                 continue;

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "client/src/graph.h"
+#include "client/src/heap/hole.h"
 #include "client/src/process.h"
 #include "client/src/watch/watch.h"
 #include "common/clock.h"
@@ -69,10 +70,15 @@ static void destroy(gpucache_pool *pool) {
         arena_flush(arena);
         LIST_FOR_EACH (struct segment, segment, &arena->segments, link) {
             for (struct block *block = segment->first; block; block = block->right) {
+                if (block_is_hole(block))
+                    continue;
                 note_free(block->note);
                 block->note = NULL;
             }
-            source_abandon(arena_remove_segment(arena, segment));
+            if (segment->range)
+                paging_remove_range(arena, segment);
+            else
+                source_abandon(arena_remove_segment(arena, segment));
         }
         if (arena->mirror != &arena->unseen)
             counters_release(arena->mirror);
@@ -107,6 +113,8 @@ static int create(gpucache_pool **created, const char *memory_name,
     int r = read_options(&options, source != NULL, option_list, error);
     if (r < 0 || (r = pools_find_memory(memory_name, &memory, error)) < 0)
         return r;
+    if (options.policy == POLICY_PAGED && (source || memory->kind == MEMORY_PINNED || memory->kind == MEMORY_MANAGED))
+        options.policy = POLICY_POOL; /* so that one GPUCACHE_OPTIONS serves all pools */
     process_watch_exit(memory->kind != MEMORY_HOST, options.stats_at_close);
     if (source || memory->kind == MEMORY_MANAGED)
         options.daemon = DAEMON_OFF;

@@ -215,34 +215,28 @@ static bool make_room_locally(gpucache_pool *pool, const struct order *order) {
             return false;
         gate_leave();
     }
-    const struct demand demand = {.bytes = order->sizes.least, .from = FROM_ANY};
+    const struct demand demand = {.bytes = order->sizes.least + (order->page ? order->page->following : 0), .from = FROM_ANY};
     const uint64_t given =
         pool->custom ? pool_give_up(pool, demand) : pools_give_up(order->memory, demand);
     source_finish(order->memory, clock_ms() + CPU_WAIT_MS);
     return given > 0;
 }
 
-enum urgency {
-    ONLY_IF_SPARE,
-    WITHOUT_WAITING,
-    WAITING, /* for what is left of wait_ms */
-};
-
-static int grow_by(struct placement *placement, struct lease_sizes sizes, enum urgency urgency,
-                   struct error *error) {
+int pool_obtain(struct placement *placement, struct lease_sizes sizes, const struct page_order *page,
+                enum urgency urgency, struct mapping **mapping, struct error *error) {
     gpucache_pool *pool = placement->pool;
     struct order order = {.memory = pool->memory,
                           .mode = (enum daemon_mode)pool->options.daemon,
                           .transport = (enum transport)pool->options.transport,
                           .custom = pool->custom,
                           .sizes = sizes,
+.page = page,
                           .patience = &placement->patience,
                           .only_if_spare = urgency == ONLY_IF_SPARE,
                           .may_wait = urgency != WAITING && pool->options.wait_ms > 0};
-    struct mapping *mapping;
     int r;
     /* Once more after nothing was left to give: what was already on its way back has now gone. */
-    for (bool has_more = true; (r = source_obtain(&order, &mapping, error)) == -ENOMEM &&
+    for (bool has_more = true; (r = source_obtain(&order, mapping, error)) == -ENOMEM &&
                                order.was_local && !order.only_if_spare;) {
         if (!has_more && order_wait_ms(&order) == 0) {
             if (!pool->custom)
@@ -257,14 +251,26 @@ static int grow_by(struct placement *placement, struct lease_sizes sizes, enum u
     }
     if (r < 0)
         return r;
-    pool_count_in(pool, mapping);
+    pool_count_in(pool, *mapping);
+    return 0;
+}
+
+static int grow_by(struct placement *placement, struct lease_sizes sizes, enum urgency urgency,
+                   struct error *error) {
+    struct mapping *mapping;
+    const int r = pool_obtain(placement, sizes, NULL, urgency, &mapping, error);
+    if (r < 0)
+        return r;
     placement->is_new = take_segment(placement, mapping);
-    census_count_lease(pool);
+    census_count_lease(placement->pool);
     return placement->is_new ? 0 : out_of_host_memory(error);
 }
 
 static int grow(struct placement *placement, enum urgency urgency, struct error *error) {
-    return grow_by(placement, shape_lease_sizes(&placement->pool->shape, placement->request.size),
+    const struct shape *shape = &placement->pool->shape;
+    if (shape->page_size && placement->request.size >= shape->small_below)
+        return paging_grow(placement, urgency, error);
+    return grow_by(placement, shape_lease_sizes(shape, placement->request.size),
                    urgency, error);
 }
 

@@ -12,9 +12,11 @@ struct usage account_usage(const struct account *account) {
     for (const struct page_counters *c = page->counters; c < page->counters + used; c++) {
         if (atomic_load(&c->memory) != account->memory->index + 1)
             continue;
-        live += min_u64(atomic_load_explicit(&c->live, memory_order_relaxed), held);
+        const uint64_t its_live = atomic_load_explicit(&c->live, memory_order_relaxed),
+                       busy_at = atomic_load_explicit(&c->busy_at_live, memory_order_relaxed);
+        live += min_u64(its_live, held);
         requested += min_u64(atomic_load_explicit(&c->requested, memory_order_relaxed), held);
-        busy += min_u64(atomic_load_explicit(&c->busy, memory_order_relaxed), held);
+        busy += min_u64(busy_at && busy_at - 1 != its_live ? its_live : atomic_load_explicit(&c->busy, memory_order_relaxed), held);
     }
     /* The counters are read while they change, and also count what the client has allocated by
      * itself, so they are cut to what can be true of our segments. */
@@ -38,6 +40,24 @@ const char *account_state(const struct account *account) {
     if (!account->client->session)
         return "disconnected";
     return account->unmap_overdue || account->reclaim_overdue ? "unresponsive" : "active";
+}
+
+void account_set_earmark(struct account *account, uint64_t bytes) {
+    account->earmark = min_u64(bytes, account->memory->capacity);
+    account->earmark_ms = account->memory->broker->now_ms;
+    list_remove(&account->earmark_link);
+    if (bytes)
+        list_append(&account->memory->earmarks, &account->earmark_link);
+}
+
+uint64_t earmarks_sum(struct memory *memory) {
+    uint64_t bytes = 0;
+    LIST_FOR_EACH (struct account, account, &memory->earmarks, earmark_link) {
+        if (is_due(memory->broker, account->earmark_ms + memory->options.answer_timeout_ms))
+            account_set_earmark(account, 0);
+        bytes += account->earmark;
+    }
+    return bytes;
 }
 
 static bool awaits_unmap(const struct account *account) {

@@ -97,6 +97,10 @@ struct account {
     uint64_t dry_round;     /* it gave nothing when asked in this round, so is not asked again */
     uint64_t emptied_round; /* the last in which it was asked for all that it has idle */
 
+    /* Room for the rest of a block's pages. It counts as promised, ahead of all requests. */
+    uint64_t earmark, earmark_ms;
+    struct list earmark_link;
+
     struct list owing_link;  /* in memory->owing while an answer is owed and not overdue */
     uint64_t quiet_until_ms; /* refusals are not logged before then */
 };
@@ -141,7 +145,8 @@ struct waiter {
     Wire__Transport transport;
     uint64_t request_id;
     uint64_t size, min_size, max_size;
-    bool only_if_spare, may_wait;
+    uint64_t following; /* of the same block, in later leases */
+    bool only_if_spare, may_wait, is_page, is_continued;
     uint64_t arrival_ms;
     uint64_t patience_ms; /* until then it waits for memory that is live */
     uint64_t deadline_ms; /* and until then for memory that is on its way */
@@ -174,7 +179,7 @@ struct memory {
     bool has_had_strangers; /* it has served a domain other than the daemon's */
     struct list bins[CACHE_BINS];
 
-    struct list accounts, owing, unused_marks, busy_slots, idle_slots;
+    struct list accounts, owing, earmarks, unused_marks, busy_slots, idle_slots;
     struct list waiters; /* oldest first */
     bool gathering;      /* one of them is about to be served, and counts on what is idle */
 
@@ -237,6 +242,10 @@ static inline uint64_t memory_held(const struct memory *memory) {
 static inline Wire__Transport buffer_transport(const struct device *device) {
     return device->kind == WIRE__KIND__KIND_CUDA ? WIRE__TRANSPORT__TRANSPORT_VMM
                                                  : WIRE__TRANSPORT__TRANSPORT_MEMFD;
+}
+
+static inline uint64_t waiter_least(const struct waiter *waiter) {
+    return waiter->min_size + waiter->following;
 }
 
 static inline bool is_segment_size(uint64_t size) {
@@ -334,6 +343,9 @@ struct usage account_usage(const struct account *account);
 void account_activate(struct account *account);
 const char *account_state(const struct account *account);
 bool account_cannot_unmap(const struct account *account);
+void account_set_earmark(struct account *account, uint64_t bytes);
+/* Drops those that were not taken up in time. */
+uint64_t earmarks_sum(struct memory *memory);
 void account_update_owing(struct account *account);
 void accounts_check_overdue(struct memory *memory);
 

@@ -32,6 +32,7 @@ struct client *broker_add_client(struct broker *broker, struct identity *identit
         list_init(&account->leases);
         list_init(&account->marks);
         list_init(&account->owing_link);
+        list_init(&account->earmark_link);
     }
     return client;
 }
@@ -101,6 +102,7 @@ void broker_end_session(struct client *client) {
     for (unsigned i = 0; i < client->broker->memory_count; i++) {
         struct account *account = &client->accounts[i];
         reclaim_finish(account);
+        account_set_earmark(account, 0);
         for (unsigned s = 0; s < WIRE_SLOTS_MAX; s++)
             if (account->slots[s])
                 account->slots[s]->asked = false;

@@ -75,8 +75,8 @@ static void say_need(const struct waiter *waiter, struct error *report) {
     error_set(report, 0, "a %s of %s is needed",
               waiter->job      ? "reservation"
               : waiter->buffer ? "buffer"
-                               : "segment",
-              BYTES(waiter->min_size));
+              : waiter->is_page ? "run of pages" : "segment",
+              BYTES(waiter_least(waiter)));
 }
 
 static void advise_waiting(const struct waiter *waiter, struct error *report) {
@@ -101,7 +101,7 @@ static int report_limit(const struct waiter *waiter, const struct quota *quota,
     if (in_buffers)
         error_append(report, ", %s of it in named buffers", BYTES(in_buffers));
     name_holders(waiter, quota, report);
-    error_append(report, ". %s, or %s", waiter->min_size > limit ? "Ask for less" : "Free some",
+    error_append(report, ". %s, or %s", waiter_least(waiter) > limit ? "Ask for less" : "Free some",
                  quota->kind == QUOTA_JOB ? "give the job a higher --limit"
                                           : "have the limit raised with gpucachectl limit");
     return -EDQUOT;
@@ -144,7 +144,7 @@ int report_shortage(const struct waiter *waiter, struct error *report) {
     say_books(waiter, overdraft.withheld, report);
     name_holders(waiter, NULL, report);
     name_pinners(waiter, report);
-    if (waiter->min_size > memory->capacity) {
+    if (waiter_least(waiter) > memory->capacity) {
         error_append(report, ". Ask for less, or raise the daemon's %s.capacity",
                      memory->device->name);
     } else {

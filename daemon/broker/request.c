@@ -17,7 +17,7 @@ static int on_lease(struct client *client, uint64_t id, const Wire__Lease *lease
     if (!account)
         return -EBADMSG;
     if (!is_segment_size(lease->size) || lease->min_size > lease->size ||
-        lease->min_size % SEGMENT_UNIT)
+        lease->min_size % SEGMENT_UNIT || lease->following > BYTES_MAX)
         return error_set(error, -EBADMSG,
                          "%" PRIu64 " bytes (at least %" PRIu64 ") is no segment size", lease->size,
                          lease->min_size);

@@ -63,7 +63,7 @@ void waiters_cancel(struct client *client, uint64_t request_id) {
 
 uint64_t waiter_bytes(const struct waiter *waiter, uint64_t size) {
     if (!waiter->job)
-        return size;
+        return size + waiter->following;
     /* A job that has outlived a daemon, or a session, has some of its reservation already. */
     const struct allowance *allowance = &waiter->job->allowances[waiter->account->memory->index];
     return excess(size, max_u64(allowance->used, allowance->reserve));
@@ -72,9 +72,9 @@ uint64_t waiter_bytes(const struct waiter *waiter, uint64_t size) {
 static bool can_never_fit(const struct waiter *waiter) {
     const struct memory *memory = waiter->account->memory;
     LIST_FOR_EACH (struct membership, membership, &waiter->payer->memberships, payer_link)
-        if (waiter->min_size > quota_limit(membership->quota, memory))
+        if (waiter_least(waiter) > quota_limit(membership->quota, memory))
             return true;
-    return waiter->min_size > memory->capacity;
+    return waiter_least(waiter) > memory->capacity;
 }
 
 static bool has_too_many_segments(const struct waiter *waiter) {
@@ -93,12 +93,12 @@ static int add(struct waiter wanted, uint64_t wait_ms) {
         return -ENOMEM;
     *waiter = wanted;
     waiter->min_size = wanted.min_size ? wanted.min_size : wanted.size;
-    waiter->max_size = wanted.size + wanted.size / 8;
+    waiter->max_size = wanted.size + (wanted.is_page ? 0 : wanted.size / 8);
     waiter->arrival_ms = waiter->round_ms = waiter->gathering_since_ms = memory->broker->now_ms;
     waiter->patience_ms = time_after(waiter->arrival_ms, wait_ms);
     waiter->deadline_ms = time_after(waiter->patience_ms, memory->options.lease_timeout_ms);
     waiter->round = ++memory->broker->serial;
-    list_append(&memory->waiters, &waiter->link);
+    list_append(waiter->is_continued ? memory->waiters.next : &memory->waiters, &waiter->link);
     if (waiter->buffer)
         waiter->buffer->waiter = waiter;
     if (++waiter->account->client->waiter_count > WIRE_LEASES_MAX)
@@ -128,6 +128,13 @@ int waiter_add_lease(struct account *account, uint64_t request_id, const Wire__L
                             .min_size = lease->min_size,
                             .only_if_spare = lease->only_if_spare,
                             .may_wait = lease->may_wait};
+    if (lease->is_page) {
+        wanted.is_page = true;
+        wanted.following = lease->following;
+        wanted.is_continued = lease->is_continued && account->earmark >= lease->size + lease->following;
+        if (wanted.is_continued)
+            account_set_earmark(account, account->earmark - lease->size - lease->following);
+    }
     if (lease->driver_refused) {
         wanted.has_driver_limit = true;
         wanted.driver_limit = driver_limit(account->memory, lease->size, lease->driver_free);
@@ -172,6 +179,8 @@ void waiter_grant(struct waiter *waiter, struct segment *segment) {
         return;
     }
     segment->memory->counts.leases++;
+    if (waiter->following)
+        account_set_earmark(waiter->account, waiter->account->earmark + waiter->following);
 
     Wire__Grant body = WIRE__GRANT__INIT;
     body.segment = segment->id.key;

@@ -71,6 +71,9 @@ void arena_free(struct arena *arena) {
 void arena_publish(struct arena *arena) {
     arena_mirror(arena);
     atomic_store_explicit(&arena->mirror->busy, arena->shared_busy_bytes, memory_order_relaxed);
+    atomic_store_explicit(&arena->mirror->busy_at_live,
+                          arena->shape.page_size ? 1 + arena->measured_at_live : 0,
+                          memory_order_relaxed);
 }
 
 bool arena_prepare(struct arena *arena) {
@@ -226,6 +229,11 @@ bool arena_put(struct arena *arena, struct block *block, struct fence fence) {
     if (arena->live == 0)
         arena_shelve(arena);
     return true;
+}
+
+void arena_put_loose(struct arena *arena, struct block *block, struct fence fence) {
+    segment_use(block->segment);
+    make_free(arena, arena_find_lane(arena, fence.timeline), block, fence.number);
 }
 
 void arena_flush_stack(struct arena *arena, struct lane *lane, struct block **stack) {

@@ -37,6 +37,9 @@ struct arena {
     uint64_t unshelved_count, shelved_at;
     struct list segments;
     uint64_t segment_bytes;
+    struct block *holes;
+    uint64_t measured_at_live; /* pages were last counted with this much live */
+    uint64_t quiet_since_ms, quiet_at; /* a sweep first saw this many allocations then */
     struct map lanes;
     struct header_chunk *chunks;
     struct lane clean;
@@ -88,6 +91,9 @@ struct block *arena_claim(struct arena *arena, const void *address);
 void arena_relist(struct arena *arena, struct block *block);
 /* Frees a claimed block. Returns false, with the block still claimed, if memory runs out. */
 bool arena_put(struct arena *arena, struct block *block, struct fence fence);
+
+/* Frees a block that was never counted as live. The fence's lane must be open. */
+void arena_put_loose(struct arena *arena, struct block *block, struct fence fence);
 
 /* Adds the fences that blocks wait for, but for those of `except`. */
 void arena_collect_fences(struct arena *arena, const struct timeline *except,

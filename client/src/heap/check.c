@@ -37,9 +37,10 @@ void arena_check(struct arena *arena) {
             assert(!right ||
                    (right->left == block && right->address == block->address + block->size));
             assert(!right || !block->lane || right->lane != block->lane);
+            assert(!right || block->note != BLOCK_HOLE || right->note != BLOCK_HOLE);
             size += block->size;
             free_blocks += block->lane != NULL;
-            if (block->lane)
+            if (block->lane || block->note == BLOCK_HOLE)
                 continue;
             users++;
             listed += *table_find(arena, block->address) == block;

@@ -41,6 +41,8 @@ struct block {
 
 /* The note of a parked block. */
 #define BLOCK_PARKED ((struct note *)1)
+/* And of addresses that have no memory: see hole.h. */
+#define BLOCK_HOLE ((struct note *)2)
 
 struct segment {
     uint64_t active;            /* live blocks and pins; with none it is idle */
@@ -56,6 +58,7 @@ struct segment {
     struct list idle_link, shelf_link, link;
     struct block *first;
     struct mapping *mapping;
+    struct range *range; /* in its place, under policy=paged; `size` is then 0 */
 };
 
 enum {

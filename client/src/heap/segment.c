@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "client/src/heap/hit.h"
+#include "client/src/heap/hole.h"
 
 #define SHELVED UINT64_MAX /* as a min_request, it strands all the segment's blocks */
 
@@ -54,6 +55,8 @@ struct mapping *arena_remove_segment(struct arena *arena, struct segment *segmen
     for (struct block *block = segment->first; block; block = block->right) {
         if (block->lane) {
             lane_remove(block->lane, block);
+        } else if (block_is_hole(block)) {
+            hole_unlink(block);
         } else {
             arena_claim(arena, (const void *)block->address);
             arena->live -= block->size;

@@ -19,6 +19,11 @@ int shape_check(const struct options *options, struct error *error) {
     if (options->alignment & (options->alignment - 1))
         return error_set(error, -EINVAL, "alignment cannot be %" PRIu64 "; use a power of two",
                          options->alignment);
+    if (options->page_size & (options->page_size - 1))
+        return error_set(error, -EINVAL, "page_size cannot be %s; use a power of two",
+                         BYTES(options->page_size));
+    if (options->policy == POLICY_PAGED && options->transport == TRANSPORT_IPC)
+        return error_set(error, -EINVAL, "policy=paged cannot use transport=ipc; use auto or vmm");
     if (options->block_size % 16)
         return error_set(error, -EINVAL, "block_size cannot be %" PRIu64 "; use a multiple of 16",
                          options->block_size);
@@ -74,6 +79,11 @@ void shape_init(struct shape *shape, const struct options *options) {
         shape->block_size = options->block_size;
         shape->alignment = min_u64(options->block_size & -options->block_size, CUDA_ALIGNMENT);
         shape->grow_size = options->grow_size;
+        break;
+    case POLICY_PAGED:
+        shape->splitting = SPLIT_BY_PAGE;
+        shape->page_size = options->page_size;
+        shape->reach_bytes = BYTES_MAX;
         break;
     case POLICY_DIRECT:
         shape->small_below = 0;

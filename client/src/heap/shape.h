@@ -15,7 +15,9 @@ struct shape {
     bool rounding_is_plain;
     bool same_stream; /* a freed block is reusable at once on its stream */
 
-    enum { SPLIT_NEVER, SPLIT_BY_RATIO, SPLIT_FREELY } splitting; /* of segments for large blocks */
+    /* Of segments for large blocks. */
+    enum { SPLIT_NEVER, SPLIT_BY_RATIO, SPLIT_FREELY, SPLIT_BY_PAGE } splitting;
+    uint64_t page_size; /* or 0 */
     uint64_t split_ratio;                                         /* in millionths */
     uint64_t block_size;
     uint64_t alignment; /* of every block */

@@ -191,7 +191,9 @@ void source_flush(struct memory *memory, bool use_slots) {
 
     LIST_FOR_EACH (struct mapping, mapping, &all, queue_link) {
         const bool is_complete = fences_poll(&mapping->fences);
-        const bool is_lost = !is_complete && fences_have_failed(&mapping->fences);
+        /* Unlike a segment, a page does not stay mapped: its place may be wanted for another. */
+        const bool is_lost = is_complete ? mapping->range && range_vacate(mapping) != 0
+                                         : fences_have_failed(&mapping->fences);
         source_lock();
         if (is_lost) { /* nothing can show that the GPU is done with it, so it stays ours */
             list_remove(&mapping->queue_link);

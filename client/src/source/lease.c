@@ -23,13 +23,13 @@ static const char *transport_name(Wire__Transport transport) {
 }
 
 /* Host memory ignores ipc and vmm, so that one GPUCACHE_OPTIONS serves all pools. */
-static uint32_t transports_wanted(const struct memory *memory, enum transport option) {
+static uint32_t transports_wanted(const struct memory *memory, enum transport option, bool is_paged) {
     if (option == TRANSPORT_LOCAL)
         return WIRE__TRANSPORT__TRANSPORT_LOCAL;
     if (memory->device < 0)
         return WIRE__TRANSPORT__TRANSPORT_MEMFD | WIRE__TRANSPORT__TRANSPORT_LOCAL;
     if (option == TRANSPORT_AUTO)
-        return WIRE__TRANSPORT__TRANSPORT_IPC | WIRE__TRANSPORT__TRANSPORT_VMM |
+        return (is_paged ? 0 : WIRE__TRANSPORT__TRANSPORT_IPC) | WIRE__TRANSPORT__TRANSPORT_VMM |
                WIRE__TRANSPORT__TRANSPORT_LOCAL;
     return option == TRANSPORT_IPC ? WIRE__TRANSPORT__TRANSPORT_IPC
                                    : WIRE__TRANSPORT__TRANSPORT_VMM;
@@ -52,9 +52,9 @@ static int explain_unusable(const struct terms *terms, uint32_t wanted, struct e
     return -ENODEV;
 }
 
-int transport_choose(const struct memory *memory, enum transport option, const struct terms *terms,
+int transport_choose(const struct memory *memory, enum transport option, bool is_paged, const struct terms *terms,
                      Wire__Transport *chosen, struct error *error) {
-    const uint32_t wanted = transports_wanted(memory, option);
+    const uint32_t wanted = transports_wanted(memory, option, is_paged);
     *chosen =
         best_of(wanted & terms->transports & ~(is_one(wanted) ? 0 : terms->failed_transports));
     if (*chosen)
@@ -72,7 +72,7 @@ static int give_up_transport(const struct attempt *attempt, struct error *error)
     struct memory *memory = attempt->order->memory;
     /* A handle also fails if its daemon has just died, which is no fault of the transport. */
     session_synchronize();
-    const uint32_t wanted = transports_wanted(memory, attempt->order->transport);
+    const uint32_t wanted = transports_wanted(memory, attempt->order->transport, attempt->order->page);
     source_lock();
     const bool is_current = attempt->terms.session == source.session;
     const bool is_news = !(memory->failed_transports & attempt->transport);
@@ -114,9 +114,10 @@ static int tell_driver_refused(struct attempt *attempt, struct error *error) {
 
 static int open_grant(struct attempt *attempt, const struct call *call, struct error *error) {
     struct mapping *mapping = call->mapping;
-    const int r = mapping->size < attempt->order->sizes.least
-                      ? error_set(error, -EIO, "the daemon's grant is too small")
-                      : mapping_open(mapping, call->answer->grant, error);
+    const struct order *order = attempt->order;
+    const int r = (order->page ? mapping->size != order->sizes.least : mapping->size < order->sizes.least)
+                      ? error_set(error, -EIO, "the daemon's grant has the wrong size")
+                      : mapping_open(mapping, call->answer->grant, order->page, error);
     if (r == 0)
         return 0;
     /* Handed back, or the daemon would count a lease that we do not know. */
@@ -150,8 +151,13 @@ static int lease_once(struct attempt *attempt, struct mapping **mapping, struct 
     body.may_wait = order->may_wait;
     body.driver_refused = attempt->driver_refused;
     body.driver_free = attempt->driver_free;
+    if (order->page) {
+        body.is_page = true;
+        body.following = order->page->following;
+        body.is_continued = order->page->is_continued;
+    }
     struct call call = {
-        .memory = order->memory, .transport = attempt->transport, .patience = order->patience};
+        .is_page = body.is_page, .memory = order->memory, .transport = attempt->transport, .patience = order->patience};
     session_call(attempt->terms.session, &WIRE_MESSAGE(LEASE, lease, 0, &body), &call,
                  time_after(body.wait_ms, attempt->terms.timeout_ms));
     *mapping = call.mapping;
@@ -167,7 +173,7 @@ int lease_segment(const struct order *order, struct mapping **mapping, struct er
     do {
         r = session_reach(order->memory, effort_of(order->mode), &attempt.terms, error);
         if (r == 0)
-            r = transport_choose(order->memory, order->transport, &attempt.terms,
+            r = transport_choose(order->memory, order->transport, order->page, &attempt.terms,
                                  &attempt.transport, error);
         if (r == 0)
             r = lease_once(&attempt, mapping, error);

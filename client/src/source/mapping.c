@@ -28,7 +28,7 @@ int descriptor_cannot_be_mapped(uint64_t size, int cause, struct error *error) {
                          : strerror(cause));
 }
 
-static int call_failed(const char *call, uint64_t size, int status, struct error *error) {
+int gpu_call_failed(const char *call, uint64_t size, int status, struct error *error) {
     return error_set(error, status == GPU_OUT_OF_MEMORY ? -ENOMEM : -EIO,
                      "%s of a segment of %s failed: %s", call, BYTES(size), gpu_error_text(status));
 }
@@ -41,7 +41,7 @@ int descriptor_map_on_device(void **address, int descriptor, uint64_t size, int 
     gpu_enter(&scope, device);
     const int status = gpu_map(address, descriptor, size, device);
     gpu_leave(&scope);
-    return status ? call_failed("the vmm import", size, status, error) : 0;
+    return status ? gpu_call_failed("the vmm import", size, status, error) : 0;
 }
 
 struct mapping *mapping_new(struct memory *memory, uint64_t size) {
@@ -94,10 +94,10 @@ static int pin(struct mapping *mapping, struct error *error) {
     munmap(mapping->address, mapping->size);
     mapping->address = NULL;
     source_unlock();
-    return call_failed("cudaHostRegister", mapping->size, status, error);
+    return gpu_call_failed("cudaHostRegister", mapping->size, status, error);
 }
 
-static void set_address(struct mapping *mapping, void *address) {
+void mapping_set_address(struct mapping *mapping, void *address) {
     source_lock();
     mapping->address = address;
     descriptor_close(&mapping->descriptor);
@@ -114,7 +114,7 @@ static int map_custom(struct mapping *mapping, struct error *error) {
         functions->zero(address, mapping->size, functions->context);
     if (mapping->device >= 0)
         gpu_leave(&scope);
-    set_address(mapping, address);
+    mapping_set_address(mapping, address);
     return address ? 0
                    : error_set(error, -ENOMEM, "its allocate function gave no segment of %s",
                                BYTES(mapping->size));
@@ -148,11 +148,11 @@ static int map_device(struct mapping *mapping, const uint8_t *handle, struct err
                                     : gpu_malloc(&address, mapping->size);
     gpu_leave(&scope);
     if (status != 0)
-        return call_failed(handle       ? "cudaIpcOpenMemHandle"
+        return gpu_call_failed(handle       ? "cudaIpcOpenMemHandle"
                            : is_managed ? "cudaMallocManaged"
                                         : "cudaMalloc",
                            mapping->size, status, error);
-    set_address(mapping, address);
+    mapping_set_address(mapping, address);
     return 0;
 }
 
@@ -160,32 +160,13 @@ static int map_vmm(struct mapping *mapping, struct error *error) {
     void *address = NULL;
     const int r = descriptor_map_on_device(&address, mapping->descriptor, mapping->size,
                                            mapping->device, error);
-    set_address(mapping, address);
+    mapping_set_address(mapping, address);
     return r;
 }
 
-int mapping_open(struct mapping *mapping, const Wire__Grant *grant, struct error *error) {
-    if (mapping->address)
-        return 0;
-    mapping->device = memory_stream_device(mapping->memory);
-    switch (mapping->transport) {
-    case WIRE__TRANSPORT__TRANSPORT_IPC:
-        if (grant->handle.len != WIRE_HANDLE_BYTES)
-            return error_set(error, -EIO, "the daemon's grant has no cudaIpc handle");
-        return map_device(mapping, grant->handle.data, error);
-    case WIRE__TRANSPORT__TRANSPORT_VMM:
-        return map_vmm(mapping, error);
-    case WIRE__TRANSPORT__TRANSPORT_MEMFD:
-        return map_host(mapping, MAP_SHARED, error);
-    default:
-        if (mapping->custom)
-            return map_custom(mapping, error);
-        return mapping->memory->device < 0 ? map_host(mapping, MAP_PRIVATE | MAP_ANONYMOUS, error)
-                                           : map_device(mapping, NULL, error);
-    }
-}
-
-static int unmap(const struct mapping *mapping) {
+static int unmap(struct mapping *mapping) {
+    if (mapping->range)
+        return range_vacate(mapping);
     if (mapping->custom) {
         const struct gpucache_source *functions = &mapping->custom->functions;
         if (!mapping->custom->is_closed)
@@ -204,13 +185,13 @@ static int unmap(const struct mapping *mapping) {
 }
 
 static int synchronize(const struct mapping *mapping) {
-    return mapping->transport == WIRE__TRANSPORT__TRANSPORT_VMM
+    return mapping->transport == WIRE__TRANSPORT__TRANSPORT_VMM || mapping->range
                ? streams_synchronize_with_peers(mapping->device)
                : streams_synchronize(mapping->memory->device);
 }
 
 /* Returns false if the daemon must not be told that it is closed. */
-static bool close_segment(const struct mapping *mapping) {
+static bool close_segment(struct mapping *mapping) {
     if (!mapping->address)
         return true;
     if (mapping->memory->kind == MEMORY_HOST)
@@ -221,6 +202,38 @@ static bool close_segment(const struct mapping *mapping) {
         (!mapping->needs_synchronize || synchronize(mapping) == 0) && unmap(mapping) == 0;
     gpu_leave(&scope);
     return is_closed;
+}
+
+/* A spare one that another pool has left open has an address of its own, which it must leave. */
+static int open_page(struct mapping *mapping, const struct page_order *page, struct error *error) {
+    if (!close_segment(mapping)) {
+        mapping_set_address(mapping, mapping->address);
+        return error_set(error, -EIO, "a segment cannot be unmapped, to become a page");
+    }
+    return range_place(mapping, page->range, page->address, error);
+}
+
+int mapping_open(struct mapping *mapping, const Wire__Grant *grant, const struct page_order *page, struct error *error) {
+    if (page)
+        return open_page(mapping, page, error);
+    if (mapping->address)
+        return 0;
+    mapping->device = memory_stream_device(mapping->memory);
+    switch (mapping->transport) {
+    case WIRE__TRANSPORT__TRANSPORT_IPC:
+        if (grant->handle.len != WIRE_HANDLE_BYTES)
+            return error_set(error, -EIO, "the daemon's grant has no cudaIpc handle");
+        return map_device(mapping, grant->handle.data, error);
+    case WIRE__TRANSPORT__TRANSPORT_VMM:
+        return map_vmm(mapping, error);
+    case WIRE__TRANSPORT__TRANSPORT_MEMFD:
+        return map_host(mapping, MAP_SHARED, error);
+    default:
+        if (mapping->custom)
+            return map_custom(mapping, error);
+        return mapping->memory->device < 0 ? map_host(mapping, MAP_PRIVATE | MAP_ANONYMOUS, error)
+                                           : map_device(mapping, NULL, error);
+    }
 }
 
 static void finish_closing(struct mapping *mapping, bool is_closed) {

@@ -41,7 +41,7 @@ int source_open(struct memory *memory, const struct options *options, struct err
     if (session_reach(memory, effort_of(mode), &terms, error) < 0)
         return go_without(memory, mode, error);
     Wire__Transport transport;
-    return transport_choose(memory, (enum transport)options->transport, &terms, &transport, error);
+    return transport_choose(memory, (enum transport)options->transport, options->policy == POLICY_PAGED, &terms, &transport, error);
 }
 
 /* Returns -EAGAIN if a session has begun since we found none: its list of what we keep has gone
@@ -69,7 +69,7 @@ static int allocate_size(const struct order *order, uint64_t size, struct mappin
     source_lock();
     int r = add_own_mapping(order, size, mapping, error);
     source_unlock();
-    if (r == 0 && (r = mapping_open(*mapping, NULL, error)) < 0)
+    if (r == 0 && (r = mapping_open(*mapping, NULL, order->page, error)) < 0)
         mapping_discard(*mapping);
     return r;
 }

@@ -55,7 +55,7 @@ static bool on_grant(struct call *call, const Wire__Grant *grant, int *descripto
         mapping->id = grant->segment;
         map_insert(&source.current, &mapping->entry, mapping->id);
     }
-    if (!mapping->address) {
+    if (!mapping->address || call->is_page) {
         descriptor_close(&mapping->descriptor);
         mapping->descriptor = *descriptor;
         *descriptor = -1;

@@ -88,6 +88,7 @@ struct mapping {
     bool needs_synchronize; /* it had live blocks, for which there is no fence */
     /* Kept after a release: if the session ends, only these tell when it can be closed. */
     struct fence_set fences;
+    struct range *range; /* that it is a page of, while it is mapped there; or NULL */
     int descriptor; /* from the grant until it is mapped, or -1 */
     struct list link, queue_link;
     struct map_entry entry; /* by id, while it is of the current session */
@@ -110,7 +111,35 @@ static inline int memory_stream_device(const struct memory *memory) {
     return device >= 0 && device < GPU_DEVICES_MAX ? device : 0;
 }
 
+/* ---- Ranges (range.c) ---- */
+
+/* Addresses that pages are mapped into. It lasts until its heap and its last page have dropped it. */
+struct range {
+    struct memory *memory;
+    void *reservation;
+    uintptr_t address;
+    uint64_t size, page_size;
+    atomic_size_t references;
+    _Atomic(struct mapping *) pages[];
+};
+
+int range_new(struct range **range, struct memory *memory, uint64_t size, uint64_t page_size,
+              struct error *error);
+void range_drop(struct range *range);
+
+static inline _Atomic(struct mapping *) *range_page(struct range *range, uintptr_t address) {
+    return &range->pages[(address - range->address) / range->page_size];
+}
+
 /* ---- Getting segments (obtain.c) ---- */
+
+/* One of a block's pages, and where it goes. */
+struct page_order {
+    struct range *range;
+    uintptr_t address;
+    uint64_t following; /* bytes of pages still to come */
+    bool is_continued;  /* it is not the first */
+};
 
 struct order {
     struct memory *memory;
@@ -118,6 +147,7 @@ struct order {
     enum daemon_mode mode;
     enum transport transport;
     struct lease_sizes sizes;
+    const struct page_order *page; /* or NULL */
     struct patience *patience;
     bool only_if_spare;
     bool may_wait; /* it does not wait for memory, but another order that does follows a shortage */

@@ -16,6 +16,7 @@ struct call {
     uint64_t id;
     struct memory *memory;     /* of a lease, or of a buffer to open */
     Wire__Transport transport; /* of a lease */
+    bool is_page;              /* it needs the descriptor even of a segment that is open */
     const char *name;          /* of a buffer to open */
     struct patience *patience; /* NULL if it cannot be cancelled */
     pthread_cond_t answered;
@@ -101,7 +102,10 @@ void mapping_delete(struct mapping *mapping);
 void mapping_queue_outgoing(struct mapping *mapping);
 void mapping_queue_closing(struct mapping *mapping);
 /* `grant` is NULL for a local segment. Returns 0, -ENOMEM or -EIO. */
-int mapping_open(struct mapping *mapping, const Wire__Grant *grant, struct error *error);
+int mapping_open(struct mapping *mapping, const Wire__Grant *grant, const struct page_order *page, struct error *error);
+/* Takes the lock, and closes the descriptor. */
+void mapping_set_address(struct mapping *mapping, void *address);
+int gpu_call_failed(const char *call, uint64_t size, int status, struct error *error);
 /* Forgets one of the local transport that could not be opened, and tells the daemon. */
 void mapping_discard(struct mapping *mapping);
 /* Maps the allocation behind a vmm descriptor, which stays open. Returns as mapping_open() does. */
@@ -124,9 +128,13 @@ static inline bool mapping_is_releasable(const struct mapping *mapping) {
     return mapping_is_current(mapping) && mapping->transport != WIRE__TRANSPORT__TRANSPORT_LOCAL;
 }
 
+/* range.c. The first returns as mapping_open() does, and the second is nonzero if the page stays. */
+int range_place(struct mapping *mapping, struct range *range, uintptr_t address, struct error *error);
+int range_vacate(struct mapping *mapping);
+
 /* lease.c */
 /* Returns 0 or -ENODEV. */
-int transport_choose(const struct memory *memory, enum transport option, const struct terms *terms,
+int transport_choose(const struct memory *memory, enum transport option, bool is_paged, const struct terms *terms,
                      Wire__Transport *chosen, struct error *error);
 /* Also returns -ENOTCONN if no daemon serves the memory, and -ECONNRESET if it was lost meanwhile.
  */

@@ -1,0 +1,300 @@
+/* Ranges: segments of addresses, in which only some pages have memory. The rest are holes. */
+#include <stdlib.h>
+
+#include "client/src/heap/hit.h"
+#include "client/src/heap/hole.h"
+
+static uintptr_t end_of(const struct block *block) {
+    return block->address + block->size;
+}
+
+static uintptr_t page_floor(const struct arena *arena, uintptr_t address) {
+    return address & ~(arena->shape.page_size - 1);
+}
+
+static uintptr_t page_ceiling(const struct arena *arena, uintptr_t address) {
+    return align_up(address, arena->shape.page_size);
+}
+
+static void link_hole(struct arena *arena, struct block *block) {
+    block->note = BLOCK_HOLE;
+    block->back = &arena->holes;
+    if ((block->next = arena->holes))
+        block->next->back = &block->next;
+    arena->holes = block;
+}
+
+void hole_unlink(struct block *block) {
+    if ((*block->back = block->next))
+        block->next->back = block->back;
+    block->note = NULL;
+}
+
+struct segment *arena_add_range(struct arena *arena, struct range *range, uintptr_t address,
+                                uint64_t size) {
+    struct segment *segment = arena_prepare(arena) ? malloc(sizeof *segment) : NULL;
+    if (!segment)
+        return NULL;
+    struct block *hole = header_take(arena);
+    *hole = (struct block){.address = address, .size = size, .segment = segment};
+    /* It is never idle as a whole, so it is pinned for good. */
+    *segment = (struct segment){.active = 1,
+                                .users = 1,
+                                .min_request = arena->shape.small_below,
+                                .usual_min_request = arena->shape.small_below,
+                                .usable = size,
+                                .first = hole,
+                                .range = range};
+    list_init(&segment->idle_link);
+    list_append(&arena->unshelved, &segment->shelf_link);
+    arena->unshelved_count++;
+    list_append(&arena->segments, &segment->link);
+    link_hole(arena, hole);
+    return segment;
+}
+
+/* ---- Cutting. A block that is neither free, live nor a hole is loose. ---- */
+
+/* Returns the part before `address`, which is of the same kind. It takes a header. */
+static struct block *cleave(struct arena *arena, struct block *block, uintptr_t address) {
+    struct block *front = header_take(arena);
+    *front = (struct block){.address = block->address,
+                            .size = address - block->address,
+                            .segment = block->segment,
+                            .left = block->left,
+                            .right = block};
+    *(front->left ? &front->left->right : &front->segment->first) = front;
+    block->left = front;
+    block->address = address;
+    block->size -= front->size;
+    if (block->lane) {
+        front->fence_number = block->fence_number;
+        lane_insert(block->lane, front);
+        lane_reclassify(block->lane, block);
+    } else if (block->note == BLOCK_HOLE) {
+        link_hole(arena, front);
+    }
+    return front;
+}
+
+static void loosen(struct block *block) {
+    if (block->lane)
+        lane_remove(block->lane, block);
+    else
+        hole_unlink(block);
+    block->lane = NULL;
+}
+
+/* Makes one loose block of the free blocks and holes from `from` to `to`. `block` is not after
+ * them. The arena must be prepared. */
+static struct block *carve(struct arena *arena, struct block *block, uintptr_t from, uintptr_t to) {
+    while (end_of(block) <= from)
+        block = block->right;
+    if (block->address < from)
+        cleave(arena, block, from);
+    struct block *carved = NULL;
+    for (struct block *next; !carved || end_of(carved) < to; block = next) {
+        if (end_of(block) > to)
+            block = cleave(arena, block, to);
+        next = block->right;
+        loosen(block);
+        if (carved) {
+            carved->size += block->size;
+            block_dissolve(arena, block);
+        } else {
+            carved = block;
+        }
+    }
+    return carved;
+}
+
+static void make_hole(struct arena *arena, struct block *block) {
+    struct block *neighbours[] = {block->left, block->right};
+    for (size_t i = 0; i < LENGTH(neighbours); i++) {
+        if (!block_is_hole(neighbours[i]))
+            continue;
+        block->address = min_u64(block->address, neighbours[i]->address);
+        block->size += neighbours[i]->size;
+        hole_unlink(neighbours[i]);
+        block_dissolve(arena, neighbours[i]);
+    }
+    link_hole(arena, block);
+}
+
+/* ---- Filling holes ---- */
+
+struct site {
+    struct block *first; /* or NULL */
+    uintptr_t from, to;
+    uint64_t missing;    /* bytes of holes in it */
+    uint64_t hole_bytes; /* of the hole that it was found at */
+    uint64_t fence_number;
+};
+
+static bool is_usable(const struct block *block, const struct request *request) {
+    return block && block->lane &&
+           (block->lane->timeline == request->timeline || fence_is_complete(block_fence(block)));
+}
+
+/* Measures the site from site->from. Returns 0 if it serves; else where the next might begin, or
+ * UINTPTR_MAX. */
+static uintptr_t survey(const struct arena *arena, const struct request *request,
+                        page_lookup *has_page, struct site *site) {
+    site->to = site->from + request->size;
+    site->missing = site->fence_number = 0;
+    for (const struct block *block = site->first;; block = block->right) {
+        if (block_is_hole(block)) {
+            const uintptr_t from = max_u64(block->address, site->from),
+                            to = min_u64(end_of(block), page_ceiling(arena, site->to));
+            for (uintptr_t page = to; page > from; page -= arena->shape.page_size)
+                if (has_page(block->segment, page - arena->shape.page_size))
+                    return page;
+            site->missing += to - from;
+            site->to = max_u64(site->to, to);
+        } else if (!is_usable(block, request)) {
+            return UINTPTR_MAX;
+        } else if (block->lane->timeline == request->timeline) {
+            site->fence_number = max_u64(site->fence_number, block->fence_number);
+        }
+        if (end_of(block) >= site->to)
+            return 0;
+    }
+}
+
+static void consider(struct site *best, const struct site *site) {
+    if (!best->first || site->missing < best->missing ||
+        (site->missing == best->missing && site->hole_bytes < best->hole_bytes))
+        *best = *site;
+}
+
+/* A block that begins or ends against a live one shares that one's page, so only those two places
+ * are tried. */
+static void try_hole(const struct arena *arena, const struct request *request,
+                     page_lookup *has_page, struct block *hole, struct site *best) {
+    struct site site = {.first = hole, .hole_bytes = hole->size};
+    while (is_usable(site.first->left, request))
+        site.first = site.first->left;
+    site.from = site.first->address;
+    uintptr_t next = survey(arena, request, has_page, &site);
+    for (site.first = next ? hole : site.first; next && next < end_of(hole);) {
+        site.from = next;
+        next = survey(arena, request, has_page, &site);
+    }
+    if (next == 0)
+        consider(best, &site);
+
+    const struct block *last = hole;
+    while (is_usable(last->right, request))
+        last = last->right;
+    if (end_of(last) - hole->address < request->size)
+        return;
+    site.first = hole;
+    site.from = page_floor(arena, end_of(last) - request->size);
+    if (last != hole && site.from < end_of(hole) && survey(arena, request, has_page, &site) == 0)
+        consider(best, &site);
+}
+
+bool arena_begin_filling(struct arena *arena, const struct request *request,
+                         page_lookup *has_page, struct filling *filling) {
+    struct site best = {0};
+    arena_flush(arena);
+    for (struct block *hole = arena->holes; hole; hole = hole->next)
+        try_hole(arena, request, has_page, hole, &best);
+    if (!best.first || !arena_prepare(arena))
+        return false;
+    const bool waits = best.fence_number > 0 || arena_lanes_take_clean(arena, request->timeline);
+    *filling = (struct filling){.block = carve(arena, best.first, best.from, best.to),
+                                .missing = best.missing,
+                                .fence = {waits ? request->timeline : NULL, best.fence_number}};
+    return true;
+}
+
+struct block *arena_finish_filling(struct arena *arena, const struct filling *filling,
+                                   const struct request *request) {
+    struct block *rest = filling->block;
+    if (!arena_prepare(arena) || !arena_open_lane(arena, filling->fence.timeline))
+        return NULL;
+    struct block *block =
+        rest->size > request->size ? cleave(arena, rest, rest->address + request->size) : rest;
+    block_make_live(arena, block, request->requested, &request->origin);
+    if (block != rest)
+        arena_put_loose(arena, rest, filling->fence);
+    return block;
+}
+
+void arena_abandon_filling(struct arena *arena, const struct filling *filling,
+                           page_lookup *has_page) {
+    struct block *rest = filling->block;
+    while (rest && arena_prepare(arena) && arena_open_lane(arena, filling->fence.timeline)) {
+        const bool has_memory = has_page(rest->segment, rest->address);
+        uintptr_t to = page_floor(arena, rest->address) + arena->shape.page_size;
+        while (to < end_of(rest) && has_page(rest->segment, to) == has_memory)
+            to += arena->shape.page_size;
+        struct block *part = to < end_of(rest) ? cleave(arena, rest, to) : rest;
+        rest = part == rest ? NULL : rest;
+        if (has_memory)
+            arena_put_loose(arena, part, filling->fence);
+        else
+            make_hole(arena, part);
+    }
+}
+
+/* ---- Making holes ---- */
+
+static bool can_go(const struct block *block, bool only_settled) {
+    if (!block || !block->lane || (block->lane->timeline && block->lane->timeline->is_private))
+        return false;
+    return !only_settled || fence_is_complete(block_fence(block));
+}
+
+bool segment_find_free_pages(const struct arena *arena, struct block *start, bool only_settled,
+                             struct free_pages *pages) {
+    for (struct block *block = start; block;) {
+        struct block *first = block;
+        uintptr_t to = first->address;
+        for (; can_go(block, only_settled); block = block->right)
+            to = end_of(block);
+        *pages = (struct free_pages){first, block, page_ceiling(arena, first->address),
+                                     page_floor(arena, to)};
+        if (pages->from < pages->to)
+            return true;
+        block = block ? block->right : NULL;
+    }
+    return false;
+}
+
+bool free_pages_collect_fences(const struct free_pages *pages, struct fence_set *set) {
+    for (const struct block *block = pages->first; block != pages->after; block = block->right)
+        if (end_of(block) > pages->from && block->address < pages->to &&
+            !fence_set_add(set, block_fence(block)))
+            return false;
+    return true;
+}
+
+void arena_make_hole(struct arena *arena, struct free_pages *pages) {
+    struct block *hole = carve(arena, pages->first, pages->from, pages->to);
+    make_hole(arena, hole);
+    pages->after = hole->right;
+}
+
+uint64_t arena_measure_pages(struct arena *arena) {
+    uint64_t idle = 0;
+    arena_flush(arena);
+    LIST_FOR_EACH (struct segment, segment, &arena->segments, link) {
+        if (!segment->range)
+            continue;
+        uint64_t busy = segment->usable;
+        for (const struct block *block = segment->first; block; block = block->right)
+            busy -= block_is_hole(block) ? block->size : 0;
+        struct free_pages pages = {.after = segment->first};
+        while (segment_find_free_pages(arena, pages.after, false, &pages)) {
+            idle += pages.to - pages.from;
+            busy -= pages.to - pages.from;
+        }
+        arena->shared_busy_bytes += busy - segment->shared_size;
+        segment->shared_size = busy;
+    }
+    arena->measured_at_live = arena->live;
+    arena_publish(arena);
+    return idle;
+}
