@@ -51,7 +51,8 @@ CUresult driver_set_access(CUdeviceptr address, uint64_t size, int device,
     return driver.set_access(address, size, &description, 1);
 }
 
-CUresult driver_map_at(CUdeviceptr address, CUmemGenericAllocationHandle handle, uint64_t size, int device) {
+CUresult driver_map_at(CUdeviceptr address, CUmemGenericAllocationHandle handle, uint64_t size,
+                       int device) {
     CUresult result = driver.map(address, size, 0, handle, 0);
     if (result != CUDA_SUCCESS)
         return result;
@@ -64,7 +65,8 @@ CUresult driver_map_at(CUdeviceptr address, CUmemGenericAllocationHandle handle,
 CUresult driver_map(CUdeviceptr *address, CUmemGenericAllocationHandle handle, uint64_t size,
                     int device) {
     CUresult result = driver.reserve(address, size, SEGMENT_UNIT, 0, 0);
-    if (result == CUDA_SUCCESS && (result = driver_map_at(*address, handle, size, device)) != CUDA_SUCCESS)
+    if (result == CUDA_SUCCESS &&
+        (result = driver_map_at(*address, handle, size, device)) != CUDA_SUCCESS)
         driver.free_address(*address, size);
     return result;
 }

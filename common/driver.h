@@ -33,7 +33,8 @@ void driver_device_uuid(int device, const struct cudaDeviceProp *properties, uin
 CUresult driver_map(CUdeviceptr *address, CUmemGenericAllocationHandle handle, uint64_t size,
                     int device);
 /* The same at an address that has been reserved. */
-CUresult driver_map_at(CUdeviceptr address, CUmemGenericAllocationHandle handle, uint64_t size, int device);
+CUresult driver_map_at(CUdeviceptr address, CUmemGenericAllocationHandle handle, uint64_t size,
+                       int device);
 CUresult driver_set_access(CUdeviceptr address, uint64_t size, int device,
                            CUmemAccess_flags access);
 /* No work may be pending on the range. */

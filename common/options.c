@@ -59,7 +59,8 @@ const struct option_spec option_specs[] = {
      .help = "Under linear, sizes are multiples of this, itself a multiple of 16."},
     {OPTION(page_size), .scopes = SCOPE_POOL, .type = OPTION_BYTES, .default_text = "8MiB",
      .min = SEGMENT_UNIT, .max = GIB,
-     .help = "Under paged, what is leased and mapped at a time; a power of two. Give all processes the same."},
+     .help = "Under paged, what is leased and mapped at a time; a power of two. Give all processes "
+             "the same."},
     {OPTION(max_alloc), .scopes = SCOPE_POOL, .type = OPTION_AMOUNT, .default_text = "0",
      .help = "A larger request is an error; 0 for no limit."},
     {OPTION(alignment), .scopes = SCOPE_POOL, .type = OPTION_BYTES, .default_text = "0",

@@ -171,9 +171,10 @@ int gpu_map_page(void *address, int descriptor, uint64_t size, int device) {
     CUmemGenericAllocationHandle handle = 0;
     int status = enter_driver(device);
     if (status == 0)
-        status = (int)(descriptor < 0 ? driver->create(&handle, size, &own, 0)
-                                      : driver->import_handle(&handle, (void *)(intptr_t)descriptor,
-                                                              CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR));
+        status =
+            (int)(descriptor < 0 ? driver->create(&handle, size, &own, 0)
+                                 : driver->import_handle(&handle, (void *)(intptr_t)descriptor,
+                                                         CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR));
     if (status != 0)
         return status;
     status = (int)driver_map_at((CUdeviceptr)address, handle, size, device);

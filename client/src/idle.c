@@ -34,7 +34,7 @@ static uint64_t give_up(gpucache_pool *pool, struct arena *arena, struct segment
 /* A demand is met in steps: first from segments that the GPU is done with, and then from any. */
 enum choice {
     CHOOSE_SUITING,  /* one that serves the waiting request as it is, with no driver call */
-    CHOOSE_PAGES, /* which serve any request of another paged pool */
+    CHOOSE_PAGES,    /* which serve any request of another paged pool */
     CHOOSE_WITHIN,   /* the longest idle of those that are not more than is asked for */
     CHOOSE_SMALLEST, /* and one for the rest */
     CHOICES,
@@ -66,7 +66,10 @@ static void give_from_arena(struct giving *giving, gpucache_pool *pool, struct a
     struct segment *smallest = NULL;
     arena_flush(arena);
     if (choice == CHOOSE_PAGES) {
-        const uint64_t bytes = pool->shape.page_size ? paging_give_up(pool, arena, giving->demand.bytes, giving->step < CHOICES) : 0;
+        const uint64_t bytes =
+            pool->shape.page_size
+                ? paging_give_up(pool, arena, giving->demand.bytes, giving->step < CHOICES)
+                : 0;
         giving->given += bytes;
         giving->demand.bytes = excess(giving->demand.bytes, bytes);
         return;
@@ -190,7 +193,8 @@ struct decay {
     uint64_t now_ms, next_ms;
 };
 
-/* A hit notes nothing about pages, so they go when their arena has allocated nothing for that long. */
+/* A hit notes nothing about pages, so they go when their arena has allocated nothing for that long.
+ */
 static void decay_pages(gpucache_pool *pool, struct arena *arena, uint64_t now_ms) {
     if (!arena->quiet_since_ms || arena->quiet_at != arena->allocations) {
         arena->quiet_at = arena->allocations;

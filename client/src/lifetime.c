@@ -113,7 +113,8 @@ static int create(gpucache_pool **created, const char *memory_name,
     int r = read_options(&options, source != NULL, option_list, error);
     if (r < 0 || (r = pools_find_memory(memory_name, &memory, error)) < 0)
         return r;
-    if (options.policy == POLICY_PAGED && (source || memory->kind == MEMORY_PINNED || memory->kind == MEMORY_MANAGED))
+    if (options.policy == POLICY_PAGED &&
+        (source || memory->kind == MEMORY_PINNED || memory->kind == MEMORY_MANAGED))
         options.policy = POLICY_POOL; /* so that one GPUCACHE_OPTIONS serves all pools */
     process_watch_exit(memory->kind != MEMORY_HOST, options.stats_at_close);
     if (source || memory->kind == MEMORY_MANAGED)

@@ -215,22 +215,24 @@ static bool make_room_locally(gpucache_pool *pool, const struct order *order) {
             return false;
         gate_leave();
     }
-    const struct demand demand = {.bytes = order->sizes.least + (order->page ? order->page->following : 0), .from = FROM_ANY};
+    const struct demand demand = {
+        .bytes = order->sizes.least + (order->page ? order->page->following : 0), .from = FROM_ANY};
     const uint64_t given =
         pool->custom ? pool_give_up(pool, demand) : pools_give_up(order->memory, demand);
     source_finish(order->memory, clock_ms() + CPU_WAIT_MS);
     return given > 0;
 }
 
-int pool_obtain(struct placement *placement, struct lease_sizes sizes, const struct page_order *page,
-                enum urgency urgency, struct mapping **mapping, struct error *error) {
+int pool_obtain(struct placement *placement, struct lease_sizes sizes,
+                const struct page_order *page, enum urgency urgency, struct mapping **mapping,
+                struct error *error) {
     gpucache_pool *pool = placement->pool;
     struct order order = {.memory = pool->memory,
                           .mode = (enum daemon_mode)pool->options.daemon,
                           .transport = (enum transport)pool->options.transport,
                           .custom = pool->custom,
                           .sizes = sizes,
-.page = page,
+                          .page = page,
                           .patience = &placement->patience,
                           .only_if_spare = urgency == ONLY_IF_SPARE,
                           .may_wait = urgency != WAITING && pool->options.wait_ms > 0};
@@ -270,8 +272,7 @@ static int grow(struct placement *placement, enum urgency urgency, struct error 
     const struct shape *shape = &placement->pool->shape;
     if (shape->page_size && placement->request.size >= shape->small_below)
         return paging_grow(placement, urgency, error);
-    return grow_by(placement, shape_lease_sizes(shape, placement->request.size),
-                   urgency, error);
+    return grow_by(placement, shape_lease_sizes(shape, placement->request.size), urgency, error);
 }
 
 int pool_reserve(gpucache_pool *pool, uint64_t size, struct error *error) {

@@ -2,7 +2,8 @@
 #include "client/src/heap/hole.h"
 #include "client/src/watch/watch.h"
 
-/* Twice the memory leaves room for any layout in practice; when it does not, a second range is made. */
+/* Twice the memory leaves room for any layout in practice; when it does not, a second range is
+ * made. */
 #define RANGE_BYTES_MAX (256 * GIB)
 
 static bool has_page(const struct segment *segment, uintptr_t address) {
@@ -86,11 +87,13 @@ int paging_grow(struct placement *placement, enum urgency urgency, struct error 
 
 /* ---- Giving up ---- */
 
-/* Each page gets the fences of them all. Returns false, with nothing changed, if memory runs out. */
+/* Each page gets the fences of them all. Returns false, with nothing changed, if memory runs out.
+ */
 static bool copy_fences(const struct free_pages *pages, struct range *range) {
     struct fence_set fences = {0};
     bool has_all = free_pages_collect_fences(pages, &fences);
-    for (uintptr_t address = pages->from; has_all && address < pages->to; address += range->page_size) {
+    for (uintptr_t address = pages->from; has_all && address < pages->to;
+         address += range->page_size) {
         struct mapping *mapping = *range_page(range, address);
         for (unsigned i = 0; has_all && i < fences.count; i++)
             has_all = fence_set_add(&mapping->fences, fences.fences[i]);

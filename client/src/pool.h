@@ -146,14 +146,16 @@ enum urgency {
     WAITING, /* for what is left of wait_ms */
 };
 /* Gets a segment, or with `page` a page, and counts it into the pool. */
-int pool_obtain(struct placement *placement, struct lease_sizes sizes, const struct page_order *page,
-                enum urgency urgency, struct mapping **mapping, struct error *error);
+int pool_obtain(struct placement *placement, struct lease_sizes sizes,
+                const struct page_order *page, enum urgency urgency, struct mapping **mapping,
+                struct error *error);
 
 /* ---- paging.c. All but the first need the arena's lock. ---- */
 
 int paging_grow(struct placement *placement, enum urgency urgency, struct error *error);
 /* Queues whole free pages for source_flush(), and returns their bytes. */
-uint64_t paging_give_up(gpucache_pool *pool, struct arena *arena, uint64_t bytes, bool only_settled);
+uint64_t paging_give_up(gpucache_pool *pool, struct arena *arena, uint64_t bytes,
+                        bool only_settled);
 /* Adds what the free pages wait for. The arena must be flushed. */
 void paging_collect_fences(struct arena *arena, struct fence_set *set);
 /* Abandons its pages, live blocks and all. */

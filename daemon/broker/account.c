@@ -16,7 +16,10 @@ struct usage account_usage(const struct account *account) {
                        busy_at = atomic_load_explicit(&c->busy_at_live, memory_order_relaxed);
         live += min_u64(its_live, held);
         requested += min_u64(atomic_load_explicit(&c->requested, memory_order_relaxed), held);
-        busy += min_u64(busy_at && busy_at - 1 != its_live ? its_live : atomic_load_explicit(&c->busy, memory_order_relaxed), held);
+        busy += min_u64(busy_at && busy_at - 1 != its_live
+                            ? its_live
+                            : atomic_load_explicit(&c->busy, memory_order_relaxed),
+                        held);
     }
     /* The counters are read while they change, and also count what the client has allocated by
      * itself, so they are cut to what can be true of our segments. */

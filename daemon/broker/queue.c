@@ -89,7 +89,8 @@ static enum progress serve_from_spare(struct turn *turn) {
     }
     /* A block's first page is admitted for them all; the others need only find their own room. */
     if (waiter->following && !waiter->is_continued &&
-        (turn->missing = shortfall(turn, promised_ahead(turn) + waiter->size + waiter->following)) &&
+        (turn->missing =
+             shortfall(turn, promised_ahead(turn) + waiter->size + waiter->following)) &&
         (turn->missing = excess(turn->missing, retiring_soon(memory) + cache_evictable(memory))))
         return BLOCKED;
     if (grant_from_cache(turn, waiter->max_size))
@@ -131,7 +132,8 @@ static bool gather(const struct turn *turn) {
     /* A client that keeps promising and gives little must not keep us from asking the others. */
     const bool is_slow =
         is_due(memory->broker, waiter->gathering_since_ms + memory->options.answer_timeout_ms);
-    reclaim_ask(memory, excess(turn->missing - lacking, is_slow ? 0 : prospects.soon), waiter->following ? 0 : waiter->size, appeal_of(turn));
+    reclaim_ask(memory, excess(turn->missing - lacking, is_slow ? 0 : prospects.soon),
+                waiter->following ? 0 : waiter->size, appeal_of(turn));
     return true;
 }
 
@@ -165,7 +167,8 @@ static enum progress serve(struct turn *turn) {
         return ON_ITS_WAY;
     /* What a stopped client pins cannot be freed, so better too large a segment than none. */
     struct turn again = *turn;
-    return !waiter->job && !waiter->is_page && is_allowed(&again, waiter->size) && grant_from_cache(&again, BYTES_MAX)
+    return !waiter->job && !waiter->is_page && is_allowed(&again, waiter->size) &&
+                   grant_from_cache(&again, BYTES_MAX)
                ? ANSWERED
                : BLOCKED;
 }
@@ -210,7 +213,8 @@ void queue_serve(struct memory *memory) {
     struct broker *broker = memory->broker;
     /* A request that waits for live memory holds back only clients that hold nothing: a holder may
      * need a little more to finish, and so to free what that request waits for. */
-    uint64_t promised_before_all = earmarks_sum(memory), promised_before_newcomers = promised_before_all;
+    uint64_t promised_before_all = earmarks_sum(memory),
+             promised_before_newcomers = promised_before_all;
     memory->gathering = promised_before_all > 0;
 
     LIST_FOR_EACH (struct waiter, waiter, &memory->waiters, link) {

@@ -73,9 +73,10 @@ static void name_pinners(const struct waiter *waiter, struct error *report) {
 
 static void say_need(const struct waiter *waiter, struct error *report) {
     error_set(report, 0, "a %s of %s is needed",
-              waiter->job      ? "reservation"
-              : waiter->buffer ? "buffer"
-              : waiter->is_page ? "run of pages" : "segment",
+              waiter->job       ? "reservation"
+              : waiter->buffer  ? "buffer"
+              : waiter->is_page ? "run of pages"
+                                : "segment",
               BYTES(waiter_least(waiter)));
 }
 

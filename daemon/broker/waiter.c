@@ -131,7 +131,8 @@ int waiter_add_lease(struct account *account, uint64_t request_id, const Wire__L
     if (lease->is_page) {
         wanted.is_page = true;
         wanted.following = lease->following;
-        wanted.is_continued = lease->is_continued && account->earmark >= lease->size + lease->following;
+        wanted.is_continued =
+            lease->is_continued && account->earmark >= lease->size + lease->following;
         if (wanted.is_continued)
             account_set_earmark(account, account->earmark - lease->size - lease->following);
     }

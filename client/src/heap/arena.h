@@ -38,7 +38,7 @@ struct arena {
     struct list segments;
     uint64_t segment_bytes;
     struct block *holes;
-    uint64_t measured_at_live; /* pages were last counted with this much live */
+    uint64_t measured_at_live;         /* pages were last counted with this much live */
     uint64_t quiet_since_ms, quiet_at; /* a sweep first saw this many allocations then */
     struct map lanes;
     struct header_chunk *chunks;

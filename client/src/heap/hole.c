@@ -194,8 +194,8 @@ static void try_hole(const struct arena *arena, const struct request *request,
         consider(best, &site);
 }
 
-bool arena_begin_filling(struct arena *arena, const struct request *request,
-                         page_lookup *has_page, struct filling *filling) {
+bool arena_begin_filling(struct arena *arena, const struct request *request, page_lookup *has_page,
+                         struct filling *filling) {
     struct site best = {0};
     arena_flush(arena);
     for (struct block *hole = arena->holes; hole; hole = hole->next)
@@ -206,6 +206,7 @@ bool arena_begin_filling(struct arena *arena, const struct request *request,
     *filling = (struct filling){.block = carve(arena, best.first, best.from, best.to),
                                 .missing = best.missing,
                                 .fence = {waits ? request->timeline : NULL, best.fence_number}};
+    filling->block->segment->unfilled += best.missing;
     return true;
 }
 
@@ -214,6 +215,7 @@ struct block *arena_finish_filling(struct arena *arena, const struct filling *fi
     struct block *rest = filling->block;
     if (!arena_prepare(arena) || !arena_open_lane(arena, filling->fence.timeline))
         return NULL;
+    rest->segment->unfilled -= filling->missing;
     struct block *block =
         rest->size > request->size ? cleave(arena, rest, rest->address + request->size) : rest;
     block_make_live(arena, block, request->requested, &request->origin);
@@ -225,6 +227,7 @@ struct block *arena_finish_filling(struct arena *arena, const struct filling *fi
 void arena_abandon_filling(struct arena *arena, const struct filling *filling,
                            page_lookup *has_page) {
     struct block *rest = filling->block;
+    rest->segment->unfilled -= filling->missing;
     while (rest && arena_prepare(arena) && arena_open_lane(arena, filling->fence.timeline)) {
         const bool has_memory = has_page(rest->segment, rest->address);
         uintptr_t to = page_floor(arena, rest->address) + arena->shape.page_size;
@@ -283,7 +286,7 @@ uint64_t arena_measure_pages(struct arena *arena) {
     LIST_FOR_EACH (struct segment, segment, &arena->segments, link) {
         if (!segment->range)
             continue;
-        uint64_t busy = segment->usable;
+        uint64_t busy = segment->usable - segment->unfilled;
         for (const struct block *block = segment->first; block; block = block->right)
             busy -= block_is_hole(block) ? block->size : 0;
         struct free_pages pages = {.after = segment->first};

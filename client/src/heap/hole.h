@@ -1,7 +1,7 @@
-/* The heap under policy=paged. Large blocks are carved freely from a *range*, a segment of addresses
- * that has memory only in some of its pages. The others make up *holes*: blocks that a hit never
- * sees. A miss fills the holes that its block needs, and whole pages with no live block become holes
- * again when they are given up. Every function needs the arena's lock. */
+/* The heap under policy=paged. Large blocks are carved freely from a *range*, a segment of
+ * addresses that has memory only in some of its pages. The others make up *holes*: blocks that a
+ * hit never sees. A miss fills the holes that its block needs, and whole pages with no live block
+ * become holes again when they are given up. Every function needs the arena's lock. */
 #pragma once
 
 #include "client/src/heap/arena.h"
@@ -10,7 +10,8 @@ static inline bool block_is_hole(const struct block *block) {
     return block && block->note == BLOCK_HOLE;
 }
 
-/* Whether memory is mapped there. A page that was given up stays in its hole until the GPU is done with it. */
+/* Whether memory is mapped there. A page that was given up stays in its hole until the GPU is done
+ * with it. */
 typedef bool page_lookup(const struct segment *segment, uintptr_t address);
 
 /* It is one hole. NULL if memory runs out. */
@@ -26,8 +27,8 @@ struct filling {
 };
 
 /* Takes the place that needs the fewest new pages. False if there is none, or memory runs out. */
-bool arena_begin_filling(struct arena *arena, const struct request *request,
-                         page_lookup *has_page, struct filling *filling);
+bool arena_begin_filling(struct arena *arena, const struct request *request, page_lookup *has_page,
+                         struct filling *filling);
 /* Once all its pages are there. Returns the live block, or NULL with nothing changed. */
 struct block *arena_finish_filling(struct arena *arena, const struct filling *filling,
                                    const struct request *request);

@@ -58,6 +58,7 @@ struct segment {
     struct list idle_link, shelf_link, link;
     struct block *first;
     struct mapping *mapping;
+    uint64_t unfilled; /* bytes of holes that are being filled */
     struct range *range; /* in its place, under policy=paged; `size` is then 0 */
 };
 

@@ -17,8 +17,8 @@ struct shape {
 
     /* Of segments for large blocks. */
     enum { SPLIT_NEVER, SPLIT_BY_RATIO, SPLIT_FREELY, SPLIT_BY_PAGE } splitting;
-    uint64_t page_size; /* or 0 */
-    uint64_t split_ratio;                                         /* in millionths */
+    uint64_t page_size;   /* or 0 */
+    uint64_t split_ratio; /* in millionths */
     uint64_t block_size;
     uint64_t alignment; /* of every block */
     uint64_t size_max;  /* of a request */

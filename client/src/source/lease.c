@@ -23,7 +23,8 @@ static const char *transport_name(Wire__Transport transport) {
 }
 
 /* Host memory ignores ipc and vmm, so that one GPUCACHE_OPTIONS serves all pools. */
-static uint32_t transports_wanted(const struct memory *memory, enum transport option, bool is_paged) {
+static uint32_t transports_wanted(const struct memory *memory, enum transport option,
+                                  bool is_paged) {
     if (option == TRANSPORT_LOCAL)
         return WIRE__TRANSPORT__TRANSPORT_LOCAL;
     if (memory->device < 0)
@@ -52,8 +53,8 @@ static int explain_unusable(const struct terms *terms, uint32_t wanted, struct e
     return -ENODEV;
 }
 
-int transport_choose(const struct memory *memory, enum transport option, bool is_paged, const struct terms *terms,
-                     Wire__Transport *chosen, struct error *error) {
+int transport_choose(const struct memory *memory, enum transport option, bool is_paged,
+                     const struct terms *terms, Wire__Transport *chosen, struct error *error) {
     const uint32_t wanted = transports_wanted(memory, option, is_paged);
     *chosen =
         best_of(wanted & terms->transports & ~(is_one(wanted) ? 0 : terms->failed_transports));
@@ -72,7 +73,8 @@ static int give_up_transport(const struct attempt *attempt, struct error *error)
     struct memory *memory = attempt->order->memory;
     /* A handle also fails if its daemon has just died, which is no fault of the transport. */
     session_synchronize();
-    const uint32_t wanted = transports_wanted(memory, attempt->order->transport, attempt->order->page);
+    const uint32_t wanted =
+        transports_wanted(memory, attempt->order->transport, attempt->order->page);
     source_lock();
     const bool is_current = attempt->terms.session == source.session;
     const bool is_news = !(memory->failed_transports & attempt->transport);
@@ -115,9 +117,10 @@ static int tell_driver_refused(struct attempt *attempt, struct error *error) {
 static int open_grant(struct attempt *attempt, const struct call *call, struct error *error) {
     struct mapping *mapping = call->mapping;
     const struct order *order = attempt->order;
-    const int r = (order->page ? mapping->size != order->sizes.least : mapping->size < order->sizes.least)
-                      ? error_set(error, -EIO, "the daemon's grant has the wrong size")
-                      : mapping_open(mapping, call->answer->grant, order->page, error);
+    const int r =
+        (order->page ? mapping->size != order->sizes.least : mapping->size < order->sizes.least)
+            ? error_set(error, -EIO, "the daemon's grant has the wrong size")
+            : mapping_open(mapping, call->answer->grant, order->page, error);
     if (r == 0)
         return 0;
     /* Handed back, or the daemon would count a lease that we do not know. */
@@ -156,8 +159,10 @@ static int lease_once(struct attempt *attempt, struct mapping **mapping, struct 
         body.following = order->page->following;
         body.is_continued = order->page->is_continued;
     }
-    struct call call = {
-        .is_page = body.is_page, .memory = order->memory, .transport = attempt->transport, .patience = order->patience};
+    struct call call = {.is_page = body.is_page,
+                        .memory = order->memory,
+                        .transport = attempt->transport,
+                        .patience = order->patience};
     session_call(attempt->terms.session, &WIRE_MESSAGE(LEASE, lease, 0, &body), &call,
                  time_after(body.wait_ms, attempt->terms.timeout_ms));
     *mapping = call.mapping;

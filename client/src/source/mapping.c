@@ -149,9 +149,9 @@ static int map_device(struct mapping *mapping, const uint8_t *handle, struct err
     gpu_leave(&scope);
     if (status != 0)
         return gpu_call_failed(handle       ? "cudaIpcOpenMemHandle"
-                           : is_managed ? "cudaMallocManaged"
-                                        : "cudaMalloc",
-                           mapping->size, status, error);
+                               : is_managed ? "cudaMallocManaged"
+                                            : "cudaMalloc",
+                               mapping->size, status, error);
     mapping_set_address(mapping, address);
     return 0;
 }
@@ -213,7 +213,8 @@ static int open_page(struct mapping *mapping, const struct page_order *page, str
     return range_place(mapping, page->range, page->address, error);
 }
 
-int mapping_open(struct mapping *mapping, const Wire__Grant *grant, const struct page_order *page, struct error *error) {
+int mapping_open(struct mapping *mapping, const Wire__Grant *grant, const struct page_order *page,
+                 struct error *error) {
     if (page)
         return open_page(mapping, page, error);
     if (mapping->address)

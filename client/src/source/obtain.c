@@ -41,7 +41,8 @@ int source_open(struct memory *memory, const struct options *options, struct err
     if (session_reach(memory, effort_of(mode), &terms, error) < 0)
         return go_without(memory, mode, error);
     Wire__Transport transport;
-    return transport_choose(memory, (enum transport)options->transport, options->policy == POLICY_PAGED, &terms, &transport, error);
+    return transport_choose(memory, (enum transport)options->transport,
+                            options->policy == POLICY_PAGED, &terms, &transport, error);
 }
 
 /* Returns -EAGAIN if a session has begun since we found none: its list of what we keep has gone

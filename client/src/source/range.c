@@ -89,7 +89,8 @@ static int place_on_device(struct mapping *mapping, void *address, struct error 
 int range_place(struct mapping *mapping, struct range *range, uintptr_t address,
                 struct error *error) {
     mapping->device = mapping->memory->device;
-    const int r = (mapping->device < 0 ? place_on_host : place_on_device)(mapping, (void *)address, error);
+    const int r =
+        (mapping->device < 0 ? place_on_host : place_on_device)(mapping, (void *)address, error);
     mapping_set_address(mapping, r == 0 ? (void *)address : NULL);
     if (r < 0)
         return r;

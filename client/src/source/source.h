@@ -89,7 +89,7 @@ struct mapping {
     /* Kept after a release: if the session ends, only these tell when it can be closed. */
     struct fence_set fences;
     struct range *range; /* that it is a page of, while it is mapped there; or NULL */
-    int descriptor; /* from the grant until it is mapped, or -1 */
+    int descriptor;      /* from the grant until it is mapped, or -1 */
     struct list link, queue_link;
     struct map_entry entry; /* by id, while it is of the current session */
 };
@@ -113,7 +113,8 @@ static inline int memory_stream_device(const struct memory *memory) {
 
 /* ---- Ranges (range.c) ---- */
 
-/* Addresses that pages are mapped into. It lasts until its heap and its last page have dropped it. */
+/* Addresses that pages are mapped into. It lasts until its heap and its last page have dropped it.
+ */
 struct range {
     struct memory *memory;
     void *reservation;

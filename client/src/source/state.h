@@ -102,7 +102,8 @@ void mapping_delete(struct mapping *mapping);
 void mapping_queue_outgoing(struct mapping *mapping);
 void mapping_queue_closing(struct mapping *mapping);
 /* `grant` is NULL for a local segment. Returns 0, -ENOMEM or -EIO. */
-int mapping_open(struct mapping *mapping, const Wire__Grant *grant, const struct page_order *page, struct error *error);
+int mapping_open(struct mapping *mapping, const Wire__Grant *grant, const struct page_order *page,
+                 struct error *error);
 /* Takes the lock, and closes the descriptor. */
 void mapping_set_address(struct mapping *mapping, void *address);
 int gpu_call_failed(const char *call, uint64_t size, int status, struct error *error);
@@ -128,14 +129,16 @@ static inline bool mapping_is_releasable(const struct mapping *mapping) {
     return mapping_is_current(mapping) && mapping->transport != WIRE__TRANSPORT__TRANSPORT_LOCAL;
 }
 
-/* range.c. The first returns as mapping_open() does, and the second is nonzero if the page stays. */
-int range_place(struct mapping *mapping, struct range *range, uintptr_t address, struct error *error);
+/* range.c. The first returns as mapping_open() does, and the second is nonzero if the page stays.
+ */
+int range_place(struct mapping *mapping, struct range *range, uintptr_t address,
+                struct error *error);
 int range_vacate(struct mapping *mapping);
 
 /* lease.c */
 /* Returns 0 or -ENODEV. */
-int transport_choose(const struct memory *memory, enum transport option, bool is_paged, const struct terms *terms,
-                     Wire__Transport *chosen, struct error *error);
+int transport_choose(const struct memory *memory, enum transport option, bool is_paged,
+                     const struct terms *terms, Wire__Transport *chosen, struct error *error);
 /* Also returns -ENOTCONN if no daemon serves the memory, and -ECONNRESET if it was lost meanwhile.
  */
 int lease_segment(const struct order *order, struct mapping **mapping, struct error *error);

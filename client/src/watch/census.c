@@ -3,8 +3,8 @@
  * A total that every hit updated would be a cache line that all threads fight over. So the room
  * below the peaks is shared out among the arenas as marks, and a hit only compares its arena's
  * bytes with its own mark. No peak can be passed until some mark is. */
-#include "client/src/thread.h"
 #include "client/src/heap/hole.h"
+#include "client/src/thread.h"
 #include "client/src/watch/watch.h"
 
 struct tally {
@@ -100,7 +100,8 @@ static void add_pool(struct gpucache_stats *stats, gpucache_pool *pool) {
         lock_acquire(&arena->lock);
         stats->requested += arena->requested;
         stats->live += arena->live;
-        stats->idle += arena->idle_bytes + (arena->shape.page_size ? arena_measure_pages(arena) : 0);
+        stats->idle +=
+            arena->idle_bytes + (arena->shape.page_size ? arena_measure_pages(arena) : 0);
         stats->blocks += arena->block_count - arena->parked_count;
         stats->allocations += arena->allocations;
         lock_release(&arena->lock);
