@@ -1,6 +1,6 @@
 # To add a file test_TOPIC.c, list its topic: here if it needs no CUDA header, else below.
 api_topics = ['contract', 'placement', 'system_calls', 'threads']
-api_topics += ['model', 'policies']
+api_topics += ['model', 'paged', 'policies']
 api_topics += ['custom', 'damage', 'reports', 'stats', 'trace']
 api_topics += ['buffers', 'waiting']
 api_deps = [proto_dep, gpucache_dep, sandbox_dep, cc.find_library('dl', required: false)]

@@ -186,9 +186,25 @@ static void threads_on_a_tight_memory(void) {
     run(THREADS_MAX, NULL);
 }
 
+static void threads_on_pages_that_decay_beside_captures(void) {
+    is_beside_captures = true;
+    run(THREADS_MAX, "policy=paged,page_size=2MiB,idle_ms=1");
+}
+
+static void threads_on_pages_of_a_tight_memory(void) {
+    need_capacity();
+    new_block(new_pool(NULL), CAPACITY - 160 * MIB, NULL);
+    run(THREADS_MAX, "policy=paged,page_size=4MiB");
+}
+
 static const struct test tests[] = {
-    TEST(one_thread_on_many_streams),        TEST(one_thread_that_always_waits),
-    TEST(threads_on_own_and_shared_streams), TEST(threads_while_segments_decay),
-    TEST(threads_beside_captures),           TEST(threads_on_a_tight_memory),
+    TEST(one_thread_on_many_streams),
+    TEST(one_thread_that_always_waits),
+    TEST(threads_on_own_and_shared_streams),
+    TEST(threads_while_segments_decay),
+    TEST(threads_beside_captures),
+    TEST(threads_on_a_tight_memory),
+    TEST(threads_on_pages_that_decay_beside_captures),
+    TEST(threads_on_pages_of_a_tight_memory),
 };
 API_TESTS_MAIN("random", tests, ON_GPU)

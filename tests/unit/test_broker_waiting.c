@@ -153,6 +153,38 @@ static void a_newcomer_is_told_who_is_ahead(void) {
     CHECK_HAS(rig.report.text, "earlier requests wait for 70 MiB");
 }
 
+static struct ask *ask_for_page(struct peer *peer, uint64_t following_mib, bool is_continued) {
+    struct ask *ask = peer_lease(peer, (Wire__Lease){.size = 16 * MIB,
+                                                     .is_page = true,
+                                                     .following = following_mib * MIB,
+                                                     .is_continued = is_continued});
+    rig_settle();
+    return ask;
+}
+
+static void the_pages_of_one_block_are_admitted_together(void) {
+    start();
+    peer_take(b, 2);
+    peer_leave_cached(b, 18);
+    CHECK_EQ(ask_for_page(a, 96, false)->error, ENOMEM);
+    CHECK_EQ(ask_for_page(a, 48, false)->chunk->size, 16 * MIB);
+    CHECK_EQ(ask_for_page(b, 32, false)->error, ENOMEM);
+    CHECK_EQ(ask_for_page(b, 32, true)->error, ENOMEM);
+    peer_take(b, 34);
+    for (int left = 32; left >= 0; left -= 16)
+        CU_ASSERT(ask_for_page(a, (uint64_t)left, true)->chunk != NULL);
+}
+
+static void room_for_pages_that_are_never_taken_comes_back(void) {
+    start();
+    ask_for_page(a, 80, false);
+    const struct ask *ask = peer_ask(b, 50, 5000);
+    rig_pass(ANSWER_MS - 1);
+    CU_ASSERT(ask->open);
+    rig_pass(1);
+    CU_ASSERT(ask->chunk != NULL);
+}
+
 static void a_wait_can_be_cancelled(void) {
     start();
     peer_take(a, 60);
@@ -190,6 +222,8 @@ static const struct test tests[] = {
     TEST(clients_that_work_in_bursts_do_not_starve_a_large_request),
     TEST(a_request_that_reservations_rule_out_holds_nobody_back),
     TEST(a_newcomer_is_told_who_is_ahead),
+    TEST(the_pages_of_one_block_are_admitted_together),
+    TEST(room_for_pages_that_are_never_taken_comes_back),
     TEST(a_wait_can_be_cancelled),
     TEST(a_client_that_feigns_death_delays_others_only_for_a_while),
 };

@@ -12,7 +12,7 @@ static enum place place_of(const char *address, size_t size) {
     const struct region *region = region_find(address, 1);
     if (!region)
         return address ? PLACE_PAGEABLE : PLACE_OUT_OF_RANGE;
-    if (size > region->size - (size_t)(address - region->address))
+    if (!region_covers(region, address, size))
         return PLACE_OUT_OF_RANGE;
     return region_is_on_device(region) ? PLACE_DEVICE : PLACE_HOST;
 }

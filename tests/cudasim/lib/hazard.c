@@ -2,6 +2,7 @@
 
 #include "region.h"
 
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -39,6 +40,12 @@ static void check_access(const struct op *op, const struct span *span,
         fault(op, span, "the mapping is read-only");
 }
 
+/* NULL once the span has ended. */
+static const struct region *next_in(const struct span *span, const struct region *region) {
+    return region->address + region->size < span->address + span->size ? region_after(region)
+                                                                       : NULL;
+}
+
 static void resolve(const struct op *op, struct span *span) {
     const struct region *region = region_find(span->address, 1);
     span->bytes = (char *)span->address;
@@ -47,16 +54,16 @@ static void resolve(const struct op *op, struct span *span) {
             fault(op, span, "the range is not allocated, open or registered");
         return;
     }
-    span->offset = (uint64_t)(span->address - region->address);
-    if (span->size > region->size - span->offset)
+    if (!region_covers(region, span->address, span->size))
         fault(op, span, "the range runs past the end of its allocation");
     else if (region->is_doomed)
         fault(op, span, "cudaFreeAsync has freed the range");
     else if (region->kind == REGION_MAPPING)
-        check_access(op, span, region);
+        for (const struct region *part = region; part && !sticky_error; part = next_in(span, part))
+            check_access(op, span, part);
     else if (region_is_on_device(region) && region->device != op->device && !span->may_be_pageable)
         fault(op, span, "the memory is on another device");
-    span->bytes = region->bytes + span->offset;
+    span->bytes = region->bytes + (span->address - region->address);
     span->allocation = region->allocation;
     span->is_registered = region->kind == REGION_REGISTERED;
 }
@@ -94,14 +101,19 @@ static void check_this_process(const struct op *op) {
 
 /* A process that dies leaves its unfinished accesses on the books until the memory is freed.
  * Nothing says when its kernels stop, so here they never do. */
-static void check_other_processes(const struct op *op, struct span *span) {
-    const uint64_t begin = span->offset, end = begin + span->size;
+static void check_other_processes(const struct op *op, struct span *span,
+                                  const struct region *region) {
+    const uint64_t begin = span->address > region->address
+                               ? (uint64_t)(span->address - region->address)
+                               : 0,
+                   end = (uint64_t)(span->address + span->size - region->address);
     const bool writes = span->use == USE_WRITE;
-    span->access = record_add(TABLE_ACCESSES,
-                              (uint64_t[RECORD_FIELDS]){span->allocation.tag, begin, end, writes});
+    span->accesses = resize(span->accesses, span->access_count + 1, sizeof *span->accesses);
+    span->accesses[span->access_count++] = record_add(
+        TABLE_ACCESSES, (uint64_t[RECORD_FIELDS]){region->allocation.tag, begin, end, writes});
     struct snapshot other;
     for (uint32_t i = 0; record_next(TABLE_ACCESSES, &i, &other);) {
-        if (other.fields[ACCESS_ALLOCATION] != span->allocation.tag ||
+        if (other.fields[ACCESS_ALLOCATION] != region->allocation.tag ||
             ref_owner(other.ref) == node_self() || other.fields[ACCESS_BEGIN] >= end ||
             other.fields[ACCESS_END] <= begin || !(writes || other.fields[ACCESS_WRITES]))
             continue;
@@ -114,8 +126,10 @@ static void check_other_processes(const struct op *op, struct span *span) {
 
 static void publish(struct op *op) {
     for (struct span *span = op->work.spans; span < op->work.spans + WORK_SPANS; span++)
-        if (span->allocation.tag)
-            check_other_processes(op, span);
+        for (const struct region *part = span->allocation.tag ? region_find(span->address, 1)
+                                                              : NULL;
+             part; part = next_in(span, part))
+            check_other_processes(op, span, part);
 }
 
 void hazard_admit(struct op *op) {
@@ -144,7 +158,10 @@ void hazard_start(struct op *op) {
 }
 
 void hazard_withdraw(struct op *op) {
-    for (size_t i = 0; i < WORK_SPANS; i++)
-        if (op->work.spans[i].access.tag)
-            record_drop(TABLE_ACCESSES, op->work.spans[i].access);
+    for (struct span *span = op->work.spans; span < op->work.spans + WORK_SPANS; span++) {
+        while (span->access_count > 0)
+            record_drop(TABLE_ACCESSES, span->accesses[--span->access_count]);
+        free(span->accesses);
+        span->accesses = NULL;
+    }
 }

@@ -16,8 +16,8 @@ struct span {
     char *bytes;
     bool is_registered;
     struct ref allocation;
-    uint64_t offset;
-    struct ref access;
+    struct ref *accesses; /* one for each allocation that it touches */
+    size_t access_count;
 };
 
 /* What an operation does. It is plain data, so that a graph can keep and repeat it. */

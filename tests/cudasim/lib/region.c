@@ -38,6 +38,21 @@ struct region *region_find(const void *address, size_t size) {
     return region && (uintptr_t)region->address < (uintptr_t)address + size ? region : NULL;
 }
 
+struct region *region_after(const struct region *region) {
+    struct region *next = region_at((size_t)(region - regions) + 1);
+    return next && region->kind == REGION_MAPPING && next->kind == REGION_MAPPING &&
+                   next->address == region->address + region->size &&
+                   next->bytes == region->bytes + region->size
+               ? next
+               : NULL;
+}
+
+bool region_covers(const struct region *region, const char *address, size_t size) {
+    while (region && size > (size_t)(region->address + region->size - address))
+        region = region_after(region);
+    return region;
+}
+
 struct region *region_at(size_t index) {
     return index < count ? &regions[index] : NULL;
 }

@@ -37,5 +37,9 @@ void region_add(const struct region *region);
 void region_remove(const struct region *region);
 /* A region that overlaps the range, or NULL. */
 struct region *region_find(const void *address, size_t size);
+/* The VMM mapping that goes on where this one ends, in the same reservation; or NULL. */
+struct region *region_after(const struct region *region);
+/* Whether the range, which begins in the region, lies within it and those that go on from it. */
+bool region_covers(const struct region *region, const char *address, size_t size);
 /* NULL past the last. */
 struct region *region_at(size_t index);

@@ -10,6 +10,7 @@
 static struct reservation {
     char *address;
     size_t size;
+    char *bytes; /* the contents of its mappings, side by side */
 } * reservations;
 static unsigned reservation_count;
 
@@ -42,12 +43,17 @@ static cudaError_t reserve(CUdeviceptr *out, size_t size, size_t alignment) {
         size < SIZE_MAX - alignment ? backing_map_anonymous(size + alignment, PROT_NONE) : NULL;
     if (!wide)
         return cudaErrorMemoryAllocation;
+    char *bytes = backing_map_anonymous(size, PROT_NONE);
+    if (!bytes) {
+        munmap(wide, size + alignment);
+        return cudaErrorMemoryAllocation;
+    }
     const size_t head = -(uintptr_t)wide % alignment;
     if (head)
         munmap(wide, head);
     munmap(wide + head + size, alignment - head);
     reservations = resize(reservations, reservation_count + 1, sizeof *reservations);
-    reservations[reservation_count++] = (struct reservation){wide + head, size};
+    reservations[reservation_count++] = (struct reservation){wide + head, size, bytes};
     *out = (CUdeviceptr)(wide + head);
     return cudaSuccess;
 }
@@ -66,6 +72,7 @@ static cudaError_t free_addresses(char *address, size_t size) {
     if (region_find(address, size))
         return MISUSE(cudaErrorInvalidValue, "the range is still mapped");
     munmap(address, size);
+    munmap(reservation->bytes, size);
     *reservation = reservations[--reservation_count];
     return cudaSuccess;
 }
@@ -80,11 +87,16 @@ static cudaError_t map(char *address, size_t size, size_t offset, struct vmm_han
         return cudaErrorInvalidValue;
     if (offset || size != handle->size)
         return cudaErrorNotSupported;
+    const struct reservation *reservation = find_reservation(address, size);
+    char *bytes = reservation->bytes + (address - reservation->address);
+    /* With an old size of 0 it maps the same pages once more. */
+    if (mremap(handle->bytes, 0, size, MREMAP_MAYMOVE | MREMAP_FIXED, bytes) == MAP_FAILED)
+        return cudaErrorMemoryAllocation;
     handle->mappings++;
     region_add(&(struct region){.kind = REGION_MAPPING,
                                 .device = handle->device,
                                 .address = address,
-                                .bytes = handle->bytes,
+                                .bytes = bytes,
                                 .size = size,
                                 .allocation = handle->allocation,
                                 .handle = handle->id});
@@ -111,10 +123,13 @@ static cudaError_t unmap(const struct region *region) {
     if (!region)
         return MISUSE(cudaErrorInvalidValue, "the range is not exactly a mapping");
     /* After a misuse the contents stay mapped, so that the test gets a report and not a crash. */
-    if (hazard_is_busy(region->address, region->size))
+    if (hazard_is_busy(region->address, region->size)) {
         violation("%s: work is still pending on the range", api_name());
-    else
+    } else {
+        (void)mmap(region->bytes, region->size, PROT_NONE,
+                   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0);
         vmm_handle_unmapped(region->handle);
+    }
     region_remove(region);
     return cudaSuccess;
 }
