@@ -1,4 +1,5 @@
 /* Choosing the idle segments to give up: on demand, and as they grow old. */
+#include "client/src/heap/hole.h"
 #include "client/src/pool.h"
 #include "common/clock.h"
 
@@ -172,7 +173,7 @@ void pool_shed(gpucache_pool *pool, struct arena *arena, const struct segment *n
     uint64_t elsewhere = 0, given = 0;
     POOL_FOR_EACH_ARENA (other, pool) {
         lock_acquire(&other->lock);
-        elsewhere += other == arena ? 0 : other->idle_bytes;
+        elsewhere += other == arena ? 0 : arena_idle_bytes(other);
         lock_release(&other->lock);
     }
     lock_acquire(&arena->lock);
@@ -183,6 +184,9 @@ void pool_shed(gpucache_pool *pool, struct arena *arena, const struct segment *n
         newest = NULL;
         bytes = chosen ? give_up(pool, arena, chosen) : 0;
     }
+    if (pool->watchers & WATCH_PAGES)
+        given +=
+            paging_give_up(pool, arena, excess(elsewhere + arena_idle_bytes(arena), limit), false);
     lock_release(&arena->lock);
     /* Whoever keeps nothing wants to see the driver's free now, not a background thread's later. */
     if (given > 0 && limit == 0)

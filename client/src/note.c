@@ -34,7 +34,8 @@ bool claim_put(const struct claim *claim, struct fence fence) {
     const struct segment *segment = claim->block->segment;
     lock_acquire(&arena->lock);
     const bool is_put = claim_put_locked(claim, fence);
-    const bool may_exceed = segment->active == 0 && arena_may_exceed_limit(arena);
+    const bool may_exceed = (segment->active == 0 && arena_may_exceed_limit(arena)) ||
+                            claim->pool->watchers & WATCH_PAGES;
     lock_release(&arena->lock);
     if (may_exceed)
         pool_shed(claim->pool, arena, segment);

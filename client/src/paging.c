@@ -80,6 +80,8 @@ int paging_grow(struct placement *placement, enum urgency urgency, struct error 
         arena_abandon_filling(arena, &filling, has_page);
     arena_measure_pages(arena);
     lock_release(&arena->lock);
+    if (r < 0 && placement->pool->watchers & WATCH_PAGES)
+        pool_shed(placement->pool, arena, NULL);
     placement->is_new = r == 0;
     census_count_lease(placement->pool);
     return r;

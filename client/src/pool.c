@@ -158,7 +158,11 @@ void pools_unlock(void) {
 
 void pool_update_watchers(gpucache_pool *pool) {
     const struct options *options = &pool->options;
-    pool->watchers = (options->debug ? WATCH_DEBUG : 0U) | (options->timing ? WATCH_TIMING : 0U) |
+    const bool limits_idle =
+        !options->caching || options->max_cached_bytes ||
+        (options->max_cached_fraction && options->max_cached_fraction != OPTION_AUTO);
+    pool->watchers = (pool->shape.page_size && limits_idle ? WATCH_PAGES : 0U) |
+                     (options->debug ? WATCH_DEBUG : 0U) | (options->timing ? WATCH_TIMING : 0U) |
                      (options->trace[0] ? WATCH_TRACE : 0U) |
                      (pool->callback.function ? WATCH_CALLBACK : 0U) |
                      (options->poison || options->guard ? WATCH_DAMAGE : 0U);

@@ -6,7 +6,14 @@
 #include "client/src/source/source.h"
 
 /* What keeps a pool's calls off the fast path. */
-enum { WATCH_DEBUG = 1, WATCH_TIMING = 2, WATCH_TRACE = 4, WATCH_CALLBACK = 8, WATCH_DAMAGE = 16 };
+enum {
+    WATCH_DEBUG = 1,
+    WATCH_TIMING = 2,
+    WATCH_TRACE = 4,
+    WATCH_CALLBACK = 8,
+    WATCH_DAMAGE = 16,
+    WATCH_PAGES = 32, /* a limit on idle pages, which a hit does not count */
+};
 
 struct callback {
     void (*function)(const struct gpucache_usage *usage, void *context);

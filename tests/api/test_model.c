@@ -246,13 +246,24 @@ static void policy_paged(void) {
     run((struct setup){"policy=paged,page_size=2MiB", 256, 0, 256, UINT64_MAX});
 }
 
+static void policy_paged_with_a_limit(void) {
+    run((struct setup){"policy=paged,page_size=2MiB,max_cached_bytes=8MiB", 256, 0, 256, 8 * MIB});
+}
+
 static void policy_pool_that_always_waits(void) {
     run((struct setup){"reuse_same_stream=off,max_fenced_bytes=0", 256, 0, 256, UINT64_MAX});
 }
 
 static const struct test tests[] = {
-    TEST(policy_pool),   TEST(policy_bins),   TEST(policy_bins_of_growth_3),
-    TEST(policy_exact),  TEST(policy_linear), TEST(policy_linear_of_48_bytes),
-    TEST(policy_direct), TEST(policy_paged),  TEST(policy_pool_that_always_waits),
+    TEST(policy_pool),
+    TEST(policy_bins),
+    TEST(policy_bins_of_growth_3),
+    TEST(policy_exact),
+    TEST(policy_linear),
+    TEST(policy_linear_of_48_bytes),
+    TEST(policy_direct),
+    TEST(policy_paged),
+    TEST(policy_paged_with_a_limit),
+    TEST(policy_pool_that_always_waits),
 };
 API_TESTS_MAIN("model", tests, ON_HOST | ON_GPU)

@@ -51,13 +51,18 @@ static void only_whole_free_pages_are_given_up(void) {
          *right = new_block(pool, 2 * MIB, NULL);
     stamp(left, 3 * MIB, 1);
     stamp(right, 2 * MIB, 2);
+    CU_ASSERT(has_stamp(left, 3 * MIB, 1)); /* which also waits for the GPU */
     free_block(pool, middle, NULL);
     CHECK_EQ(stats_of(pool).idle, 3 * PAGE);
     OK(gpucache_pool_trim(pool));
     CHECK_EQ(stats_of(pool).leased, 2 * PAGE);
+    if (with_daemon())
+        AWAIT(node_now().leased == 2 * PAGE);
+    else if (!on_host())
+        return; /* nothing tells when the pages have left */
 
     /* The hole is filled again, with the pieces of both pages beside it. */
-    CU_ASSERT(new_block(pool, 30 * MIB, NULL) == middle);
+    MUST(new_block(pool, 30 * MIB, NULL) == middle);
     stamp(middle, 30 * MIB, 3);
     CU_ASSERT(has_stamp(left, 3 * MIB, 1) && has_stamp(right, 2 * MIB, 2));
 }

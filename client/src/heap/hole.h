@@ -52,3 +52,8 @@ void arena_make_hole(struct arena *arena, struct free_pages *pages);
 
 /* A hit does not count pages, so this does, for the daemon too. Returns the bytes in free ones. */
 uint64_t arena_measure_pages(struct arena *arena);
+
+/* In idle segments and free pages. */
+static inline uint64_t arena_idle_bytes(struct arena *arena) {
+    return arena->idle_bytes + (arena->shape.page_size ? arena_measure_pages(arena) : 0);
+}

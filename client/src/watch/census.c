@@ -101,7 +101,7 @@ static void add_pool(struct gpucache_stats *stats, gpucache_pool *pool) {
         stats->requested += arena->requested;
         stats->live += arena->live;
         stats->idle +=
-            arena->idle_bytes + (arena->shape.page_size ? arena_measure_pages(arena) : 0);
+            arena_idle_bytes(arena);
         stats->blocks += arena->block_count - arena->parked_count;
         stats->allocations += arena->allocations;
         lock_release(&arena->lock);
