@@ -1,5 +1,7 @@
 subdir('support')
 subdir('unit')
+subdir('fuzz')
+subdir('simulation')
 if have_cuda
   subdir('cudasim')
   subdir('gpu')

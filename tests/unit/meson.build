@@ -8,7 +8,6 @@ unit_tests = {
   'broker_limits': rig_dep,
   'broker_messages': rig_dep,
   'broker_pressure': rig_dep,
-  'broker_random': rig_dep,
   'broker_safety': rig_dep,
   'broker_tenants': rig_dep,
   'broker_waiting': rig_dep,

@@ -1,0 +1,206 @@
+/* The driver: physical memory, IPC events, and the broker's jobs. */
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "tests/simulation/world.h"
+
+static uint64_t free_bytes(unsigned memory) {
+    return memory == HOST
+               ? FREE_BYTES_UNKNOWN
+               : excess(DEVICE_BYTES, world.physical_bytes[memory] + world.outsiders[memory]);
+}
+
+struct chunk *chunk_new(unsigned memory, uint64_t size) {
+    if (size > free_bytes(memory)) {
+        world.has_driver_refused = true;
+        seen.driver_full++;
+        return NULL;
+    }
+    struct chunk *chunk = world_new(sizeof *chunk);
+    chunk->memory = memory;
+    chunk->size = size;
+    list_init(&chunk->ranges);
+    map_insert(&world.chunks, &chunk->number, ++world.serial);
+    world.physical_bytes[memory] += size;
+    return chunk;
+}
+
+static uint64_t number_in(ProtobufCBinaryData handle) {
+    uint64_t number;
+    EXPECT(handle.len == WIRE_HANDLE_BYTES);
+    memcpy(&number, handle.data, sizeof number);
+    return number;
+}
+
+struct chunk *chunk_in(const Wire__Message *message, int descriptor) {
+    const bool has_handle =
+        message->body_case == WIRE__MESSAGE__BODY_GRANT && message->grant->handle.len;
+    EXPECT(message->has_fd == (descriptor >= 0));
+    if (!has_handle && descriptor < 0)
+        return NULL;
+    const uint64_t number = has_handle ? number_in(message->grant->handle) : (uint64_t)descriptor;
+    struct chunk *chunk = MAP_FIND(&world.chunks, number, struct chunk, number);
+    EXPECT(chunk && chunk->is_daemons);
+    return chunk;
+}
+
+struct event *event_in(const Wire__Slot *slot) {
+    struct event *event = MAP_FIND(&world.events, number_in(slot->handle), struct event, number);
+    EXPECT(event);
+    return event;
+}
+
+void chunk_tidy(struct chunk *chunk) {
+    if (chunk->references || chunk->is_daemons || chunk->is_stored)
+        return;
+    LIST_FOR_EACH (struct range, range, &chunk->ranges, link)
+        free(range);
+    world.physical_bytes[chunk->memory] -= chunk->size;
+    map_remove(&world.chunks, &chunk->number);
+    free(chunk);
+}
+
+void chunk_drop(struct chunk *chunk) {
+    if (chunk) {
+        chunk->references--;
+        chunk_tidy(chunk);
+    }
+}
+
+/* ---- Jobs ---- */
+
+static int allocate(unsigned memory, struct job *job) {
+    struct resource *resource = job->resource;
+    struct chunk *chunk = world.driver_error ? NULL : chunk_new(memory, job->size);
+    if (!chunk) {
+        world.daemon_bytes[memory] -= job->size;
+        world.has_driver_refused |= world.driver_error == -ENOMEM;
+        seen.driver_error += world.driver_error != 0;
+        return world.driver_error ? world.driver_error : -ENOMEM;
+    }
+    chunk->is_daemons = true;
+    chunk->is_for_buffer = resource->is_for_buffer;
+    chunk->is_zeroed = job->must_zero || memory == HOST;
+    if (resource->transport == WIRE__TRANSPORT__TRANSPORT_IPC)
+        memcpy(resource->handle, &chunk->number.key, sizeof chunk->number.key);
+    else
+        resource->descriptor = (int)chunk->number.key;
+    return 0;
+}
+
+static int free_chunk(const struct job *job) {
+    const struct resource *resource = job->resource;
+    uint64_t number = (uint64_t)resource->descriptor;
+    if (resource->descriptor < 0)
+        memcpy(&number, resource->handle, sizeof number);
+    struct chunk *chunk = MAP_FIND(&world.chunks, number, struct chunk, number);
+    EXPECT(chunk && chunk->is_daemons && !chunk->is_stored && chunk->size == job->size);
+    EXPECT(chunk->references == 0 || chunk->is_for_buffer);
+    LIST_FOR_EACH (struct record, record, &world.records, link)
+        EXPECT(record->chunk != chunk);
+    world.daemon_bytes[chunk->memory] -= chunk->size;
+    chunk->is_daemons = false;
+    chunk_tidy(chunk);
+    return 0;
+}
+
+static int create_event(struct resource *resource) {
+    if (world.driver_error)
+        return world.driver_error;
+    struct event *event = resource->object = world_new(sizeof *event);
+    map_insert(&world.events, &event->number, ++world.serial);
+    memcpy(resource->handle, &event->number.key, sizeof event->number.key);
+    return 0;
+}
+
+static int query_event(const struct event *event, unsigned memory) {
+    if (world.driver_error && below(2000) == 0) /* rarely, as the broker logs each as an error */
+        return -EIO;
+    if (!event->owner->is_alive) {
+        seen.event_of_the_dead++;
+        return 0; /* though its kernels run on */
+    }
+    for (unsigned i = 0; i < STREAMS; i++) {
+        if (!fence_is_complete(event->fences[i])) {
+            seen.late_event++;
+            return -EAGAIN;
+        }
+    }
+    ledger_complete(event, memory);
+    return 0;
+}
+
+static int destroy_event(struct event *event) {
+    EXPECT(!world.broker || !event->owner || !event->owner->is_alive);
+    map_remove(&world.events, &event->number);
+    free(event);
+    return 0;
+}
+
+static int drop_context(unsigned memory) {
+    MAP_FOR_EACH (struct chunk, chunk, &world.chunks, number)
+        EXPECT(chunk->memory != memory || !chunk->is_daemons || chunk->is_for_buffer);
+    seen.context_dropped++;
+    return 0;
+}
+
+static int call_driver(unsigned memory, struct job *job) {
+    switch (job->kind) {
+    case JOB_ALLOCATE:
+        return allocate(memory, job);
+    case JOB_FREE:
+        return free_chunk(job);
+    case JOB_CREATE_EVENT:
+        return create_event(job->resource);
+    case JOB_QUERY_EVENT:
+        return query_event(job->resource->object, memory);
+    case JOB_DESTROY_EVENT:
+        return destroy_event(job->resource->object);
+    case JOB_DROP_CONTEXT:
+        return drop_context(memory);
+    case JOB_MEASURE:
+        break;
+    }
+    return 0;
+}
+
+void driver_submit(void *context, unsigned memory, struct job *job) {
+    (void)context;
+    if (world.is_tracing && job->kind != JOB_QUERY_EVENT && job->kind != JOB_MEASURE)
+        printf("step %" PRIu64 ": %s gets job %d, of %s\n", world.step, devices[memory].name,
+               job->kind, BYTES(job->size));
+    world.utterances += job->kind != JOB_QUERY_EVENT;
+    world.daemon_bytes[memory] += job->kind == JOB_ALLOCATE ? job->size : 0;
+    EXPECT(world.daemon_bytes[memory] <= CAPACITY);
+    list_append(&world.jobs[memory], &job->link);
+}
+
+bool driver_run(unsigned memory) {
+    struct job *job =
+        world.is_driver_stalled ? NULL : LIST_POP(&world.jobs[memory], struct job, link);
+    if (!job)
+        return false;
+    job->result = call_driver(memory, job);
+    job->reason = "the paper GPU says no";
+    job->free_bytes = free_bytes(memory);
+    world.has_news = true;
+    broker_job_done(world.broker, memory, job);
+    return true;
+}
+
+void driver_lose_daemon(void) {
+    for (unsigned memory = 0; memory < MEMORIES; memory++) {
+        list_init(&world.jobs[memory]);
+        world.daemon_bytes[memory] = 0;
+    }
+    FOR_EACH_PROCESS (process)
+        for (unsigned memory = 0; memory < MEMORIES; memory++)
+            memset(process->pools[memory].slots, 0, sizeof process->pools[memory].slots);
+    MAP_FOR_EACH (struct event, event, &world.events, number)
+        destroy_event(event);
+    MAP_FOR_EACH (struct chunk, chunk, &world.chunks, number) {
+        chunk->is_daemons = false;
+        chunk_tidy(chunk);
+    }
+}

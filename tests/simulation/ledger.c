@@ -1,0 +1,245 @@
+/* What each process is charged for, and which rules and jobs there are. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "tests/simulation/world.h"
+
+struct charge {
+    struct list link;
+    uint64_t instance, id, size;
+    unsigned memory, slot; /* a slot while it is pending */
+    bool is_listed;
+};
+
+static uint64_t *sum_of(struct process *process, const struct charge *charge) {
+    struct holding *holding = &process->holdings[charge->memory];
+    return charge->instance != world.instance ? &holding->orphaned
+           : charge->slot                     ? &holding->pending
+                                              : &holding->leased;
+}
+
+static void add_charge(struct process *process, struct charge wanted) {
+    struct charge *charge = world_new(sizeof *charge);
+    *charge = wanted;
+    list_append(&process->charges, &charge->link);
+    *sum_of(process, charge) += charge->size;
+}
+
+static void refund(struct process *process, struct charge *charge) {
+    *sum_of(process, charge) -= charge->size;
+    list_remove(&charge->link);
+    free(charge);
+}
+
+static struct charge *find_charge(struct process *process, uint64_t instance, uint64_t id) {
+    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it misses that a freed one was unlinked */
+    LIST_FOR_EACH (struct charge, charge, &process->charges, link)
+        if (charge->instance == instance && charge->id == id)
+            return charge;
+    return NULL;
+}
+
+void ledger_grant(struct process *process, unsigned memory, const Wire__Grant *grant) {
+    FOR_EACH_PROCESS (other)
+        EXPECT(!find_charge(other, world.instance, grant->segment));
+    add_charge(process, (struct charge){.instance = world.instance,
+                                        .id = grant->segment,
+                                        .size = grant->size,
+                                        .memory = memory});
+}
+
+void ledger_complete(const struct event *event, unsigned memory) {
+    LIST_FOR_EACH (struct charge, charge, &event->owner->charges, link)
+        if (charge->memory == memory && charge->slot == event->slot)
+            refund(event->owner, charge);
+}
+
+/* ---- Rules and jobs ---- */
+
+static void clear_rules(unsigned subject) {
+    for (struct rules *rules = world.rules; rules < world.rules + MEMORIES; rules++) {
+        world.rules_version += rules->reserves[subject] > 0;
+        rules->limits[subject] = NO_LIMIT;
+        rules->reserves[subject] = 0;
+    }
+}
+
+void ledger_reset(void) {
+    for (unsigned subject = 0; subject < SUBJECTS; subject++)
+        clear_rules(subject);
+    for (struct rules *rules = world.rules; rules < world.rules + MEMORIES; rules++)
+        rules->client_limit = rules->user_limit = NO_LIMIT;
+    memset(world.job_notes, 0, sizeof world.job_notes);
+    world.has_driver_refused = false;
+}
+
+static uint64_t amount_in(const char *text, uint64_t none) {
+    const uint64_t bytes = strtoull(text, NULL, 10);
+    return bytes ? bytes : none;
+}
+
+static void note_job(const struct process *process, const Wire__StartJob *request) {
+    const unsigned job = (unsigned)request->job - 1;
+    world.job_notes[job].subjects = process->subjects;
+    seen.job_nested += world.job_notes[0].exists && process->subjects & BIT(0);
+    world.job_notes[job].exists = world.job_notes[job].is_owned = true;
+    world.rules[request->memory].limits[job] = amount_in(request->limit, NO_LIMIT);
+    world.rules_version++;
+}
+
+/* Inner ones first, as they keep the outer ones going. */
+static void end_empty_jobs(void) {
+    unsigned inhabited = 0;
+    FOR_EACH_PROCESS (process)
+        inhabited |= process->client ? process->subjects : 0;
+    for (unsigned job = JOBS; job-- > 0;) {
+        world.job_notes[job].exists &= world.job_notes[job].is_owned || inhabited & BIT(job);
+        if (world.job_notes[job].exists)
+            inhabited |= world.job_notes[job].subjects;
+        else
+            clear_rules(job);
+    }
+}
+
+static void note_rule(const Wire__SetLimit *rule) {
+    struct rules *rules = world.rules;
+    while (strcmp(devices[rules - world.rules].name, rule->memory) != 0)
+        rules++;
+    const uint64_t limit = amount_in(rule->limit, NO_LIMIT);
+    if (*rule->subject) {
+        rules->limits[subject_named(rule)] = limit;
+        rules->reserves[subject_named(rule)] = amount_in(rule->reserve, 0);
+    } else {
+        *(strcmp(rule->kind, "user") == 0 ? &rules->user_limit : &rules->client_limit) = limit;
+    }
+}
+
+void ledger_confirm(const struct ask *ask) {
+    if (ask->message->body_case == WIRE__MESSAGE__BODY_SET_LIMIT) {
+        note_rule(ask->message->set_limit);
+        world.rules_version++;
+        seen.rule_set++;
+    } else if (ask->message->body_case == WIRE__MESSAGE__BODY_START_JOB) {
+        uint64_t *reserve = &world.rules[ask->memory].reserves[ask->process->place - WORKERS];
+        if (ask->least > *reserve) {
+            shares_judge_grant(ask, ask->least);
+            *reserve = ask->least;
+            seen.job_admitted++;
+        }
+    }
+}
+
+/* ---- A process's messages ---- */
+
+static void note_kept(struct process *process, const Wire__Kept *kept) {
+    for (size_t i = 0; i < kept->n_segments; i++) {
+        const Wire__Kept__Segment *listed = kept->segments[i];
+        if (listed->instance != world.instance) {
+            add_charge(process, (struct charge){.instance = listed->instance,
+                                                .id = listed->segment,
+                                                .size = listed->size,
+                                                .memory = listed->memory});
+            world.rules_version++;
+            seen.segment_orphaned++;
+        }
+        struct charge *charge = find_charge(process, listed->instance, listed->segment);
+        if (charge)
+            charge->is_listed = true;
+    }
+    LIST_FOR_EACH (struct charge, charge, &process->charges, link)
+        if (!kept->more && !charge->is_listed && !charge->slot)
+            refund(process, charge);
+}
+
+static void note_release(struct process *process, const Wire__Release *release) {
+    for (size_t i = 0; i < release->n_segments; i++) {
+        struct charge *charge = find_charge(process, world.instance, release->segments[i]);
+        EXPECT(charge && !charge->slot);
+        struct charge pending = *charge;
+        refund(process, charge);
+        if ((pending.slot = release->slot))
+            add_charge(process, pending);
+    }
+}
+
+static void note_unmapped(struct process *process, const Wire__Unmapped *unmapped) {
+    struct charge *charge = find_charge(process, unmapped->instance, unmapped->segment);
+    if (charge && !charge->slot)
+        refund(process, charge);
+}
+
+void ledger_note(struct process *process, const Wire__Message *message) {
+    if (message->body_case == WIRE__MESSAGE__BODY_KEPT)
+        note_kept(process, message->kept);
+    else if (message->body_case == WIRE__MESSAGE__BODY_RELEASE)
+        note_release(process, message->release);
+    else if (message->body_case == WIRE__MESSAGE__BODY_UNMAPPED)
+        note_unmapped(process, message->unmapped);
+    else if (message->body_case == WIRE__MESSAGE__BODY_START_JOB)
+        note_job(process, message->start_job);
+    names_note(process, message);
+}
+
+/* ---- Sessions ---- */
+
+void ledger_begin_session(struct process *process) {
+    LIST_FOR_EACH (struct charge, charge, &process->charges, link) {
+        charge->is_listed = false;
+        if (charge->instance != world.instance)
+            refund(process, charge);
+    }
+}
+
+void ledger_end_session(struct process *process) {
+    names_end_session(process);
+    if (!is_worker(process) && process->place != ADMIN)
+        world.job_notes[process->place - WORKERS].is_owned = false;
+}
+
+void ledger_forget(struct process *process) {
+    LIST_FOR_EACH (struct charge, charge, &process->charges, link)
+        refund(process, charge);
+    names_forget(process);
+    if (is_worker(process))
+        clear_rules(CLIENT_0 + process->place);
+    end_empty_jobs();
+}
+
+/* ---- The broker's statistics ---- */
+
+static void compare_memory(unsigned memory, const Wire__MemoryStats *stats) {
+    uint64_t leased = 0, pending = 0, orphaned = 0, local = 0, published = 0, buffers = 0,
+             waiters = 0;
+    FOR_EACH_PROCESS (process) {
+        const struct holding *holding = &process->holdings[memory];
+        leased += holding->leased;
+        pending += holding->pending;
+        orphaned += holding->orphaned;
+        local += process->pools[memory].transport == WIRE__TRANSPORT__TRANSPORT_LOCAL
+                     ? holding->leased
+                     : 0;
+        LIST_FOR_EACH (struct ask, ask, &process->asks, link)
+            waiters += ask->least && ask->memory == memory;
+    }
+    LIST_FOR_EACH (struct job, job, &world.jobs[memory], link)
+        pending += job->kind == JOB_ALLOCATE ? job->size : 0;
+    LIST_FOR_EACH (struct record, record, &world.records, link) {
+        if (record->memory == memory) {
+            *(record->chunk ? &published : &orphaned) += record->charged;
+            buffers += record->stored != NULL;
+        }
+    }
+    EXPECT(stats->leased == leased && stats->pending == pending && stats->published == published);
+    EXPECT(stats->buffers == buffers && stats->waiters == waiters);
+    EXPECT(world.has_rules ? stats->orphaned <= orphaned : stats->orphaned == orphaned);
+    EXPECT(stats->reserved == world.daemon_bytes[memory] + local && stats->reserved <= CAPACITY);
+    EXPECT(stats->reserved == leased + pending + published + stats->cached + stats->retiring);
+    /* The ledger cannot tell who is charged for what the driver is working on. */
+    if (world.has_rules && list_is_empty(&world.jobs[memory]))
+        EXPECT(stats->withheld == shares_withheld(memory));
+}
+
+void ledger_compare(const Wire__Stats *stats) {
+    for (unsigned memory = 0; memory < MEMORIES; memory++)
+        compare_memory(memory, stats->memories[memory]);
+}

@@ -1,0 +1,23 @@
+test(
+  'simulation',
+  executable(
+    'test_simulation',
+    'audit.c',
+    'daemon.c',
+    'driver.c',
+    'ledger.c',
+    'names.c',
+    'pool.c',
+    'process.c',
+    'ranges.c',
+    'shares.c',
+    'tasks.c',
+    'test_simulation.c',
+    'world.c',
+    heap_sources,
+    '../../client/src/heap/check.c',
+    dependencies: [broker_dep, test_support_dep],
+  ),
+  suite: 'unit',
+  timeout: 300,
+)

@@ -1,0 +1,205 @@
+/* Limits, reservations and deadlocks, worked out afresh from the ledger for each judgement. */
+#include "tests/simulation/world.h"
+
+/* One memory's figures, as they are or as they would be. */
+struct tally {
+    struct rules rules;
+    uint64_t used[SUBJECTS], drawn[SUBJECTS];
+    uint64_t held, withheld, orphaned;
+};
+
+static void count(struct tally *tally, unsigned subjects, uint64_t bytes) {
+    bool has_drawn = false;
+    for (; subjects && bytes; subjects &= subjects - 1) {
+        const int subject = __builtin_ctz(subjects);
+        tally->used[subject] += bytes;
+        if (subject < CLIENT_0 || (!has_drawn && tally->rules.reserves[subject])) {
+            tally->drawn[subject] += bytes;
+            has_drawn = subject >= CLIENT_0;
+        }
+    }
+}
+
+static void hold(struct tally *tally, unsigned subjects, uint64_t bytes) {
+    count(tally, subjects, bytes);
+    tally->held += bytes;
+}
+
+static struct tally as_it_is(unsigned memory) {
+    struct tally tally = {.rules = world.rules[memory]};
+    FOR_EACH_PROCESS (process) {
+        const struct holding *holding = &process->holdings[memory];
+        hold(&tally, process->subjects, holding->leased + holding->pending + holding->orphaned);
+        tally.orphaned += holding->orphaned;
+    }
+    LIST_FOR_EACH (struct record, record, &world.records, link) {
+        hold(&tally, record->subjects, record->memory == memory ? record->charged : 0);
+        tally.orphaned += record->memory == memory && !record->chunk ? record->charged : 0;
+    }
+    return tally;
+}
+
+static bool is_job(const struct ask *ask) {
+    return ask->message->body_case == WIRE__MESSAGE__BODY_START_JOB;
+}
+
+static struct tally with(struct tally tally, const struct ask *ask, uint64_t size) {
+    if (is_job(ask))
+        tally.rules.reserves[ask->process->place - WORKERS] = size;
+    else
+        hold(&tally, ask->subjects, size);
+    return tally;
+}
+
+/* Adds what is reserved and not in use. */
+static struct tally closed(struct tally tally) {
+    for (unsigned job = JOBS; job-- > 0;)
+        count(&tally, world.job_notes[job].subjects,
+              excess(tally.rules.reserves[job], tally.drawn[job]));
+    for (unsigned subject = 0; subject < SUBJECTS; subject++)
+        tally.withheld += excess(tally.rules.reserves[subject], tally.drawn[subject]);
+    return tally;
+}
+
+static uint64_t limit_of(const struct rules *rules, unsigned subject) {
+    if (rules->limits[subject] != NO_LIMIT || subject < CLIENT_0 || subject >= CGROUP_INNER)
+        return rules->limits[subject];
+    return subject < USER_0 ? rules->client_limit : rules->user_limit;
+}
+
+static uint64_t committed(const struct tally *tally) {
+    return tally->held + tally->withheld;
+}
+
+struct verdict {
+    bool meets_limit, passes_limit, is_covered;
+    struct tally after;
+};
+
+static struct verdict try(struct tally tally, const struct ask *ask, uint64_t size) {
+    const struct tally before = closed(tally);
+    struct verdict verdict = {.after = closed(with(tally, ask, size))};
+    verdict.is_covered = committed(&verdict.after) <= committed(&before);
+    for (unsigned subject = 0; subject < SUBJECTS; subject++) {
+        if (verdict.after.used[subject] > before.used[subject]) {
+            verdict.meets_limit |= limit_of(&tally.rules, subject) != NO_LIMIT;
+            verdict.passes_limit |= verdict.after.used[subject] > limit_of(&tally.rules, subject);
+        }
+    }
+    return verdict;
+}
+
+uint64_t shares_withheld(unsigned memory) {
+    return closed(as_it_is(memory)).withheld;
+}
+
+/* Whether every reservation can be honoured, even if all that the driver works on is for others. */
+bool shares_are_solvent(unsigned memory) {
+    struct tally tally = closed(as_it_is(memory));
+    LIST_FOR_EACH (struct job, job, &world.jobs[memory], link)
+        tally.held += job->kind == JOB_ALLOCATE ? job->size : 0;
+    return committed(&tally) <= CAPACITY;
+}
+
+/* ---- Grants and refusals ---- */
+
+void shares_judge_grant(const struct ask *ask, uint64_t size) {
+    /* One that the driver was working on when the rules changed was allowed by the old ones. */
+    if (!world.has_rules || ask->rules_version != world.rules_version)
+        return;
+    const struct verdict verdict = try(as_it_is(ask->memory), ask, size);
+    EXPECT(!verdict.passes_limit);
+    /* The broker may doubt orphans, and the ledger does not know how many of them. */
+    if (!verdict.is_covered)
+        EXPECT(committed(&verdict.after) - verdict.after.orphaned <= CAPACITY);
+    seen.grant_under_limit += verdict.meets_limit;
+    seen.grant_within_reservation += verdict.is_covered;
+    seen.grant_beside_reservation += !verdict.is_covered && verdict.after.withheld;
+}
+
+static bool could_ever_fit(const struct ask *ask) {
+    for (unsigned subject = 0; subject < SUBJECTS; subject++)
+        if (ask->subjects & BIT(subject) &&
+            ask->least > limit_of(&world.rules[ask->memory], subject))
+            return false;
+    return ask->least <= CAPACITY;
+}
+
+void shares_judge_refusal(const struct ask *ask) {
+    if (!could_ever_fit(ask))
+        return;
+    EXPECT(world.now_ms >= ask->patience_ms);
+    const bool is_choosy =
+        ask->message->body_case == WIRE__MESSAGE__BODY_LEASE && ask->message->lease->only_if_spare;
+    if (world.has_faults || world.has_driver_refused || is_choosy || !ask->was_solvent ||
+        ask->rules_version != world.rules_version)
+        return;
+    /* Any other request may be with the driver, and so be charged already. */
+    struct tally tally = as_it_is(ask->memory);
+    FOR_EACH_PROCESS (process)
+        LIST_FOR_EACH (struct ask, other, &process->asks, link)
+            if (other != ask && other->least && other->memory == ask->memory && !is_job(other))
+                tally = with(tally, other, other->most);
+    const struct verdict verdict = try(tally, ask, ask->least);
+    EXPECT(verdict.passes_limit || !verdict.is_covered ||
+           !try(as_it_is(ask->memory), ask, ask->least).is_covered);
+}
+
+/* ---- Deadlocks ---- */
+
+/* As it would be if all processes but those in the `stuck` places had ended, and these had given up
+ * what is idle, or with `is_generous` all. */
+static struct tally supposing(unsigned memory, unsigned stuck, bool is_generous) {
+    struct tally tally = {.rules = world.rules[memory]};
+    unsigned lasting = 0;
+    FOR_EACH_PROCESS (process)
+        if (stuck & BIT(process->place))
+            lasting |= process->subjects | (is_worker(process) ? 0 : BIT(process->place - WORKERS));
+    for (unsigned subject = 0; subject < USER_0; subject++)
+        if (!(lasting & BIT(subject)))
+            tally.rules.reserves[subject] = 0;
+    FOR_EACH_PROCESS (process) {
+        const struct holding *holding = &process->holdings[memory];
+        if (stuck & BIT(process->place) && !is_generous)
+            hold(&tally, process->subjects,
+                 min_u64(holding->leased + holding->orphaned, process->page.counters[memory].busy));
+    }
+    LIST_FOR_EACH (struct record, record, &world.records, link) {
+        const bool is_fixed = record->stored && !record->is_evictable && !record->ttl_ms;
+        if (record->memory == memory && (is_fixed || (record->users & stuck && !is_generous)))
+            hold(&tally, record->subjects, record->charged);
+    }
+    return tally;
+}
+
+static bool would_fit(const struct ask *ask, unsigned stuck, bool is_generous) {
+    const struct verdict verdict = try(supposing(ask->memory, stuck, is_generous), ask, ask->least);
+    return !verdict.passes_limit &&
+           (verdict.is_covered ? verdict.after.held : committed(&verdict.after)) <= CAPACITY;
+}
+
+static bool is_stuck(const struct process *process, unsigned stuck) {
+    LIST_FOR_EACH (struct ask, ask, &process->asks, link) {
+        const struct process *writer = names_awaited_writer(ask);
+        if (ask->patience_ms > world.now_ms &&
+            (writer ? stuck & BIT(writer->place) : ask->least && !would_fit(ask, stuck, false)))
+            return true;
+    }
+    return false;
+}
+
+bool shares_are_deadlocked(const struct ask *ask) {
+    unsigned stuck = BIT(PLACES) - 1;
+    for (unsigned before = 0; stuck != before;) {
+        before = stuck;
+        FOR_EACH_PROCESS (process)
+            if (!is_stuck(process, stuck))
+                stuck &= ~BIT(process->place);
+    }
+    return stuck & BIT(ask->process->place) && !would_fit(ask, stuck, false);
+}
+
+/* Whether only an operator could help it. */
+bool shares_are_hopeless(const struct ask *ask) {
+    return !would_fit(ask, BIT(ask->process->place), true);
+}

@@ -1,0 +1,342 @@
+/* A made-up node around the real broker and real heaps, in one thread.
+ *
+ * Processes (process.c, pool.c, tasks.c) reach the daemon (daemon.c) through queues, and the driver
+ * (driver.c) does its jobs whenever chance says. The ledger (ledger.c, names.c, shares.c) sees only
+ * what crosses the broker's edge, keeps its own record of it, and judges each answer (audit.c). */
+#pragma once
+
+#include "client/src/heap/arena.h"
+#include "common/clock.h"
+#include "daemon/broker/broker.h"
+#include "tests/support/runner.h"
+
+enum { MEMORIES = 3, HOST = 2, STREAMS = 2, SLOTS = 2, BLOCKS_MAX = 24, OPENED_MAX = 4 };
+enum { CAPACITY = 128 << 20, DEVICE_BYTES = 160 << 20, LEASE_TIMEOUT_MS = 5000 };
+/* The places of processes: workers, then the gpucachectl of each job, then the administrator's. */
+enum { WORKERS = 6, JOBS = 3, ADMIN = WORKERS + JOBS, PLACES };
+
+/* Each subject of a limit, from narrow to wide. A set of them is a word of bits. */
+enum {
+    JOB_0,
+    CLIENT_0 = JOB_0 + JOBS,
+    USER_0 = CLIENT_0 + WORKERS,
+    CGROUP_INNER = USER_0 + 3,
+    CGROUP_OUTER,
+    GROUP_0,
+    SUBJECTS = GROUP_0 + 2,
+};
+#define BIT(index) (1U << (index))
+#define JOB_BITS (BIT(JOBS) - 1)
+#define NO_LIMIT UINT64_MAX
+
+#define EXPECT(condition) (LIKELY(condition) ? (void)0 : world_fail(#condition, __FILE__, __LINE__))
+
+/* Each must happen within a million steps. */
+#define HAPPENINGS(X)                                                                              \
+    X(block_reused)                                                                                \
+    X(block_reused_behind_kernel) X(block_after_waiting) X(block_without_daemon) X(grant_ipc)      \
+        X(grant_vmm) X(grant_memfd) X(grant_local) X(grant_from_another_process)                   \
+            X(grant_after_waiting) X(grant_under_limit) X(grant_beside_reservation)                \
+                X(grant_within_reservation) X(refusal_for_shortage) X(refusal_for_limit)           \
+                    X(deadlock) X(hopeless_wait) X(cancellation) X(reclaim) X(unmap)               \
+                        X(release_behind_event) X(late_event) X(event_of_the_dead) X(rule_set)     \
+                            X(rule_refused) X(job_admitted) X(job_nested) X(trim) X(draft)         \
+                                X(draft_withdrawn) X(draft_taken_over) X(buffer_published)         \
+                                    X(buffer_opened) X(buffer_denied) X(buffer_removed)            \
+                                        X(buffer_expired) X(buffer_evicted) X(buffer_restored)     \
+                                            X(buffer_orphaned) X(segment_orphaned) X(kill) X(exec) \
+                                                X(stop) X(broken_socket) X(restart) X(driver_full) \
+                                                    X(driver_error) X(driver_stall)                \
+                                                        X(context_dropped) X(early_wake)
+#define AS_FIELD(name) unsigned long name;
+
+struct person {
+    uint32_t uid, pid_namespace;
+    const char *cgroup;
+    unsigned subjects; /* beyond its user */
+};
+
+/* A piece of physical memory. It lasts while anybody has it. */
+struct chunk {
+    struct map_entry number; /* its handle, or its descriptor */
+    unsigned memory;
+    uint64_t size;
+    bool is_daemons, is_stored, is_for_buffer, is_zeroed, is_filled;
+    unsigned references;       /* mappings, and letters on their way */
+    struct process *last_user; /* to whom it was last granted */
+    struct list ranges;
+};
+
+struct event {
+    struct map_entry number;
+    struct process *owner;
+    unsigned slot;
+    struct fence fences[STREAMS];
+};
+
+/* A message on its way. Without one it is the end of the socket. */
+struct letter {
+    struct list link;
+    Wire__Message *message;
+    struct chunk *chunk;
+};
+
+struct mapping {
+    struct list link;
+    struct chunk *chunk;
+    uint64_t instance, id;
+    Wire__Transport transport;
+    struct segment *segment; /* NULL once it is released */
+    bool is_old;             /* from an earlier session */
+};
+
+struct pool {
+    struct process *process;
+    unsigned memory;
+    Wire__Transport transport;
+    struct arena *arena;
+    struct timeline streams[STREAMS];
+    struct list mappings;
+    struct range *blocks[BLOCKS_MAX];
+    unsigned block_count;
+    struct {
+        struct event *event;
+        bool is_busy;
+    } slots[SLOTS];
+};
+
+/* A request whose answer the process has not read. */
+struct wish {
+    uint64_t id;
+    Wire__Message__BodyCase kind;
+    unsigned memory, stream;
+    uint64_t size;
+};
+
+struct opened {
+    uint64_t id;
+    unsigned memory;
+    struct chunk *chunk;
+    bool is_draft;
+};
+
+struct process {
+    struct page page;
+    struct list link;
+    unsigned place;
+    uint32_t pid;
+    const struct person *person;
+    unsigned subjects;
+    bool is_alive, is_stopped, is_stingy, has_vanished;
+    bool believes_connected, is_socket_whole;
+    struct list inbox, outbox;
+    struct pool pools[MEMORIES];
+    struct wish wishes[3];
+    struct opened opened[OPENED_MAX];
+    unsigned next_job_memory;
+
+    /* The daemon's side. */
+    struct client *client;
+    bool has_session;
+    struct list asks, charges;
+    struct holding {
+        uint64_t leased, pending, orphaned;
+    } holdings[MEMORIES];
+};
+
+/* A request that the broker has, and has not answered. */
+struct ask {
+    struct list link;
+    struct process *process;
+    Wire__Message *message;
+    uint64_t arrival_ms, patience_ms, deadline_ms;
+    uint64_t rules_version;
+    bool is_cancelled;
+    /* Of a request for memory. */
+    unsigned memory, subjects;
+    uint64_t least, most;
+    bool was_solvent;
+};
+
+/* The ledger's note of a named buffer. */
+struct record {
+    struct list link;
+    uint64_t id, charged, ttl_ms, expiry_ms;
+    unsigned memory, subjects, mode;
+    const struct person *owner;
+    char name;
+    struct process *writer;
+    struct chunk *chunk;
+    State__Buffer *stored; /* while it is published */
+    bool is_evictable, is_being_removed;
+    unsigned users, listers; /* sets of places */
+};
+
+struct rules {
+    uint64_t limits[SUBJECTS], reserves[SUBJECTS];
+    uint64_t client_limit, user_limit;
+};
+
+struct world {
+    uint64_t seed, random, step, serial;
+    bool has_faults, has_rules, has_buffers, is_tracing;
+    uint64_t now_ms, wake_ms;
+    struct process *places[PLACES];
+    struct list processes; /* the dead too, whose kernels are remembered */
+
+    struct broker *broker; /* NULL while the daemon is down */
+    uint64_t instance;
+    struct options options[MEMORIES];
+    bool has_news;       /* something has changed since broker_advance() */
+    uint64_t utterances; /* messages and jobs from the broker */
+
+    struct map chunks, events;
+    struct list jobs[MEMORIES];
+    uint64_t physical_bytes[MEMORIES], outsiders[MEMORIES];
+    uint64_t daemon_bytes[MEMORIES]; /* from a job's submission to that of freeing's end */
+    int driver_error;
+    bool is_driver_stalled, has_driver_refused;
+
+    struct list records;
+    struct rules rules[MEMORIES];
+    uint64_t rules_version;
+    struct {
+        bool exists, is_owned;
+        unsigned subjects;
+    } job_notes[JOBS];
+};
+extern struct world world;
+extern struct happenings { HAPPENINGS(AS_FIELD) } seen;
+extern const struct device devices[MEMORIES];
+
+/* NOLINTBEGIN(bugprone-macro-parentheses): a declarator takes none */
+#define FOR_EACH_PROCESS(item)                                                                     \
+    for (struct process **item##_place = world.places, *item;                                      \
+         item##_place < world.places + PLACES; item##_place++)                                     \
+        if ((item = *item##_place))
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+static inline uint64_t below(uint64_t bound) {
+    return test_random(&world.random, bound);
+}
+#define ANY_OF(array) ((array)[below(LENGTH(array))])
+
+static inline bool is_worker(const struct process *process) {
+    return process->place < WORKERS;
+}
+
+/* world.c */
+__attribute__((noreturn)) void world_fail(const char *what, const char *file, unsigned line);
+void *world_new(size_t size);
+void world_begin(uint64_t seed);
+void world_step(void);
+/* Mends all faults, and lets only those that wait hold on to anything. */
+void world_drain(void);
+void world_end(void);
+
+/* driver.c */
+struct chunk *chunk_new(unsigned memory, uint64_t size); /* NULL if the device is full */
+struct chunk *chunk_in(const Wire__Message *message, int descriptor);
+void chunk_drop(struct chunk *chunk);
+void chunk_tidy(struct chunk *chunk);
+struct event *event_in(const Wire__Slot *slot);
+void driver_submit(void *context, unsigned memory, struct job *job);
+bool driver_run(unsigned memory);
+void driver_lose_daemon(void);
+
+/* ranges.c: who may touch which bytes */
+struct range {
+    struct list link;
+    uintptr_t address;
+    uint64_t size;
+    struct timeline *stream;
+    uint64_t fence; /* UINT64_MAX while the block is live */
+};
+uintptr_t chunk_address(const struct chunk *chunk);
+struct range *range_take(struct chunk *chunk, const struct block *block, struct timeline *stream,
+                         bool is_ordered);
+bool chunk_is_quiet(struct chunk *chunk);
+void stream_finish(struct timeline *stream);
+
+/* daemon.c */
+void daemon_start(void);
+void daemon_stop(void);
+void daemon_accept(struct process *process);
+bool daemon_read(struct process *process);
+void daemon_bury(struct process *process);
+void daemon_advance(void);
+/* Checks the books, and the statistics against the ledger. */
+void daemon_check(void);
+Wire__Message *message_copy(const Wire__Message *message);
+void letter_post(struct list *box, const Wire__Message *message, struct chunk *chunk);
+void letter_free(struct letter *letter);
+void socket_break(struct process *process, bool loses_letters);
+
+/* process.c */
+void process_start(unsigned place);
+void process_connect(struct process *process);
+void process_send(struct process *process, const Wire__Message *message);
+/* Sends it with an id of its own, unless too many are open. */
+struct wish *process_ask(struct process *process, Wire__Message *message, unsigned memory);
+bool process_wishes(const struct process *process, Wire__Message__BodyCase kind);
+bool process_read(struct process *process);
+void process_kill(struct process *process);
+uint64_t any_wait_ms(void);
+
+/* pool.c */
+void pool_open(struct pool *pool, struct process *process, unsigned memory);
+void pool_abandon(struct pool *pool);
+void pool_allocate(struct pool *pool);
+void pool_free(struct pool *pool);
+void pool_take_grant(struct pool *pool, struct wish wish, const Wire__Grant *grant,
+                     struct chunk *chunk);
+void pool_give_back(struct pool *pool, uint64_t bytes);
+void pool_unmap(struct pool *pool, uint64_t id);
+void pool_close_old(struct pool *pool);
+void pool_run_kernels(struct pool *pool);
+
+/* tasks.c */
+void task_use_buffers(struct process *process);
+void task_take_buffer(struct process *process, const Wire__Buffer *buffer, struct chunk *chunk);
+void task_operate(struct process *process);
+void task_cancel(struct process *process, Wire__Message__BodyCase kind);
+unsigned subject_named(const Wire__SetLimit *rule);
+
+/* ledger.c */
+void ledger_reset(void);
+void ledger_note(struct process *process, const Wire__Message *message);
+void ledger_grant(struct process *process, unsigned memory, const Wire__Grant *grant);
+void ledger_complete(const struct event *event, unsigned memory);
+void ledger_confirm(const struct ask *ask);
+void ledger_begin_session(struct process *process);
+void ledger_end_session(struct process *process);
+void ledger_forget(struct process *process);
+void ledger_compare(const Wire__Stats *stats);
+
+/* names.c */
+struct record *record_by_id(uint64_t id);
+void names_note(struct process *process, const Wire__Message *message);
+void names_judge(const struct ask *ask, const Wire__Message *answer, struct chunk *chunk);
+void names_check_waiting(const struct ask *ask);
+const struct process *names_awaited_writer(const struct ask *ask); /* or NULL */
+void names_check_expiry(void);
+void names_end_session(const struct process *process);
+void names_forget(const struct process *process);
+int names_keep(void *context, const State__Buffer *stored, int descriptor, struct error *error);
+void names_discard(void *context, uint64_t id);
+void names_restore(void);
+void names_clear(void);
+
+/* shares.c: limits and reservations, worked out afresh each time */
+bool shares_are_solvent(unsigned memory);
+void shares_judge_grant(const struct ask *ask, uint64_t size);
+void shares_judge_refusal(const struct ask *ask);
+bool shares_are_deadlocked(const struct ask *ask);
+bool shares_are_hopeless(const struct ask *ask);
+uint64_t shares_withheld(unsigned memory);
+
+/* audit.c */
+void audit_request(struct process *process, const Wire__Message *message);
+void audit_answer(struct process *process, const Wire__Message *message, struct chunk *chunk);
+void audit_drop_asks(struct process *process);
+void audit_waiting(void);
