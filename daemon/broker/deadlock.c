@@ -64,6 +64,15 @@ static bool would_fit(const struct waiter *waiter, uint64_t held) {
                                    waiter->has_driver_limit ? waiter->driver_limit : UINT64_MAX);
 }
 
+/* The largest of those that last as long as the client. */
+static uint64_t own_reservation(const struct client *client, const struct memory *memory) {
+    uint64_t bytes = client->job ? client->job->allowances[memory->index].reserve : 0;
+    LIST_FOR_EACH (struct membership, membership, &client->payer.memberships, payer_link)
+        if (quota_is_transient(membership->quota))
+            bytes = max_u64(bytes, membership->quota->allowances[memory->index].reserve);
+    return bytes;
+}
+
 /* No client is marked as stuck yet. */
 static void mark_hopeless(struct memory *memory) {
     if (list_is_empty(&memory->waiters))
@@ -72,6 +81,9 @@ static void mark_hopeless(struct memory *memory) {
     LIST_FOR_EACH (struct waiter, waiter, &memory->waiters, link)
         waiter->is_hopeless = !would_fit(waiter, held);
     quotas_exchange(memory);
+    /* What a job has reserved stays its own, even if a limit is lowered meanwhile. */
+    LIST_FOR_EACH (struct waiter, waiter, &memory->waiters, link)
+        waiter->is_hopeless &= waiter->min_size > own_reservation(waiter->account->client, memory);
 }
 
 static void clear_clients(struct broker *broker) {
@@ -111,14 +123,6 @@ static uint64_t set_free(struct broker *broker, bool *has_changed) {
 /* What a client keeps from those that wait. */
 enum holding { HOLDS_NOTHING, HOLDS_A_CLAIM, HOLDS_MEMORY, HOLDINGS };
 
-static bool has_reservation(const struct client *client, const struct memory *memory) {
-    LIST_FOR_EACH (struct membership, membership, &client->payer.memberships, payer_link)
-        if (quota_is_transient(membership->quota) &&
-            membership->quota->allowances[memory->index].reserve)
-            return true;
-    return client->job && client->job->allowances[memory->index].reserve;
-}
-
 static enum holding holding_of(const struct client *client) {
     bool has_claim = client->openings.count > 0;
     FOR_EACH_MEMORY (memory, client->broker) {
@@ -126,7 +130,7 @@ static enum holding holding_of(const struct client *client) {
             continue;
         if (busy_bytes(&client->accounts[memory->index]) > 0)
             return HOLDS_MEMORY;
-        has_claim |= has_reservation(client, memory);
+        has_claim |= own_reservation(client, memory) > 0;
     }
     return has_claim ? HOLDS_A_CLAIM : HOLDS_NOTHING;
 }
