@@ -253,7 +253,16 @@ static void the_default_pool_serves_malloc(void) {
     CHECK_EQ(gpucache_free(block, GPUCACHE_STREAM_OF_ALLOC), 0);
 }
 
+static void a_free_that_waits_notices_a_broken_device(void) {
+    const struct cudasim *simulator = need_simulator();
+    gpucache_pool *pool = new_pool("guard=on");
+    char *block = new_block(pool, KIB, NULL);
+    simulator->fail("any", 1, cudaErrorIllegalAddress, true);
+    CHECK_FAILS(gpucache_pool_free(pool, block, NULL), -EIO, "stream has failed");
+}
+
 static const struct test tests[] = {
+    TEST(a_free_that_waits_notices_a_broken_device),
     TEST(the_legacy_stream_is_fenced),
     TEST(an_attached_stream_is_fenced),
     TEST(an_unknown_stream_is_fenced),

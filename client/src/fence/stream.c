@@ -97,7 +97,7 @@ static void record_lazily(struct stream *stream) {
     /* Captures on a lazy stream should be announced. This catches most that were not. */
     bool capturing = false;
     if (stream->failure || !atomic_load(&stream->lazy) ||
-        gpu_stream_is_capturing(stream->handle, &capturing) || capturing)
+        (stream->failure = gpu_stream_is_capturing(stream->handle, &capturing)) || capturing)
         return;
     const uint64_t number = close_epoch(stream);
     /* An event takes a moment to complete even on an idle stream, and the caller wants it now. */
