@@ -18,9 +18,11 @@ _Static_assert(sizeof(cudaIpcEventHandle_t) == WIRE_HANDLE_BYTES, "handles trave
 /* Each worker has one device. */
 static __thread bool has_context;
 
-static int zero(void *address, uint64_t size) {
-    const cudaError_t status = cudaMemset(address, 0, size);
-    return (int)(status == cudaSuccess ? cudaDeviceSynchronize() : status);
+/* If the wait fails the GPU may still be writing, and *is_busy says that the memory must stay. */
+static int zero(void *address, uint64_t size, bool *is_busy) {
+    cudaError_t status = cudaMemset(address, 0, size);
+    *is_busy = status == cudaSuccess && (status = cudaDeviceSynchronize()) != cudaSuccess;
+    return (int)status;
 }
 
 /* ---- ipc ---- */
@@ -31,13 +33,14 @@ static int allocate_ipc(struct job *job) {
     if (status != 0)
         return status;
     cudaIpcMemHandle_t handle;
+    bool is_busy = false;
     if (job->must_zero)
-        status = zero(resource->object, job->size);
+        status = zero(resource->object, job->size, &is_busy);
     if (status == 0)
         status = (int)cudaIpcGetMemHandle(&handle, resource->object);
     if (status == 0)
         memcpy(resource->handle, &handle, sizeof handle);
-    else
+    else if (!is_busy)
         cudaFree(resource->object);
     return status;
 }
@@ -76,9 +79,10 @@ static int zero_handle(const struct device *device, CUmemGenericAllocationHandle
     int status = (int)driver_map(&address, handle, size, device->ordinal);
     if (status != 0)
         return status;
-    status = zero((void *)address, size);
-    /* What stays mapped can never be freed, until the context is dropped. */
-    const int unmapped = (int)driver_unmap(address, size);
+    bool is_busy;
+    status = zero((void *)address, size, &is_busy);
+    /* What stays mapped is freed only when the process ends. */
+    const int unmapped = is_busy ? 0 : (int)driver_unmap(address, size);
     return status ? status : unmapped;
 }
 
@@ -127,17 +131,20 @@ static int drop_context(void) {
     return (int)status;
 }
 
+static bool is_vmm(const struct resource *resource) {
+    return resource->transport == WIRE__TRANSPORT__TRANSPORT_VMM;
+}
+
 static int call_driver(const struct device *device, struct job *job) {
     struct resource *resource = job->resource;
-    const bool is_vmm = resource && resource->transport == WIRE__TRANSPORT__TRANSPORT_VMM;
     int status;
     switch (job->kind) {
     case JOB_ALLOCATE:
         if ((status = need_context(device)) != 0)
             return status;
-        return is_vmm ? allocate_vmm(device, job) : allocate_ipc(job);
+        return is_vmm(resource) ? allocate_vmm(device, job) : allocate_ipc(job);
     case JOB_FREE:
-        if (!is_vmm)
+        if (!is_vmm(resource))
             return (int)cudaFree(resource->object);
         close(resource->descriptor);
         break;
