@@ -95,13 +95,18 @@ def _cuda_headers(torch: Torch) -> Path:
 def compile_flags(torch: Torch) -> list[str]:
     """Returns what a source file needs to use c10 and gpucache."""
     major, minor = torch.release
+    cuda = _cuda_headers(torch)
+    # These come before the compiler's own folders, which may have another CUDA's headers.
+    folders = [torch.folder / "include"]
+    if cuda != Path("/usr/include"):  # naming that one breaks libstdc++'s #include_next
+        folders.append(cuda)
+    if not (cuda / "crt").exists():
+        folders.append(_SOURCES / "fallback")
     return [
         "-std=c++20" if torch.release >= (2, 12) else "-std=c++17",
         f"-DGPUCACHE_TORCH_VERSION={100 * major + minor}",
         f"-I{_paths.include_dir()}",
-        *("-isystem", str(torch.folder / "include")),
-        *("-idirafter", str(_cuda_headers(torch))),
-        *("-idirafter", str(_SOURCES / "fallback")),
+        *(f"-isystem{folder}" for folder in folders),
     ]
 
 
