@@ -8,6 +8,7 @@ if have_cuda
   subdir('cudasim/selftest')
   subdir('examples')
   subdir('bench')
+  subdir('sweep')
 endif
 subdir('ctl')
 subdir('api')

@@ -5,6 +5,7 @@
 #include "settings.h"
 #include "tests/cudasim/cudasim.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -12,6 +13,7 @@ static struct fault {
     cudaError_t error;
     uint64_t calls_to_spare;
     bool onwards;
+    bool must_tell; /* which call fails first */
     int stall_ms;
 } faults[FUNCTION_COUNT];
 
@@ -38,6 +40,7 @@ static bool read_error(char *item) {
         *last = '\0';
     faults_set_error(function_named(name), settings_number("CUDASIM_FAIL", nth),
                      (cudaError_t)settings_number("CUDASIM_FAIL", item), onwards);
+    faults[FUNCTION_ANY].must_tell |= function_named(name) == FUNCTION_ANY;
     return true;
 }
 
@@ -76,6 +79,9 @@ static cudaError_t apply(struct fault *fault) {
         fault->calls_to_spare--;
         return cudaSuccess;
     }
+    if (fault->must_tell)
+        fprintf(stderr, "cudasim: failing %s\n", api_name());
+    fault->must_tell = false;
     if (!fault->onwards)
         fault->error = cudaSuccess;
     if (is_sticky((int)error))
