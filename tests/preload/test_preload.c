@@ -183,4 +183,12 @@ static const struct scenario scenarios[] = {
     SCENARIO(a_static_runtime_draws_a_warning, HOST),
     SCENARIO(another_major_version_keeps_its_own_runtime, HOST),
 };
-SCENARIOS_MAIN(scenarios)
+
+int main(int argc, char **argv) {
+    /* ASan wants to be loaded first, lest a library take over malloc(). This one does not. */
+    char options[1024];
+    const char *given = getenv("ASAN_OPTIONS");
+    snprintf(options, sizeof options, "verify_asan_link_order=0:%s", given ? given : "");
+    setenv("ASAN_OPTIONS", options, 1);
+    return scenarios_run(scenarios, LENGTH(scenarios), argc, argv);
+}
