@@ -232,12 +232,16 @@ ALWAYS_INLINE bool may_hit(const struct route *route, void **ptr, size_t size, g
     return route->handle == handle && size - 1 < route->size_max && ptr;
 }
 
-/* For another stream than the last, one of several devices, bins, or a lock that is taken. */
+/* For an unknown stream or another than the last, one of several devices, bins, or a lock that is
+ * taken. */
 NOINLINE static int allocate_by_route(void **ptr, size_t size, gpu_stream handle,
                                       gpucache_pool *pool) {
     struct route *route = route_recall(pool, handle);
-    if (!route || !may_hit(route, ptr, size, handle) || !route_enter(route))
+    if (!route || !may_hit(route, ptr, size, handle) ||
+        (route_is_unknown(route) && !use_confirm(route, NULL)) || !route_enter(route))
         return allocate_slowly(ptr, size, handle, pool);
+    if (route_is_unknown(route) && !(route->lane = route_find_lane(route)))
+        route->lane = &route->arena->clean;
     route_prefer(route);
     return unpark(ptr, size, handle, pool, route, shape_round(&route->arena->shape, size));
 }

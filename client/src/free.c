@@ -278,29 +278,63 @@ NOINLINE static int evict_and_park(const struct route *route, struct block **sta
 }
 
 /* With `of_alloc`, only a block that was allocated on the route's stream is a hit. */
-ALWAYS_INLINE int park(void *ptr, gpu_stream handle, gpucache_pool *pool, const struct route *route,
-                       bool of_alloc) {
+ALWAYS_INLINE struct block *find_hit(const struct route *route, void *ptr, bool of_alloc) {
+    struct block *block = route_is_valid(route) ? *table_find(route->arena, (uintptr_t)ptr) : NULL;
+    if (UNLIKELY(!block || block->note || (of_alloc && block->origin.key != route->origin.key)))
+        return NULL;
+    return block;
+}
+
+ALWAYS_INLINE int leave_and_free_slowly(void *ptr, gpu_stream handle, gpucache_pool *pool,
+                                        const struct route *route) {
+    lock_release(&route->arena->lock);
+    return free_slowly(ptr, handle, pool);
+}
+
+ALWAYS_INLINE int park_behind(void *ptr, gpu_stream handle, gpucache_pool *pool,
+                              const struct route *route, bool of_alloc, uint64_t fence_number) {
     struct arena *arena = route->arena;
-    /* The epoch first: if the route is still valid after that, a detach has yet to record it. */
-    const uint64_t fence_number = route->timeline->epoch;
-    struct block *block = route_is_valid(route) ? *table_find(arena, (uintptr_t)ptr) : NULL;
-    if (UNLIKELY(!block || block->note || (of_alloc && block->origin.key != route->origin.key))) {
-        lock_release(&arena->lock);
-        return free_slowly(ptr, handle, pool);
-    }
+    struct block *block = find_hit(route, ptr, of_alloc);
+    if (UNLIKELY(!block))
+        return leave_and_free_slowly(ptr, handle, pool, route);
     struct block **stack = lane_stack(route->lane, block->size);
     if (UNLIKELY(*stack && (*stack)->size != block->size))
         return evict_and_park(route, stack, block, fence_number);
     return park_and_leave(route, arena, stack, block, fence_number);
 }
 
-/* For another stream than the last, one of several devices, or a lock that is taken. */
+ALWAYS_INLINE int park(void *ptr, gpu_stream handle, gpucache_pool *pool, const struct route *route,
+                       bool of_alloc) {
+    /* The epoch first: if the route is still valid after that, a detach has yet to record it. */
+    return park_behind(ptr, handle, pool, route, of_alloc, route->timeline->epoch);
+}
+
+/* For an unknown stream. The lock is not held across CUDA calls, so it looks for the block twice:
+ * the first time, lest a free that is no hit record two events. */
+NOINLINE static int record_and_park(void *ptr, gpu_stream handle, gpucache_pool *pool,
+                                    struct route *route, bool of_alloc) {
+    if (!find_hit(route, ptr, of_alloc) || !route_find_lane(route))
+        return leave_and_free_slowly(ptr, handle, pool, route);
+    lock_release(&route->arena->lock);
+    uint64_t fence_number;
+    if (!use_confirm(route, &fence_number) || !route_enter(route))
+        return free_slowly(ptr, handle, pool);
+    if (!(route->lane = route_find_lane(route)))
+        return leave_and_free_slowly(ptr, handle, pool, route);
+    route->lane->has_parked = true;
+    return park_behind(ptr, handle, pool, route, of_alloc, fence_number);
+}
+
+/* For an unknown stream or another than the last, one of several devices, or a lock that is taken.
+ */
 NOINLINE static int free_by_route(void *ptr, gpu_stream handle, gpucache_pool *pool) {
     struct route *route = route_recall(pool, handle);
     if (!route || !route_enter(route))
         return free_slowly(ptr, handle, pool);
     route_prefer(route);
-    return park(ptr, handle, pool, route, handle == GPUCACHE_STREAM_OF_ALLOC);
+    const bool of_alloc = handle == GPUCACHE_STREAM_OF_ALLOC;
+    return route_is_unknown(route) ? record_and_park(ptr, handle, pool, route, of_alloc)
+                                   : park(ptr, handle, pool, route, of_alloc);
 }
 
 int gpucache_free(void *ptr, gpucache_stream stream) {

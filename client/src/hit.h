@@ -1,5 +1,5 @@
 /* What hits share. A hit follows a route: one lock, no system call, and no CUDA call but for the
- * current device. */
+ * current device. On an unknown stream it also checks the stream, and a free records an event. */
 #pragma once
 
 #include "client/src/heap/hit.h"
@@ -31,6 +31,16 @@ static inline bool route_enter(const struct route *route) {
     return true;
 }
 
+/* Under the lock. An unknown stream's lane is closed when it is empty, so it may have none. */
+static inline struct lane *route_find_lane(const struct route *route) {
+    return arena_find_lane(route->arena, &route->stream->timeline);
+}
+
+/* An unknown stream that has only been seen capturing has not been identified. */
+static inline bool route_takes_hits(const struct route *route) {
+    return route->arena && (route->stream || route->device < 0);
+}
+
 /* The route of an earlier call, if hits can take it; or NULL. */
 static inline struct route *route_recall(const gpucache_pool *pool, gpu_stream handle) {
     struct route *route = thread_cache.default_route;
@@ -41,12 +51,12 @@ static inline struct route *route_recall(const gpucache_pool *pool, gpu_stream h
         return NULL;
     if (route->handle != handle && handle != GPUCACHE_STREAM_OF_ALLOC)
         route = route_find(pool, handle, route->device);
-    return route && route->lane ? route : NULL;
+    return route && route_takes_hits(route) ? route : NULL;
 }
 
 /* Makes it the route that the next call tries first, if hits can take it. */
 static inline bool route_prefer(struct route *route) {
-    if (!route || !route->lane)
+    if (!route || !route_takes_hits(route))
         return false;
     thread_cache.pool_route = route;
     if (route->pool->is_default)

@@ -10,18 +10,23 @@ struct route {
     gpu_stream handle; /* as the caller gives it */
     gpucache_pool *pool;
     uint64_t generation;
-    uint64_t size_max;  /* of a hit */
-    bool is_plain;      /* it needs no device check, and its rounding is a mask */
-    int current_device; /* that a hit must check for, or -1 */
-    struct arena *arena;
-    struct lane *lane;         /* NULL unless hits can take this route */
-    struct timeline *timeline; /* of the lane, or one that stands still */
+    uint64_t size_max;         /* of a hit */
+    bool is_plain;             /* it needs no device check, and its rounding is a mask */
+    int current_device;        /* that a hit must check for, or -1 */
+    struct arena *arena;       /* NULL unless hits can take this route */
+    struct lane *lane;         /* for an unknown stream, each hit looks it up anew */
+    struct timeline *timeline; /* of a lazy stream's lane, or one that stands still */
     struct origin origin;
 
     int device;
     struct stream *stream; /* held; for a stream that is not lazy, the last with this handle */
     bool is_lazy;
 };
+
+/* Whether nothing is known of the stream, so that each call must ask CUDA about it. */
+static inline bool route_is_unknown(const struct route *route) {
+    return route->device >= 0 && !route->is_lazy;
+}
 
 enum { ROUTES_MAX = 64 };
 

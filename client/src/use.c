@@ -37,32 +37,37 @@ static struct origin origin_of(const struct route *route) {
     return (struct origin){stream->handle, stream->key | (route->is_lazy ? ORIGIN_WAS_LAZY : 0)};
 }
 
-/* Lets hits take the route, if they need no more than the arena's lock. */
-static void open_for_hits(struct route *route, gpucache_pool *pool, unsigned home) {
-    const bool is_legacy = route->is_lazy && route->stream->handle == GPU_STREAM_LEGACY;
-    if (pool->watchers || pool->options.alignment > pool->shape.alignment ||
-        (route->device >= 0 && !pool->shape.same_stream))
-        return;
-    if (process_is_exiting() ||
-        (route->device >= 0 && (!route->is_lazy || (!is_legacy && gate_has_capture()))))
-        return;
-    struct arena *arena = route->arena = pool_arena(pool, home);
-    if (!arena)
-        return;
+static bool open_lane(struct route *route, struct arena *arena) {
     struct timeline *timeline = route->stream ? &route->stream->timeline : NULL;
+    route->timeline = timeline ? timeline : &still_timeline;
     lock_acquire(&arena->lock);
     route->lane = arena_open_lane(arena, timeline);
     if (route->lane)
         route->lane->permanent = true;
     lock_release(&arena->lock);
+    return route->lane;
+}
+
+/* Lets hits take the route, unless the pool or a capture needs more of each call. */
+static void open_for_hits(struct route *route, gpucache_pool *pool, unsigned home) {
+    const bool is_legacy = route->is_lazy && route->stream->handle == GPU_STREAM_LEGACY;
+    if (pool->watchers || pool->options.alignment > pool->shape.alignment ||
+        (route->device >= 0 && !pool->shape.same_stream))
+        return;
+    if (process_is_exiting() || (route->is_lazy && !is_legacy && gate_has_capture()))
+        return;
+    struct arena *arena = pool_arena(pool, home);
+    if (!arena || (!route_is_unknown(route) && !open_lane(route, arena)))
+        return;
 
     struct error ignored;
-    const bool must_check =
-        route->device >= 0 && (pool->is_default || is_legacy) && gpu_device_count(&ignored) > 1;
+    const bool must_check = route->device >= 0 &&
+                            (pool->is_default || is_default_stream(route->handle)) &&
+                            gpu_device_count(&ignored) > 1;
+    route->arena = arena;
     route->current_device = must_check ? route->device : -1;
-    route->timeline = timeline ? timeline : &still_timeline;
     route->size_max = pool->shape.size_max;
-    route->is_plain = !must_check && pool->shape.rounding_is_plain;
+    route->is_plain = !must_check && !route_is_unknown(route) && pool->shape.rounding_is_plain;
 }
 
 static int find_route(struct route **found, gpucache_pool *pool, gpu_stream handle, int device,
@@ -97,13 +102,19 @@ static int find_route(struct route **found, gpucache_pool *pool, gpu_stream hand
 }
 
 /* In a scope. A destroyed stream's handle may be given to the next one, but never its id. */
-static int identify(struct route *route, struct error *error) {
-    uint64_t key = KEY_OF_THREAD(thread_cache.thread, route->device);
+static int read_key(const struct route *route, uint64_t *key) {
+    *key = KEY_OF_THREAD(thread_cache.thread, route->device);
     const int status =
-        route->handle == GPU_STREAM_PER_THREAD ? 0 : gpu_stream_id(route->handle, &key);
+        route->handle == GPU_STREAM_PER_THREAD ? 0 : gpu_stream_id(route->handle, key);
+    ++*key; /* 0 is for an origin that is not known */
+    return status;
+}
+
+static int identify(struct route *route, struct error *error) {
+    uint64_t key;
+    const int status = read_key(route, &key);
     if (status != 0)
         return cuda_failure(error, "the stream cannot be used", status);
-    key++; /* 0 is for an origin that is not known */
     if (route->stream && route->stream->key == key)
         return 0;
     if (route->stream)
@@ -126,6 +137,25 @@ static int inspect(struct route *route, bool *is_capturing, struct error *error)
     }
     gpu_leave(&scope);
     return r;
+}
+
+bool use_confirm(const struct route *route, uint64_t *fence_number) {
+    struct stream *stream = route->stream;
+    if (stream->device != route->device)
+        return false;
+    API_CALL(call);
+    struct gpu_scope scope;
+    bool is_capturing;
+    uint64_t key;
+    gpu_enter(&scope, route->device);
+    bool is_same = gpu_stream_is_capturing(route->handle, &is_capturing) == 0 && !is_capturing &&
+                   read_key(route, &key) == 0 && key == stream->key;
+    if (is_same) {
+        gate_notice_no_capture(route->handle);
+        is_same = !fence_number || stream_record_in_scope(stream, fence_number) == 0;
+    }
+    gpu_leave(&scope);
+    return is_same;
 }
 
 int use_resolve(struct use *use, gpucache_pool *pool, gpu_stream handle, int device,

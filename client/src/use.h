@@ -31,6 +31,10 @@ int use_resolve(struct use *use, gpucache_pool *pool, gpu_stream handle, int dev
                 struct error *error);
 /* The same on the current device, for calls that have no pool. */
 int use_resolve_current(struct use *use, gpu_stream handle, struct error *error);
+/* For a hit on an unknown stream: whether the handle still names the route's stream, which is not
+ * capturing. If so, and `fence_number` is not NULL, it records a fence. On any doubt or failure it
+ * returns false, and use_resolve() has the answer. */
+bool use_confirm(const struct route *route, uint64_t *fence_number);
 /* Whether the stream is still the attached one of that origin. It makes no CUDA call. */
 bool origin_is_attached(gpucache_pool *pool, const struct origin *origin, int device);
 

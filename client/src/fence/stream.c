@@ -62,14 +62,22 @@ static uint64_t close_epoch(struct stream *stream) {
     return atomic_fetch_add(&stream->timeline.epoch, 1);
 }
 
-int stream_record(struct stream *stream, struct fence *fence) {
-    struct gpu_scope scope;
-    enter(stream, &scope);
-    *fence = (struct fence){&stream->timeline, close_epoch(stream)};
-    record_as(stream, fence->number);
+int stream_record_in_scope(struct stream *stream, uint64_t *fence_number) {
+    pthread_mutex_lock(&stream->lock);
+    *fence_number = close_epoch(stream);
+    record_as(stream, *fence_number);
     stream->will_record = stream->lazy;
     const int status = stream->failure;
-    leave(stream, &scope);
+    pthread_mutex_unlock(&stream->lock);
+    return status;
+}
+
+int stream_record(struct stream *stream, struct fence *fence) {
+    struct gpu_scope scope;
+    gpu_enter(&scope, stream->device);
+    fence->timeline = &stream->timeline;
+    const int status = stream_record_in_scope(stream, &fence->number);
+    gpu_leave(&scope);
     return status;
 }
 

@@ -47,7 +47,9 @@ void stream_free(struct stream *stream);
 /* A fence for the work now on the stream, which the caller knows to exist and not to be capturing.
  * Returns 0, or the stream's first CUDA error. */
 int stream_record(struct stream *stream, struct fence *fence);
-/* The same, but without a CUDA call if the stream is lazy. */
+/* The same, for a caller that is in a scope on the stream's device. */
+int stream_record_in_scope(struct stream *stream, uint64_t *fence_number);
+/* As stream_record(), but without a CUDA call if the stream is lazy. */
 int stream_fence(struct stream *stream, struct fence *fence);
 
 /* A fence for all that a stream was given while it was lazy, even if it is gone now. */

@@ -250,13 +250,14 @@ static void flush_lane(struct arena *arena, struct lane *lane) {
     for (size_t i = 0; i < LENGTH(lane->stacks) && arena->parked_count > 0; i++)
         if (lane->stacks[i])
             arena_flush_stack(arena, lane, &lane->stacks[i]);
+    lane->has_parked = false;
 }
 
 void arena_flush(struct arena *arena) {
     if (arena->parked_count == 0)
         return;
     MAP_FOR_EACH (struct lane, lane, &arena->lanes, entry)
-        if (lane->permanent)
+        if (arena_may_have_parked(arena, lane))
             flush_lane(arena, lane);
     flush_lane(arena, &arena->clean);
 }
@@ -294,7 +295,7 @@ void arena_settle(struct arena *arena, const struct timeline *except) {
             move_blocks(arena, lane, completed, &arena->clean, 0);
             lane->oldest = completed + 1;
         }
-        if (!lane->summary && !lane->permanent)
+        if (!lane->summary && !lane->permanent && !arena_may_have_parked(arena, lane))
             close_lane(arena, lane);
     }
 }

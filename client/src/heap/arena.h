@@ -82,6 +82,10 @@ ALWAYS_INLINE bool arena_may_exceed_limit(const struct arena *arena) {
 /* The best fit in the request's own lane or the clean one, or NULL. */
 struct block *arena_take(struct arena *arena, const struct request *request);
 
+static inline bool arena_may_have_parked(const struct arena *arena, const struct lane *lane) {
+    return arena->parked_count > 0 && (lane->permanent || lane->has_parked);
+}
+
 void arena_flush(struct arena *arena);
 void arena_flush_stack(struct arena *arena, struct lane *lane, struct block **stack);
 

@@ -58,7 +58,7 @@ struct segment {
     struct list idle_link, shelf_link, link;
     struct block *first;
     struct mapping *mapping;
-    uint64_t unfilled; /* bytes of holes that are being filled */
+    uint64_t unfilled;   /* bytes of holes that are being filled */
     struct range *range; /* in its place, under policy=paged; `size` is then 0 */
 };
 
@@ -77,6 +77,7 @@ struct lane {
     uint64_t newest, oldest;   /* bounds on its blocks' fence numbers */
     bool takes_clean;          /* a block freed here swallows its clean neighbours */
     bool permanent;            /* a thread may have its address, so it stays while it is empty */
+    bool has_parked;           /* since the last flush; a permanent lane does not say */
     struct map_entry entry;    /* by timeline */
     uint64_t summary;          /* a bit for each word that has one */
     uint64_t words[CLASS_WORDS];
