@@ -11,6 +11,10 @@ actor_exe = executable(
 )
 scenario_lib = static_library('scenario', 'cast.c', 'manager.c', 'scenario.c', dependencies: [proto_dep, sandbox_dep])
 
+system_env = environment(have_cuda ? {'LD_LIBRARY_PATH': cudasim_dir} : {})
+# Otherwise each daemon and each gpucachectl sleeps for a second as it exits.
+system_env.prepend('TSAN_OPTIONS', 'atexit_sleep_ms=0', separator: ':')
+
 foreach topic : [
   'buffers',
   'chaos',
@@ -31,7 +35,7 @@ foreach topic : [
   test(
     'system-' + topic,
     executable('test-' + topic, 'test_@0@.c'.format(topic), link_with: scenario_lib, dependencies: [broker_dep, sandbox_dep]),
-    env: have_cuda ? {'LD_LIBRARY_PATH': cudasim_dir} : {},
+    env: system_env,
     depends: [actor_exe, gpucachectl_exe, gpucached_exe] + (have_cuda ? [cudasim_lib] : []),
     suite: 'system',
     timeout: 300,
