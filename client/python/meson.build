@@ -1,5 +1,6 @@
 # The wheel is what has the tag "wheel". Its binaries are copies with search paths of their own.
-package_dir = python.get_install_dir() / 'gpucache'
+site_dir = python.get_install_dir(pure: false)
+package_dir = site_dir / 'gpucache'
 
 # NVIDIA's wheels come first, as PyTorch and CuPy use their runtime and a process should have one.
 search_path = ['$ORIGIN/../lib']
@@ -56,10 +57,10 @@ alias_target('wheel', wheel_targets)
 install_subdir(
   'gpucache',
   exclude_directories: ['__pycache__', 'torch/__pycache__'],
-  install_dir: python.get_install_dir(),
+  install_dir: site_dir,
   install_tag: 'wheel',
 )
-install_data('gpucache-torch.pth', install_dir: python.get_install_dir(), install_tag: 'wheel')
+install_data('gpucache-torch.pth', install_dir: site_dir, install_tag: 'wheel')
 install_data(
   '../include/gpucache.h',
   '../include/gpucache.hpp',

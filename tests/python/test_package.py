@@ -31,12 +31,12 @@ def test_the_preload_library_serves_a_program(python):
         import ctypes, gpucache, sys
         ctypes.CDLL(sys.argv[1], ctypes.RTLD_GLOBAL)
         pointer = ctypes.c_void_p()
-        status = ctypes.CDLL(None).cudaMalloc(ctypes.byref(pointer), ctypes.c_size_t(1000))
+        status = ctypes.CDLL(None).cudaMalloc(ctypes.byref(pointer), ctypes.c_size_t(1024))
         print(status, gpucache.memory_stats("cuda:0").requested)
     """
     runtime = Path((PACKAGE / "lib/runtime.txt").read_text().strip()).name
     prefix = ["gpucachectl", "run", "--preload", "--"]
-    assert python(code, runtime, prefix=prefix).output() == "0 1000"
+    assert python(code, runtime, prefix=prefix).output() == "0 1024"
 
 
 @pytest.mark.skipif("GPUCACHE_TEST_SLOW" in os.environ, reason="only a wheel does")

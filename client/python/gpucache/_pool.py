@@ -1,6 +1,5 @@
 """Pools and their blocks."""
 
-import os
 from ctypes import byref, c_void_p
 
 from gpucache import _cuda, _export, _library, _stats
@@ -15,13 +14,10 @@ class _Free:
         self.pool = pool
         self.stream = stream
         self.handle = _cuda.ANY if stream is None else _cuda.OF_ALLOC
-        self.pid = os.getpid()
 
     def __call__(self, pointer: c_void_p) -> None:
-        # In a forked child the address may by now be that of a block of its own.
-        if self.pid == os.getpid():
-            library = _library.load()
-            check(library.gpucache_pool_free(self.pool.pointer, pointer, self.handle))
+        library = _library.load()
+        check(library.gpucache_pool_free(self.pool.pointer, pointer, self.handle))
 
 
 class Block(_export.Bytes):

@@ -1,5 +1,5 @@
 # Whoever builds through pip sees only the last lines, so one error names all that is missing.
-python = import('python').find_installation(pure: false)
+python = import('python').find_installation()
 python_dep = python.dependency(required: false)
 
 missing_packages = []
