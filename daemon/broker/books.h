@@ -412,9 +412,9 @@ int trim_request(struct client *client, uint64_t request_id, const Wire__Trim *r
 void trims_advance(struct broker *broker);
 void trim_cancel(struct client *client);
 
-/* report.c. The first returns -ENOMEM or -EDQUOT. */
+/* report.c. Each returns the code to refuse with. */
 int report_shortage(const struct waiter *waiter, struct error *report);
-void report_deadlock(const struct waiter *waiter, struct error *report);
+int report_deadlock(const struct waiter *waiter, struct error *report);
 
 /* stats.c */
 int stats_send(const struct client *asker, uint64_t request_id);

@@ -191,8 +191,7 @@ void deadlock_check(struct broker *broker) {
 
     if (victim && broker->now_ms >= broker->deadlock.since_ms + DEADLOCK_MS) {
         struct error report;
-        report_deadlock(victim, &report);
-        waiter_refuse(victim, -EDEADLK, report.text);
+        waiter_refuse(victim, report_deadlock(victim, &report), report.text);
         broker->deadlock.since_ms = 0;
     }
 }

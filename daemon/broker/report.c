@@ -155,10 +155,17 @@ int report_shortage(const struct waiter *waiter, struct error *report) {
     return -ENOMEM;
 }
 
-void report_deadlock(const struct waiter *waiter, struct error *report) {
+int report_deadlock(const struct waiter *waiter, struct error *report) {
+    const struct memory *memory = waiter->account->memory;
+    const struct quota *quota = overdraft_of(waiter).quota;
     say_need(waiter, report);
+    /* With nobody else under the limit, the limit is the better thing to name. */
+    if (quota && quota->allowances[memory->index].used ==
+                     waiter->account->client->quota->allowances[memory->index].used)
+        return report_limit(waiter, quota, report);
     error_append(report, ", and only processes that are waiting too could free it");
-    name_holders(waiter, overdraft_of(waiter).quota, report);
+    name_holders(waiter, quota, report);
     error_append(report, ". Free some memory before asking again, or start the job with "
                          "gpucachectl run --reserve");
+    return -EDEADLK;
 }

@@ -124,7 +124,9 @@ static void judge_grant(const struct ask *ask, const Wire__Grant *grant, struct 
 }
 
 static void judge_refusal_of_memory(const struct ask *ask, uint32_t error) {
-    if (error == ENOMEM || error == EDQUOT) {
+    if (error == EDQUOT && world.now_ms < ask->patience_ms && shares_are_deadlocked(ask)) {
+        seen.refusal_for_limit++; /* it waits only for itself */
+    } else if (error == ENOMEM || error == EDQUOT) {
         shares_judge_refusal(ask);
         ++*(error == ENOMEM ? &seen.refusal_for_shortage : &seen.refusal_for_limit);
     } else if (error == EDEADLK) {

@@ -79,7 +79,16 @@ static void a_deadlock_under_a_limit_is_found(void) {
     CHECK_EQ(second->error, EDEADLK);
 }
 
-static void so_is_one_over_what_outsiders_leave(void) {
+static void a_process_alone_under_its_limit_is_told_of_the_limit(void) {
+    start();
+    rig_limit("user", "1001", "50MiB", "");
+    peer_take(a, 40);
+    const struct ask *ask = peer_ask(a, 16, TIME_NEVER);
+    rig_pass(1200);
+    CHECK_EQ(ask->error, EDQUOT);
+}
+
+static void a_deadlock_over_what_outsiders_leave_is_found(void) {
     start();
     rig.outsiders = (GPU_MIB - 50) * MIB;
     peer_take(a, 20);
@@ -216,7 +225,8 @@ static const struct test tests[] = {
     TEST(a_bystander_that_could_not_does_not),
     TEST(a_free_by_a_waiting_client_starts_the_second_anew),
     TEST(a_deadlock_under_a_limit_is_found),
-    TEST(so_is_one_over_what_outsiders_leave),
+    TEST(a_process_alone_under_its_limit_is_told_of_the_limit),
+    TEST(a_deadlock_over_what_outsiders_leave_is_found),
     TEST(waiting_for_outsiders_is_no_deadlock_and_holds_nobody_back),
     TEST(jobs_with_reservations_grow_in_safety),
     TEST(clients_that_work_in_bursts_do_not_starve_a_large_request),

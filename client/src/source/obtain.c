@@ -88,7 +88,10 @@ static int lease_across_restarts(const struct order *order, struct mapping **map
                                  struct error *error) {
     for (;;) {
         int r = lease_segment(order, mapping, error);
-        if (r != -ECONNRESET)
+        const bool is_lost =
+            r == -ECONNRESET || (r == -ENOTCONN && order->patience->has_met_daemon);
+        order->patience->has_met_daemon = r != -ENOTCONN && !is_lost;
+        if (!is_lost)
             return r;
         const uint64_t limit_ms = order->mode == DAEMON_REQUIRE ? TIME_NEVER : RESTART_GRACE_MS;
         if ((r = session_await(effort_of(order->mode), order->patience, limit_ms, error)) < 0)

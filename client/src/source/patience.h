@@ -10,6 +10,7 @@ struct patience {
     uint64_t deadline_ms;
     uint64_t next_poll_ms; /* of the function given to gpucache_set_interrupt() */
     bool is_interrupted;
+    bool has_met_daemon; /* so one that is missing now was lost between two of its leases */
 };
 
 struct patience patience_start(uint64_t wait_ms);
