@@ -48,8 +48,8 @@ quietly() {
     }
 }
 
-# build_in FOLDER [MESON_OPTION...]: configures the folder, new or not, and compiles everything.
-build_in() {
+# configure_in FOLDER [MESON_OPTION...]: configures the folder, new or not.
+configure_in() {
     local folder=$1
     shift
     echo "Building in $folder" >&2
@@ -58,7 +58,12 @@ build_in() {
     elif (($#)); then
         quietly meson setup --reconfigure "$@" "$folder" "$root"
     fi
-    quietly ninja -C "$folder"
+}
+
+# build_in FOLDER [MESON_OPTION...]: the same, and compiles everything.
+build_in() {
+    configure_in "$@"
+    quietly ninja -C "$1"
 }
 
 # python_tools NAME PACKAGE...: puts a virtual environment with these packages first on PATH. It is
