@@ -26,7 +26,8 @@ int gpucache_set_interrupt(int (*should_stop)(void *context), void *context) {
 
 struct patience patience_start(uint64_t wait_ms) {
     const uint64_t now_ms = clock_ms();
-    return (struct patience){time_after(now_ms, wait_ms), now_ms + POLL_MS, false};
+    return (struct patience){.deadline_ms = time_after(now_ms, wait_ms),
+                             .next_poll_ms = now_ms + POLL_MS};
 }
 
 uint64_t patience_left_ms(const struct patience *patience) {
