@@ -48,6 +48,7 @@ client_sources = heap_sources + files(
   'src/source/session.c',
   'src/source/spawn.c',
   'src/source/state.c',
+  'src/thrash.c',
   'src/thread.c',
   'src/use.c',
   'src/watch/available.c',

@@ -41,6 +41,10 @@ const struct option_spec option_specs[] = {
      .min = MILLION, .max = 1024 * MILLION,
      .help = "A block is carved only from a segment of at most this many times its size, or 32 "
              "MiB, plus an eighth."},
+    {OPTION(ease_after), .scopes = SCOPE_POOL, .type = OPTION_COUNT, .default_text = "4",
+     .max = 1024,
+     .help = "On a full memory, a pool eases split_ratio once it has traded this many times its "
+             "peak use for segments of other sizes; 0 for never."},
     {OPTION(max_fenced_bytes), .scopes = SCOPE_POOL, .type = OPTION_AMOUNT, .default_text = "1GiB",
      .help = "With more than this freed but still in use on other streams, a stream waits for them "
              "in place of leasing more."},

@@ -193,6 +193,10 @@ void pool_shed(gpucache_pool *pool, struct arena *arena, const struct segment *n
         source_finish(pool->memory, 0);
 }
 
+uint64_t pool_tick_ms(const gpucache_pool *pool) {
+    return max_u64(TICK_MS_MIN, min_u64(pool->options.idle_ms / TICKS_PER_IDLE_TIME, TICK_MS_MAX));
+}
+
 struct decay {
     uint64_t now_ms, next_ms;
 };
@@ -227,11 +231,8 @@ static bool decay_pool(gpucache_pool *pool, void *context) {
         }
         lock_release(&arena->lock);
     }
-    if (pool->segments > 0) {
-        const uint64_t tick_ms =
-            max_u64(TICK_MS_MIN, min_u64(idle_ms / TICKS_PER_IDLE_TIME, TICK_MS_MAX));
-        decay->next_ms = min_u64(decay->next_ms, decay->now_ms + tick_ms);
-    }
+    if (pool->segments > 0)
+        decay->next_ms = min_u64(decay->next_ms, decay->now_ms + pool_tick_ms(pool));
     return true;
 }
 

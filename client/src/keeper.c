@@ -84,19 +84,20 @@ static _Noreturn void finish(void) {
 void *keeper_run(void *unused) {
     (void)unused;
     gpu_never_restore_device();
-    uint64_t tick_ms = TIME_NEVER, poll_ms = TIME_NEVER, poll_interval_ms = 1;
+    uint64_t poll_ms = TIME_NEVER, poll_interval_ms = 1;
     for (;;) {
         source_lock();
         while (!source.keeper_has_work &&
-               source_wait(&source.keeper_wanted, min_u64(tick_ms, poll_ms)))
+               source_wait(&source.keeper_wanted, min_u64(source.tick_ms, poll_ms)))
             continue;
         const bool page_is_new = source.page_is_new;
-        const bool must_tick = page_is_new || !source.keeper_is_ticking || clock_ms() >= tick_ms;
+        const bool must_tick = page_is_new || clock_ms() >= source.tick_ms;
         if (source.keeper_has_work)
             poll_interval_ms = 1;
         source.keeper_has_work = source.page_is_new = false;
-        /* Cleared first, so that a segment added during the sweep wakes us again. */
-        source.keeper_is_ticking &= !must_tick;
+        /* Cleared first, so that a segment added during the sweep sets it again. */
+        if (must_tick)
+            source.tick_ms = TIME_NEVER;
         source_unlock();
         if (source.exiting)
             finish();
@@ -104,9 +105,9 @@ void *keeper_run(void *unused) {
         if (page_is_new)
             pools_publish();
         if (must_tick) {
-            tick_ms = pools_decay(clock_ms());
+            const uint64_t tick_ms = pools_decay(clock_ms());
             source_lock();
-            source.keeper_is_ticking = tick_ms != TIME_NEVER;
+            source.tick_ms = min_u64(source.tick_ms, tick_ms);
             source_unlock();
         }
         poll_ms = TIME_NEVER;
@@ -118,10 +119,12 @@ void *keeper_run(void *unused) {
     }
 }
 
-void keeper_start_ticking(void) {
+void keeper_tick_by(uint64_t time_ms) {
     source_lock();
-    source.keeper_is_ticking = false;
-    keeper_wake();
+    if (time_ms < source.tick_ms) {
+        source.tick_ms = time_ms;
+        keeper_wake();
+    }
     source_unlock();
 }
 

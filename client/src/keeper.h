@@ -2,8 +2,10 @@
  * computes. It may call CUDA, but never waits for a kernel. */
 #pragma once
 
+#include <stdint.h>
+
 void *keeper_run(void *unused);
-/* A pool has a new segment, so there is something to decay. */
-void keeper_start_ticking(void);
+/* Has it look for old idle segments no later than this. */
+void keeper_tick_by(uint64_t time_ms);
 /* At exit: has idle segments released, and our threads kept out of CUDA. The wait is bounded. */
 void keeper_finish(void);

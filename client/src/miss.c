@@ -128,6 +128,25 @@ static bool take_at_once(struct placement *placement) {
     return false;
 }
 
+/* A range that the placement rules forbid, if a thrashing pool can afford what the block pins. */
+static bool take_oversized(struct placement *placement) {
+    const struct request *request = &placement->request;
+    struct arena *arena = placement->arena;
+    if (arena->shape.splitting != SPLIT_BY_RATIO || request->size < arena->shape.small_below)
+        return false;
+    const uint64_t allowance = thrash_allowance(placement->pool);
+    if (allowance == 0)
+        return false;
+    struct run_search search = {.request = request, .awaited = &no_fences, .last_resort = true};
+    lock_acquire(&arena->lock);
+    struct block *block = arena_prepare(arena) ? arena_find_run(arena, &search) : NULL;
+    const bool is_affordable =
+        block && (block->segment->active > 0 || block->segment->size - request->size <= allowance);
+    block = is_affordable ? arena_take_run(arena, block, request) : NULL;
+    lock_release(&arena->lock);
+    return found(placement, arena, block);
+}
+
 /* ---- Waiting for our own streams ---- */
 
 /* A free range that would serve, and what must be waited for first. */
@@ -313,12 +332,16 @@ static int start_in_child(gpucache_pool *pool, struct error *error) {
 
 int pool_place(struct placement *placement, struct error *error) {
     gpucache_pool *pool = placement->pool;
-    if (take(placement, placement->arena) || take_at_once(placement))
+    if (take(placement, placement->arena) || take_at_once(placement) || take_oversized(placement))
         return 0;
     placement->patience = patience_start(pool->options.wait_ms);
     int r = pool->is_started ? 0 : start_in_child(pool, error);
+    const uint64_t leased = pool->leased;
     if (r == 0)
         r = grow_or_wait(placement, error);
+    const uint64_t traded = excess(leased + placement->request.size, pool->leased);
+    if (r == 0 && placement->is_new && traded > 0)
+        thrash_note(pool, traded);
     if (r < 0 && r != -EINTR && take_anything(placement))
         return 0;
     if (is_shortage(r) && pool->options.wait_ms > 0) {

@@ -5,6 +5,7 @@
 
 #include "client/src/keeper.h"
 #include "client/src/process.h"
+#include "common/clock.h"
 
 static struct {
     /* Changing the map takes both locks, in this order; reading it takes either. Only the first is
@@ -96,7 +97,7 @@ void pool_count_in(gpucache_pool *pool, const struct mapping *mapping) {
     pool->leases++;
     pool_share_idle_limit(pool);
     if (pool->segments++ == 0)
-        keeper_start_ticking();
+        keeper_tick_by(clock_ms() + pool_tick_ms(pool));
 }
 
 void pool_count_out(gpucache_pool *pool, const struct mapping *mapping) {
@@ -176,6 +177,7 @@ void pool_reset(gpucache_pool *pool) {
         0;
     pool->is_started = false;
     pool->peaks = (struct peaks){0};
+    pool->thrash.peak = pool->thrash.traded = 0;
     pool->new_sizes = (struct map){0};
     pool->new_count = pool->held_count = pool->held_bytes = 0;
     pool->damage_stream = NULL;

@@ -20,6 +20,11 @@ struct callback {
     void *context;
 };
 
+struct thrash {
+    uint64_t peak;           /* of the live bytes, under the list's lock; it is never reset */
+    _Atomic uint64_t traded; /* bytes given up to make room for our own leases, since that peak */
+};
+
 struct gpucache_pool {
     struct memory *memory;
     struct custom_source *custom; /* or NULL */
@@ -38,6 +43,7 @@ struct gpucache_pool {
     atomic_bool is_started; /* source_open() has succeeded in this process */
     struct map_entry entry; /* among the open pools, by address */
     struct peaks peaks;     /* under the list's lock */
+    struct thrash thrash;
 
     pthread_mutex_t lock; /* for the options that can change, and for these: */
     struct callback callback;
@@ -100,6 +106,13 @@ void pools_publish(void);
 void pools_before_fork(void);
 void pools_after_fork(bool is_child);
 
+/* ---- thrash.c ---- */
+
+/* The pool has lost `traded` bytes while it was getting a segment. */
+void thrash_note(gpucache_pool *pool, uint64_t traded);
+/* How many more bytes blocks may pin against the placement rules. 0 unless the pool thrashes. */
+uint64_t thrash_allowance(gpucache_pool *pool);
+
 /* ---- idle.c: giving up segments that have no live block ---- */
 
 struct demand {
@@ -124,6 +137,8 @@ void pool_share_idle_limit(gpucache_pool *pool);
 void pool_shed(gpucache_pool *pool, struct arena *arena, const struct segment *newest);
 /* Gives up what has been idle too long. Returns when to call it again, or TIME_NEVER. */
 uint64_t pools_decay(uint64_t now_ms);
+/* How often a pool that has segments needs that. */
+uint64_t pool_tick_ms(const gpucache_pool *pool);
 /* Asks CUDA about the arena's fences and frees for all what they no longer hold back. The lock must
  * not be held. */
 void arena_refresh(struct arena *arena, const struct timeline *except);

@@ -164,7 +164,41 @@ static void idle_segments_decay(void) {
     CHECK_EQ(stats_of(pool).leased, 2 * MIB);
 }
 
+static void use_in_turn(gpucache_pool *pool, const size_t *mibs, size_t count) {
+    for (size_t i = 0; i < 16 * count; i++)
+        free_block(pool, new_block(pool, mibs[i % count] * MIB, NULL), NULL);
+}
+
+/* By the rules each size needs its own segment, and the three do not fit together. */
+static uint64_t leases_once_repeating(const char *options) {
+    static const size_t mibs[] = {160, 90, 50};
+    gpucache_pool *pool = new_pool(options);
+    use_in_turn(pool, mibs, LENGTH(mibs));
+    const uint64_t leases = stats_of(pool).leases;
+    CU_ASSERT(leases > LENGTH(mibs));
+    use_in_turn(pool, mibs, LENGTH(mibs));
+    return stats_of(pool).leases - leases;
+}
+
+static void a_pool_stops_trading_segments_once_its_peak_is_known(void) {
+    need_capacity();
+    CHECK_EQ(leases_once_repeating(KEEP_ALL), 0);
+    CU_ASSERT(leases_once_repeating(KEEP_ALL ",ease_after=0") > 0);
+}
+
+static void a_pool_with_nothing_beyond_its_peak_keeps_to_the_rules(void) {
+    static const size_t mibs[] = {60, 220};
+    need_capacity();
+    gpucache_pool *pool = new_pool(KEEP_ALL);
+    use_in_turn(pool, mibs, LENGTH(mibs));
+    new_block(pool, 60 * MIB, NULL);
+    new_block(pool, 190 * MIB, NULL);
+    CHECK_EQ(stats_of(pool).leased, 250 * MIB);
+}
+
 static const struct test tests[] = {
+    TEST(a_pool_stops_trading_segments_once_its_peak_is_known),
+    TEST(a_pool_with_nothing_beyond_its_peak_keeps_to_the_rules),
     TEST(sizes_round_up_to_256_bytes),
     TEST(a_miss_leases_by_the_blocks_size),
     TEST(small_and_large_blocks_share_no_segment),

@@ -106,7 +106,7 @@ static bool try_to_close(struct buffer *buffer) {
 static void queue_closing(struct buffer *buffer) {
     source_lock();
     list_append(&source.closing_buffers, &buffer->queue_link);
-    pthread_cond_signal(&source.closer_wanted);
+    source_wake(WAKE_CLOSER);
     source_unlock();
 }
 

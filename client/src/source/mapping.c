@@ -78,7 +78,7 @@ void mapping_queue_outgoing(struct mapping *mapping) {
 void mapping_queue_closing(struct mapping *mapping) {
     mapping->state = MAPPING_CLOSING;
     list_move(&source.closing, &mapping->queue_link);
-    pthread_cond_signal(&source.closer_wanted);
+    source_wake(WAKE_CLOSER);
 }
 
 /* Each process registers its own mapping. */

@@ -128,7 +128,7 @@ static bool on_message(Wire__Message **message, int *descriptor) {
     call->answer = *message;
     *message = NULL;
     call->done = true;
-    pthread_cond_signal(&call->answered);
+    source_wake(WAKE_CALLERS);
     return true;
 }
 
@@ -246,10 +246,9 @@ static void end_session(void) {
         source.memories[i]->reclaim.id = 0;
         source.memories[i]->told_local = true;
     }
-    LIST_FOR_EACH (struct call, call, &source.calls, link) {
+    LIST_FOR_EACH (struct call, call, &source.calls, link)
         call->done = true;
-        pthread_cond_signal(&call->answered);
-    }
+    source_wake(WAKE_CALLERS);
     keeper_wake();
     source_unlock();
     pthread_mutex_unlock(&source.send_lock);

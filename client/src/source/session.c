@@ -140,7 +140,7 @@ void session_send(uint64_t session, const Wire__Message *message) {
 static bool wait_patiently(struct call *call, uint64_t deadline_ms) {
     struct error ignored;
     while (!call->done && clock_ms() < deadline_ms) {
-        if (source_wait(&call->answered, min_u64(deadline_ms, call->patience->next_poll_ms)))
+        if (source_wait(&source.answered, min_u64(deadline_ms, call->patience->next_poll_ms)))
             continue;
         source_unlock();
         const int r = patience_poll(call->patience, &ignored);
@@ -163,7 +163,6 @@ static void cancel(uint64_t session, const struct call *call) {
 void session_call(uint64_t session, Wire__Message *message, struct call *call,
                   uint64_t timeout_ms) {
     uint64_t deadline_ms = time_after(clock_ms(), timeout_ms);
-    pthread_cond_init(&call->answered, NULL);
     /* Calls are sent in the order of their ids. */
     pthread_mutex_lock(&source.send_lock);
     source_lock();
@@ -179,7 +178,7 @@ void session_call(uint64_t session, Wire__Message *message, struct call *call,
         cancel(session, call);
         deadline_ms = clock_ms() + DIAL_TIMEOUT_MS;
     }
-    while (!call->done && source_wait(&call->answered, deadline_ms))
+    while (!call->done && source_wait(&source.answered, deadline_ms))
         continue;
     /* The daemon answers all that it is asked, so it is stopped or stuck. */
     if (!call->done) {
@@ -188,7 +187,6 @@ void session_call(uint64_t session, Wire__Message *message, struct call *call,
     }
     list_remove(&call->link);
     source_unlock();
-    pthread_cond_destroy(&call->answered);
 }
 
 int call_result(const struct call *call, Wire__Message__BodyCase expected, struct error *error) {

@@ -22,16 +22,40 @@ void source_init(void) {
         .closing_buffers = LIST_INIT(source.closing_buffers),
         .calls = LIST_INIT(source.calls),
         .session = 1,
+        .tick_ms = TIME_NEVER,
         .dial = {.socket = -1, .page_descriptor = -1},
         .dial_wanted = PTHREAD_COND_INITIALIZER,
         .dial_done = PTHREAD_COND_INITIALIZER,
+        .answered = PTHREAD_COND_INITIALIZER,
         .closer_wanted = PTHREAD_COND_INITIALIZER,
         .keeper_wanted = PTHREAD_COND_INITIALIZER,
         .keeper_parked = PTHREAD_COND_INITIALIZER,
     };
 }
 
+static unsigned take_wakes(void) {
+    const unsigned wakes = source.wakes;
+    source.wakes = 0;
+    return wakes;
+}
+
+static void deliver(unsigned wakes) {
+    if (wakes & WAKE_CALLERS)
+        pthread_cond_broadcast(&source.answered);
+    if (wakes & WAKE_CLOSER)
+        pthread_cond_signal(&source.closer_wanted);
+    if (wakes & WAKE_KEEPER)
+        pthread_cond_signal(&source.keeper_wanted);
+}
+
+void source_unlock(void) {
+    const unsigned wakes = take_wakes();
+    pthread_mutex_unlock(&source.lock);
+    deliver(wakes);
+}
+
 bool source_wait(pthread_cond_t *condition, uint64_t deadline_ms) {
+    deliver(take_wakes());
     const struct timespec deadline = {(time_t)(deadline_ms / 1000),
                                       (long)(deadline_ms % 1000) * 1000000};
     if (deadline_ms == TIME_NEVER)
@@ -66,5 +90,5 @@ void park_thread(void) {
 
 void keeper_wake(void) {
     source.keeper_has_work = true;
-    pthread_cond_signal(&source.keeper_wanted);
+    source_wake(WAKE_KEEPER);
 }

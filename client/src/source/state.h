@@ -19,7 +19,6 @@ struct call {
     bool is_page;              /* it needs the descriptor even of a segment that is open */
     const char *name;          /* of a buffer to open */
     struct patience *patience; /* NULL if it cannot be cancelled */
-    pthread_cond_t answered;
     bool done;
     Wire__Message *answer;   /* NULL if the session has ended */
     struct mapping *mapping; /* of a grant */
@@ -67,8 +66,10 @@ struct source {
     bool counters_taken[PAGE_COUNTERS_MAX];
 
     bool has_reader, has_closer, has_keeper;
-    pthread_cond_t dial_wanted, dial_done, closer_wanted, keeper_wanted, keeper_parked;
-    bool keeper_has_work, keeper_is_ticking, page_is_new, keeper_is_parked;
+    pthread_cond_t dial_wanted, dial_done, answered, closer_wanted, keeper_wanted, keeper_parked;
+    unsigned wakes; /* that are due when the lock is released */
+    bool keeper_has_work, page_is_new, keeper_is_parked;
+    uint64_t tick_ms; /* of the keeper's next sweep */
     atomic_bool exiting;
 };
 
@@ -78,11 +79,16 @@ static inline void source_lock(void) {
     pthread_mutex_lock(&source.lock);
 }
 
-static inline void source_unlock(void) {
-    pthread_mutex_unlock(&source.lock);
+enum wake { WAKE_CALLERS = 1, WAKE_CLOSER = 2, WAKE_KEEPER = 4 };
+
+/* With the lock held. It takes effect at the unlock: a thread woken sooner would only find the lock
+ * taken, and sleep again. */
+static inline void source_wake(enum wake whom) {
+    source.wakes |= whom;
 }
 
 /* state.c */
+void source_unlock(void);
 void source_init(void);
 /* Waits with the lock held. Returns false at the deadline. */
 bool source_wait(pthread_cond_t *condition, uint64_t deadline_ms);
