@@ -2,9 +2,10 @@
 #pragma once
 
 #include <cuda_runtime_api.h>
+#include <errno.h>
 #include <stddef.h>
 
-/* The functions return 0 for success. Only `allocate` and `free` are required. */
+/* The functions return 0, -ENOMEM or another error. Only `allocate` and `free` are required. */
 struct allocator {
     int (*open)(void);
     int (*allocate)(void **ptr, size_t size, cudaStream_t stream);

@@ -64,11 +64,11 @@ uint64_t time_allocation(size_t count, size_t size, bool trims) {
     for (size_t i = 0; i < count; i++) {
         void *block;
         const uint64_t start_ns = clock_ns();
-        if (allocator->allocate(&block, size, NULL))
-            allocator_failed();
+        check(allocator->allocate(&block, size, NULL));
         times[i] = clock_ns() - start_ns;
-        if (allocator->free(block, NULL, size) || (trims && allocator->trim && allocator->trim()))
-            allocator_failed();
+        check(allocator->free(block, NULL, size));
+        if (trims && allocator->trim)
+            check(allocator->trim());
     }
     return take_median(times, count);
 }
@@ -82,8 +82,9 @@ void crowd_gather(size_t count) {
         int socket;
         void *block;
         if (fork_with_socket(&socket)) {
-            if ((allocator->open && allocator->open()) || allocator->allocate(&block, 1, NULL))
-                allocator_failed();
+            if (allocator->open)
+                check(allocator->open());
+            check(allocator->allocate(&block, 1, NULL));
             _exit(!say(socket) || hear(socket));
         }
         if (!hear(socket))

@@ -12,9 +12,9 @@ from report import Cell, Report
 from rig import (
     Allocator,
     Failed,
+    Full,
     Node,
     OutOfTime,
-    Refused,
     Setup,
     Worker,
     gpucache,
@@ -24,10 +24,12 @@ from rig import (
 IPC = gpucache("ipc", "attached", "transport=ipc")
 VMM = gpucache("vmm", "attached", "transport=vmm")
 PAGED = gpucache("paged", "attached", "policy=paged")
+_OURS = (IPC, PAGED)
 TURNS = "All taking turns"
 _TURN_COUNT = 6  # as in client/ctl/turns.h
 _DRIVER_CALLS = ("allocate", "free", "open", "close", "map", "unmap")
 _SCALES = (0.37, 0.7, 1.6)
+_PAGE_MIBS = (2, 4, 8, 16, 32)
 _PERCENT_MAX = 400
 
 
@@ -40,7 +42,7 @@ class Job:
     scale: float = 1
 
 
-def _jobs(setup: Setup, scale: float = 1) -> list[Job]:
+def jobs(setup: Setup, scale: float = 1) -> list[Job]:
     alone = [Job(trace_name(path), (path,), scale) for path in setup.traces]
     return [*alone, Job(TURNS, tuple(setup.traces), scale)]
 
@@ -84,12 +86,12 @@ def _play(workers: Sequence[Worker]) -> tuple[int, int] | None:
         parts = [
             one.ask("turn", turn + 1) for turn in range(_TURN_COUNT) for one in workers
         ]
-    except Refused:
+    except Full:
         return None
     return sum(part[0] for part in parts), sum(part[1] for part in parts)
 
 
-def _fits(setup: Setup, allocator: Allocator, job: Job, percent: int) -> bool:
+def fits(setup: Setup, allocator: Allocator, job: Job, percent: int) -> bool:
     with _staged(setup, allocator, job, percent) as (_, workers):
         return _play(workers) is not None
 
@@ -97,27 +99,13 @@ def _fits(setup: Setup, allocator: Allocator, job: Job, percent: int) -> bool:
 def _smallest(setup: Setup, allocator: Allocator, job: Job) -> float:
     """Upwards, since a job that fits one device may not fit a larger one."""
     for percent in chain(range(101, 130), range(130, _PERCENT_MAX, 5)):
-        if _fits(setup, allocator, job, percent):
+        if fits(setup, allocator, job, percent):
             return percent / 100
     raise Failed(f"{job.name} does not run on {allocator.name}")
 
 
-def _ours(setup: Setup) -> list[Allocator]:
-    return [IPC, PAGED] if has_paged(setup) else [IPC]
-
-
-@cache
-def has_paged(setup: Setup) -> bool:
-    with Node(setup) as node:
-        try:
-            node.opened(gpucache("paged", "host", "policy=paged", "daemon=off"))
-        except Refused:
-            return False
-    return True
-
-
 def fit(setup: Setup, peers: Sequence[Allocator], report: Report) -> None:
-    allocators = [*_ours(setup), *peers]
+    allocators = [*_OURS, *peers]
     table = report.table(
         "fit",
         "The smallest device, over the peak use. Peers cannot share: theirs is the sum of five",
@@ -125,9 +113,9 @@ def fit(setup: Setup, peers: Sequence[Allocator], report: Report) -> None:
         digits=2,
     )
     private = dict.fromkeys((peer.name for peer in peers), 0.0)
-    for job in _jobs(setup):
+    for job in jobs(setup):
         peak = _peaks(setup, job)[0]
-        row = {one.name: _smallest(setup, one, job) for one in _ours(setup)}
+        row = {one.name: _smallest(setup, one, job) for one in _OURS}
         for name, ratio in row.items():
             goal = 1.03 if name == "paged" else 1.10 if job.name == TURNS else 1.08
             report.at_most(f"Smallest device, {name}: {job.name}", ratio, goal)
@@ -142,13 +130,11 @@ def fit(setup: Setup, peers: Sequence[Allocator], report: Report) -> None:
 
 def rescaled(setup: Setup, _: Sequence[Allocator], report: Report) -> None:
     columns = {
-        f"{one.name} x{scale}": (one, scale)
-        for one in _ours(setup)
-        for scale in _SCALES
+        f"{one.name} x{scale}": (one, scale) for one in _OURS for scale in _SCALES
     }
     title = "The smallest device with all sizes scaled, as a check against fitting these traces"
     table = report.table("rescaled", title, ["Trace", *columns], digits=2)
-    for job in _jobs(setup):
+    for job in jobs(setup):
         row = {
             column: _smallest(setup, allocator, replace(job, scale=scale))
             for column, (allocator, scale) in columns.items()
@@ -185,24 +171,24 @@ def _passes(node: Node, workers: Sequence[Worker], count: int) -> list[_Pass]:
 
 def calls(setup: Setup, peers: Sequence[Allocator], report: Report) -> None:
     allocators = [
-        *_ours(setup),
+        *_OURS,
         *(one for one in peers if one.name in ("PyTorch", "expandable")),
     ]
     table = report.table(
         "calls",
-        "Driver calls per 1,000 operations, in the first pass and the third; - does not fit",
+        "Driver calls per 1,000 operations, in the first pass and the tenth; - does not fit",
         [
             "Trace, device",
-            *(f"{one.name} {n}" for one in allocators for n in ("1st", "3rd")),
+            *(f"{one.name} {n}" for one in allocators for n in ("1st", "10th")),
         ],
     )
-    for job in _jobs(setup):
+    for job in jobs(setup):
         for percent in (110, 125, 200):
             row: dict[str, Cell] = {}
-            for allocator in _ours(setup) if job.name == TURNS else allocators:
+            for allocator in _OURS if job.name == TURNS else allocators:
                 with _staged(setup, allocator, job, percent) as (node, workers):
-                    passes = _passes(node, workers, 3)
-                for label, one in zip(("1st", "3rd"), passes[::2], strict=False):
+                    passes = _passes(node, workers, 10)
+                for label, one in zip(("1st", "10th"), passes[::9], strict=False):
                     name = f"{allocator.name} {label}"
                     row[name] = one.driver_calls
                     row |= {
@@ -227,8 +213,8 @@ def pages(setup: Setup, _: Sequence[Allocator], report: Report) -> None:
         ],
         digits=2,
     )
-    *alone, turns = _jobs(setup)
-    for mib in (2, 4, 8, 16, 32, 64):
+    *alone, turns = jobs(setup)
+    for mib in _PAGE_MIBS:
         allocator = gpucache("paged", "attached", "policy=paged", f"page_size={mib}MiB")
         row: dict[str, Cell] = {
             "Worst trace": max(_smallest(setup, allocator, job) for job in alone),
@@ -255,9 +241,9 @@ def replays(setup: Setup, _: Sequence[Allocator], report: Report) -> None:
             "then ",
         ],
     )
-    allocators = [IPC, VMM, *_ours(setup)[1:]]
+    allocators = [IPC, VMM, PAGED]
     # The smallest first, since the time may not be enough for all.
-    for job in sorted(_jobs(setup)[:-1], key=lambda job: _peaks(setup, job)):
+    for job in sorted(jobs(setup)[:-1], key=lambda job: _peaks(setup, job)):
         for percent in (110, 320):
             for allocator in allocators:
                 name = f"{job.name}, {percent / 100:.2f}, {allocator.name}"

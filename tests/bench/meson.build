@@ -16,3 +16,25 @@ bench_worker = executable(
   'workloads.c',
   dependencies: [cuda_dep, gpucache_dep, trace_dep, cc.find_library('m'), cc.find_library('dl', required: false)],
 )
+
+python = find_program('python3', required: false)
+if python.found() and get_option('b_sanitize') == 'none'
+  # Instruction counts belong to one compiler and its settings.
+  has_counts = (
+    cc.get_id() == 'gcc'
+    and cc.version().startswith('12.')
+    and host_machine.cpu_family() == 'x86_64'
+    and get_option('optimization') == '2'
+    and not get_option('b_coverage')
+  )
+  foreach guard : has_counts ? ['instructions', 'paged'] : ['paged']
+    test(
+      'bench-' + guard,
+      python,
+      args: ['-B', files('guard.py'), meson.project_build_root(), guard],
+      depends: [bench_standin, bench_worker, gpucached_exe],
+      suite: 'bench',
+      timeout: 180,
+    )
+  endforeach
+endif

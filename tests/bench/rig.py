@@ -25,8 +25,8 @@ class Failed(Exception):
     """An experiment that gave no figure."""
 
 
-class Refused(Failed):
-    """The worker answered with an error, such as a lack of memory."""
+class Full(Failed):
+    """The allocator has run out of memory."""
 
 
 class OutOfTime(Failed):
@@ -58,7 +58,7 @@ class Setup:
         left = self.deadline - time.monotonic()
         if left <= 0:
             raise OutOfTime("its time is up")
-        return left
+        return min(left, 3600)
 
 
 def trace_name(path: Path) -> str:
@@ -91,9 +91,9 @@ class Worker:
         line = self.process.stdout.readline().decode(errors="replace").strip()
         if not line:
             raise Failed(f"{self._name} ended with status {self.process.wait()}")
-        if line.startswith("error "):
-            raise Refused(f"{self._name}: {line.removeprefix('error ')}")
-        first, second = line.split()
+        first, _, second = line.partition(" ")
+        if not first.isdigit():
+            raise (Full if first == "full" else Failed)(f"{self._name}: {second}")
         return int(first), int(second)
 
     def ask(self, *words: object) -> tuple[int, int]:

@@ -24,9 +24,10 @@ static cpu_set_t processors;
 
 static void play_hot_loop(size_t pairs, cudaStream_t stream) {
     const struct allocator calls = *allocator;
-    for (void *block; pairs > 0; pairs--)
-        if (calls.allocate(&block, HOT_BYTES, stream) || calls.free(block, stream, HOT_BYTES))
-            allocator_failed();
+    for (void *block; pairs > 0; pairs--) {
+        check(calls.allocate(&block, HOT_BYTES, stream));
+        check(calls.free(block, stream, HOT_BYTES));
+    }
 }
 
 static void play(const struct member *member, size_t begin, size_t end) {
@@ -35,9 +36,9 @@ static void play(const struct member *member, size_t begin, size_t end) {
     cudaStream_t *streams = member->streams;
     void **blocks = member->blocks;
     for (const struct trace_operation *next = operations + begin; next < operations + end; next++)
-        if (next->is_free ? calls.free(blocks[next->slot], streams[next->stream], next->size)
-                          : calls.allocate(&blocks[next->slot], next->size, streams[next->stream]))
-            allocator_failed();
+        check(next->is_free
+                  ? calls.free(blocks[next->slot], streams[next->stream], next->size)
+                  : calls.allocate(&blocks[next->slot], next->size, streams[next->stream]));
 }
 
 /* Left alone, the scheduler may keep two threads on one processor for all of a short run. */
@@ -62,13 +63,12 @@ static void prepare(struct member *member) {
             cudaStreamCreateWithFlags(&member->streams[i], cudaStreamNonBlocking);
         if (status != cudaSuccess)
             fail("no stream: %s", cudaGetErrorString(status));
-        if (allocator->attach && allocator->attach(member->streams[i]))
-            allocator_failed();
+        if (allocator->attach)
+            check(allocator->attach(member->streams[i]));
     }
     /* One block stays live, so that the loop never empties the allocator. */
-    if (member->script->is_hot_loop &&
-        allocator->allocate(member->blocks, HOT_BYTES, member->streams[1]))
-        allocator_failed();
+    if (member->script->is_hot_loop)
+        check(allocator->allocate(member->blocks, HOT_BYTES, member->streams[1]));
 }
 
 /* A barrier would let its last arrival run while the others are still waking. */

@@ -1,8 +1,9 @@
 /* bench-worker ALLOCATOR: one allocator in a process of its own, which bench.py directs.
  *
  * Each line of input is a command with its arguments, separated by tabs. Each gets one line of
- * output: numbers, or "error" and a text. */
+ * output: numbers, or "error" or "full" and a text. */
 #include <dlfcn.h>
+#include <errno.h>
 #include <grp.h>
 #include <inttypes.h>
 #include <pthread.h>
@@ -32,8 +33,10 @@ void fail(const char *format, ...) {
     _exit(1);
 }
 
-void allocator_failed(void) {
-    fail("%s", allocator->last_error ? allocator->last_error() : "out of memory");
+void allocator_failed(int status) {
+    const char *text = allocator->last_error ? allocator->last_error() : "out of memory";
+    printf("%s %s\n", status == -ENOMEM ? "full" : "error", text);
+    _exit(1);
 }
 
 void *zeroed(size_t count, size_t size) {
@@ -76,8 +79,8 @@ static void command_context(char **words) {
 
 static void command_open(char **words) {
     (void)words;
-    if (allocator->open && allocator->open())
-        allocator_failed();
+    if (allocator->open)
+        check(allocator->open());
     answer(0, 0);
 }
 

@@ -9,8 +9,14 @@ extern const struct allocator *allocator;
 
 /* These answer with an error, and end the process. */
 _Noreturn void fail(const char *format, ...) PRINTF_LIKE(1);
-_Noreturn void allocator_failed(void);
+_Noreturn void allocator_failed(int status);
 void *zeroed(size_t count, size_t size);
+
+/* For the result of one of the allocator's functions. */
+static inline void check(int status) {
+    if (UNLIKELY(status))
+        allocator_failed(status);
+}
 
 /* ---- workloads.c ---- */
 

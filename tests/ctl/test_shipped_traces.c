@@ -5,9 +5,9 @@
 #include "tests/ctl/shipped.h"
 #include "tests/support/runner.h"
 
-static void each_replays_on_110_percent_of_its_peak(void) {
+static void each_replays_on_108_percent_of_its_peak(void) {
     for (size_t i = 0; i < LENGTH(shipped); i++) {
-        const uint64_t capacity = shipped[i].peak * 110 / 100;
+        const uint64_t capacity = shipped[i].peak * 108 / 100;
         fixture_daemon(capacity);
         const json_t *json = json_of(CTL("replay", "--memory=host", "--json", shipped[i].path));
         CHECK_EQ(count_at(json, "peak_requested"), shipped[i].peak);
@@ -16,8 +16,8 @@ static void each_replays_on_110_percent_of_its_peak(void) {
     }
 }
 
-static void all_take_turns_on_112_percent_of_their_joint_peak(void) {
-    const uint64_t capacity = SHIPPED_JOINT_PEAK * 112 / 100;
+static void all_take_turns_on_110_percent_of_their_joint_peak(void) {
+    const uint64_t capacity = SHIPPED_JOINT_PEAK * 110 / 100;
     fixture_daemon(capacity);
     const json_t *json =
         json_of(CTL("replay", "--memory=host", "--json", "--take-turns", shipped[3].path,
@@ -46,8 +46,8 @@ static void a_second_pass_on_a_roomy_memory_takes_no_lease(void) {
 }
 
 static const struct test tests[] = {
-    TEST(each_replays_on_110_percent_of_its_peak),
-    TEST(all_take_turns_on_112_percent_of_their_joint_peak),
+    TEST(each_replays_on_108_percent_of_its_peak),
+    TEST(all_take_turns_on_110_percent_of_their_joint_peak),
     TEST(a_second_pass_on_a_roomy_memory_takes_no_lease),
 };
 TESTS_MAIN("shipped_traces", tests)

@@ -8,7 +8,8 @@ namespace {
 cub::CachingDeviceAllocator bins(/*bin_growth=*/2, /*min_bin=*/8, /*max_bin=*/30);
 
 int allocate(void **ptr, size_t size, cudaStream_t stream) {
-    return bins.DeviceAllocate(ptr, size, stream);
+    const cudaError_t status = bins.DeviceAllocate(ptr, size, stream);
+    return status == cudaErrorMemoryAllocation ? -ENOMEM : status;
 }
 
 int release(void *ptr, cudaStream_t, size_t) {

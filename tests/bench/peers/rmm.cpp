@@ -13,7 +13,7 @@ int allocate(void **ptr, size_t size, cudaStream_t stream) try {
     *ptr = pool.allocate(size, stream);
     return 0;
 } catch (const std::bad_alloc &) {
-    return 1;
+    return -ENOMEM;
 }
 
 int release(void *ptr, cudaStream_t stream, size_t size) {

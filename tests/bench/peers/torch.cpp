@@ -14,7 +14,7 @@ int allocate(void **ptr, size_t size, cudaStream_t stream) try {
     *ptr = c10::cuda::CUDACachingAllocator::raw_alloc_with_stream(size, stream);
     return 0;
 } catch (const c10::OutOfMemoryError &) {
-    return 1;
+    return -ENOMEM;
 }
 
 int release(void *ptr, cudaStream_t, size_t) {
