@@ -1,4 +1,3 @@
-# mypy: ignore-errors
 """Checks gpucache.torch with the whole of PyTorch, on a real GPU that nothing else uses.
 
     GPUCACHE_BUILD_DIR=BUILD PYTHONPATH=client/python python3 tests/torch/gpu_check.py [CASE...]

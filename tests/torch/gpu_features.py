@@ -1,4 +1,3 @@
-# mypy: ignore-errors
 """The cases of gpu_check.py that need one process. Each takes whether gpucache is installed.
 
 A case that is compared also runs under PyTorch's own allocator, and must return the same.

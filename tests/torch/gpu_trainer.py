@@ -1,4 +1,3 @@
-# mypy: ignore-errors
 """A process of gpu_check.py that answers each line of input, a method's name, with one of JSON."""
 
 import json

@@ -1,4 +1,3 @@
-# mypy: ignore-errors
 """What install() says when it cannot work, and its cache. PyTorch and the compiler are stand-ins."""
 
 import os
