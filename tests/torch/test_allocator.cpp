@@ -4,10 +4,13 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <csignal>
+#include <future>
+
 #include "tests/torch/rig.hpp"
 
 extern "C" {
-const char *gpucache_torch_install(const char *options);
+const char *gpucache_torch_install(const char *options, int (*should_stop)(void *context));
 const char *gpucache_torch_available(int device, size_t *available, size_t *total);
 bool gpucache_torch_bypass(bool is_on);
 }
@@ -23,17 +26,26 @@ static size_t available() {
     return bytes;
 }
 
-static void start() {
+static void start_daemon() {
     // With no cache in the daemon, a test gets no oversized segment from the one before.
     const char *const settings[] = {"cuda.capacity=256MiB", "cuda.headroom=0", "max_cached_bytes=1",
                                     nullptr};
-    sandbox_daemon_start(settings);
-    CU_ASSERT(!gpucache_torch_install("daemon=require"));
-    CHECK_EQ(cudasim()->calls("any"), 0);
-    CHECK_HAS(gpucache_torch_install(""), "already uses the allocator \"gpucache\"");
+    if (!sandbox_daemon())
+        sandbox_daemon_start(settings);
+}
 
+static void start_cuda() {
     c10::cuda::_internal::setHasPrimaryContext([](c10::DeviceIndex) { return true; });
     caching::init(c10::cuda::device_count());
+}
+
+static void start() {
+    start_daemon();
+    CU_ASSERT(!gpucache_torch_install("daemon=require", nullptr));
+    CHECK_EQ(cudasim()->calls("any"), 0);
+    CHECK_HAS(gpucache_torch_install("", nullptr), "already uses the allocator \"gpucache\"");
+
+    start_cuda();
     CHECK_EQ(kernels_load(), cudaSuccess);
     CHECK_EQ(kernel_word_new(&mismatches), cudaSuccess);
     CHECK_EQ(kernel_word_new(&gate), cudaSuccess);
@@ -54,6 +66,64 @@ template <void (*body)()> static void checked() {
     CHECK_EQ(reserved(), 0);
     CHECK_EQ(std::exchange(*mismatches, 0), 0);
     CHECK_EQ(cudasim()->violations(), 0);
+}
+
+// ---- Waiting ----
+
+static std::atomic<int> signals_handled, times_python_was_asked;
+
+static void handle_signal(int) {
+    signals_handled++;
+}
+
+static int ask_python(void *) {
+    return ++times_python_was_asked;
+}
+
+// In a process of its own, while another holds the memory. Returns the number of what went wrong.
+static int wait_under_ctrl_c() {
+    const char *const options = "daemon=require,wait_ms=30s";
+    std::signal(SIGINT, handle_signal);
+    if (gpucache_torch_install(options, ask_python))
+        return 1;
+    start_cuda();
+    // Not on the main thread, as in a backward pass.
+    auto error = std::async(std::launch::async,
+                            [] { return thrown<c10::Error>([] { allocate(CAPACITY); }); });
+    int sent = 0;
+    while (error.wait_for(std::chrono::milliseconds(50)) != std::future_status::ready)
+        sent += raise(SIGINT) == 0;
+    if (error.get().find("interrupted") == std::string::npos)
+        return 2;
+    if (times_python_was_asked != 0) // which would take the GIL
+        return 3;
+    if (signals_handled != sent || std::signal(SIGINT, SIG_DFL) != handle_signal)
+        return 4;
+    gpucache_pool *pool = nullptr;
+    void *ptr = nullptr;
+    if (gpucache_pool_open(&pool, "cuda:0", options) != 0 ||
+        gpucache_pool_alloc(pool, &ptr, CAPACITY, nullptr) != -EINTR)
+        return 5;
+    return 0;
+}
+
+// It must come first, since a child can use CUDA only if its parent had not.
+static void ctrl_c_ends_a_wait_without_python() {
+    start_daemon();
+    int go[2];
+    char byte = 0;
+    CHECK_EQ(pipe(go), 0);
+    const pid_t waiter = fork();
+    if (waiter == 0) {
+        close(go[1]);
+        _exit(read(go[0], &byte, 1) == 1 ? wait_under_ctrl_c() : 6);
+    }
+    start();
+    const DataPtr held = allocate(100 * MiB);
+    CHECK_EQ(write(go[1], &byte, 1), 1);
+    CHECK_EQ(sandbox_wait(waiter), 0);
+    close(go[0]);
+    close(go[1]);
 }
 
 // ---- Blocks and streams ----
@@ -279,6 +349,7 @@ static void only_a_bypassed_block_can_be_sent() {
     { #function, checked < function> }
 
 static const test tests[] = {
+    TEST(ctrl_c_ends_a_wait_without_python),
     CHECKED(memory_comes_from_the_daemon),
     CHECKED(a_hit_touches_no_stream_or_event),
     CHECKED(a_busy_block_is_reused_only_on_its_stream),

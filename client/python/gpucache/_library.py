@@ -1,6 +1,5 @@
 """Loads libgpucache, and carries arguments and errors across. ctypes releases the GIL in calls."""
 
-import contextlib
 import ctypes
 import errno
 import functools
@@ -58,6 +57,15 @@ def _load_runtime(library: Path) -> None:
                 return
 
 
+def interrupt_function() -> c_void_p:
+    """Returns the C function that runs Python's signal handlers during a wait."""
+    try:
+        native = importlib.import_module("gpucache._native")
+    except ModuleNotFoundError:  # as in a checkout
+        return c_void_p()
+    return c_void_p(native.interrupt_function())
+
+
 @functools.cache
 def load() -> ctypes.CDLL:
     path = _paths.library()
@@ -68,9 +76,7 @@ def load() -> ctypes.CDLL:
     library.gpucache_last_error.restype = c_char_p
     library.gpucache_version.restype = c_char_p
     library.gpucache_set_default_options(b"daemon=spawn")
-    with contextlib.suppress(ModuleNotFoundError):  # as in a checkout
-        native = importlib.import_module("gpucache._native")
-        library.gpucache_set_interrupt(native.interrupt_function(), None)
+    library.gpucache_set_interrupt(interrupt_function(), None)
     return library
 
 

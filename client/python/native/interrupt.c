@@ -22,8 +22,8 @@ static int should_stop(void *Py_UNUSED(context)) {
         return 0;
     const PyGILState_STATE state = PyGILState_Ensure();
     if (!type && !PyErr_Occurred() && PyErr_CheckSignals() < 0) {
-        /* The waiting call may be PyTorch's, which knows nothing of this exception. So the
-         * interpreter raises it, as soon as it runs again. */
+        /* The waiting call may be another extension's, which knows nothing of this exception. So
+         * the interpreter raises it, as soon as it runs again. */
         PyErr_Fetch(&type, &value, &traceback);
         Py_AddPendingCall(restore, NULL);
     }

@@ -29,7 +29,8 @@ class _Shim:
             raise RuntimeError(reason.decode(errors="replace"))
 
     def install(self, options: str) -> None:
-        self._check(self._library.gpucache_torch_install(options.encode()))
+        arguments = options.encode(), _library.interrupt_function()
+        self._check(self._library.gpucache_torch_install(*arguments))
 
     def available(self, device: int) -> tuple[int, int]:
         free, total = ctypes.c_size_t(), ctypes.c_size_t()

@@ -7,6 +7,7 @@
 #include <cerrno>
 #include <cstdio>
 
+#include "interruption.hpp"
 #include "ledger.hpp"
 
 namespace gpucache_torch {
@@ -43,6 +44,7 @@ class Heap {
 
     // Returns gpucache's result. The pool is opened here, so a device that is not used stays so.
     int allocate(void **ptr, size_t size, gpucache_stream stream) {
+        Interruptible interruptible;
         gpucache_pool *pool = pool_.load(std::memory_order_acquire);
         return gpucache_pool_alloc(pool ? pool : open(), ptr, size, stream);
     }

@@ -5,6 +5,7 @@
 #include "allocator.hpp"
 
 using gpucache_torch::Allocator;
+using gpucache_torch::Interruptible;
 
 namespace {
 
@@ -21,7 +22,7 @@ template <typename Work> const char *reason_of_failure(Work work) noexcept {
     return reason.c_str();
 }
 
-void install(const char *options) {
+void install(const char *options, Interruptible::ShouldStop should_stop) {
     namespace caching = c10::cuda::CUDACachingAllocator;
     caching::CUDAAllocator &native = *caching::get();
     TORCH_CHECK(
@@ -30,6 +31,7 @@ void install(const char *options) {
         "not call change_current_allocator()");
     TORCH_CHECK(!native.initialized(), "PyTorch has already initialized CUDA; call "
                                        "gpucache.torch.install() before anything uses the GPU");
+    gpucache_torch::check(Interruptible::install(should_stop));
     Allocator::instance = new Allocator(native, options);
     pthread_atfork(nullptr, nullptr, [] { Allocator::instance->after_fork_in_child(); });
     caching::allocator.store(Allocator::instance);
@@ -42,9 +44,10 @@ void install(const char *options) {
 #pragma GCC visibility push(default)
 extern "C" {
 
-// Makes no CUDA call.
-const char *gpucache_torch_install(const char *options) {
-    return reason_of_failure([options] { install(options); });
+// Makes no CUDA call. `should_stop` is null, or gpucache_set_interrupt()'s function for the waits
+// that are not PyTorch's.
+const char *gpucache_torch_install(const char *options, Interruptible::ShouldStop should_stop) {
+    return reason_of_failure([=] { install(options, should_stop); });
 }
 
 const char *gpucache_torch_available(int device, size_t *available, size_t *total) {
