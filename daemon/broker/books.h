@@ -188,7 +188,7 @@ struct memory {
     uint64_t expiry_ms; /* no buffer expires before */
 
     /* After the driver has refused: the most that it seems to allow us, and why. The first is
-     * lifted for each new try, the second only when a try succeeds. */
+     * lifted for each new try, the second when a try succeeds or none has been made for long. */
     uint64_t driver_limit, lasting_driver_limit, driver_limit_ms;
     const char *driver_reason;
 

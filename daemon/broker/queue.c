@@ -9,6 +9,7 @@
 enum {
     RETRY_MS = 20,         /* clients do not say when memory turns idle, so a waiter looks again */
     DRIVER_RETRY_MS = 200, /* nor does the driver say when another program has let go */
+    DRIVER_STALE_MS = 5 * DRIVER_RETRY_MS,
     STARVING_MS = 200,
 };
 
@@ -188,6 +189,10 @@ static bool look_again(struct broker *broker, struct waiter *waiter) {
         broker->has_changed |= memory->driver_limit != UINT64_MAX; /* for those ahead too */
         memory->driver_limit = UINT64_MAX;
     }
+    /* Were the driver still what is in the way, it would have been tried and have refused again. */
+    if (broker->now_ms >= memory->driver_limit_ms + DRIVER_STALE_MS &&
+        memory->bytes[SEGMENT_ALLOCATING] == 0)
+        memory->lasting_driver_limit = UINT64_MAX;
     if (broker->now_ms >= waiter->arrival_ms + DRIVER_RETRY_MS)
         waiter->has_driver_limit = false;
     return true;

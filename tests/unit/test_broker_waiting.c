@@ -111,6 +111,18 @@ static void waiting_for_outsiders_is_no_deadlock_and_holds_nobody_back(void) {
     CU_ASSERT(ask->chunk != NULL);
 }
 
+/* The capacity keeps the request from the driver, so nothing shows that the outsiders have left. */
+static void an_old_refusal_by_the_driver_hides_no_deadlock(void) {
+    start();
+    rig.outsiders = (GPU_MIB - 50) * MIB;
+    peer_take(a, 2);
+    const struct ask *ask = peer_ask(a, 80, TIME_NEVER);
+    peer_take(a, 30);
+    rig.outsiders = 0;
+    rig_pass(3000);
+    CHECK_EQ(ask->error, EDEADLK);
+}
+
 static void jobs_with_reservations_grow_in_safety(void) {
     start();
     const struct who first = {.uid = 1001, .job = 1};
@@ -228,6 +240,7 @@ static const struct test tests[] = {
     TEST(a_process_alone_under_its_limit_is_told_of_the_limit),
     TEST(a_deadlock_over_what_outsiders_leave_is_found),
     TEST(waiting_for_outsiders_is_no_deadlock_and_holds_nobody_back),
+    TEST(an_old_refusal_by_the_driver_hides_no_deadlock),
     TEST(jobs_with_reservations_grow_in_safety),
     TEST(clients_that_work_in_bursts_do_not_starve_a_large_request),
     TEST(a_request_that_reservations_rule_out_holds_nobody_back),
