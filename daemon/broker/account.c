@@ -58,8 +58,16 @@ uint64_t earmarks_sum(struct memory *memory) {
     LIST_FOR_EACH (struct account, account, &memory->earmarks, earmark_link) {
         if (is_due(memory->broker, account->earmark_ms + memory->options.answer_timeout_ms))
             account_set_earmark(account, 0);
-        bytes += account->earmark;
     }
+    /* They are charged for the moment, so that those under one limit share it. */
+    LIST_FOR_EACH (struct account, account, &memory->earmarks, earmark_link) {
+        struct payer *payer = &account->client->payer;
+        account->earmark_allowed = payer_allowed(payer, memory, account->earmark);
+        payer_charge(payer, memory, account->earmark_allowed);
+        bytes += account->earmark_allowed;
+    }
+    LIST_FOR_EACH (struct account, account, &memory->earmarks, earmark_link)
+        payer_refund(&account->client->payer, memory, account->earmark_allowed);
     return bytes;
 }
 

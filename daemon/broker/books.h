@@ -99,6 +99,7 @@ struct account {
 
     /* Room for the rest of a block's pages. It counts as promised, ahead of all requests. */
     uint64_t earmark, earmark_ms;
+    uint64_t earmark_allowed; /* scratch of earmarks_sum() */
     struct list earmark_link;
 
     struct list owing_link;  /* in memory->owing while an answer is owed and not overdue */
@@ -297,9 +298,6 @@ struct account *account_in(struct client *client, uint32_t memory, struct error 
 int kept_receive(struct client *client, const Wire__Kept *kept, struct error *error);
 void orphan_close(struct client *client, uint64_t instance, uint64_t id);
 void orphans_forget(struct client *client);
-/* The daemon cannot check such a claim, so it holds against others only up to the payer's limits.
- */
-uint64_t orphan_credible_bytes(struct payer *payer, struct memory *memory, uint64_t size);
 
 /* segment.c: a segment's life, and its marks */
 /* A local one needs no job: the caller goes on to lease_allocated(). */
@@ -344,7 +342,7 @@ void account_activate(struct account *account);
 const char *account_state(const struct account *account);
 bool account_cannot_unmap(const struct account *account);
 void account_set_earmark(struct account *account, uint64_t bytes);
-/* Drops those that were not taken up in time. */
+/* Drops those that were not taken up in time, and counts the rest as far as limits allow them. */
 uint64_t earmarks_sum(struct memory *memory);
 void account_update_owing(struct account *account);
 void accounts_check_overdue(struct memory *memory);

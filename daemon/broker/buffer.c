@@ -225,7 +225,7 @@ static struct buffer *new_orphan(struct client *client, const Wire__Kept__Buffer
         return NULL;
     buffer->state = BUFFER_UNNAMED;
     buffer->mode = S_IRGRP | S_IROTH;
-    buffer->orphaned = orphan_credible_bytes(&buffer->payer, memory, kept->segment_size);
+    buffer->orphaned = payer_allowed(&buffer->payer, memory, kept->segment_size);
     memory->orphaned += buffer->orphaned;
     charge(buffer, kept->segment_size);
     return buffer;

@@ -29,10 +29,6 @@ void orphan_close(struct client *client, uint64_t instance, uint64_t id) {
     }
 }
 
-uint64_t orphan_credible_bytes(struct payer *payer, struct memory *memory, uint64_t size) {
-    return min_u64(excess(size, payer_try(payer, memory, size).over_limit), memory->capacity);
-}
-
 static int keep_orphan(struct client *client, const Wire__Kept__Segment *kept,
                        struct error *error) {
     struct account *account = account_in(client, kept->memory, error);
@@ -45,10 +41,10 @@ static int keep_orphan(struct client *client, const Wire__Kept__Segment *kept,
     struct orphan *orphan = malloc(sizeof *orphan);
     if (!orphan)
         return -ENOMEM;
-    *orphan = (struct orphan){
-        .account = account,
-        .size = kept->size,
-        .credible = orphan_credible_bytes(&client->payer, account->memory, kept->size)};
+    *orphan =
+        (struct orphan){.account = account,
+                        .size = kept->size,
+                        .credible = payer_allowed(&client->payer, account->memory, kept->size)};
     map_insert(&client->orphans, &orphan->key, kept->instance + kept->segment);
     account->orphaned += kept->size;
     account->memory->orphaned += orphan->credible;

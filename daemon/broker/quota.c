@@ -155,6 +155,10 @@ struct overdraft payer_try(struct payer *payer, struct memory *memory, uint64_t 
     return overdraft;
 }
 
+uint64_t payer_allowed(struct payer *payer, struct memory *memory, uint64_t bytes) {
+    return min_u64(excess(bytes, payer_try(payer, memory, bytes).over_limit), memory->capacity);
+}
+
 uint64_t payer_room_in(struct payer *payer, const struct quota *quota, struct memory *memory) {
     const uint64_t limit = quota_limit(quota, memory);
     payer_charge(payer, memory, limit);

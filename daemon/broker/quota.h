@@ -107,6 +107,9 @@ struct overdraft {
     uint64_t growth;   /* the part of it that no reservation of the payer's covers */
 };
 struct overdraft payer_try(struct payer *payer, struct memory *memory, uint64_t bytes);
+/* The part of `bytes` that its limits allow. What a client merely claims, an orphan or an earmark,
+ * holds against others only that far. */
+uint64_t payer_allowed(struct payer *payer, struct memory *memory, uint64_t bytes);
 
 /* What the payer may add under that quota's limit, its jobs' unused reservations included. */
 uint64_t payer_room_in(struct payer *payer, const struct quota *quota, struct memory *memory);

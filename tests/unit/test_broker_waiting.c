@@ -206,6 +206,18 @@ static void room_for_pages_that_are_never_taken_comes_back(void) {
     CU_ASSERT(ask->chunk != NULL);
 }
 
+static void a_user_keeps_no_more_room_for_pages_than_its_limit(void) {
+    start();
+    rig_limit("user", "1001", "40MiB", "");
+    struct peer *peers[] = {a, b, a};
+    for (size_t i = 0; i < LENGTH(peers); i++) {
+        struct chunk *first = ask_for_page(peers[i], 24, false)->chunk;
+        REQUIRE(first);
+        peer_release(peers[i], first);
+    }
+    CU_ASSERT(peer_ask(c, 60, 0)->chunk != NULL);
+}
+
 static void a_wait_can_be_cancelled(void) {
     start();
     peer_take(a, 60);
@@ -247,6 +259,7 @@ static const struct test tests[] = {
     TEST(a_newcomer_is_told_who_is_ahead),
     TEST(the_pages_of_one_block_are_admitted_together),
     TEST(room_for_pages_that_are_never_taken_comes_back),
+    TEST(a_user_keeps_no_more_room_for_pages_than_its_limit),
     TEST(a_wait_can_be_cancelled),
     TEST(a_client_that_feigns_death_delays_others_only_for_a_while),
 };
