@@ -146,7 +146,8 @@ static uint64_t reserved_for_others(const struct quota *except, const struct mem
 static int check_pair(const struct memory *memory, uint64_t limit, uint64_t reserve,
                       struct error *error) {
     if (reserve > limit)
-        return error_set(error, -EINVAL, "in %s the reservation, %s, is above the limit, %s",
+        return error_set(error, -EINVAL,
+                         "in %s the reservation, %s, is above the limit, %s; raise the limit too",
                          memory->device->name, BYTES(reserve), BYTES(limit));
     if ((limit > 0 && limit < SEGMENT_UNIT) || (reserve > 0 && reserve < SEGMENT_UNIT))
         return error_set(error, -EINVAL,
@@ -168,7 +169,11 @@ static int check_in(const struct rule *rule, const struct quota *quota, const st
     const struct allowance before =
         quota ? quota->allowances[memory->index] : (struct allowance){.limit = LIMIT_NONE};
     const uint64_t reserve = reserve_in(memory, rule->reserve, before.reserve);
-    const int r = check_pair(memory, limit_in(memory, rule->limit, before.limit), reserve, error);
+    uint64_t limit = limit_in(memory, rule->limit, before.limit);
+    /* Beyond the default limit, a reservation would be kept from all and used by none. */
+    if (limit == LIMIT_NONE && reserve > before.reserve)
+        limit = memory->default_limits[rule->kind];
+    const int r = check_pair(memory, limit, reserve, error);
     if (r < 0 || reserve <= before.reserve)
         return r;
     if (quota && is_client_in_job(quota))

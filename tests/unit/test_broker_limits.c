@@ -262,7 +262,16 @@ static void the_room_is_what_can_really_be_had(void) {
     peer_take(a, 42);
 }
 
+static void a_reservation_must_fit_the_default_limit(void) {
+    rig_start("");
+    rig_limit("user", "", "20MiB", "");
+    CHECK_EQ(rig_limit("user", "1003", "", "50MiB"), EINVAL);
+    CHECK_HAS(rig.report.text, "is above the limit, 20 MiB");
+    CHECK_EQ(rig_limit("user", "1003", "50MiB", "50MiB"), 0);
+}
+
 static const struct test tests[] = {
+    TEST(a_reservation_must_fit_the_default_limit),
     TEST(each_kind_of_limit_admits_its_last_byte_and_no_more),
     TEST(a_users_own_limit_beats_the_default),
     TEST(only_members_are_reclaimed_from_before_a_limit_refuses),
