@@ -220,8 +220,6 @@ static bool may_keep_memory(const struct stage *stage, enum victim who) {
                                         "cudaEventQuery",
                                         "cudaEventRecord",
                                         "cudaFree",
-                                        "cudaHostUnregister",
-                                        "cudaIpcCloseMemHandle",
                                         "cudaStreamIsCapturing",
                                         "cuMemAddressFree",
                                         "cuMemRelease",

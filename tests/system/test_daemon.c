@@ -144,6 +144,25 @@ static void a_close_that_waits_blocks_no_grant(void) {
     DONE(b);
 }
 
+static void a_close_that_fails_is_tried_again(void) {
+    static const char *const options[] = {"transport=ipc", "transport=vmm", "policy=paged"};
+    DAEMON(NULL);
+    struct actor *b = actor_start("transport=local");
+    setenv("CUDASIM_FAIL", "cudaIpcCloseMemHandle:1:1,cuMemUnmap:1:1", 1);
+    for (size_t i = 0; i < LENGTH(options); i++) {
+        struct actor *a = actor_start(options[i]);
+        DO(a, "alloc 0 60");
+        DO(a, "free 0");
+        DO(b, "alloc 0 96");
+        DO(b, "free 0");
+    }
+    struct actor *writer = actor_start("");
+    DO(writer, "put weights 6");
+    DO(writer, "rm weights");
+    DO(writer, "drop");
+    AWAIT(books()->published == 0);
+}
+
 static const struct scenario scenarios[] = {
     SCENARIO(sigterm_leaves_nothing_behind, HOST | GPU),
     SCENARIO(a_stale_socket_is_taken_over, HOST),
@@ -156,5 +175,6 @@ static const struct scenario scenarios[] = {
     SCENARIO(a_failing_driver_fails_one_request, SIMULATOR),
     SCENARIO(a_grant_that_does_not_open_goes_back, SIMULATOR),
     SCENARIO(a_close_that_waits_blocks_no_grant, SIMULATOR),
+    SCENARIO(a_close_that_fails_is_tried_again, SIMULATOR),
 };
 SCENARIOS_MAIN(scenarios)

@@ -95,12 +95,13 @@ static void forget(struct buffer *buffer) {
     free(buffer);
 }
 
-/* Returns false if it must be tried again. One that CUDA fails to unmap stays open for good. */
+/* Returns false if it must be tried again. */
 static bool try_to_close(struct buffer *buffer) {
     const int r = buffer_unmap(buffer);
     if (r == 0)
         forget(buffer);
-    return r != -EBUSY;
+    return r == 0 ||
+           (r != -EBUSY && !close_may_be_retried(&buffer->failed_closes, buffer->segment_size));
 }
 
 static void queue_closing(struct buffer *buffer) {

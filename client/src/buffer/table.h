@@ -9,6 +9,7 @@ struct buffer {
     uint64_t id;
     char name[WIRE_NAME_BYTES_MAX + 1];
     pthread_mutex_t map_lock; /* held while it is being mapped */
+    unsigned failed_closes;
 
     /* Under the source's lock. */
     unsigned handles; /* at 0 it is closing, and a new opening makes a twin */

@@ -192,15 +192,15 @@ void source_flush(struct memory *memory, bool use_slots) {
     LIST_FOR_EACH (struct mapping, mapping, &all, queue_link) {
         const bool is_complete = fences_poll(&mapping->fences);
         /* Unlike a segment, a page does not stay mapped: its place may be wanted for another. */
-        const bool is_lost = is_complete ? mapping->range && range_vacate(mapping) != 0
-                                         : fences_have_failed(&mapping->fences);
+        const bool is_stuck = is_complete && mapping->range && range_vacate(mapping) != 0;
+        const bool is_lost = !is_complete && fences_have_failed(&mapping->fences);
         source_lock();
         if (is_lost) { /* nothing can show that the GPU is done with it, so it stays ours */
             list_remove(&mapping->queue_link);
             mapping->state = MAPPING_HELD;
             mapping->is_handback = false;
             memory->handbacks--;
-        } else if (mapping->session != session ||
+        } else if (is_stuck || mapping->session != session ||
                    mapping->transport == WIRE__TRANSPORT__TRANSPORT_LOCAL) {
             if (is_complete)
                 mapping_queue_closing(mapping);

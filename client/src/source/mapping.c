@@ -9,8 +9,9 @@
 #include "client/src/fence/gate.h"
 #include "client/src/source/state.h"
 #include "common/clock.h"
+#include "common/log.h"
 
-enum { GATE_RETRY_MS = 10 };
+enum { CLOSE_RETRY_MS = 10, CLOSE_TRIES_MAX = 50 };
 
 /* The segments of this process's ancestors. Only a fork handler changes the list. */
 static struct list inherited = LIST_INIT(inherited);
@@ -265,6 +266,13 @@ void mapping_discard(struct mapping *mapping) {
     finish_closing(mapping, true);
 }
 
+bool close_may_be_retried(unsigned *failures, uint64_t size) {
+    if (++*failures < CLOSE_TRIES_MAX)
+        return true;
+    log_warning("%s cannot be unmapped, and stays with this process until it ends", BYTES(size));
+    return false;
+}
+
 bool mappings_close_queued(void) {
     struct list held_back = LIST_INIT(held_back);
     pthread_mutex_lock(&source.close_lock);
@@ -280,7 +288,10 @@ bool mappings_close_queued(void) {
         const bool is_closed = close_segment(mapping);
         if (is_gated)
             gate_leave();
-        finish_closing(mapping, is_closed);
+        if (!is_closed && close_may_be_retried(&mapping->failed_closes, mapping->size))
+            list_append(&held_back, &mapping->queue_link);
+        else
+            finish_closing(mapping, is_closed);
         source_lock();
     }
     const bool is_done = list_is_empty(&held_back);
@@ -299,7 +310,7 @@ void *closer_run(void *unused) {
     while (!source.exiting) {
         const bool has_closed_mappings = mappings_close_queued();
         if (!buffers_close_queued() || !has_closed_mappings)
-            sleep_us(1000L * GATE_RETRY_MS);
+            sleep_us(1000L * CLOSE_RETRY_MS);
         source_lock();
         while (list_is_empty(&source.closing) && list_is_empty(&source.closing_buffers))
             source_wait(&source.closer_wanted, TIME_NEVER);

@@ -86,6 +86,7 @@ struct mapping {
     enum mapping_state state;
     bool is_handback;
     bool needs_synchronize; /* it had live blocks, for which there is no fence */
+    unsigned failed_closes;
     /* Kept after a release: if the session ends, only these tell when it can be closed. */
     struct fence_set fences;
     struct range *range; /* that it is a page of, while it is mapped there; or NULL */

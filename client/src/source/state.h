@@ -122,7 +122,9 @@ int descriptor_map_on_device(void **address, int descriptor, uint64_t size, int 
 int descriptor_cannot_be_mapped(uint64_t size, int cause, struct error *error);
 /* With the lock held, so that a fork sees it open or gone. It may be -1. */
 void descriptor_close(int *descriptor);
-/* Closes what is queued. Returns false if a capture holds some of it back. */
+/* Counts a failure to close. Its cause may pass, as an unannounced capture does, or last. */
+bool close_may_be_retried(unsigned *failures, uint64_t size);
+/* Closes what is queued. Returns false if a capture or a failure holds some of it back. */
 bool mappings_close_queued(void);
 void *closer_run(void *unused);
 
