@@ -1,5 +1,6 @@
 #include "common/options.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -195,6 +196,7 @@ static bool parse_scaled(const char *text, const struct unit *units, uint64_t *v
 
 static bool parse_choice(const char *text, const char *choices, uint64_t *value) {
     for (*value = 0; *choices; ++*value) {
+        choices += choices[0] == '0' && isdigit(choices[1]) && *text != '0'; /* 644, as for chmod */
         const size_t length = strcspn(choices, "|");
         if (strlen(text) == length && strncasecmp(text, choices, length) == 0)
             return true;

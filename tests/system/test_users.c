@@ -3,7 +3,7 @@
 
 #include "tests/system/scenario.h"
 
-enum { STATUS_NO_DAEMON = 3, STATUS_NOT_PERMITTED = 6 };
+enum { STATUS_FAILED = 1, STATUS_NO_DAEMON = 3, STATUS_NOT_PERMITTED = 6 };
 
 static void check_transport(struct role role, const char *on_a_gpu) {
     struct actor *actor = actor_start_as(role, "");
@@ -119,6 +119,24 @@ static void only_administrators_change_things(void) {
     check_rights(AS(0), 0);
 }
 
+static void a_buffers_mode_says_who_may_get_it(void) {
+    DAEMON(NULL);
+    const struct role alice = AS(ALICE), friend = AS(BOB, .group = ALICE), stranger = AS(CAROL);
+    sandbox_write("in", "of alice");
+    REQUIRE(chmod("in", 0644) == 0);
+    REQUIRE(CTL(alice, "put", "--mode=600", "private", "in") == 0);
+    REQUIRE(CTL(alice, "put", "--mode=640", "team", "in") == 0);
+    REQUIRE(CTL(alice, "put", "--mode=0644", "public", "in") == 0);
+    const char *owner = text_of("--owner=%d", ALICE);
+    CHECK_EQ(CTL(friend, "get", owner, "private"), STATUS_NOT_PERMITTED);
+    CHECK_EQ(CTL(friend, "get", owner, "team"), 0);
+    CHECK_EQ(CTL(stranger, "get", owner, "team"), STATUS_NOT_PERMITTED);
+    CHECK_EQ(CTL(stranger, "get", owner, "public"), 0);
+    CHECK_HAS(sandbox_read(CTL_OUT), "of alice");
+    CHECK_EQ(CTL(stranger, "get", "public"), STATUS_FAILED);
+    CHECK_SAYS(sandbox_read(CTL_ERR), "uid %d has one", ALICE);
+}
+
 static void others_see_totals_and_their_own(void) {
     DAEMON(NULL);
     struct actor *alice = actor_start_as(AS(ALICE), ""), *bob = actor_start_as(AS(BOB), "");
@@ -174,6 +192,7 @@ static const struct scenario scenarios[] = {
     SCENARIO(a_removed_buffer_leaves_only_zeros, HOST | GPU | USERS),
     SCENARIO(one_users_processes_share_the_cache, HOST | GPU | USERS),
     SCENARIO(only_administrators_change_things, HOST | USERS),
+    SCENARIO(a_buffers_mode_says_who_may_get_it, HOST | USERS),
     SCENARIO(others_see_totals_and_their_own, HOST | USERS),
     SCENARIO(a_private_daemon_turns_others_away, HOST | USERS),
 };
