@@ -3,6 +3,7 @@
 #include <gpucache.h>
 #include <limits.h>
 #include <stdlib.h>
+#include <string.h>
 #include <strings.h>
 
 #include "common/options.h"
@@ -56,7 +57,10 @@ int time_parse(const char *flag, const char *text, uint64_t *time_ms, struct err
     struct options options;
     if (!text)
         return STATUS_OK;
-    if (options_set(&options, SCOPE_POOL, "wait_ms", text, error) < 0)
+    /* Other commands take a bare number for seconds, and our options for milliseconds. */
+    const bool has_unit = text[strspn(text, "0123456789. ")];
+    if (options_set(&options, SCOPE_POOL, "wait_ms", text, error) < 0 ||
+        (!has_unit && options.wait_ms > 0))
         return error_set(error, STATUS_USAGE,
                          "--%s takes a time such as 500ms, 30s, 10min, 2h or forever, not \"%s\"",
                          flag, text);

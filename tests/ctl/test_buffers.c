@@ -79,6 +79,7 @@ static void a_failed_put_publishes_nothing(void) {
     CHECK_EQ(CTL("put", "a", "large")->status, 4);
     CHECK_EQ(CTL("put", "a", "/dev/zero")->status, 4);
     CHECK_EQ(CTL("put", "--mode=0600,evictable=on", "a", "small")->status, 2);
+    CHECK_HAS(CTL("put", "--ttl=3600", "a", "small")->err, "a time such as");
     CHECK_EQ(buffer_count(), 0);
 
     CHECK_EQ(CTL("put", "a", "small")->status, 0);
