@@ -13,7 +13,7 @@
 #include "common/log.h"
 #include "common/text.h"
 
-enum { REDIAL_MS = 100, NOTICE_MS = 500 };
+enum { REDIAL_MS = 100, NOTICE_MS = 500, YIELD_MS = 2000 };
 
 static const Wire__Welcome *welcome_of(const struct reservation *reservation) {
     return reservation->dial.welcome->welcome;
@@ -172,6 +172,20 @@ static int read_answer(struct reservation *reservation, struct error *error) {
     return status;
 }
 
+/* A new daemon does not know yet what running jobs and processes hold, and would give it away. So a
+ * job that has not started leaves them time to say, and only then asks. */
+static void redial(struct reservation *reservation) {
+    struct error ignored;
+    const bool is_there =
+        control_open(&reservation->dial, &reservation->paths, &ignored) == STATUS_OK;
+    reservation->is_yielding = is_there && !reservation->has_started && !reservation->is_yielding;
+    if (reservation->is_yielding)
+        reservation_close(reservation);
+    else if (is_there)
+        ask_from(reservation, 0);
+    reservation->redial_ms = clock_ms() + (reservation->is_yielding ? YIELD_MS : REDIAL_MS);
+}
+
 /* Waits for the daemon, for `other` or until then, and takes one step. */
 static int advance(struct reservation *reservation, struct pollfd *other, uint64_t until_ms,
                    struct error *error) {
@@ -184,10 +198,7 @@ static int advance(struct reservation *reservation, struct pollfd *other, uint64
         return read_answer(reservation, error);
     if (is_connected(reservation) || other->revents || clock_ms() < reservation->redial_ms)
         return STATUS_OK;
-    if (control_open(&reservation->dial, &reservation->paths, error) == STATUS_OK)
-        ask_from(reservation, 0);
-    else
-        reservation->redial_ms = clock_ms() + REDIAL_MS;
+    redial(reservation);
     return STATUS_OK;
 }
 
@@ -212,6 +223,7 @@ int reservation_wait(struct reservation *reservation, uint64_t wait_ms, struct e
             return status;
     }
     reservation->deadline_ms = TIME_NEVER;
+    reservation->has_started = true;
     return STATUS_OK;
 }
 

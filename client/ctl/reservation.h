@@ -20,6 +20,7 @@ struct reservation {
     uint32_t next_index;  /* in the daemon's list: those before it are granted */
     uint64_t deadline_ms; /* for the grants */
     uint64_t redial_ms;
+    bool has_started, is_yielding;
 };
 
 /* Those that return an int give an exit_status. */

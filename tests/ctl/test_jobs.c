@@ -115,6 +115,25 @@ static void a_job_is_reserved_again_after_a_restart(void) {
     CHECK_EQ(sandbox_wait(job), 128 + SIGTERM);
 }
 
+static void a_waiting_job_does_not_pass_a_running_one_in_a_restart(void) {
+    fixture_daemon(GIB);
+    const pid_t running = start_job("70%", "running.out", "running.err");
+    await_output("running.out", "started");
+    const pid_t waiting = start_job("60%", "waiting.out", "waiting.err");
+    await_output("waiting.err", "waiting for memory");
+    kill(running, SIGSTOP);
+    fixture_daemon(GIB);
+    sleep_us(200000); /* lets the waiting one find the new daemon first */
+    kill(running, SIGCONT);
+    while (json_array_size(limits_now()) < 2)
+        sleep_us(50000);
+    CU_ASSERT_STRING_EQUAL(sandbox_read("waiting.out"), "");
+    kill(running, SIGTERM);
+    await_output("waiting.out", "started");
+    kill(waiting, SIGTERM);
+    CU_ASSERT(sandbox_wait(running) == 128 + SIGTERM && sandbox_wait(waiting) == 128 + SIGTERM);
+}
+
 static void malformed_jobs_are_ignored(void) {
     setenv(JOBS_VARIABLE, "a,,zz,-1,0,0x5,11112222333344445,FFFFffffFFFFffff,2 ,3,4,5", 1);
     const struct jobs jobs = jobs_from_environment();
@@ -144,9 +163,13 @@ static void the_default_gpu_is_the_callers_own(void) {
 #endif
 
 static const struct test tests[] = {
-    TEST(limits_are_set_listed_and_removed),        TEST(run_gives_the_status_of_its_command),
-    TEST(a_job_and_its_children_keep_to_its_limit), TEST(a_job_starts_when_its_memory_is_free),
-    TEST(a_job_is_reserved_again_after_a_restart),  TEST(malformed_jobs_are_ignored),
+    TEST(limits_are_set_listed_and_removed),
+    TEST(run_gives_the_status_of_its_command),
+    TEST(a_job_and_its_children_keep_to_its_limit),
+    TEST(a_job_starts_when_its_memory_is_free),
+    TEST(a_job_is_reserved_again_after_a_restart),
+    TEST(a_waiting_job_does_not_pass_a_running_one_in_a_restart),
+    TEST(malformed_jobs_are_ignored),
 #if WITH_CUDA
     TEST(the_default_gpu_is_the_callers_own),
 #endif
