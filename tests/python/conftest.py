@@ -14,6 +14,7 @@ from support import HAS_GPU, IS_SIMULATED, Children, wait_until
 def daemon():
     with tempfile.TemporaryDirectory(prefix="gpucache-py.") as name:
         folder = Path(name)
+        folder.chmod(0o711)  # for a test that becomes another user
         for variable in "GPUCACHE_TORCH", "GPUCACHE_JOB":
             os.environ.pop(variable, None)
         os.environ.update(

@@ -46,6 +46,27 @@ def test_a_buffers_life(name, python):
         gpucache.remove_buffer("host", name)
 
 
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to become another user")
+def test_another_user_needs_permission(name, python):
+    code = """
+        import gpucache, os, sys
+        gpucache.version()  # The package may be in a folder that only root can read.
+        os.setgroups([])
+        os.setgid(61001)
+        os.setuid(61001)
+        print(bytes(gpucache.Buffer.open("host", sys.argv[1] + "open", "owner=root")))
+        for call in gpucache.Buffer.open, gpucache.remove_buffer:
+            try:
+                call("host", sys.argv[1] + "closed", "owner=root")
+            except PermissionError:
+                print("refused")
+    """
+    for suffix, options in ("open", "mode=0644"), ("closed", ""):
+        with Buffer.create("host", name + suffix, 1, options) as buffer:
+            buffer.publish()
+    assert python(code, name).output().split() == [r"b'\x00'", "refused", "refused"]
+
+
 @pytest.mark.parametrize("keeps_a_view", [False, True])
 def test_a_waiter_takes_over(name, keeps_a_view):
     taken = []
