@@ -47,6 +47,21 @@ def test_it_needs_only_glibc():
             assert GLIBC.match(library) or path.startswith(str(PACKAGE.parent)), needs
 
 
+@pytest.mark.skipif("GPUCACHE_TEST_SLOW" in os.environ, reason="only a wheel does")
+def test_each_bundled_library_has_its_licence():
+    files = importlib.metadata.files("gpucache-client")
+    texts = {
+        file.name: file.read_binary() for file in files if "licenses" in file.parts
+    }
+    folders = "gpucache_client.libs", "fallback"
+    bundled = [file.name for file in files if file.parent.name in folders]
+    assert bundled
+    for name in bundled:
+        text = texts[re.sub(r"(-[0-9a-f]{8})?\.so.*", ".txt", name)]
+        assert re.search(b"copyright|licen[cs]e", text, re.IGNORECASE)
+    assert "LGPL-2.1" in texts  # which libsystemd's only refers to
+
+
 def test_importing_loads_no_library(python):
     code = """
         import gpucache.cupy, gpucache.rmm, gpucache.torch, sys
