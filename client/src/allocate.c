@@ -215,12 +215,11 @@ NOINLINE static int carve(void **ptr, size_t size, gpu_stream handle, gpucache_p
 }
 
 ALWAYS_INLINE int unpark(void **ptr, size_t size, gpu_stream handle, gpucache_pool *pool,
-                         const struct route *route, uint64_t rounded) {
+                         const struct route *route, struct arena *arena, uint64_t rounded) {
     if (UNLIKELY(!route_is_valid(route)))
         return carve(ptr, size, handle, pool, route, rounded);
-    struct arena *arena = route->arena;
     struct block **stack = lane_stack(route->lane, rounded), *block = *stack;
-    if (UNLIKELY(!block || block->size != rounded))
+    if (UNLIKELY(!block) || UNLIKELY(block->size != rounded))
         return carve(ptr, size, handle, pool, route, rounded);
     *ptr = (void *)block->address;
     block_unpark(arena, stack, block);
@@ -228,8 +227,8 @@ ALWAYS_INLINE int unpark(void **ptr, size_t size, gpu_stream handle, gpucache_po
     return leave(route, arena);
 }
 
-ALWAYS_INLINE bool may_hit(const struct route *route, void **ptr, size_t size, gpu_stream handle) {
-    return route->handle == handle && size - 1 < route->size_max && ptr;
+ALWAYS_INLINE bool may_hit(const struct route *route, void **ptr, size_t size) {
+    return LIKELY(size - 1 < route->size_max) && LIKELY(ptr);
 }
 
 /* For an unknown stream or another than the last, one of several devices, bins, or a lock that is
@@ -237,28 +236,33 @@ ALWAYS_INLINE bool may_hit(const struct route *route, void **ptr, size_t size, g
 NOINLINE static int allocate_by_route(void **ptr, size_t size, gpu_stream handle,
                                       gpucache_pool *pool) {
     struct route *route = route_recall(pool, handle);
-    if (!route || !may_hit(route, ptr, size, handle) ||
+    if (!route || route->handle != handle || !may_hit(route, ptr, size) ||
         (route_is_unknown(route) && !use_confirm(route, NULL)) || !route_enter(route))
         return allocate_slowly(ptr, size, handle, pool);
     if (route_is_unknown(route) && !(route->lane = route_find_lane(route)))
         route->lane = &route->arena->clean;
     route_prefer(route);
-    return unpark(ptr, size, handle, pool, route, shape_round(&route->arena->shape, size));
+    return unpark(ptr, size, handle, pool, route, route->arena,
+                  shape_round(&route->arena->shape, size));
 }
 
 int gpucache_malloc(void **ptr, size_t size, gpucache_stream stream) {
     const struct route *route = thread_cache.default_route;
-    if (LIKELY(may_hit(route, ptr, size, stream) && route_try_enter(route)))
-        return unpark(ptr, size, stream, NULL, route,
-                      shape_round_plainly(&route->arena->shape, size));
+    struct arena *arena = route->arena;
+    if (LIKELY(route->plain_handle == stream) && LIKELY(may_hit(route, ptr, size)) &&
+        LIKELY(lock_try(&arena->lock)))
+        return unpark(ptr, size, stream, NULL, route, arena,
+                      shape_round_plainly(&arena->shape, size));
     return allocate_by_route(ptr, size, stream, NULL);
 }
 
 int gpucache_pool_alloc(gpucache_pool *pool, void **ptr, size_t size, gpucache_stream stream) {
     const struct route *route = thread_cache.pool_route;
-    if (LIKELY(route->pool == pool && may_hit(route, ptr, size, stream) && route_is_valid(route) &&
-               route_try_enter(route)))
-        return unpark(ptr, size, stream, pool, route,
-                      shape_round_plainly(&route->arena->shape, size));
+    struct arena *arena = route->arena;
+    if (LIKELY(route->pool == pool) && LIKELY(route->plain_handle == stream) &&
+        LIKELY(may_hit(route, ptr, size)) && LIKELY(route_is_valid(route)) &&
+        LIKELY(lock_try(&arena->lock)))
+        return unpark(ptr, size, stream, pool, route, arena,
+                      shape_round_plainly(&arena->shape, size));
     return allocate_by_route(ptr, size, stream, pool ? pool : NO_POOL);
 }

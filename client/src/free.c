@@ -278,9 +278,11 @@ NOINLINE static int evict_and_park(const struct route *route, struct block **sta
 }
 
 /* With `of_alloc`, only a block that was allocated on the route's stream is a hit. */
-ALWAYS_INLINE struct block *find_hit(const struct route *route, void *ptr, bool of_alloc) {
-    struct block *block = route_is_valid(route) ? *table_find(route->arena, (uintptr_t)ptr) : NULL;
-    if (UNLIKELY(!block || block->note || (of_alloc && block->origin.key != route->origin.key)))
+ALWAYS_INLINE struct block *find_hit(const struct route *route, const struct arena *arena,
+                                     void *ptr, bool of_alloc) {
+    struct block *block = LIKELY(route_is_valid(route)) ? *table_find(arena, (uintptr_t)ptr) : NULL;
+    if (UNLIKELY(!block) ||
+        UNLIKELY(block->note || (of_alloc && block->origin.key != route->origin.key)))
         return NULL;
     return block;
 }
@@ -292,9 +294,9 @@ ALWAYS_INLINE int leave_and_free_slowly(void *ptr, gpu_stream handle, gpucache_p
 }
 
 ALWAYS_INLINE int park_behind(void *ptr, gpu_stream handle, gpucache_pool *pool,
-                              const struct route *route, bool of_alloc, uint64_t fence_number) {
-    struct arena *arena = route->arena;
-    struct block *block = find_hit(route, ptr, of_alloc);
+                              const struct route *route, struct arena *arena, bool of_alloc,
+                              uint64_t fence_number) {
+    struct block *block = find_hit(route, arena, ptr, of_alloc);
     if (UNLIKELY(!block))
         return leave_and_free_slowly(ptr, handle, pool, route);
     struct block **stack = lane_stack(route->lane, block->size);
@@ -304,16 +306,16 @@ ALWAYS_INLINE int park_behind(void *ptr, gpu_stream handle, gpucache_pool *pool,
 }
 
 ALWAYS_INLINE int park(void *ptr, gpu_stream handle, gpucache_pool *pool, const struct route *route,
-                       bool of_alloc) {
+                       struct arena *arena, bool of_alloc) {
     /* The epoch first: if the route is still valid after that, a detach has yet to record it. */
-    return park_behind(ptr, handle, pool, route, of_alloc, route->timeline->epoch);
+    return park_behind(ptr, handle, pool, route, arena, of_alloc, route->timeline->epoch);
 }
 
 /* For an unknown stream. The lock is not held across CUDA calls, so it looks for the block twice:
  * the first time, lest a free that is no hit record two events. */
 NOINLINE static int record_and_park(void *ptr, gpu_stream handle, gpucache_pool *pool,
                                     struct route *route, bool of_alloc) {
-    if (!find_hit(route, ptr, of_alloc) || !route_find_lane(route))
+    if (!find_hit(route, route->arena, ptr, of_alloc) || !route_find_lane(route))
         return leave_and_free_slowly(ptr, handle, pool, route);
     lock_release(&route->arena->lock);
     uint64_t fence_number;
@@ -322,7 +324,7 @@ NOINLINE static int record_and_park(void *ptr, gpu_stream handle, gpucache_pool 
     if (!(route->lane = route_find_lane(route)))
         return leave_and_free_slowly(ptr, handle, pool, route);
     route->lane->has_parked = true;
-    return park_behind(ptr, handle, pool, route, of_alloc, fence_number);
+    return park_behind(ptr, handle, pool, route, route->arena, of_alloc, fence_number);
 }
 
 /* For an unknown stream or another than the last, one of several devices, or a lock that is taken.
@@ -334,20 +336,22 @@ NOINLINE static int free_by_route(void *ptr, gpu_stream handle, gpucache_pool *p
     route_prefer(route);
     const bool of_alloc = handle == GPUCACHE_STREAM_OF_ALLOC;
     return route_is_unknown(route) ? record_and_park(ptr, handle, pool, route, of_alloc)
-                                   : park(ptr, handle, pool, route, of_alloc);
+                                   : park(ptr, handle, pool, route, route->arena, of_alloc);
 }
 
 int gpucache_free(void *ptr, gpucache_stream stream) {
     const struct route *route = thread_cache.default_route;
-    if (LIKELY(route->handle == stream && route_try_enter(route)))
-        return park(ptr, stream, NULL, route, false);
+    struct arena *arena = route->arena;
+    if (LIKELY(route->plain_handle == stream) && LIKELY(lock_try(&arena->lock)))
+        return park(ptr, stream, NULL, route, arena, false);
     return free_by_route(ptr, stream, NULL);
 }
 
 int gpucache_pool_free(gpucache_pool *pool, void *ptr, gpucache_stream stream) {
     const struct route *route = thread_cache.pool_route;
-    if (LIKELY(route->pool == pool && route->handle == stream && route_is_valid(route) &&
-               route_try_enter(route)))
-        return park(ptr, stream, pool, route, false);
+    struct arena *arena = route->arena;
+    if (LIKELY(route->pool == pool) && LIKELY(route->plain_handle == stream) &&
+        LIKELY(route_is_valid(route)) && LIKELY(lock_try(&arena->lock)))
+        return park(ptr, stream, pool, route, arena, false);
     return free_by_route(ptr, stream, pool ? pool : NO_POOL);
 }

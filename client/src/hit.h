@@ -18,11 +18,6 @@ ALWAYS_INLINE bool route_is_valid(const struct route *route) {
     return route->generation == route_generation;
 }
 
-/* The quickest way in: it calls nothing, so the caller needs no stack frame. */
-ALWAYS_INLINE bool route_try_enter(const struct route *route) {
-    return route->is_plain && lock_try(&route->arena->lock);
-}
-
 static inline bool route_enter(const struct route *route) {
     if (!route_is_valid(route) ||
         (route->current_device >= 0 && route->current_device != gpu_current_device()))

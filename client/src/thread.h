@@ -8,10 +8,11 @@
 
 struct route {
     gpu_stream handle; /* as the caller gives it */
+    /* The same if a hit needs no CUDA call and rounds with a mask; else one that no caller has. */
+    const void *plain_handle;
     gpucache_pool *pool;
     uint64_t generation;
     uint64_t size_max;         /* of a hit */
-    bool is_plain;             /* it needs no device check, and its rounding is a mask */
     int current_device;        /* that a hit must check for, or -1 */
     struct arena *arena;       /* NULL unless hits can take this route */
     struct lane *lane;         /* for an unknown stream, each hit looks it up anew */

@@ -67,7 +67,8 @@ static void open_for_hits(struct route *route, gpucache_pool *pool, unsigned hom
     route->arena = arena;
     route->current_device = must_check ? route->device : -1;
     route->size_max = pool->shape.size_max;
-    route->is_plain = !must_check && !route_is_unknown(route) && pool->shape.rounding_is_plain;
+    if (!must_check && !route_is_unknown(route) && pool->shape.rounding_is_plain)
+        route->plain_handle = route->handle;
 }
 
 static int find_route(struct route **found, gpucache_pool *pool, gpu_stream handle, int device,
@@ -139,11 +140,16 @@ static int inspect(struct route *route, bool *is_capturing, struct error *error)
     return r;
 }
 
+/* Of a hit's CUDA calls, only this one is made with a lock held. */
+static int record_uncancelled(struct stream *stream, uint64_t *fence_number) {
+    API_CALL(call);
+    return stream_record_in_scope(stream, fence_number);
+}
+
 bool use_confirm(const struct route *route, uint64_t *fence_number) {
     struct stream *stream = route->stream;
     if (stream->device != route->device)
         return false;
-    API_CALL(call);
     struct gpu_scope scope;
     bool is_capturing;
     uint64_t key;
@@ -152,7 +158,7 @@ bool use_confirm(const struct route *route, uint64_t *fence_number) {
                    read_key(route, &key) == 0 && key == stream->key;
     if (is_same) {
         gate_notice_no_capture(route->handle);
-        is_same = !fence_number || stream_record_in_scope(stream, fence_number) == 0;
+        is_same = !fence_number || record_uncancelled(stream, fence_number) == 0;
     }
     gpu_leave(&scope);
     return is_same;

@@ -71,8 +71,9 @@ ALWAYS_INLINE bool arena_is_ready(const struct arena *arena) {
 bool arena_prepare(struct arena *arena);
 
 ALWAYS_INLINE bool arena_has_passed_mark(const struct arena *arena) {
-    return arena->live > atomic_load_explicit(&arena->live_mark, memory_order_relaxed) ||
-           arena->requested > atomic_load_explicit(&arena->requested_mark, memory_order_relaxed);
+    const uint64_t live = arena->live, requested = arena->requested;
+    return UNLIKELY(live > atomic_load_explicit(&arena->live_mark, memory_order_relaxed)) ||
+           UNLIKELY(requested > atomic_load_explicit(&arena->requested_mark, memory_order_relaxed));
 }
 
 ALWAYS_INLINE bool arena_may_exceed_limit(const struct arena *arena) {

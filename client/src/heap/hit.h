@@ -56,7 +56,7 @@ ALWAYS_INLINE void arena_mirror(const struct arena *arena) {
 }
 
 ALWAYS_INLINE void segment_activate(struct arena *arena, struct segment *segment) {
-    if (segment->active++ > 0)
+    if (LIKELY(segment->active++ > 0))
         return;
     segment->idle_seen_ms = 0;
     arena->idle_bytes -= segment->size;
@@ -66,7 +66,7 @@ ALWAYS_INLINE void segment_activate(struct arena *arena, struct segment *segment
 
 /* Returns whether it is now idle, as do the next steps that end in it. */
 ALWAYS_INLINE bool segment_deactivate(struct arena *arena, struct segment *segment) {
-    if (--segment->active > 0)
+    if (LIKELY(--segment->active > 0))
         return false;
     arena->idle_bytes += segment->size;
     arena->shared_busy_bytes -= segment->shared_size;
@@ -141,7 +141,7 @@ ALWAYS_INLINE void table_insert(struct arena *arena, struct block *block) {
 /* What points to the live block at `address`, or to NULL. */
 ALWAYS_INLINE struct block **table_find(const struct arena *arena, uintptr_t address) {
     struct block **link = table_bucket(arena, address);
-    while (*link && (*link)->address != address)
+    while (LIKELY(*link) && UNLIKELY((*link)->address != address))
         link = &(*link)->next;
     return link;
 }

@@ -40,7 +40,7 @@ int shape_check(const struct options *options, struct error *error);
 void shape_init(struct shape *shape, const struct options *options);
 
 ALWAYS_INLINE uint64_t shape_round_plainly(const struct shape *shape, uint64_t size) {
-    return (size + shape->round_mask) & ~shape->round_mask;
+    return ((size - 1) | shape->round_mask) + 1;
 }
 uint64_t shape_round(const struct shape *shape, uint64_t size);
 
