@@ -11,7 +11,7 @@ api_env.prepend('TSAN_OPTIONS', 'atexit_sleep_ms=0', separator: ':')
 api_needs = [gpucached_exe, gpucachectl_exe]
 if have_cuda
   api_topics += ['calls', 'devices', 'graphs', 'pending', 'per_thread', 'random', 'streams']
-  api_topics += ['fences', 'kinds', 'transports']
+  api_topics += ['fences', 'kinds', 'transports', 'unknown']
   api_deps += kernels_dep
   api_sources += 'device.c'
   api_env.set('LD_LIBRARY_PATH', cudasim_dir)
