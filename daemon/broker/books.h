@@ -184,8 +184,8 @@ struct memory {
     struct list waiters; /* oldest first */
     bool gathering;      /* one of them is about to be served, and counts on what is idle */
 
-    struct list buffers, seekers;
     bool names_changed;
+    struct list buffers, seekers;
     uint64_t expiry_ms; /* no buffer expires before */
 
     /* After the driver has refused: the most that it seems to allow us, and why. The first is

@@ -295,7 +295,9 @@ static int prepare_job(struct client *client, const Wire__StartJob *request, uin
     limit = limit_in(memory, limit, LIMIT_NONE);
     *reserve = reserve_in(memory, *reserve, 0);
     int r = check_pair(memory, limit, *reserve, error);
-    if (r < 0 || (!client->job && (r = open_job(client, request->job, error)) < 0))
+    if (r == 0 && !client->job)
+        r = open_job(client, request->job, error);
+    if (r < 0 || !client->job)
         return r;
     client->job->allowances[memory->index].limit = limit;
     return 0;
@@ -311,7 +313,7 @@ int limit_start_job(struct client *client, uint64_t request_id, const Wire__Star
         return error_set(error, -EBADMSG, "a control session starts one job, a memory at a time");
     uint64_t reserve = 0;
     const int r = prepare_job(client, request, &reserve, error);
-    if (r < 0)
+    if (r < 0 || !client->job)
         client_refuse(client, request_id, r, error->text);
     else if (reserve <= client->job->allowances[request->memory].reserve)
         client_confirm(client, request_id);

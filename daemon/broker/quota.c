@@ -340,7 +340,7 @@ void quota_tidy(struct quota *quota) {
 }
 
 void quotas_delete_all(struct broker *broker) {
-    for (struct quota *quota; (quota = LIST_FIRST(&broker->quotas, struct quota, link));)
+    for (struct quota *quota; (quota = LIST_POP(&broker->quotas, struct quota, link));)
         delete_quota(quota);
     map_clear(&broker->users);
 }
