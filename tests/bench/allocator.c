@@ -10,10 +10,8 @@
 /* ---- gpucache ---- */
 
 static gpucache_pool *pool;
-static const char *memory;
 
 static int device_open(void) {
-    memory = "cuda:0";
     return gpucache_default_pool(&pool);
 }
 
@@ -23,8 +21,7 @@ static int device_free(void *ptr, cudaStream_t stream, size_t size) {
 }
 
 static int host_open(void) {
-    memory = "host";
-    return gpucache_pool_open(&pool, memory, NULL);
+    return gpucache_pool_open(&pool, "host", NULL);
 }
 
 static int host_allocate(void **ptr, size_t size, cudaStream_t stream) {
@@ -37,10 +34,7 @@ static int host_free(void *ptr, cudaStream_t stream, size_t size) {
 }
 
 static int trim(void) {
-    size_t available, total;
-    const int r = gpucache_pool_trim(pool);
-    /* The answer to a question comes after the release has been read. */
-    return r < 0 ? r : gpucache_memory_available(memory, &available, &total);
+    return gpucache_pool_trim(pool);
 }
 
 /* ---- CUDA's own ---- */
