@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 import json
 import resource
+import signal
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -120,6 +121,8 @@ def run_parts(
 
 def main() -> int:
     arguments = parse_arguments()
+    # As an exception, so that the daemons and workers are ended too.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     end = time.monotonic() + arguments.seconds
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
