@@ -16,10 +16,11 @@ static int add_range(const struct placement *placement, struct error *error) {
     const uint64_t least = align_up(placement->request.size, page_size),
                    usual = min_u64(2 * memory_capacity(pool->memory, true), RANGE_BYTES_MAX);
     struct range *range = NULL;
-    int r = range_new(&range, pool->memory, max_u64(least, align_up(usual, page_size)), page_size,
-                      error);
-    if (r < 0 && (r = range_new(&range, pool->memory, least, page_size, error)) < 0)
-        return r;
+    const uint64_t sizes[] = {max_u64(least, align_up(usual, page_size)), least};
+    for (size_t i = 0; i < LENGTH(sizes) && !range; i++)
+        range = range_new(pool->memory, sizes[i], page_size, error);
+    if (!range)
+        return -ENOMEM;
     lock_acquire(&placement->arena->lock);
     const bool is_added = arena_add_range(placement->arena, range, range->address, range->size);
     lock_release(&placement->arena->lock);
@@ -65,14 +66,14 @@ int paging_grow(struct placement *placement, enum urgency urgency, struct error 
     if (urgency == WAITING)
         pool_give_up(placement->pool, (struct demand){.bytes = UINT64_MAX, .from = FROM_ANY});
     struct filling filling;
-    int r = 0;
-    if (!begin(placement, &filling) && (r = add_range(placement, error)) == 0 &&
-        !begin(placement, &filling))
-        r = out_of_host_memory(error);
-    if (r < 0)
-        return r;
+    if (!begin(placement, &filling)) {
+        if (add_range(placement, error) < 0)
+            return -ENOMEM;
+        if (!begin(placement, &filling))
+            return out_of_host_memory(error);
+    }
 
-    r = fill(placement, &filling, urgency, error);
+    int r = fill(placement, &filling, urgency, error);
     lock_acquire(&arena->lock);
     if (r == 0 && !(placement->block = arena_finish_filling(arena, &filling, &placement->request)))
         r = out_of_host_memory(error);

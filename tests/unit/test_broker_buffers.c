@@ -112,6 +112,9 @@ static void the_mode_decides_who_opens_and_only_the_owner_removes(void) {
     put("public", 2, (Wire__OpenBuffer){.mode = 0644});
     CU_ASSERT(try_open(colleague, "private") == EACCES && try_open(b, "group") == EACCES);
     CU_ASSERT(try_open(colleague, "group") == 0 && try_open(b, "public") == 0);
+    ask(a, "draft", (Wire__OpenBuffer){.intent = CREATE, .mode = 0644});
+    CHECK_EQ(try_open(b, "draft"), ENOENT);
+    CHECK_HAS(rig.report.text, "being written; raise");
     CHECK_EQ(ask(a, "x", (Wire__OpenBuffer){.intent = CREATE, .mode = 0666})->error, EINVAL);
     CHECK_EQ(ask(b, "x", (Wire__OpenBuffer){.intent = CREATE})->error, EPERM);
     CHECK_EQ(ask(b, "x", (Wire__OpenBuffer){.intent = ACQUIRE})->error, ETIMEDOUT);

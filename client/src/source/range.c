@@ -28,23 +28,23 @@ static int reserve(struct range *range, struct error *error) {
                   : 0;
 }
 
-int range_new(struct range **made, struct memory *memory, uint64_t size, uint64_t page_size,
-              struct error *error) {
+struct range *range_new(struct memory *memory, uint64_t size, uint64_t page_size,
+                        struct error *error) {
     struct range *range = calloc(1, sizeof *range + size / page_size * sizeof range->pages[0]);
-    if (!range)
-        return out_of_host_memory(error);
+    if (!range) {
+        out_of_host_memory(error);
+        return NULL;
+    }
     range->memory = memory;
     range->size = size;
     range->page_size = page_size;
     range->references = 1;
-    const int r = reserve(range, error);
-    if (r < 0) {
+    if (reserve(range, error) < 0) {
         free(range);
-        return r;
+        return NULL;
     }
     range->address = align_up((uintptr_t)range->reservation, page_size);
-    *made = range;
-    return 0;
+    return range;
 }
 
 void range_drop(struct range *range) {

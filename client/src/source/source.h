@@ -125,8 +125,9 @@ struct range {
     _Atomic(struct mapping *) pages[];
 };
 
-int range_new(struct range **range, struct memory *memory, uint64_t size, uint64_t page_size,
-              struct error *error);
+/* NULL if there is no memory, or there are no addresses. */
+struct range *range_new(struct memory *memory, uint64_t size, uint64_t page_size,
+                        struct error *error);
 void range_drop(struct range *range);
 
 static inline _Atomic(struct mapping *) *range_page(struct range *range, uintptr_t address) {
