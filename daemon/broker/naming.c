@@ -138,11 +138,11 @@ static int try_seeker(struct memory *memory, const struct seeker *seeker, bool i
         say_missing(memory, asker, seeker->owner, seeker->name, report);
         return code;
     }
-    return error_set(
-        report, code,
-        "the buffer \"%s\" is still being written by pid %u; raise wait_ms to wait for "
-        "it, or remove it",
-        CLEAN(seeker->name), buffer->payer.identity->pid);
+    error_set(report, 0, "the buffer \"%s\" is still being written", CLEAN(seeker->name));
+    if (identity_may_see(asker, seeker->owner))
+        error_append(report, " by pid %u", buffer->payer.identity->pid);
+    error_append(report, "; raise wait_ms to wait for it, or remove it");
+    return code;
 }
 
 static void finish_seeker(struct seeker *seeker, int code, const char *report) {
