@@ -11,21 +11,20 @@ __typeof__(cudaFreeAsync) cudaFreeAsync_ptsz;
 __typeof__(cudaStreamBeginCapture) cudaStreamBeginCapture_ptsz;
 __typeof__(cudaStreamEndCapture) cudaStreamEndCapture_ptsz;
 
-#define RUNTIME_FUNCTIONS(X)                                                                       \
-    X(cudaDeviceReset)                                                                             \
-    X(cudaDeviceSynchronize)                                                                       \
-    X(cudaFree) X(cudaFreeAsync) X(cudaFreeHost) X(cudaGetDevice) X(cudaHostAlloc)                 \
-        X(cudaIpcGetMemHandle) X(cudaMalloc) X(cudaMallocAsync) X(cudaMallocPitch)                 \
-            X(cudaMemGetInfo) X(cudaStreamBeginCapture) X(cudaStreamEndCapture)                    \
-                X(cudaStreamIsCapturing) X(cudaThreadExchangeStreamCaptureMode)
+/* clang-format off */
+#define RUNTIME_FUNCTIONS(X) \
+    X(cudaDeviceReset) X(cudaDeviceSynchronize) X(cudaFree) X(cudaFreeAsync) X(cudaFreeHost) \
+    X(cudaGetDevice) X(cudaHostAlloc) X(cudaIpcGetMemHandle) X(cudaMalloc) X(cudaMallocAsync) \
+    X(cudaMallocPitch) X(cudaMemGetInfo) X(cudaStreamBeginCapture) X(cudaStreamEndCapture) \
+    X(cudaStreamIsCapturing) X(cudaThreadExchangeStreamCaptureMode)
 
-#define LIBRARY_FUNCTIONS(X)                                                                       \
-    X(gpucache_capture_begin)                                                                      \
-    X(gpucache_capture_end)                                                                        \
-    X(gpucache_default_pool) X(gpucache_graph_release) X(gpucache_has_address)                     \
-        X(gpucache_last_error) X(gpucache_memory_available) X(gpucache_pool_alloc_ex)              \
-            X(gpucache_pool_close) X(gpucache_pool_free) X(gpucache_pool_open)                     \
-                X(gpucache_pool_trim) X(gpucache_set_default_options)
+#define LIBRARY_FUNCTIONS(X) \
+    X(gpucache_capture_begin) X(gpucache_capture_end) X(gpucache_default_pool) \
+    X(gpucache_graph_release) X(gpucache_has_address) X(gpucache_last_error) \
+    X(gpucache_memory_available) X(gpucache_pool_alloc_ex) X(gpucache_pool_close) \
+    X(gpucache_pool_free) X(gpucache_pool_open) X(gpucache_pool_trim) \
+    X(gpucache_set_default_options)
+/* clang-format on */
 
 // NOLINTNEXTLINE(bugprone-macro-parentheses): a declarator takes none
 #define POINTER_TO(name) __typeof__(name) *name;

@@ -117,7 +117,9 @@ uint64_t paging_give_up(gpucache_pool *pool, struct arena *arena, uint64_t bytes
     uint64_t given = 0;
     arena_flush(arena);
     LIST_FOR_EACH (struct segment, segment, &arena->segments, link) {
-        struct free_pages pages = {.after = segment->range ? segment->first : NULL};
+        if (!segment->range)
+            continue;
+        struct free_pages pages = {.after = segment->first};
         while (given < bytes && segment_find_free_pages(arena, pages.after, only_settled, &pages)) {
             /* From the end, so that what stays is next to the front of the next block to come. */
             if (pages.to - pages.from > bytes - given)

@@ -177,7 +177,8 @@ void pool_reset(gpucache_pool *pool) {
         0;
     pool->is_started = false;
     pool->peaks = (struct peaks){0};
-    pool->thrash.peak = pool->thrash.traded = 0;
+    pool->thrash.peak = 0;
+    pool->thrash.traded = 0;
     pool->new_sizes = (struct map){0};
     pool->new_count = pool->held_count = pool->held_bytes = 0;
     pool->damage_stream = NULL;

@@ -32,22 +32,19 @@ enum {
 #define EXPECT(condition) (LIKELY(condition) ? (void)0 : world_fail(#condition, __FILE__, __LINE__))
 
 /* Each must happen within a million steps. */
-#define HAPPENINGS(X)                                                                              \
-    X(block_reused)                                                                                \
-    X(block_reused_behind_kernel)                                                                  \
-    X(block_after_waiting) X(block_without_daemon) X(grant_ipc) X(grant_vmm) X(grant_memfd)        \
-        X(grant_local) X(grant_from_another_process) X(grant_after_waiting) X(grant_under_limit)   \
-            X(grant_beside_reservation) X(grant_within_reservation) X(refusal_for_shortage)        \
-                X(refusal_for_limit) X(deadlock) X(hopeless_wait) X(cancellation) X(reclaim)       \
-                    X(unmap) X(release_behind_event) X(late_event) X(event_of_the_dead)            \
-                        X(rule_set) X(rule_refused) X(job_admitted) X(job_nested) X(trim) X(draft) \
-                            X(draft_withdrawn) X(draft_taken_over) X(buffer_published)             \
-                                X(buffer_opened) X(buffer_denied) X(buffer_removed)                \
-                                    X(buffer_expired) X(buffer_evicted) X(buffer_restored)         \
-                                        X(buffer_orphaned) X(segment_orphaned) X(kill) X(exec)     \
-                                            X(stop) X(broken_socket) X(restart) X(driver_full)     \
-                                                X(driver_error) X(driver_stall) X(context_dropped) \
-                                                    X(early_wake)
+/* clang-format off */
+#define HAPPENINGS(X) \
+    X(block_reused) X(block_reused_behind_kernel) X(block_after_waiting) X(block_without_daemon) \
+    X(grant_ipc) X(grant_vmm) X(grant_memfd) X(grant_local) X(grant_from_another_process) \
+    X(grant_after_waiting) X(grant_under_limit) X(grant_beside_reservation) \
+    X(grant_within_reservation) X(refusal_for_shortage) X(refusal_for_limit) X(deadlock) \
+    X(hopeless_wait) X(cancellation) X(reclaim) X(unmap) X(release_behind_event) X(late_event) \
+    X(event_of_the_dead) X(rule_set) X(rule_refused) X(job_admitted) X(job_nested) X(trim) \
+    X(draft) X(draft_withdrawn) X(draft_taken_over) X(buffer_published) X(buffer_opened) \
+    X(buffer_denied) X(buffer_removed) X(buffer_expired) X(buffer_evicted) X(buffer_restored) \
+    X(buffer_orphaned) X(segment_orphaned) X(kill) X(exec) X(stop) X(broken_socket) X(restart) \
+    X(driver_full) X(driver_error) X(driver_stall) X(context_dropped) X(early_wake)
+/* clang-format on */
 #define AS_FIELD(name) unsigned long name;
 
 struct person {

@@ -100,8 +100,7 @@ static void add_pool(struct gpucache_stats *stats, gpucache_pool *pool) {
         lock_acquire(&arena->lock);
         stats->requested += arena->requested;
         stats->live += arena->live;
-        stats->idle +=
-            arena_idle_bytes(arena);
+        stats->idle += arena_idle_bytes(arena);
         stats->blocks += arena->block_count - arena->parked_count;
         stats->allocations += arena->allocations;
         lock_release(&arena->lock);
