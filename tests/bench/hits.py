@@ -121,8 +121,10 @@ def _judge(
         return None
     lead = min(rivals) / times["attached"]
     if workload.lead:
+        present = ", ".join(name for name in RIVALS if name in times)
+        against = "fastest peer" if len(rivals) == len(RIVALS) else f"only {present}"
         report.at_least(
-            f"Hit, fastest peer / attached{place}: {workload.name}", lead, workload.lead
+            f"Hit, {against} / attached{place}: {workload.name}", lead, workload.lead
         )
         if "cub" in times and "unknown" in times and "default" not in workload.command:
             ratio = times["cub"] / times["unknown"]
