@@ -3,9 +3,8 @@
 #include <grp.h>
 #include <pwd.h>
 #include <stdbool.h>
+#include <stdio.h>
 #include <stdlib.h>
-
-#include "common/text.h"
 
 enum { USER_BYTES_MAX = 4096, GROUP_BYTES_MAX = 1 << 22 }; /* a group's entry lists its members */
 
@@ -44,4 +43,20 @@ int group_find(const char *text, gid_t *gid, struct error *error) {
         *gid = found->gr_gid;
     free(strings);
     return found ? 0 : unknown("group", text, error);
+}
+
+static struct clean_text name_or_number(const char *name, uint32_t id) {
+    char number[16];
+    snprintf(number, sizeof number, "%u", id);
+    return text_cleaned(name ? name : number);
+}
+
+struct clean_text user_name(uint32_t uid) {
+    const struct passwd *user = getpwuid(uid);
+    return name_or_number(user ? user->pw_name : NULL, uid);
+}
+
+struct clean_text group_name(uint32_t gid) {
+    const struct group *group = getgrgid(gid);
+    return name_or_number(group ? group->gr_name : NULL, gid);
 }

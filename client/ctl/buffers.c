@@ -6,10 +6,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "client/ctl/accounts.h"
 #include "client/ctl/gpu.h"
 #include "client/ctl/json_output.h"
 #include "client/ctl/terminal.h"
+#include "common/accounts.h"
 #include "common/bytes.h"
 #include "common/clock.h"
 #include "common/log.h"
@@ -120,7 +120,7 @@ int target_find(struct target *target, const struct arguments *arguments, const 
     struct search search = {.target = target, .owner = geteuid()};
     int status = library_use_socket(arguments->socket, error);
     if (status == STATUS_OK && arguments->owner)
-        status = user_find(arguments->owner, &search.owner, error);
+        status = user_find(arguments->owner, &search.owner, error) < 0 ? STATUS_USAGE : STATUS_OK;
     if (arguments->memory)
         snprintf(target->memory, sizeof target->memory, "%s", arguments->memory);
     else if (status == STATUS_OK)

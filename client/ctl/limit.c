@@ -3,11 +3,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/ctl/accounts.h"
 #include "client/ctl/command.h"
 #include "client/ctl/control.h"
 #include "client/ctl/json_output.h"
 #include "client/ctl/terminal.h"
+#include "common/accounts.h"
 #include "common/bytes.h"
 
 /* ---- Listing ---- */

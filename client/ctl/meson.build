@@ -10,7 +10,6 @@ trace_dep = declare_dependency(
 gpucachectl_exe = executable(
   'gpucachectl',
   '../src/jobs.c',
-  'accounts.c',
   'adopt.c',
   'buffers.c',
   'command.c',

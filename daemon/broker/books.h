@@ -157,8 +157,9 @@ struct waiter {
     uint64_t promised_ahead; /* to those before it, in the last pass */
     uint64_t driver_limit;   /* like the memory's, but by the client's word, so for it alone */
     bool has_driver_limit;
-    bool is_hopeless; /* no process could free enough for it, so it holds nobody back */
-    bool is_stuck;    /* scratch of the search for a deadlock */
+    bool has_had_turn; /* until then it has only arrived, and is not shown as waiting */
+    bool is_hopeless;  /* no process could free enough for it, so it holds nobody back */
+    bool is_stuck;     /* scratch of the search for a deadlock */
 };
 
 enum { CACHE_BINS = 8 * 27 };

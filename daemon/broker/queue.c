@@ -240,6 +240,7 @@ void queue_serve(struct memory *memory) {
         if (waiter->is_continued) /* those that are ahead of it have been admitted beside it */
             turn.promised = 0;
         waiter->promised_ahead = turn.promised;
+        waiter->has_had_turn = true;
         const enum progress progress = serve(&turn);
         if (progress == ANSWERED) {
             promised_before_all += following;

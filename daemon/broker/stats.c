@@ -38,7 +38,7 @@ static void describe_memory(const struct memory *memory, Wire__MemoryStats *stat
     stats->reclaims = memory->counts.reclaims;
     stats->refusals = memory->counts.refusals;
     LIST_FOR_EACH (struct waiter, waiter, &memory->waiters, link)
-        stats->waiters++;
+        stats->waiters += waiter->has_had_turn;
     LIST_FOR_EACH (struct buffer, buffer, &memory->buffers, link)
         stats->buffers += buffer->state == BUFFER_PUBLISHED;
 }

@@ -209,6 +209,9 @@ void daemon_advance(void) {
     const bool is_early = !world.has_news && world.now_ms < world.wake_ms;
     const uint64_t utterances = world.utterances;
     world.wake_ms = broker_advance(world.broker);
+    FOR_EACH_PROCESS (process)
+        LIST_FOR_EACH (struct ask, ask, &process->asks, link)
+            ask->has_had_turn = true;
     world.has_news = false;
     EXPECT(world.wake_ms > world.now_ms);
     /* Whatever it does before the time that it named, it would have done too late. */

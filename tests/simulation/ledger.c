@@ -219,7 +219,7 @@ static void compare_memory(unsigned memory, const Wire__MemoryStats *stats) {
                      ? holding->leased
                      : 0;
         LIST_FOR_EACH (struct ask, ask, &process->asks, link)
-            waiters += ask->least && ask->memory == memory;
+            waiters += ask->least && ask->memory == memory && ask->has_had_turn;
     }
     LIST_FOR_EACH (struct job, job, &world.jobs[memory], link)
         pending += job->kind == JOB_ALLOCATE ? job->size : 0;

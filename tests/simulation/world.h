@@ -148,7 +148,7 @@ struct ask {
     Wire__Message *message;
     uint64_t arrival_ms, patience_ms, deadline_ms;
     uint64_t rules_version;
-    bool is_cancelled;
+    bool is_cancelled, has_had_turn;
     /* Of a request for memory. */
     unsigned memory, subjects;
     uint64_t least, most;

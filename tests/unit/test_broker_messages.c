@@ -190,6 +190,7 @@ static void open_leases_are_limited(void) {
     for (unsigned i = 0; i <= WIRE_LEASES_MAX; i++)
         peer_send(a, &WIRE_MESSAGE(LEASE, lease, 0, &lease));
     CHECK_HAS(rig.report.text, "too many requests");
+    rig_advance();
     CHECK_EQ(GPU_STATS->waiters, WIRE_LEASES_MAX);
 }
 

@@ -218,6 +218,15 @@ static void a_user_keeps_no_more_room_for_pages_than_its_limit(void) {
     CU_ASSERT(peer_ask(c, 60, 0)->chunk != NULL);
 }
 
+static void a_request_that_has_only_arrived_is_not_waiting(void) {
+    start();
+    peer_take(a, 60);
+    peer_lease(b, (Wire__Lease){.size = 70 * MIB, .wait_ms = TIME_NEVER});
+    CHECK_EQ(GPU_STATS->waiters, 0);
+    rig_settle();
+    CHECK_EQ(GPU_STATS->waiters, 1);
+}
+
 static void a_wait_can_be_cancelled(void) {
     start();
     peer_take(a, 60);
@@ -260,6 +269,7 @@ static const struct test tests[] = {
     TEST(the_pages_of_one_block_are_admitted_together),
     TEST(room_for_pages_that_are_never_taken_comes_back),
     TEST(a_user_keeps_no_more_room_for_pages_than_its_limit),
+    TEST(a_request_that_has_only_arrived_is_not_waiting),
     TEST(a_wait_can_be_cancelled),
     TEST(a_client_that_feigns_death_delays_others_only_for_a_while),
 };

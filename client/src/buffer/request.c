@@ -1,31 +1,15 @@
 #include "client/src/buffer/request.h"
 
-#include <pwd.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "client/src/pool.h"
 #include "client/src/process.h"
+#include "common/accounts.h"
 #include "common/clock.h"
 #include "common/text.h"
 
-enum { PASSWD_BYTES = 4096 };
-
 /* ---- Arguments ---- */
-
-static int find_owner(const char *text, uint32_t *uid, struct error *error) {
-    char *end, storage[PASSWD_BYTES];
-    const unsigned long long number = strtoull(text, &end, 10);
-    struct passwd entry, *found = NULL;
-    if (!*end && number < UINT32_MAX)
-        *uid = (uint32_t)number;
-    else if (getpwnam_r(text, &entry, storage, sizeof storage, &found) == 0 && found)
-        *uid = found->pw_uid;
-    else
-        return error_set(error, -EINVAL, "owner \"%s\" is no user; give a login name or a uid",
-                         CLEAN(text));
-    return 0;
-}
 
 static int read_options(struct buffer_wish *wish, const char *list, struct error *error) {
     static const uint32_t modes[] = {[MODE_OWNER] = 0600, [MODE_GROUP] = 0640, [MODE_ALL] = 0644};
@@ -42,7 +26,7 @@ static int read_options(struct buffer_wish *wish, const char *list, struct error
     wish->ttl_ms = options.ttl_ms == TIME_NEVER ? 0 : options.ttl_ms;
     wish->is_evictable = options.evictable;
     wish->has_owner = options.owner[0];
-    return wish->has_owner ? find_owner(options.owner, &wish->owner, error) : 0;
+    return wish->has_owner ? user_find(options.owner, &wish->owner, error) : 0;
 }
 
 int wish_read(struct buffer_wish *wish, const char *memory, const char *name, const char *options,
