@@ -179,6 +179,31 @@ static void a_page_that_the_gpu_uses_stays_in_its_place(void) {
 #endif
 }
 
+static void a_graph_keeps_its_free_pages(void) {
+    if (on_host())
+        skip("host memory has no graphs");
+#if WITH_CUDA
+    gpucache_pool *pool = new_pool(PAGED);
+    cudaStream_t stream = new_attached_stream();
+    gpucache_graph id = 0;
+    cudaGraph_t graph;
+    OK(gpucache_capture_begin(stream, &id));
+    OK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+    char *scratch = new_block(pool, 3 * PAGE, stream);
+    fill(scratch, 3 * PAGE, 1, stream);
+    free_block(pool, scratch, stream);
+    OK(cudaStreamEndCapture(stream, &graph));
+    OK(gpucache_capture_end(stream));
+    OK(gpucache_pool_trim(pool));
+    CHECK_EQ(stats_of(pool).leased, 3 * PAGE);
+
+    OK(cudaGraphDestroy(graph));
+    OK(gpucache_graph_release(id, GPUCACHE_STREAM_ANY));
+    OK(gpucache_pool_trim(pool));
+    CHECK_EQ(stats_of(pool).leased, 0);
+#endif
+}
+
 static const struct test tests[] = {
     TEST(blocks_share_pages_and_span_them),
     TEST(only_whole_free_pages_are_given_up),
@@ -190,5 +215,6 @@ static const struct test tests[] = {
     TEST(closing_gives_back_all_pages),
     TEST(bad_settings_name_the_fix),
     TEST(a_page_that_the_gpu_uses_stays_in_its_place),
+    TEST(a_graph_keeps_its_free_pages),
 };
 API_TESTS_MAIN("paged", tests, ON_HOST | ON_GPU)
