@@ -83,5 +83,7 @@ void naming_answer(const struct client *client, uint64_t request_id, const struc
 void naming_serve(struct memory *memory);
 /* Marks as stuck those that wait for a stuck writer. Returns whether any is new. */
 bool naming_spread_stuck(struct broker *broker);
+/* Whether anybody waits for a buffer that this client writes. */
+bool naming_awaits(const struct client *writer);
 /* Refuses that request with EINTR; or with 0, drops all the client's. */
 void naming_cancel(struct client *client, uint64_t request_id);

@@ -183,6 +183,17 @@ bool naming_spread_stuck(struct broker *broker) {
     return has_spread;
 }
 
+bool naming_awaits(const struct client *writer) {
+    FOR_EACH_MEMORY (memory, writer->broker) {
+        LIST_FOR_EACH (struct seeker, seeker, &memory->seekers, link) {
+            const struct buffer *buffer = find_named(memory, seeker->owner, seeker->name);
+            if (buffer && buffer->writer == writer)
+                return true;
+        }
+    }
+    return false;
+}
+
 void naming_cancel(struct client *client, uint64_t request_id) {
     FOR_EACH_MEMORY (memory, client->broker)
         LIST_FOR_EACH (struct seeker, seeker, &memory->seekers, link)

@@ -199,9 +199,11 @@ static bool look_again(struct broker *broker, struct waiter *waiter) {
 }
 
 /* Whether those ahead may be waiting for what it holds, or its job does. On a GPU that may be
- * memory of another GPU. */
+ * memory of another GPU. They may also wait for a holder that waits for its buffer. */
 static bool is_holder(const struct waiter *waiter) {
     const struct client *client = waiter->account->client;
+    if (client->openings.count > 0 && naming_awaits(client))
+        return true;
     FOR_EACH_MEMORY (memory, client->broker) {
         if (memory->device->kind != waiter->account->memory->device->kind)
             continue;

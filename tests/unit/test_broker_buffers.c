@@ -150,6 +150,17 @@ static void removing_a_draft_ends_its_wait_for_memory(void) {
     CU_ASSERT(waiting->error == ENOENT && GPU_STATS->waiters == 0);
 }
 
+static void a_writer_that_others_wait_for_passes_the_queue(void) {
+    start();
+    peer_take(a2, 60);
+    peer_ask(b, 70, TIME_NEVER);
+    const uint64_t id = buffer_of(ask(a, "w", (Wire__OpenBuffer){.intent = CREATE}))->id;
+    const struct call *sizing = give_size(a, id, 2 * MIB, TIME_NEVER);
+    CU_ASSERT_PTR_NULL(sizing->answer);
+    ask(a2, "w", (Wire__OpenBuffer){.intent = ACQUIRE, .wait_ms = TIME_NEVER});
+    CHECK_EQ(buffer_of(sizing)->size, 2 * MIB);
+}
+
 static void a_buffer_expires_on_time(void) {
     start();
     put("late", 2, (Wire__OpenBuffer){.ttl_ms = 2000});
@@ -239,6 +250,7 @@ static const struct test tests[] = {
     TEST(the_mode_decides_who_opens_and_only_the_owner_removes),
     TEST(a_removed_buffer_is_charged_until_its_last_close),
     TEST(removing_a_draft_ends_its_wait_for_memory),
+    TEST(a_writer_that_others_wait_for_passes_the_queue),
     TEST(a_buffer_expires_on_time),
     TEST(eviction_comes_last_and_takes_the_longest_unused),
     TEST(a_user_has_only_so_many),
