@@ -149,6 +149,7 @@ static void finish_seeker(struct seeker *seeker, int code, const char *report) {
     if (code < 0)
         client_refuse(seeker->client, seeker->request_id, code, report);
     seeker->client->waiter_count--;
+    seeker->client->broker->has_changed = true; /* a writer may lose its place in the queue */
     list_remove(&seeker->link);
     free(seeker);
 }

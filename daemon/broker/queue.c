@@ -138,7 +138,8 @@ static bool gather(const struct turn *turn) {
     return true;
 }
 
-/* Whoever is ahead, it may have what is idle among those that share a reservation with it. */
+/* Whoever is ahead, and even over a lowered limit, it may have what is idle among those that share
+ * a reservation with it. */
 static bool gather_within_reservation(struct turn *turn) {
     struct waiter *waiter = turn->waiter;
     struct turn own = *turn;
@@ -164,7 +165,7 @@ static enum progress serve(struct turn *turn) {
     }
     if (progress != BLOCKED || waiter->only_if_spare)
         return progress;
-    if (gather(turn) || (!turn->within && gather_within_reservation(turn)))
+    if (gather(turn) || gather_within_reservation(turn))
         return ON_ITS_WAY;
     /* What a stopped client pins cannot be freed, so better too large a segment than none. */
     struct turn again = *turn;

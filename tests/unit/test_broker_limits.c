@@ -221,6 +221,16 @@ static void a_job_reserves_within_its_users_limit_and_reservation(void) {
     peer_take(peer_join_as(GPU, in_job(alice, 7)), 50);
 }
 
+static void a_job_keeps_its_whole_reservation_under_a_lowered_limit(void) {
+    start();
+    rig_job(rig_operator(alice), 7, "", "12MiB", 0);
+    peer_take(a, 4);
+    struct peer *member = peer_join_as(GPU, in_job(alice, 7));
+    rig_limit("user", "1001", "14MiB", "");
+    peer_hold_idle(member, 2);
+    peer_take(member, 12);
+}
+
 static void a_job_inside_a_job_draws_on_it(void) {
     start();
     rig_job(rig_operator(alice), 7, "60MiB", "60MiB", 0);
@@ -288,6 +298,7 @@ static const struct test tests[] = {
     TEST(a_job_starts_when_its_memory_is_free),
     TEST(a_job_lasts_as_long_as_any_of_its_processes),
     TEST(a_job_reserves_within_its_users_limit_and_reservation),
+    TEST(a_job_keeps_its_whole_reservation_under_a_lowered_limit),
     TEST(a_job_inside_a_job_draws_on_it),
     TEST(a_job_that_comes_back_counts_what_its_processes_hold),
     TEST(the_room_is_what_can_really_be_had),
