@@ -202,7 +202,11 @@ static bool look_again(struct broker *broker, struct waiter *waiter) {
 /* Whether those ahead may be waiting for what it holds, or its job does. On a GPU that may be
  * memory of another GPU. They may also wait for a holder that waits for its buffer. */
 static bool is_holder(const struct waiter *waiter) {
-    const struct client *client = waiter->account->client;
+    struct client *client = waiter->account->client;
+    MAP_FOR_EACH (struct opening, opening, &client->openings, entry)
+        if (opening->buffer->memory->device->kind == waiter->account->memory->device->kind &&
+            opening->buffer->charged > buffer_fixed_bytes(opening->buffer))
+            return true; /* it is freed, or may be evicted, only once it is closed */
     if (client->openings.count > 0 && naming_awaits(client))
         return true;
     FOR_EACH_MEMORY (memory, client->broker) {

@@ -161,6 +161,16 @@ static void a_writer_that_others_wait_for_passes_the_queue(void) {
     CHECK_EQ(buffer_of(sizing)->size, 2 * MIB);
 }
 
+static void a_reader_that_keeps_a_removed_buffer_passes_the_queue(void) {
+    start();
+    put("w", 40, (Wire__OpenBuffer){0});
+    try_open(a2, "w");
+    remove_buffer(a->client, "w");
+    peer_ask(b, 70, TIME_NEVER);
+    CHECK_EQ(peer_ask(peer_join_as(GPU, alice), 2, 0)->error, ENOMEM);
+    CHECK_EQ(peer_ask(a2, 2, 0)->error, 0);
+}
+
 static void a_buffer_expires_on_time(void) {
     start();
     put("late", 2, (Wire__OpenBuffer){.ttl_ms = 2000});
@@ -251,6 +261,7 @@ static const struct test tests[] = {
     TEST(a_removed_buffer_is_charged_until_its_last_close),
     TEST(removing_a_draft_ends_its_wait_for_memory),
     TEST(a_writer_that_others_wait_for_passes_the_queue),
+    TEST(a_reader_that_keeps_a_removed_buffer_passes_the_queue),
     TEST(a_buffer_expires_on_time),
     TEST(eviction_comes_last_and_takes_the_longest_unused),
     TEST(a_user_has_only_so_many),
