@@ -103,6 +103,9 @@ int session_reach(const struct memory *memory, unsigned effort, struct terms *te
 int session_await(unsigned effort, struct patience *patience, uint64_t limit_ms,
                   struct error *error) {
     const uint64_t deadline_ms = min_u64(patience->deadline_ms, time_after(clock_ms(), limit_ms));
+    /* Whoever starts daemons need not be willing to wait for one. */
+    if (effort & EFFORT_SPAWN && !source.exiting && session_connect(EFFORT_SPAWN, error) == 0)
+        return 0;
     while (clock_ms() < deadline_ms && !source.exiting) {
         if (patience_pause(patience, error) < 0)
             return -EINTR;
