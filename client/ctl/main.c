@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "client/ctl/command.h"
-#include "client/ctl/turns.h"
+#include "client/ctl/replay/turns.h"
 #include "common/log.h"
 
 enum flag {

@@ -26,7 +26,7 @@ VMM = gpucache("vmm", "attached", "transport=vmm")
 PAGED = gpucache("paged", "attached", "policy=paged")
 _OURS = (IPC, PAGED)
 TURNS = "All taking turns"
-_TURN_COUNT = 6  # as in client/ctl/turns.h
+_TURN_COUNT = 6  # as in client/ctl/replay/turns.h
 _DRIVER_CALLS = ("allocate", "free", "open", "close", "map", "unmap")
 _SCALES = (0.37, 0.7, 1.6)
 _PAGE_MIBS = (2, 4, 8, 16, 32)

@@ -13,7 +13,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "client/ctl/turns.h"
+#include "client/ctl/replay/turns.h"
 #include "tests/bench/worker.h"
 
 enum { WORDS_MAX = TURN_TRACES_MAX + 2 };

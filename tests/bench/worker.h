@@ -1,7 +1,7 @@
 /* What the files of bench-worker share. */
 #pragma once
 
-#include "client/ctl/trace.h"
+#include "client/ctl/replay/trace.h"
 #include "common/macros.h"
 #include "tests/bench/allocator.h"
 

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/ctl/rmm_log.h"
+#include "client/ctl/replay/rmm_log.h"
 #include "common/bytes.h"
 #include "tests/bench/worker.h"
 

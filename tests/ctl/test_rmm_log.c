@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/ctl/lines.h"
-#include "client/ctl/rmm_log.h"
+#include "client/ctl/replay/lines.h"
+#include "client/ctl/replay/rmm_log.h"
 #include "tests/support/runner.h"
 
 #define HEADER "Thread,Time,Action,Pointer,Size,Stream\n"

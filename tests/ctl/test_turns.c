@@ -1,8 +1,8 @@
 /* Cutting traces into turns. */
 #include <stdlib.h>
 
-#include "client/ctl/rmm_log.h"
-#include "client/ctl/turns.h"
+#include "client/ctl/replay/rmm_log.h"
+#include "client/ctl/replay/turns.h"
 #include "tests/ctl/shipped.h"
 #include "tests/support/runner.h"
 

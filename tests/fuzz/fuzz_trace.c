@@ -1,6 +1,6 @@
 /* The trace reader. A trace that it accepts must be safe to replay without any further check. */
-#include "client/ctl/rmm_log.h"
-#include "client/ctl/turns.h"
+#include "client/ctl/replay/rmm_log.h"
+#include "client/ctl/replay/turns.h"
 #include "common/bytes.h"
 #include "tests/fuzz/fuzz.h"
 

@@ -5,7 +5,7 @@
 
 #include "client/ctl/command.h"
 #include "client/ctl/json_output.h"
-#include "client/ctl/turns.h"
+#include "client/ctl/replay/turns.h"
 
 struct job {
     const char *path;

@@ -1,6 +1,6 @@
 /* gpucachectl inspect */
+#include "client/ctl/replay/workload.h"
 #include "client/ctl/terminal.h"
-#include "client/ctl/workload.h"
 #include "common/bytes.h"
 #include "common/text.h"
 

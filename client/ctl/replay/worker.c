@@ -1,4 +1,4 @@
-#include "client/ctl/worker.h"
+#include "client/ctl/replay/worker.h"
 
 #include <errno.h>
 #include <signal.h>

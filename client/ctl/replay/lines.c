@@ -1,4 +1,4 @@
-#include "client/ctl/lines.h"
+#include "client/ctl/replay/lines.h"
 
 #include <errno.h>
 #include <lzma.h>

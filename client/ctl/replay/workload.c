@@ -1,10 +1,10 @@
-#include "client/ctl/workload.h"
+#include "client/ctl/replay/workload.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/ctl/rmm_log.h"
+#include "client/ctl/replay/rmm_log.h"
 #include "common/log.h"
 
 static const struct {

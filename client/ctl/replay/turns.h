@@ -1,7 +1,7 @@
 /* Cuts traces into the pieces that they run when taking turns. */
 #pragma once
 
-#include "client/ctl/trace.h"
+#include "client/ctl/replay/trace.h"
 
 enum { TURN_COUNT = 6, TURN_TRACES_MAX = 64 };
 

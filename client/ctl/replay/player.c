@@ -1,4 +1,4 @@
-#include "client/ctl/player.h"
+#include "client/ctl/replay/player.h"
 
 #include <errno.h>
 #include <gpucache.h>

@@ -4,8 +4,8 @@
 
 #include "client/ctl/command.h"
 #include "client/ctl/json_output.h"
+#include "client/ctl/replay/trace.h"
 #include "client/ctl/terminal.h"
-#include "client/ctl/trace.h"
 
 /* Trace threads beyond this many share real ones. */
 enum { PLAYER_THREADS_MAX = 64 };

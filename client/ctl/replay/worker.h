@@ -3,8 +3,8 @@
 
 #include <sys/types.h>
 
-#include "client/ctl/player.h"
-#include "client/ctl/workload.h"
+#include "client/ctl/replay/player.h"
+#include "client/ctl/replay/workload.h"
 
 struct worker {
     const struct job *job;

@@ -1,4 +1,4 @@
-#include "client/ctl/rmm_log.h"
+#include "client/ctl/replay/rmm_log.h"
 
 #include <csv.h>
 #include <ctype.h>
@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/ctl/lines.h"
+#include "client/ctl/replay/lines.h"
 #include "common/bytes.h"
 #include "common/text.h"
 

@@ -1,4 +1,4 @@
-#include "client/ctl/trace.h"
+#include "client/ctl/replay/trace.h"
 
 #include <errno.h>
 #include <stdlib.h>

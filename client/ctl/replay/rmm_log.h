@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-#include "client/ctl/trace.h"
+#include "client/ctl/replay/trace.h"
 
 /* Reads `file`, plain or xz, to its end. It prints nothing and opens nothing, so with fmemopen() it
  * runs on a buffer. Returns 0 and a trace with at least one operation, for trace_clear(); or

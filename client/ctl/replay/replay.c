@@ -2,8 +2,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "client/ctl/player.h"
-#include "client/ctl/workload.h"
+#include "client/ctl/replay/player.h"
+#include "client/ctl/replay/workload.h"
 #include "common/bytes.h"
 #include "common/text.h"
 

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "client/ctl/control.h"
-#include "client/ctl/worker.h"
+#include "client/ctl/replay/worker.h"
 #include "common/bytes.h"
 #include "common/text.h"
 

@@ -1,4 +1,4 @@
-#include "client/ctl/turns.h"
+#include "client/ctl/replay/turns.h"
 
 #include "common/bytes.h"
 
