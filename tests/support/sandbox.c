@@ -126,10 +126,18 @@ pid_t sandbox_daemon_spawn(const char *const *settings, const char *log) {
     return sandbox_run(argv, "daemon.out", log);
 }
 
+static bool is_asleep(pid_t pid) {
+    char path[32];
+    snprintf(path, sizeof path, "/proc/%d/status", pid);
+    return strstr(sandbox_read(path), "State:\tS");
+}
+
+/* It waits for the loop's first sleep too. TSan loses a signal that comes during a thread's first
+ * blocking call, while it sets up its own record of that thread's signals. */
 pid_t sandbox_daemon_start(const char *const *settings) {
     REQUIRE(daemon_pid == 0);
     daemon_pid = sandbox_daemon_spawn(settings, SANDBOX_DAEMON_LOG);
-    while (!strstr(sandbox_read(SANDBOX_DAEMON_LOG), "listening")) {
+    while (!strstr(sandbox_read(SANDBOX_DAEMON_LOG), "listening") || !is_asleep(daemon_pid)) {
         sleep_us(2000);
         if (waitpid(daemon_pid, NULL, WNOHANG) != 0) {
             daemon_pid = 0;
