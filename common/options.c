@@ -295,7 +295,7 @@ static char folded(char c) {
 }
 
 /* Levenshtein's, over the first NAME_BYTES_MAX bytes of `typed`. */
-static uint64_t edit_distance(const char *typed, const char *name) {
+uint64_t option_name_distance(const char *typed, const char *name) {
     const size_t length = strnlen(typed, NAME_BYTES_MAX);
     uint64_t row[NAME_BYTES_MAX + 1];
     for (size_t j = 0; j <= length; j++)
@@ -326,7 +326,7 @@ static const struct option_spec *find_spec(unsigned scopes, const char *name, st
     uint64_t nearest_distance = 4;
     for (size_t i = 0; i < option_spec_count; i++) {
         const struct option_spec *spec = &option_specs[i];
-        const uint64_t distance = edit_distance(name, spec->name);
+        const uint64_t distance = option_name_distance(name, spec->name);
         if (distance == 0 && (spec->scopes & scopes))
             return spec;
         if (distance == 0 && scopes == SCOPE_OPEN_POOL) {

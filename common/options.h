@@ -94,6 +94,9 @@ int options_set(struct options *options, unsigned scopes, const char *name, cons
 /* Sets a list such as "daemon=off,wait_ms=500". Returns 0, or -EINVAL with nothing changed. */
 int options_parse(struct options *options, unsigned scopes, const char *list, struct error *error);
 
+/* How many letters set `typed` apart from `name`, as options_set() reads names. */
+uint64_t option_name_distance(const char *typed, const char *name);
+
 /* The value as it could be typed. */
 void option_format(const struct options *options, const struct option_spec *spec, char *text,
                    size_t capacity);

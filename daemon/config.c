@@ -11,7 +11,7 @@
 #include "common/log.h"
 #include "common/text.h"
 
-enum { FILE_LINES_MAX = 10000 };
+enum { FILE_LINES_MAX = 10000, TYPOS_MAX = 2 };
 
 enum reach { REACH_ALL, REACH_GPUS, REACH_ONE, REACHES };
 
@@ -36,6 +36,34 @@ void config_clear(struct config *config) {
     config_init(config);
 }
 
+int config_copy(struct config *copy, const struct config *config, struct error *error) {
+    config_init(copy);
+    LIST_FOR_EACH (struct setting, setting, &config->settings, link) {
+        struct setting *twin = malloc(sizeof *twin);
+        if (!twin)
+            return out_of_host_memory(error);
+        *twin = *setting;
+        list_append(&copy->settings, &twin->link);
+    }
+    return 0;
+}
+
+/* Of the words, the one that `typed` seems to mean up to its first dot or colon; or NULL. */
+static const char *nearest_word(const char *typed, const char *const *words, size_t count) {
+    char first[32];
+    snprintf(first, sizeof first, "%.*s", (int)strcspn(typed, ".:"), typed);
+    const char *nearest = NULL;
+    uint64_t least = TYPOS_MAX + 1;
+    for (size_t i = 0; i < count; i++) {
+        const uint64_t distance = option_name_distance(first, words[i]);
+        if (distance < least) {
+            nearest = words[i];
+            least = distance;
+        }
+    }
+    return nearest;
+}
+
 static bool is_number(const char *text) {
     size_t digits = 0;
     while (text[digits] >= '0' && text[digits] <= '9')
@@ -52,10 +80,14 @@ static int find_reach(const char *memory, struct error *error) {
         (strncasecmp(memory, "cuda:", 5) == 0 && is_number(memory + 5)) ||
         (strncasecmp(memory, "GPU-", 4) == 0 && strlen(memory) == sizeof(struct uuid_text) - 1))
         return REACH_ONE;
-    return error_set(
-        error, -EINVAL,
-        "\"%s\" is no memory; use host, pinned, cuda, cuda:N or a GPU's UUID, or daemon for all",
-        CLEAN(memory));
+    static const char *const sections[] = {"daemon", "host", "pinned", "cuda"};
+    const char *nearest = nearest_word(memory, sections, LENGTH(sections));
+    error_set(error, 0, "\"%s\" is no memory; ", CLEAN(memory));
+    if (nearest && strncasecmp(memory, nearest, strlen(nearest)) != 0)
+        error_append(error, "did you mean %s%s? Otherwise ", nearest,
+                     CLEAN(memory + strcspn(memory, ":")));
+    error_append(error, "use host, pinned, cuda, cuda:N or a GPU's UUID, or daemon for all");
+    return -EINVAL;
 }
 
 /* Where `word` and a dot end in `text`, or where `word` alone does; or NULL. */
@@ -71,9 +103,23 @@ static const char *after_rule_word(const char *name) {
     return rest ? rest : after_word(name, "reserve");
 }
 
+static const char *const kinds[] = {"client", "user", "group", "cgroup"};
+
+/* Whether the name is a limit's or a reservation's but for a slip, which `error` then points out.
+ */
+static bool is_misspelt_rule(const char *name, struct error *error) {
+    static const char *const words[] = {"limit", "reserve"};
+    const char *word = nearest_word(name, words, LENGTH(words)), *rest = name + strcspn(name, ".");
+    const char *kind = word && *rest ? nearest_word(rest + 1, kinds, LENGTH(kinds)) : NULL;
+    if (!kind || (after_word(name, word) && after_word(rest + 1, kind)))
+        return false;
+    error_set(error, 0, "unknown option \"%s\"; did you mean %s.%s%s?", CLEAN(name), word, kind,
+              CLEAN(rest + 1 + strcspn(rest + 1, ".")));
+    return true;
+}
+
 /* Reads "limit.user.NAME" and its like. Users and groups become numbers. */
 static int read_rule(struct setting *setting, const char *name, struct error *error) {
-    static const char *const kinds[] = {"client", "user", "group", "cgroup"};
     const char *subject = NULL;
     for (size_t i = 0; i < LENGTH(kinds) && !subject; i++)
         if ((subject = after_word(after_rule_word(name), kinds[i])))
@@ -109,6 +155,8 @@ static int add_setting(struct config *config, const char *origin, const char *me
     const int reach = find_reach(memory, error);
     if (reach < 0)
         return reach;
+    if (is_misspelt_rule(name, error))
+        return -EINVAL;
     struct setting *setting = calloc(1, sizeof *setting);
     if (!setting)
         return out_of_host_memory(error);
@@ -135,8 +183,10 @@ int config_add_argument(struct config *config, const char *argument, struct erro
         return error_set(error, -EINVAL,
                          "--set %s: write NAME=VALUE or MEMORY.NAME=VALUE, in under %zu bytes",
                          CLEAN(argument), sizeof copy);
-    const char *memory =
-        strchr(name, '.') && !after_rule_word(text_trim(name)) ? text_trim(strsep(&name, ".")) : "";
+    name = text_trim(name);
+    const bool has_memory =
+        strchr(name, '.') && !after_rule_word(name) && !is_misspelt_rule(name, error);
+    const char *memory = has_memory ? text_trim(strsep(&name, ".")) : "";
     const int r = add_setting(config, NULL, memory, text_trim(name), text_trim(value), error);
     return r < 0 ? error_prefix(error, r, "--set %s: ", CLEAN(argument)) : 0;
 }
@@ -151,6 +201,18 @@ struct reading {
     int result; /* of the first failure, which ends the reading */
     struct error *error;
 };
+
+/* inih tells of a section only with its entries, which would get the blame. */
+static int check_heading(const char *line, struct error *error) {
+    static const char byte_order_mark[] = "\xef\xbb\xbf";
+    if (strncmp(line, byte_order_mark, strlen(byte_order_mark)) == 0)
+        line += strlen(byte_order_mark);
+    if (*line != '[' || !strchr(line, ']'))
+        return 0;
+    char memory[64];
+    snprintf(memory, sizeof memory, "%.*s", (int)strcspn(line + 1, "]"), line + 1);
+    return find_reach(text_trim(memory), error) < 0 ? -EINVAL : 0;
+}
 
 /* Gives inih lines without their indentation, which it would take for a continued value. */
 static char *read_line(char *line, int size, void *argument) {
@@ -174,6 +236,8 @@ static char *read_line(char *line, int size, void *argument) {
         reading->result = error_set(
             reading->error, -EINVAL,
             "the line is longer than %d bytes, or is not text; save the file as UTF-8", size - 2);
+    } else {
+        reading->result = check_heading(start, reading->error);
     }
     memmove(line, start, strlen(start) + 1);
     return reading->result < 0 ? NULL : line;
@@ -250,6 +314,15 @@ void config_resolve(struct config *config, const struct device *device, struct o
     }
 }
 
+const char *config_origin(const struct config *config, const char *name) {
+    const struct setting *winner = NULL;
+    LIST_FOR_EACH (struct setting, setting, &config->settings, link)
+        if (!setting->kind && option_name_distance(setting->name, name) == 0 &&
+            (!winner || rank_of(setting) >= rank_of(winner)))
+            winner = setting;
+    return winner ? winner->origin : "";
+}
+
 static int set_limit(const struct setting *setting, struct broker *broker, struct error *error) {
     Wire__SetLimit rule = WIRE__SET_LIMIT__INIT;
     rule.kind = (char *)setting->kind;
@@ -277,6 +350,6 @@ int config_set_limits(const struct config *config, struct broker *broker, struct
 void config_warn_unused(const struct config *config) {
     LIST_FOR_EACH (struct setting, setting, &config->settings, link)
         if (!setting->used && !setting->kind && setting->reach == REACH_ONE)
-            log_warning("%s.%s has no effect: this node has no %s", setting->memory, setting->name,
-                        setting->memory);
+            log_warning("%s: %s.%s has no effect: this node has no %s", setting->origin,
+                        setting->memory, setting->name, setting->memory);
 }

@@ -11,6 +11,8 @@ struct config {
 
 void config_init(struct config *config);
 void config_clear(struct config *config);
+/* Initializes `copy`, even if it fails with -ENOMEM. */
+int config_copy(struct config *copy, const struct config *config, struct error *error);
 
 /* Each returns 0, or a negative errno value and what is wrong, where, and how to mend it. */
 int config_read_file(struct config *config, const char *path, struct error *error);
@@ -20,6 +22,8 @@ int config_add_argument(struct config *config, const char *argument, struct erro
 /* The options of one device, or with NULL those of the daemon as a whole. --set overrides the file;
  * within each, "cuda:0" overrides "cuda", which overrides a setting without a memory. */
 void config_resolve(struct config *config, const struct device *device, struct options *options);
+/* Where the option of the daemon as a whole is set: "FILE:LINE", "--set" or "". */
+const char *config_origin(const struct config *config, const char *name);
 /* Gives the broker the limits and reservations. Returns 0, or -EINVAL for one that it refuses. */
 int config_set_limits(const struct config *config, struct broker *broker, struct error *error);
 /* Warns of settings for a memory that no call of config_resolve() has matched. */

@@ -7,6 +7,7 @@
 #include <sys/file.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <systemd/sd-daemon.h>
 #include <unistd.h>
 
 #include "common/paths.h"
@@ -97,9 +98,41 @@ int listener_open(struct listener *listener, const struct sockaddr_un *address, 
     return r;
 }
 
+bool listener_take(struct listener *listener, int descriptor) {
+    if (sd_is_socket(descriptor, AF_UNSPEC, 0, -1) <= 0)
+        return false;
+    if (listener->inherited++ == 0)
+        listener->socket = descriptor;
+    else
+        close(descriptor);
+    return true;
+}
+
+int listener_adopt(struct listener *listener, struct error *error) {
+    /* Only a Unix socket tells who a client is, and can carry descriptors. */
+    socklen_t size = sizeof listener->address - 1;
+    if (listener->inherited == 1 &&
+        sd_is_socket_unix(listener->socket, SOCK_STREAM, 1, NULL, 0) > 0 &&
+        getsockname(listener->socket, (void *)&listener->address, &size) == 0 &&
+        listener->address.sun_path[0] && fcntl(listener->socket, F_SETFL, O_NONBLOCK) == 0)
+        return 0;
+    listener_close(listener);
+    return error_set(error, -EINVAL,
+                     "cannot use what systemd has passed; give the socket unit one ListenStream= "
+                     "with a path, and Accept=no");
+}
+
+void listener_bequeath(struct listener *listener, struct handover *handover) {
+    if (listener->inherited)
+        handover_add(handover, "socket", listener->socket);
+    else
+        listener_close(listener);
+}
+
 void listener_close(struct listener *listener) {
     if (listener->socket >= 0) {
-        unlink(listener->address.sun_path);
+        if (!listener->inherited)
+            unlink(listener->address.sun_path);
         close(listener->socket);
     }
     if (listener->lock >= 0) {

@@ -6,32 +6,37 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "common/bytes.h"
 #include "common/log.h"
 #include "common/paths.h"
-#include "daemon/config.h"
+#include "common/text.h"
+#include "daemon/reload.h"
 #include "daemon/server.h"
-
-#define DEFAULT_CONFIG "/etc/gpucache/gpucached.conf"
 
 enum { EXIT_USAGE = 2, GO_ON = -1 };
 
 struct arguments {
-    const char *socket, *config_path;
+    const char *socket;
+    bool only_checks;
 };
 
 static void print_help(void) {
     puts("Usage: gpucached [--socket PATH] [--config FILE] [--set [MEMORY.]NAME=VALUE]...\n"
+         "       gpucached --check-config [FILE] [--set [MEMORY.]NAME=VALUE]...\n"
          "\n"
          "Owns the node's GPU memory and caches it for the processes of one user, or of all.\n"
+         "SIGHUP makes it read the file again.\n"
          "\n"
          "  --socket PATH   where to listen; by default GPUCACHE_SOCKET, else\n"
          "                  $XDG_RUNTIME_DIR/gpucache/gpucached.sock, else under "
          "/tmp/gpucache-UID;\n"
-         "                  with users=all, " NODE_SOCKET "\n"
+         "                  with users=all, " NODE_SOCKET ". A socket that\n"
+         "                  systemd passes takes its place\n"
          "  --config FILE   an INI file with a section per memory; by default\n"
          "                  " DEFAULT_CONFIG ", if it exists\n"
          "  --set SETTING   overrides the file; MEMORY is host, pinned, cuda, cuda:N or a GPU's "
          "UUID\n"
+         "  --check-config  checks the settings as a start on this node would, and exits\n"
          "  --help, --version\n"
          "\n"
          "Example: gpucached --set cuda:0.capacity=80% --set host.capacity=4GiB\n"
@@ -56,12 +61,15 @@ static int fail(int status, const struct error *error) {
 }
 
 /* Returns GO_ON or an exit status. */
-static int read_arguments(int argc, char **argv, struct arguments *arguments,
-                          struct config *config) {
+static int read_arguments(int argc, char **argv, struct arguments *arguments, struct node *node) {
     static const struct option flags[] = {
-        {"socket", required_argument, NULL, 's'}, {"config", required_argument, NULL, 'c'},
-        {"set", required_argument, NULL, 'S'},    {"help", no_argument, NULL, 'h'},
-        {"version", no_argument, NULL, 'V'},      {0},
+        {"socket", required_argument, NULL, 's'},
+        {"config", required_argument, NULL, 'c'},
+        {"set", required_argument, NULL, 'S'},
+        {"help", no_argument, NULL, 'h'},
+        {"version", no_argument, NULL, 'V'},
+        {"check-config", no_argument, NULL, 'C'},
+        {0},
     };
     struct error error;
     for (int flag; (flag = getopt_long(argc, argv, "h", flags, NULL)) != -1;) {
@@ -70,10 +78,13 @@ static int read_arguments(int argc, char **argv, struct arguments *arguments,
             arguments->socket = optarg;
             break;
         case 'c':
-            arguments->config_path = optarg;
+            node->config_path = optarg;
+            break;
+        case 'C':
+            arguments->only_checks = true;
             break;
         case 'S':
-            if (config_add_argument(config, optarg, &error) < 0)
+            if (config_add_argument(&node->arguments, optarg, &error) < 0)
                 return fail(EXIT_USAGE, &error);
             break;
         case 'h':
@@ -87,63 +98,87 @@ static int read_arguments(int argc, char **argv, struct arguments *arguments,
             return EXIT_USAGE;
         }
     }
+    if (arguments->only_checks && !node->config_path && optind < argc)
+        node->config_path = argv[optind++];
     if (optind == argc)
         return GO_ON;
     log_error("unexpected argument \"%s\"; see gpucached --help", argv[optind]);
     return EXIT_USAGE;
 }
 
+static void find_devices(struct node *node) {
+    node->device_count = cuda_find_devices(node->devices, DEVICES_MAX - 2, &node->no_gpu_reason);
+    if (node->device_count > 0)
+        memfd_find_device(&node->devices[node->device_count++], true);
+    memfd_find_device(&node->devices[node->device_count++], false);
+}
+
+/* Returns GO_ON or an exit status. */
+static int read_settings(const struct arguments *arguments, struct server_setup *setup) {
+    struct error error;
+    int r = settings_read(&setup->settings, &setup->node, &error);
+    if (r == 0) {
+        if (!arguments->only_checks)
+            settings_apply_to_log(&setup->settings);
+        find_devices(&setup->node);
+        r = settings_fit(&setup->settings, &setup->node, &error);
+    }
+    return r < 0 ? fail(r == -ENOMEM ? EXIT_FAILURE : EXIT_USAGE, &error) : GO_ON;
+}
+
+static int show_verdict(const struct server_setup *setup) {
+    const struct settings *settings = &setup->settings;
+    if (settings->path)
+        printf("%s is valid on this node.\n", CLEAN(settings->path));
+    else
+        puts("There is no " DEFAULT_CONFIG "; the defaults and --set are valid on this node.");
+    for (unsigned i = 0; i < setup->node.device_count; i++)
+        printf("%s: a capacity of %s\n", setup->node.devices[i].name,
+               BYTES(broker_capacity(settings->model, i)));
+    return EXIT_SUCCESS;
+}
+
+/* It comes after CUDA has started, which can take seconds: clients that connected meanwhile would
+ * time out. */
 static int serve(const struct arguments *arguments, struct server_setup *setup) {
-    struct config *config = setup->config;
     struct error error;
     struct socket_paths paths;
-    const char *config_path = arguments->config_path;
-    if (!config_path && access(DEFAULT_CONFIG, F_OK) == 0)
-        config_path = DEFAULT_CONFIG;
-    if (config_path && config_read_file(config, config_path, &error) < 0)
+    if (socket_paths_find(&paths, arguments->socket, &error) < 0)
         return fail(EXIT_USAGE, &error);
-    struct options general;
-    config_resolve(config, NULL, &general);
-    log_setup("gpucached", (enum log_level)general.log_level);
-    log_limit(general.max_log_bytes);
-    setup->exit_idle_ms = general.exit_idle_ms;
-    if (access_init(&setup->access, &general, &error) < 0 ||
-        socket_paths_find(&paths, arguments->socket, &error) < 0)
-        return fail(EXIT_USAGE, &error);
-    const bool is_for_all = setup->access.serves_all_users;
-
-    /* CUDA can take seconds to start, and clients that connected meanwhile would time out. */
-    setup->device_count = cuda_find_devices(setup->devices, DEVICES_MAX - 2, &setup->no_gpu_reason);
-    if (setup->device_count > 0)
-        memfd_find_device(&setup->devices[setup->device_count++], true);
-    memfd_find_device(&setup->devices[setup->device_count++], false);
-    for (unsigned i = 0; i < setup->device_count; i++)
-        config_resolve(config, &setup->devices[i], &setup->options[i]);
-    config_warn_unused(config);
-
+    const bool is_for_all = setup->settings.access.serves_all_users;
     /* The node's socket is the last that clients try. */
     const struct sockaddr_un *address = &paths.addresses[is_for_all ? paths.count - 1 : 0];
-    if (listener_open(&setup->listener, address, is_for_all, &error) < 0)
-        return fail(EXIT_FAILURE, &error);
-    const int r = server_run(setup, &error);
-    return r < 0 ? fail(r == -EINVAL ? EXIT_USAGE : EXIT_FAILURE, &error) : EXIT_SUCCESS;
+    const int r = setup->listener.inherited
+                      ? listener_adopt(&setup->listener, &error)
+                      : listener_open(&setup->listener, address, is_for_all, &error);
+    return r < 0 || server_run(setup, &error) < 0 ? fail(EXIT_FAILURE, &error) : EXIT_SUCCESS;
+}
+
+static void take_descriptor(void *context, const char *name, int descriptor) {
+    struct server_setup *setup = context;
+    if (!listener_take(&setup->listener, descriptor))
+        store_take(&setup->store, name, descriptor);
 }
 
 int main(int argc, char **argv) {
     log_setup("gpucached", LOG_LEVEL_INFO);
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
+    reload_defer();
     struct arguments arguments = {0};
-    struct config config;
-    config_init(&config);
     static struct server_setup setup;
     setup.argv = argv;
-    setup.config = &config;
-    store_open(&setup.store);
-    int status = read_arguments(argc, argv, &arguments, &config);
+    setup.listener = (struct listener)LISTENER_INIT;
+    config_init(&setup.node.arguments);
+    config_init(&setup.settings.config);
+    handover_receive(take_descriptor, &setup);
+    int status = read_arguments(argc, argv, &arguments, &setup.node);
     if (status == GO_ON)
-        status = serve(&arguments, &setup);
+        status = read_settings(&arguments, &setup);
+    if (status == GO_ON)
+        status = arguments.only_checks ? show_verdict(&setup) : serve(&arguments, &setup);
     store_close(&setup.store);
-    config_clear(&config);
+    settings_clear(&setup.settings);
+    config_clear(&setup.node.arguments);
     return status;
 }

@@ -12,7 +12,9 @@
 #include "common/clock.h"
 #include "common/log.h"
 #include "daemon/peers.h"
+#include "daemon/reload.h"
 #include "daemon/restart.h"
+#include "daemon/watchdog.h"
 #include "daemon/worker.h"
 
 enum {
@@ -26,10 +28,13 @@ enum {
 struct server {
     struct server_setup *setup;
     struct broker *broker;
+    struct access access;
     struct peers peers;
+    struct reload reload;
+    struct watchdog watchdog;
     struct worker workers[DEVICES_MAX];
     unsigned worker_count;
-    uint64_t started_ms;
+    uint64_t started_ms, exit_idle_ms;
     uint64_t accept_again_ms; /* TIME_NEVER unless accepting is paused */
     uint64_t exit_ms;         /* TIME_NEVER while the daemon is needed */
 
@@ -63,7 +68,9 @@ static void on_connection(uv_poll_t *poll, int status, int events) {
 }
 
 static void submit_job(void *context, unsigned memory, struct job *job) {
-    worker_submit(&((struct server *)context)->workers[memory], job);
+    struct server *server = context;
+    watchdog_job_began(&server->watchdog, memory);
+    worker_submit(&server->workers[memory], job);
 }
 
 static int keep_buffer(void *context, const State__Buffer *record, int descriptor,
@@ -86,9 +93,9 @@ static _Noreturn void restart(struct server *server, const struct device *device
     log_error("%s: CUDA has failed for good in this process (%s); restarting", device->name,
               job->reason);
     uv_poll_stop(&server->listening);
-    listener_close(&server->setup->listener);
     peers_end_sessions(&server->peers);
-    restart_daemon(server->setup->argv, &server->setup->store,
+    watchdog_feed(&server->watchdog);
+    restart_daemon(server->setup->argv, &server->setup->store, &server->setup->listener,
                    uv_now(&server->loop) - server->started_ms);
 }
 
@@ -98,7 +105,8 @@ static void on_jobs_done(uv_async_t *async) {
     for (unsigned i = 0; i < server->worker_count; i++) {
         for (struct job *job; (job = worker_collect(&server->workers[i]));) {
             if (job->result == -ENOTRECOVERABLE)
-                restart(server, &server->setup->devices[i], job);
+                restart(server, &server->setup->node.devices[i], job);
+            watchdog_job_ended(&server->watchdog, i);
             broker_job_done(server->broker, i, job);
         }
     }
@@ -114,7 +122,7 @@ static uint64_t exit_when_idle(struct server *server, uint64_t now_ms) {
         broker_has_buffers(server->broker))
         server->exit_ms = TIME_NEVER;
     else if (server->exit_ms == TIME_NEVER)
-        server->exit_ms = time_after(now_ms, server->setup->exit_idle_ms);
+        server->exit_ms = time_after(now_ms, server->exit_idle_ms);
     if (server->exit_ms <= now_ms) {
         log_info("stopping: no clients and no buffers");
         uv_poll_stop(&server->listening);
@@ -146,10 +154,30 @@ static void on_signal(uv_signal_t *handle, int number) {
     uv_stop(handle->loop);
 }
 
+static int apply_settings(void *context, const struct settings *settings, struct error *error) {
+    struct server *server = context;
+    broker_set_time(server->broker, uv_now(&server->loop));
+    if (broker_reconfigure(server->broker, settings->model) < 0)
+        return out_of_host_memory(error);
+    /* It has decided the socket's place and mode, and who is connected. */
+    const bool serves_all_users = server->access.serves_all_users;
+    if (settings->access.serves_all_users != serves_all_users)
+        log_warning("users stays %s until the daemon is restarted",
+                    serves_all_users ? "all" : "own");
+    server->access = settings->access;
+    server->access.serves_all_users = serves_all_users;
+    if (settings->general.exit_idle_ms != server->exit_idle_ms)
+        server->exit_ms = TIME_NEVER; /* the count begins anew */
+    server->exit_idle_ms = settings->general.exit_idle_ms;
+    settings_apply_to_log(settings);
+    return 0;
+}
+
 static int start_handles(struct server *server) {
     static const int stop_signals[] = {SIGTERM, SIGINT};
     uv_loop_t *loop = &server->loop;
     uv_timer_init(loop, &server->alarm);
+    watchdog_start(&server->watchdog, loop, server->setup->node.devices);
     uv_prepare_init(loop, &server->before_sleep);
     uv_prepare_start(&server->before_sleep, on_before_sleep);
     int r = uv_async_init(loop, &server->jobs_done, on_jobs_done);
@@ -181,42 +209,44 @@ static int start(struct server *server) {
                                      .discard = discard_buffer,
                                      .user_segments_max = raise_descriptor_limit()};
     server->started_ms = uv_now(&server->loop);
-    server->exit_ms = time_after(server->started_ms + FIRST_CLIENT_MS, setup->exit_idle_ms);
+    server->access = setup->settings.access;
+    server->exit_idle_ms = setup->settings.general.exit_idle_ms;
+    server->exit_ms = time_after(server->started_ms + FIRST_CLIENT_MS, server->exit_idle_ms);
     uint64_t instance;
     if (getrandom(&instance, sizeof instance, 0) < 0)
         return -errno;
     server->broker =
-        broker_new(&host, instance, setup->devices, setup->options, setup->device_count,
-                   setup->no_gpu_reason.text, uv_now(&server->loop));
+        broker_new(&host, instance, setup->node.devices, setup->settings.options,
+                   setup->node.device_count, setup->node.no_gpu_reason.text, uv_now(&server->loop));
     if (!server->broker)
         return -ENOMEM;
-    peers_init(&server->peers, &server->loop, server->broker, &setup->access);
-    int r = start_handles(server);
-    while (r == 0 && server->worker_count < setup->device_count) {
+    peers_init(&server->peers, &server->loop, server->broker, &server->access);
+    int r = broker_reconfigure(server->broker, setup->settings.model);
+    if (r == 0)
+        r = start_handles(server);
+    while (r == 0 && server->worker_count < setup->node.device_count) {
         r = worker_start(&server->workers[server->worker_count],
-                         &setup->devices[server->worker_count], &server->jobs_done);
+                         &setup->node.devices[server->worker_count], &server->jobs_done);
         server->worker_count += r == 0;
     }
-    return r;
+    return r < 0
+               ? r
+               : reload_start(&server->reload, &server->loop, &setup->node, apply_settings, server);
 }
 
 static void announce(const struct server *server) {
     const struct server_setup *setup = server->setup;
-    for (unsigned i = 0; i < setup->device_count; i++) {
-        const struct device *device = &setup->devices[i];
-        const uint64_t capacity = broker_capacity(server->broker, i);
+    for (unsigned i = 0; i < setup->node.device_count; i++) {
+        const struct device *device = &setup->node.devices[i];
         log_info("serving %s%s%s with a capacity of %s", device->name,
-                 device->product[0] ? ", " : "", device->product, BYTES(capacity));
-        if (capacity < SEGMENT_UNIT)
-            log_warning("%s will refuse every request: its capacity, %s, is below one segment of "
-                        "%s. Give capacity a unit, as in 4GiB or 80%%%s",
-                        device->name, BYTES(capacity), BYTES(SEGMENT_UNIT),
-                        device->product[0] ? ", or lower headroom" : "");
+                 device->product[0] ? ", " : "", device->product,
+                 BYTES(broker_capacity(server->broker, i)));
     }
-    if (setup->no_gpu_reason.text[0])
-        log_info("%s%s", setup->device_count == 1 ? "no GPU: " : "", setup->no_gpu_reason.text);
+    if (setup->node.no_gpu_reason.text[0])
+        log_info("%s%s", setup->node.device_count == 1 ? "no GPU: " : "",
+                 setup->node.no_gpu_reason.text);
     log_info("listening on %s%s", setup->listener.address.sun_path,
-             setup->access.serves_all_users ? ", for all users" : "");
+             server->access.serves_all_users ? ", for all users" : "");
     sd_notify(0, "READY=1");
 }
 
@@ -228,6 +258,7 @@ static void close_handle(uv_handle_t *handle, void *unused) {
 
 static void stop(struct server *server) {
     sd_notify(0, "STOPPING=1");
+    reload_stop(&server->reload);
     if (server->listening.loop)
         close_handle((uv_handle_t *)&server->listening, NULL);
     listener_close(&server->setup->listener);
@@ -236,7 +267,7 @@ static void stop(struct server *server) {
     for (unsigned i = 0; i < server->worker_count; i++) {
         if (!worker_stop(&server->workers[i], WORKER_STOP_S)) {
             log_warning("the driver of %s does not return; leaving without it",
-                        server->setup->devices[i].name);
+                        server->setup->node.devices[i].name);
             _exit(EXIT_SUCCESS);
         }
     }
@@ -255,11 +286,9 @@ int server_run(struct server_setup *setup, struct error *error) {
         return error_set(error, r, "cannot start the event loop: %s", strerror(-r));
     }
     server.loop.data = &server;
-    if ((r = start(&server)) < 0)
-        r = error_set(error, -EIO, "cannot start: %s", strerror(-r));
-    else
-        r = config_set_limits(setup->config, server.broker, error);
-    if (r == 0) {
+    if ((r = start(&server)) < 0) {
+        error_set(error, r, "cannot start: %s", strerror(-r));
+    } else {
         store_restore(&setup->store, server.broker);
         announce(&server);
         uv_run(&server.loop, UV_RUN_DEFAULT);

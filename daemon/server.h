@@ -1,26 +1,17 @@
 /* The loop: it joins the socket, the workers and the clock to the broker. */
 #pragma once
 
-#include "common/options.h"
-#include "daemon/backend.h"
-#include "daemon/config.h"
-#include "daemon/credentials.h"
 #include "daemon/listener.h"
+#include "daemon/settings.h"
 #include "daemon/store.h"
 
 struct server_setup {
     char **argv;
-    struct config *config;
-    struct access access;
+    struct node node;
+    struct settings settings; /* as they were at the start */
     struct store store;
     struct listener listener;
-    struct device devices[DEVICES_MAX];
-    struct options options[DEVICES_MAX];
-    unsigned device_count;
-    struct error no_gpu_reason;
-    uint64_t exit_idle_ms;
 };
 
-/* Serves until SIGTERM, SIGINT or exit_idle_ms, and closes the listener. Gives -EINVAL for a bad
- * setting. */
+/* Serves until SIGTERM, SIGINT or exit_idle_ms, and closes the listener. */
 int server_run(struct server_setup *setup, struct error *error);

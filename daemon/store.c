@@ -12,9 +12,6 @@
 
 #include "common/log.h"
 
-/* As "NAME=DESCRIPTOR NAME=DESCRIPTOR ...". */
-#define BEQUEST_VARIABLE "GPUCACHED_BEQUEST"
-
 enum { RECORD_BYTES_MAX = 1 << 20, ID_DIGITS = 16 };
 
 /* A stored descriptor's name is the part's letter and the buffer's id in hexadecimal. */
@@ -105,50 +102,27 @@ int store_keep(struct store *store, const State__Buffer *record, int descriptor,
     return 0;
 }
 
-void store_bequeath(struct store *store) {
-    char *list = NULL;
-    size_t size;
-    FILE *stream = open_memstream(&list, &size);
+void store_bequeath(struct store *store, struct handover *handover) {
     MAP_FOR_EACH (struct entry, entry, &store->entries, id) {
-        for (unsigned part = 0; stream && part < PARTS; part++) {
-            fprintf(stream, "%c%016" PRIx64 "=%d ", part_letters[part], entry->id.key,
-                    entry->descriptors[part]);
-            fcntl(entry->descriptors[part], F_SETFD, 0);
+        for (unsigned part = 0; part < PARTS; part++) {
+            char name[ID_DIGITS + 2];
+            snprintf(name, sizeof name, "%c%016" PRIx64, part_letters[part], entry->id.key);
+            handover_add(handover, name, entry->descriptors[part]);
         }
     }
-    if (!stream || fclose(stream) != 0 || setenv(BEQUEST_VARIABLE, list, 1) < 0)
-        log_error("out of host memory; the buffers are lost");
-    free(list);
 }
 
 /* ---- Taking back ---- */
 
-static void take(struct store *store, const char *name, int descriptor) {
+void store_take(struct store *store, const char *name, int descriptor) {
     const char *letter = *name ? memchr(part_letters, *name, PARTS) : NULL;
     const bool is_ours = letter && strlen(name + 1) == ID_DIGITS &&
                          strspn(name + 1, "0123456789abcdef") == ID_DIGITS;
     struct entry *entry = is_ours ? find_or_add(store, strtoull(name + 1, NULL, 16)) : NULL;
-    if (entry && entry->descriptors[letter - part_letters] < 0 &&
-        fcntl(descriptor, F_SETFD, FD_CLOEXEC) == 0)
+    if (entry && entry->descriptors[letter - part_letters] < 0)
         entry->descriptors[letter - part_letters] = descriptor;
     else
         close(descriptor);
-}
-
-void store_open(struct store *store) {
-    *store = (struct store){0};
-    char **names = NULL;
-    const int count = sd_listen_fds_with_names(1, &names);
-    for (int i = 0; i < count; i++) {
-        take(store, names[i], SD_LISTEN_FDS_START + i);
-        free(names[i]);
-    }
-    free(names);
-
-    char *rest = getenv(BEQUEST_VARIABLE);
-    for (char *name; rest && (name = strsep(&rest, "=")) && rest;)
-        take(store, name, (int)strtol(strsep(&rest, " "), NULL, 10));
-    unsetenv(BEQUEST_VARIABLE);
 }
 
 static State__Buffer *read_record(int descriptor) {

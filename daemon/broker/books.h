@@ -170,6 +170,8 @@ struct memory {
     const struct device *device;
     struct options options;
     uint64_t capacity, headroom, cache_limit;
+    uint64_t overhang;       /* what is still reserved beyond a capacity that was lowered */
+    uint64_t capacity_round; /* clients are asked for that in it; or 0 */
 
     struct list segments[SEGMENT_STATES];
     uint64_t bytes[SEGMENT_STATES];
@@ -405,6 +407,10 @@ void limit_end_job(struct client *client);
 void limits_enforce(struct memory *memory);
 /* "user 1000", "cgroup /a/b". */
 void quota_name(const struct quota *quota, struct error *text);
+
+/* reconfigure.c */
+void memory_configure(struct memory *memory, const struct options *options);
+void capacity_enforce(struct memory *memory);
 
 /* trim.c */
 int trim_request(struct client *client, uint64_t request_id, const Wire__Trim *request);

@@ -15,15 +15,8 @@ enum {
 
 static void memory_init(struct memory *memory, const struct device *device,
                         const struct options *options) {
-    const uint64_t total = device->total_bytes;
-    const bool is_gpu = device->kind == WIRE__KIND__KIND_CUDA;
     memory->device = device;
-    memory->options = *options;
-    memory->headroom = is_gpu ? amount_bytes(options->headroom, total, min_u64(GIB, total / 4)) : 0;
-    memory->capacity = amount_bytes(options->capacity, total,
-                                    is_gpu ? excess(total, memory->headroom) : total / 2);
-    memory->cache_limit = options_cache_limit(options, is_gpu ? total : memory->capacity,
-                                              device->kind == WIRE__KIND__KIND_HOST);
+    memory_configure(memory, options);
     memory->driver_limit = memory->lasting_driver_limit = UINT64_MAX;
     memory->expiry_ms = TIME_NEVER;
     for (size_t i = 0; i < QUOTA_KINDS; i++)
@@ -219,6 +212,7 @@ static void make_pass(struct broker *broker) {
     FOR_EACH_MEMORY (memory, broker) {
         accounts_check_overdue(memory);
         buffers_expire(memory);
+        capacity_enforce(memory);
         limits_enforce(memory);
         queue_serve(memory);
         naming_serve(memory);

@@ -54,6 +54,10 @@ bool broker_has_buffers(const struct broker *broker);
 /* Sets a limit or a reservation, for the config file or an administrator. Returns 0, or with
  * nothing changed -EINVAL, -ENODEV for a memory that is not there, -ESRCH, -ENOSPC or -ENOMEM. */
 int broker_set_limit(struct broker *broker, const Wire__SetLimit *rule, struct error *error);
+/* Takes the options, limits and reservations of `model`, a broker of the same devices that has no
+ * clients. Those of single clients and of jobs stay, and so does lease_timeout_ms. Returns 0, or
+ * -ENOMEM with nothing changed. */
+int broker_reconfigure(struct broker *broker, struct broker *model);
 /* Checks the text of a limit or a reservation, and reads it for the broker's own use. */
 int broker_read_amount(const char *name, const char *text, uint64_t *amount, struct error *error);
 /* Takes back a buffer that an earlier daemon has kept. It owns `descriptor` if it succeeds. */

@@ -72,7 +72,8 @@ static void check_memory(struct memory *memory) {
         orphaned += buffer->orphaned;
     }
     /* Buffers come back from the store even if the capacity has been lowered. */
-    VERIFY(reserved == memory->reserved && reserved - published <= memory->capacity);
+    VERIFY(reserved == memory->reserved);
+    VERIFY(reserved - published <= memory->capacity + memory->overhang);
     VERIFY(published == memory->bytes[SEGMENT_PUBLISHED] && local == memory->local);
     VERIFY(quotas_balance(memory));
     VERIFY(leased == memory->bytes[SEGMENT_LEASED] && pending == memory->bytes[SEGMENT_PENDING]);

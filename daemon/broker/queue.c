@@ -39,8 +39,10 @@ static bool is_allowed(struct turn *turn, uint64_t size) {
     turn->within = overdraft.quota;
     turn->missing = overdraft.over_limit;
     turn->is_covered = overdraft.growth == 0;
-    /* With nothing withheld, a segment is allowed if there is room for it, which is seen later. */
-    if (!turn->within && !turn->is_covered && (overdraft.withheld > 0 || waiter->job))
+    /* With nothing withheld and no overhang, it is allowed if there is room, which is seen later.
+     */
+    if (!turn->within && !turn->is_covered &&
+        (overdraft.withheld > 0 || waiter->job || memory->overhang))
         turn->missing = excess(memory_held(memory) + bytes + overdraft.withheld + turn->promised,
                                memory->capacity);
     return turn->missing == 0;

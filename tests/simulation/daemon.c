@@ -182,6 +182,20 @@ void daemon_start(void) {
     broker_begin_session(auditor, &auditor, NULL, -1);
 }
 
+void daemon_reload(void) {
+    struct broker *model =
+        broker_new(&(struct broker_host){0}, 0, devices, world.options, MEMORIES, "", 0);
+    EXPECT(model);
+    ledger_forget_settings();
+    for (uint64_t rules = below(12); rules > 0; rules--)
+        task_configure(model);
+    EXPECT(broker_reconfigure(world.broker, model) == 0);
+    broker_free(model);
+    world.has_news = true;
+    seen.reload++;
+    seen.reload_below_use += world.daemon_bytes[0] > capacity_of(0);
+}
+
 void daemon_stop(void) {
     struct broker *broker = world.broker;
     world.broker = NULL;

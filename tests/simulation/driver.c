@@ -172,7 +172,7 @@ void driver_submit(void *context, unsigned memory, struct job *job) {
                job->kind, BYTES(job->size));
     world.utterances += job->kind != JOB_QUERY_EVENT;
     world.daemon_bytes[memory] += job->kind == JOB_ALLOCATE ? job->size : 0;
-    EXPECT(world.daemon_bytes[memory] <= CAPACITY);
+    EXPECT(job->kind != JOB_ALLOCATE || world.daemon_bytes[memory] <= capacity_of(memory));
     list_append(&world.jobs[memory], &job->link);
 }
 

@@ -64,11 +64,18 @@ static void clear_rules(unsigned subject) {
     }
 }
 
-void ledger_reset(void) {
-    for (unsigned subject = 0; subject < SUBJECTS; subject++)
+void ledger_forget_settings(void) {
+    for (unsigned subject = USER_0; subject < SUBJECTS; subject++)
         clear_rules(subject);
     for (struct rules *rules = world.rules; rules < world.rules + MEMORIES; rules++)
         rules->client_limit = rules->user_limit = NO_LIMIT;
+    world.rules_version++;
+}
+
+void ledger_reset(void) {
+    for (unsigned subject = 0; subject < USER_0; subject++)
+        clear_rules(subject);
+    ledger_forget_settings();
     memset(world.job_notes, 0, sizeof world.job_notes);
     world.has_driver_refused = false;
 }
@@ -101,7 +108,7 @@ static void end_empty_jobs(void) {
     }
 }
 
-static void note_rule(const Wire__SetLimit *rule) {
+void ledger_note_rule(const Wire__SetLimit *rule) {
     struct rules *rules = world.rules;
     while (strcmp(devices[rules - world.rules].name, rule->memory) != 0)
         rules++;
@@ -116,7 +123,7 @@ static void note_rule(const Wire__SetLimit *rule) {
 
 void ledger_confirm(const struct ask *ask) {
     if (ask->message->body_case == WIRE__MESSAGE__BODY_SET_LIMIT) {
-        note_rule(ask->message->set_limit);
+        ledger_note_rule(ask->message->set_limit);
         world.rules_version++;
         seen.rule_set++;
     } else if (ask->message->body_case == WIRE__MESSAGE__BODY_START_JOB) {
@@ -230,6 +237,7 @@ static void compare_memory(unsigned memory, const Wire__MemoryStats *stats) {
         }
     }
     EXPECT(stats->leased == leased && stats->pending == pending && stats->published == published);
+    EXPECT(stats->capacity == capacity_of(memory));
     EXPECT(stats->buffers == buffers && stats->waiters == waiters);
     EXPECT(world.has_rules ? stats->orphaned <= orphaned : stats->orphaned == orphaned);
     EXPECT(stats->reserved == world.daemon_bytes[memory] + local && stats->reserved <= CAPACITY);

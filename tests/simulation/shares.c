@@ -98,7 +98,7 @@ bool shares_are_solvent(unsigned memory) {
     struct tally tally = closed(as_it_is(memory));
     LIST_FOR_EACH (struct job, job, &world.jobs[memory], link)
         tally.held += job->kind == JOB_ALLOCATE ? job->size : 0;
-    return committed(&tally) <= CAPACITY;
+    return committed(&tally) <= capacity_of(memory);
 }
 
 /* ---- Grants and refusals ---- */
@@ -111,7 +111,7 @@ void shares_judge_grant(const struct ask *ask, uint64_t size) {
     EXPECT(!verdict.passes_limit);
     /* The broker may doubt orphans, and the ledger does not know how many of them. */
     if (!verdict.is_covered)
-        EXPECT(committed(&verdict.after) - verdict.after.orphaned <= CAPACITY);
+        EXPECT(committed(&verdict.after) - verdict.after.orphaned <= capacity_of(ask->memory));
     seen.grant_under_limit += verdict.meets_limit;
     seen.grant_within_reservation += verdict.is_covered;
     seen.grant_beside_reservation += !verdict.is_covered && verdict.after.withheld;
@@ -122,7 +122,7 @@ static bool could_ever_fit(const struct ask *ask) {
         if (ask->subjects & BIT(subject) &&
             ask->least > limit_of(&world.rules[ask->memory], subject))
             return false;
-    return ask->least <= CAPACITY;
+    return ask->least <= capacity_of(ask->memory);
 }
 
 void shares_judge_refusal(const struct ask *ask) {
@@ -175,7 +175,8 @@ static struct tally supposing(unsigned memory, unsigned stuck, bool is_generous)
 static bool would_fit(const struct ask *ask, unsigned stuck, bool is_generous) {
     const struct verdict verdict = try(supposing(ask->memory, stuck, is_generous), ask, ask->least);
     return !verdict.passes_limit &&
-           (verdict.is_covered ? verdict.after.held : committed(&verdict.after)) <= CAPACITY;
+           (verdict.is_covered ? verdict.after.held : committed(&verdict.after)) <=
+               capacity_of(ask->memory);
 }
 
 static bool is_stuck(const struct process *process, unsigned stuck) {

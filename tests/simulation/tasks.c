@@ -118,10 +118,12 @@ static uint64_t any_amount(unsigned units) {
     return below(2) ? 0 : below(units) * SEGMENT_UNIT;
 }
 
-static void set_limit(struct process *process) {
+/* As the process, or with NULL in the model. */
+static void set_limit(struct process *process, struct broker *model) {
     static const char *const paths[] = {"/a/b", "a/"};
     const unsigned subject = CLIENT_0 + (unsigned)below(SUBJECTS - CLIENT_0);
     const bool is_default = subject < CGROUP_INNER && below(8) == 0;
+    struct error error;
     const struct process *client = subject < USER_0 ? world.places[subject - CLIENT_0] : NULL;
     char number[16] = "";
     if (!is_default)
@@ -145,7 +147,14 @@ static void set_limit(struct process *process) {
     body.limit = limit.text;
     if (!is_default)
         body.reserve = reserve.text;
-    process_ask(process, &WIRE_MESSAGE(SET_LIMIT, set_limit, 0, &body), memory);
+    if (process)
+        process_ask(process, &WIRE_MESSAGE(SET_LIMIT, set_limit, 0, &body), memory);
+    else if (broker_set_limit(model, &body, &error) == 0)
+        ledger_note_rule(&body);
+}
+
+void task_configure(struct broker *model) {
+    set_limit(NULL, model);
 }
 
 unsigned subject_named(const Wire__SetLimit *rule) {
@@ -188,7 +197,7 @@ void task_operate(struct process *process) {
     else if (dice < 4 && world.has_buffers && process->place == ADMIN)
         remove_buffer(process);
     else if (dice < 8 && world.has_rules && process->place == ADMIN)
-        set_limit(process);
+        set_limit(process, NULL);
     else if (world.has_rules && process->place != ADMIN)
         start_job(process);
 }

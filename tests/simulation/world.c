@@ -24,10 +24,26 @@ void *world_new(size_t size) {
     return memory;
 }
 
-void world_begin(uint64_t seed) {
+static void choose_options(uint64_t capacity) {
     static const char *const settings[] = {"", "headroom=48MiB",
                                            "idle_ms=50,cache_idle_ms=300,context_idle_ms=20",
                                            "max_cached_bytes=12MiB"};
+    for (struct options *options = world.options; options < world.options + MEMORIES; options++) {
+        struct error error;
+        options_init(options);
+        EXPECT(options_parse(options, SCOPE_MEMORY, "headroom=0,lease_timeout_ms=5000", &error) ==
+               0);
+        EXPECT(options_parse(options, SCOPE_MEMORY, ANY_OF(settings), &error) == 0);
+        options->capacity = capacity;
+    }
+}
+
+static void reload(void) {
+    choose_options(below(2) ? CAPACITY : CAPACITY / 4 * (1 + below(3)));
+    daemon_reload();
+}
+
+void world_begin(uint64_t seed) {
     world = (struct world){
         .seed = seed, .random = seed, .now_ms = 1000000, .is_tracing = getenv("TEST_TRACE")};
     log_setup("simulation", world.is_tracing ? LOG_LEVEL_DEBUG : LOG_LEVEL_ERROR);
@@ -36,15 +52,9 @@ void world_begin(uint64_t seed) {
     world.has_buffers = below(3);
     list_init(&world.processes);
     list_init(&world.records);
-    for (unsigned memory = 0; memory < MEMORIES; memory++) {
-        struct options *options = &world.options[memory];
-        struct error error;
+    for (unsigned memory = 0; memory < MEMORIES; memory++)
         list_init(&world.jobs[memory]);
-        options_init(options);
-        EXPECT(options_parse(options, SCOPE_MEMORY,
-                             "capacity=128MiB,headroom=0,lease_timeout_ms=5000", &error) == 0);
-        EXPECT(options_parse(options, SCOPE_MEMORY, ANY_OF(settings), &error) == 0);
-    }
+    choose_options(CAPACITY);
     daemon_start();
 }
 
@@ -197,6 +207,8 @@ void world_step(void) {
         (void)(driver_run((unsigned)below(MEMORIES)) || driver_run(0));
     else if (dice < 975 && !world.broker)
         daemon_start();
+    else if (dice < 962 && world.has_rules)
+        reload();
     else if (dice < 975)
         mend_driver();
     else

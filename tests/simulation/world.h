@@ -43,7 +43,8 @@ enum {
     X(draft) X(draft_withdrawn) X(draft_taken_over) X(buffer_published) X(buffer_opened) \
     X(buffer_denied) X(buffer_removed) X(buffer_expired) X(buffer_evicted) X(buffer_restored) \
     X(buffer_orphaned) X(segment_orphaned) X(kill) X(exec) X(stop) X(broken_socket) X(restart) \
-    X(driver_full) X(driver_error) X(driver_stall) X(context_dropped) X(early_wake)
+    X(driver_full) X(driver_error) X(driver_stall) X(context_dropped) X(early_wake) \
+    X(reload) X(reload_below_use)
 /* clang-format on */
 #define AS_FIELD(name) unsigned long name;
 
@@ -218,6 +219,11 @@ static inline uint64_t below(uint64_t bound) {
 }
 #define ANY_OF(array) ((array)[below(LENGTH(array))])
 
+/* CAPACITY is the most. */
+static inline uint64_t capacity_of(unsigned memory) {
+    return world.options[memory].capacity;
+}
+
 static inline bool is_worker(const struct process *process) {
     return process->place < WORKERS;
 }
@@ -258,6 +264,8 @@ void stream_finish(struct timeline *stream);
 /* daemon.c */
 void daemon_start(void);
 void daemon_stop(void);
+/* Takes world.options anew, and other rules in place of the file's and the administrator's. */
+void daemon_reload(void);
 void daemon_accept(struct process *process);
 bool daemon_read(struct process *process);
 void daemon_bury(struct process *process);
@@ -295,12 +303,16 @@ void pool_run_kernels(struct pool *pool);
 /* tasks.c */
 void task_use_buffers(struct process *process);
 void task_take_buffer(struct process *process, const Wire__Buffer *buffer, struct chunk *chunk);
+/* Sets a rule by chance that a config file could hold. */
+void task_configure(struct broker *model);
 void task_operate(struct process *process);
 void task_cancel(struct process *process, Wire__Message__BodyCase kind);
 unsigned subject_named(const Wire__SetLimit *rule);
 
 /* ledger.c */
 void ledger_reset(void);
+void ledger_forget_settings(void);
+void ledger_note_rule(const Wire__SetLimit *rule);
 void ledger_note(struct process *process, const Wire__Message *message);
 void ledger_grant(struct process *process, unsigned memory, const Wire__Grant *grant);
 void ledger_complete(const struct event *event, unsigned memory);

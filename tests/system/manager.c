@@ -18,7 +18,8 @@ static struct stored {
     char name[NAME_BYTES];
     int descriptor;
 } store[STORED_MAX];
-static unsigned count;
+static unsigned count, pings;
+static char transcript[4096];
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_t thread;
@@ -44,6 +45,11 @@ static void remove_named(const char *name) {
 static void obey(char *notice, int descriptor) {
     const char *name = "stored";
     bool must_store = false, must_remove = false;
+    const size_t length = strlen(transcript);
+    if (strcmp(notice, "WATCHDOG=1") == 0)
+        pings++;
+    else if (!strstr(notice, "FDSTORE"))
+        snprintf(transcript + length, sizeof transcript - length, "%s|", notice);
     for (const char *line; (line = strsep(&notice, "\n"));) {
         must_store |= strcmp(line, "FDSTORE=1") == 0;
         must_remove |= strcmp(line, "FDSTOREREMOVE=1") == 0;
@@ -115,6 +121,8 @@ void manager_stop(void) {
     close(notices);
     notices = -1;
     remove_named(NULL);
+    pings = 0;
+    transcript[0] = '\0';
     unlink("notify");
     unsetenv("NOTIFY_SOCKET");
 }
@@ -124,6 +132,21 @@ unsigned manager_count(void) {
     const unsigned result = count;
     pthread_mutex_unlock(&lock);
     return result;
+}
+
+unsigned manager_pings(void) {
+    lock_and_catch_up();
+    const unsigned result = pings;
+    pthread_mutex_unlock(&lock);
+    return result;
+}
+
+const char *manager_notices(void) {
+    static char copy[sizeof transcript];
+    lock_and_catch_up();
+    memcpy(copy, transcript, sizeof copy);
+    pthread_mutex_unlock(&lock);
+    return copy;
 }
 
 int manager_find(const char *name) {

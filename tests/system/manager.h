@@ -1,4 +1,5 @@
-/* A stand-in for systemd's side of the descriptor store, on a socket in the sandbox. */
+/* A stand-in for systemd's side of the descriptor store and of notices, on a socket in the sandbox.
+ */
 #pragma once
 
 #include <stdbool.h>
@@ -10,6 +11,10 @@ void manager_stop(void);
 
 /* These first take in all that the daemon has sent. */
 unsigned manager_count(void);
+unsigned manager_pings(void);
+/* All notices but the pings and those about descriptors, each ended by '|'. Valid until the next
+ * call. */
+const char *manager_notices(void);
 /* The descriptor of that name, on loan, or -1. */
 int manager_find(const char *name);
 

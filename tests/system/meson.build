@@ -25,6 +25,7 @@ foreach topic : [
   'peers',
   'pressure',
   'restarts',
+  'service',
   'sessions',
   'sharing',
   'spawn',

@@ -1,6 +1,4 @@
 /* The daemon as a process: starting, stopping, and a bad driver. */
-#include <poll.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 #include "tests/system/scenario.h"
@@ -52,28 +50,6 @@ static void another_file_is_left_alone(void) {
 static void a_capacity_without_its_unit_draws_a_warning(void) {
     DAEMON("host.capacity=80");
     CHECK_HAS(sandbox_read(SANDBOX_DAEMON_LOG), "warning: host will refuse every request");
-}
-
-static void check_notice(int listener, const char *expected) {
-    char notice[256] = "";
-    REQUIRE(poll(&(struct pollfd){.fd = listener, .events = POLLIN}, 1, PATIENCE_MS) == 1);
-    REQUIRE(recv(listener, notice, sizeof notice - 1, 0) > 0);
-    CHECK_HAS(notice, expected);
-}
-
-static void systemd_is_told_when_it_is_ready(void) {
-    struct sockaddr_un address = {.sun_family = AF_UNIX};
-    char folder[64];
-    REQUIRE(getcwd(folder, sizeof folder));
-    snprintf(address.sun_path, sizeof address.sun_path, "%s/notify", folder);
-    const int listener = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    REQUIRE(listener >= 0 && bind(listener, (const void *)&address, sizeof address) == 0);
-    setenv("NOTIFY_SOCKET", address.sun_path, 1);
-    DAEMON(NULL);
-    check_notice(listener, "READY=1");
-    CHECK_EQ(sandbox_daemon_stop(SIGTERM), 0);
-    check_notice(listener, "STOPPING=1");
-    close(listener);
 }
 
 /* ---- The driver ---- */
@@ -169,7 +145,6 @@ static const struct scenario scenarios[] = {
     SCENARIO(a_live_socket_is_refused, HOST),
     SCENARIO(another_file_is_left_alone, HOST),
     SCENARIO(a_capacity_without_its_unit_draws_a_warning, HOST),
-    SCENARIO(systemd_is_told_when_it_is_ready, HOST),
     SCENARIO(with_no_driver_host_is_served, SIMULATOR),
     SCENARIO(a_stalled_driver_blocks_nobody_else, SIMULATOR),
     SCENARIO(a_failing_driver_fails_one_request, SIMULATOR),

@@ -8,6 +8,7 @@ unit_tests = {
   'broker_limits': rig_dep,
   'broker_messages': rig_dep,
   'broker_pressure': rig_dep,
+  'broker_reload': rig_dep,
   'broker_safety': rig_dep,
   'broker_tenants': rig_dep,
   'broker_waiting': rig_dep,
@@ -24,7 +25,10 @@ foreach name, dep : unit_tests
   test(
     name,
     executable('test_' + name, 'test_' + name + '.c', dependencies: [dep, test_support_dep]),
-    env: {'OPTIONS_MANUAL': meson.project_source_root() / 'docs/options.md'},
+    env: {
+      'OPTIONS_MANUAL': meson.project_source_root() / 'docs/options.md',
+      'SAMPLE_CONFIG': meson.project_source_root() / 'systemd/gpucached.conf',
+    },
     suite: 'unit',
     timeout: 120,
   )

@@ -124,6 +124,25 @@ void rig_stop(void) {
         wire_message_free(rig.calls[--rig.call_count].answer);
 }
 
+static struct broker *new_broker(const struct broker_host *host, const char *options) {
+    struct options settings[MEMORIES];
+    struct error error;
+    for (unsigned i = 0; i < MEMORIES; i++) {
+        options_init(&settings[i]);
+        REQUIRE(!options_parse(&settings[i], SCOPE_MEMORY,
+                               "capacity=100MiB,headroom=0,context_idle_ms=never", &error));
+        REQUIRE(!options_parse(&settings[i], SCOPE_MEMORY, options, &error));
+    }
+    struct broker *broker =
+        broker_new(host, RIG_INSTANCE, devices, settings, MEMORIES, "", rig.now_ms);
+    REQUIRE(broker);
+    return broker;
+}
+
+struct broker *rig_model(const char *options) {
+    return new_broker(&(struct broker_host){0}, options);
+}
+
 void rig_start(const char *options) {
     static const struct broker_host host = {NULL,      99,      on_send,    on_submit,
                                             on_forget, on_keep, on_discard, USER_SEGMENTS_MAX};
@@ -131,17 +150,9 @@ void rig_start(const char *options) {
     rig_stop();
     memset(&rig, 0, sizeof rig);
     rig.now_ms = 1000000;
-    struct options settings[MEMORIES];
-    struct error error;
-    for (unsigned i = 0; i < MEMORIES; i++) {
+    for (unsigned i = 0; i < MEMORIES; i++)
         list_init(&rig.jobs[i]);
-        options_init(&settings[i]);
-        REQUIRE(!options_parse(&settings[i], SCOPE_MEMORY,
-                               "capacity=100MiB,headroom=0,context_idle_ms=never", &error));
-        REQUIRE(!options_parse(&settings[i], SCOPE_MEMORY, options, &error));
-    }
-    rig.broker = broker_new(&host, RIG_INSTANCE, devices, settings, MEMORIES, "", rig.now_ms);
-    REQUIRE(rig.broker);
+    rig.broker = new_broker(&host, options);
     rig.control = rig_operator((struct who){0});
 }
 

@@ -124,6 +124,8 @@ extern struct rig rig;
  * for `options`. */
 void rig_start(const char *options);
 void rig_stop(void);
+/* A broker for broker_reconfigure(), with options as above. */
+struct broker *rig_model(const char *options);
 struct client *rig_add_client(uint32_t pid, struct who who, const char *name, void *process);
 void rig_advance(void);
 /* Finishes the memory's oldest job. Returns false if there is none. */

@@ -1,5 +1,6 @@
 /* The daemon's INI file and --set: spellings, errors and precedence. */
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -152,6 +153,42 @@ static void an_error_names_the_first_bad_line(void) {
     check_refused("[host]\nlog_level = debug\n", ":2: log_level is for the whole daemon");
 }
 
+static void a_slip_gets_the_nearest_key(void) {
+    check_refused("limt.user = 1G\n", ":1: unknown option \"limt.user\"; did you mean limit.user?");
+    check_refused("reserve.groups.ml = 1G\n", "did you mean reserve.group.ml?");
+    check_refused("\n[hots]\n\ncapacity = 1G\n", ":2: \"hots\" is no memory; did you mean host?");
+    check_refused("\xef\xbb\xbf[cdua:1]\n", ":1: \"cdua:1\" is no memory; did you mean cuda:1?");
+    CHECK_EQ(config_add_argument(&config, "limits.user.0=1G", &error), -EINVAL);
+    CHECK_HAS(error.text, "did you mean limit.user.0?");
+}
+
+static void the_sample_has_each_default_and_valid_examples(void) {
+    static char sample[1 << 14];
+    const char *path = getenv("SAMPLE_CONFIG");
+    FILE *file = path ? fopen(path, "r") : NULL;
+    REQUIRE(file);
+    sample[fread(sample, 1, sizeof sample - 1, file)] = '\0';
+    fclose(file);
+    CHECK_EQ(read_text(sample), 0);
+    CU_ASSERT(list_is_empty(&config.settings));
+
+    for (const struct option_spec *spec = option_specs; spec < option_specs + option_spec_count;
+         spec++) {
+        char line[128];
+        snprintf(line, sizeof line, "\n#%s =%s%s\n", spec->name, *spec->default_text ? " " : "",
+                 spec->default_text);
+        if (spec->scopes & (SCOPE_MEMORY | SCOPE_DAEMON))
+            CHECK_HAS(sample, line);
+    }
+    /* Only prose has one space after the sign. */
+    for (char *at = sample; (at = strstr(at, "\n#")); at++)
+        if (at[2] != ' ' || (at[3] == ' ' && at[4] != ' '))
+            at[1] = ' ';
+    CHECK_EQ(read_text(sample), 0);
+    CHECK_EQ(set_limits(), 0);
+    CHECK_HAS(limits.text, "host user  1 0");
+}
+
 static void a_value_is_never_cut_at_a_quote(void) {
     check_refused("cache_idle_ms = 60'000\n", "cannot be \"60'000\"");
     check_refused("capacity = \"4\" GiB\n", "capacity cannot be");
@@ -193,6 +230,8 @@ static const struct test tests[] = {
     TEST(a_bad_limit_names_its_line),
     TEST(files_are_read_as_editors_and_people_write_them),
     TEST(an_error_names_the_first_bad_line),
+    TEST(a_slip_gets_the_nearest_key),
+    TEST(the_sample_has_each_default_and_valid_examples),
     TEST(a_value_is_never_cut_at_a_quote),
     TEST(only_a_comment_may_be_long),
     TEST(what_is_not_a_text_file_is_refused),

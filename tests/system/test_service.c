@@ -1,0 +1,229 @@
+/* The daemon as a service: notices, the watchdog, a socket that it is given, and reloads. */
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "tests/system/manager.h"
+#include "tests/system/scenario.h"
+
+#define CONFIG "gpucached.conf"
+
+static bool log_has(const char *text) {
+    return strstr(sandbox_read(SANDBOX_DAEMON_LOG), text);
+}
+
+static unsigned times_told(const char *notice) {
+    unsigned count = 0;
+    for (const char *at = manager_notices(); (at = strstr(at, notice)); at++)
+        count++;
+    return count;
+}
+
+static void systemd_is_told_when_it_is_ready(void) {
+    manager_start();
+    DAEMON(NULL);
+    AWAIT(times_told("READY=1") == 1);
+    daemon_end(SIGTERM);
+    CU_ASSERT_STRING_EQUAL(manager_notices(), "READY=1|STOPPING=1|");
+    CHECK_EQ(manager_pings(), 0);
+}
+
+/* ---- The watchdog ---- */
+
+static void await_pings(void) {
+    const unsigned before = manager_pings();
+    AWAIT(manager_pings() > before + 2);
+}
+
+static void a_stuck_driver_is_reported_and_the_watchdog_fed(void) {
+    manager_start();
+    setenv("WATCHDOG_USEC", "30000", 1);
+    setenv("CUDASIM_STALL", "cudaMalloc:600000", 1);
+    DAEMON("cuda.lease_timeout_ms=100");
+    await_pings();
+    CHECK_EQ(log_has("has not returned"), false);
+    CHECK_EQ(ASK(actor_start(""), "alloc 0 80"), -ENOMEM);
+    AWAIT(strstr(manager_notices(), "STATUS=The driver of cuda:0 does not return"));
+    await_pings();
+    daemon_end(SIGKILL);
+}
+
+/* ---- A socket of systemd's ---- */
+
+static void give_socket(int type, const char *path) {
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    snprintf(address.sun_path, sizeof address.sun_path, "%s", path);
+    const int listener = socket(AF_UNIX, type | SOCK_CLOEXEC, 0);
+    REQUIRE(listener >= 0 && bind(listener, (const void *)&address, sizeof address) == 0);
+    REQUIRE(listen(listener, SOMAXCONN) == 0);
+    manager_add("gpucached.socket", listener);
+}
+
+static void a_given_socket_and_the_store_outlast_the_daemon(void) {
+    manager_start();
+    give_socket(SOCK_STREAM, SANDBOX_SOCKET);
+    DAEMON(NULL);
+    sandbox_write("in", "kept");
+    REQUIRE(CTL(AS(0), "put", "--memory=host", "file", "in") == 0);
+    daemon_end(SIGTERM);
+    CHECK_EQ(access(SANDBOX_SOCKET, F_OK), 0);
+    DAEMON(NULL);
+    CHECK_EQ(CTL(AS(0), "get", "file"), 0);
+    CHECK_HAS(sandbox_read(CTL_OUT), "kept");
+}
+
+static void a_given_socket_and_the_watchdog_outlast_a_sticky_error(void) {
+    manager_start();
+    give_socket(SOCK_STREAM, SANDBOX_SOCKET);
+    setenv("WATCHDOG_USEC", "30000", 1);
+    setenv("CUDASIM_FAIL", "cudaIpcGetMemHandle:1:700", 1);
+    DAEMON(NULL);
+    unsetenv("CUDASIM_FAIL");
+    struct actor *a = tell(actor_start("daemon=auto"), "alloc 0 80");
+    AWAIT(log_has("restarting"));
+    AWAIT(times_told("READY=1") == 2);
+    (void)ANSWER(a);
+    actor_kill(a);
+    CHECK_EQ(all_books()->pid, sandbox_daemon());
+    CHECK_EQ(access(SANDBOX_SOCKET ".lock", F_OK), -1);
+    await_pings();
+}
+
+static void check_sockets_are_refused(void) {
+    sandbox_next_role(AS(0, .prepare = manager_hand_over));
+    CHECK_EQ(sandbox_wait(sandbox_daemon_spawn((const char *const[]){NULL}, "log")), EXIT_FAILURE);
+    CHECK_HAS(sandbox_read("log"), "give the socket unit one ListenStream= with a path");
+    manager_stop();
+}
+
+static void other_sockets_are_refused(void) {
+    manager_start();
+    give_socket(SOCK_SEQPACKET, "packets");
+    check_sockets_are_refused();
+    manager_start();
+    give_socket(SOCK_STREAM, "one");
+    give_socket(SOCK_STREAM, "two");
+    check_sockets_are_refused();
+}
+
+/* ---- Reloading ---- */
+
+static void start_with(const char *text) {
+    manager_start();
+    sandbox_write(CONFIG, text);
+    sandbox_daemon_start((const char *const[]){"--config=" CONFIG, "host.idle_ms=never", NULL});
+    AWAIT(times_told("READY=1") == 1);
+}
+
+/* With NULL there is no file. */
+static void reload_with(const char *text) {
+    const unsigned before = times_told("READY=1");
+    unlink(CONFIG);
+    if (text)
+        sandbox_write(CONFIG, text);
+    kill(sandbox_daemon(), SIGHUP);
+    AWAIT(times_told("READY=1") > before);
+}
+
+static void a_reload_applies_changes_and_removals(void) {
+    start_with("[host]\ncapacity = 100MiB\nlimit.user = 20MiB\n");
+    struct actor *a = actor_start("");
+    CHECK_EQ(ASK(a, "alloc 0 120"), -EDQUOT);
+    reload_with("log_level = debug\n[host]\ncapacity = 200MiB\n");
+    CHECK_HAS(manager_notices(), "|RELOADING=1\nMONOTONIC_USEC=");
+    CU_ASSERT(log_has("the limit of each user in host is now none, and was 20 MiB"));
+    DO(a, "alloc 0 120");
+    CHECK_EQ(log_has("debug: "), false);
+    actor_start("");
+    CU_ASSERT(log_has("debug: "));
+}
+
+static void a_bad_file_keeps_all_the_old_settings(void) {
+    static const char *const faults[][2] = {
+        {"capasity = 1G\n", CONFIG ":5: unknown option \"capasity\"; did you mean capacity?"},
+        {"reserve.user.1 = 60%\nreserve.user.2 = 60%\n", CONFIG ":6: 180 MiB cannot be reserved"},
+        {"[daemon]\nadmin_group = no such\n", CONFIG ":6: admin_group: there is no group"},
+        {NULL, "cannot read " CONFIG}};
+    start_with("[host]\ncapacity = 100MiB\nlimit.user = 20MiB\n");
+    struct actor *a = actor_start("");
+    for (size_t i = 0; i < LENGTH(faults); i++) {
+        reload_with(faults[i][0] ? text_of("exit_idle_ms = 0\n[host]\ncapacity = 300MiB\n"
+                                           "limit.user = 90%%\n%s",
+                                           faults[i][0])
+                                 : NULL);
+        CHECK_SAYS(sandbox_read(SANDBOX_DAEMON_LOG), "keeping the old settings: %s", faults[i][1]);
+        CHECK_SAYS(manager_notices(), "STATUS=Keeping the old settings: %s", faults[i][1]);
+        CHECK_EQ(books()->capacity, 100 * MIB);
+        CHECK_EQ(ASK(a, "alloc 0 40"), -EDQUOT);
+    }
+}
+
+static void what_needs_a_restart_is_named(void) {
+    start_with("users = own\n");
+    reload_with("users = all\n[host]\nlease_timeout_ms = 7s\ncapacity = 10MiB\n");
+    CU_ASSERT(log_has("warning: users stays own until the daemon is restarted"));
+    CU_ASSERT(log_has("warning: host.lease_timeout_ms stays 5000 until"));
+    CHECK_EQ(books()->capacity, 10 * MIB);
+    reload_with("exit_idle_ms = 0\n");
+    AWAIT(log_has("stopping: no clients"));
+    daemon_end(0);
+}
+
+static void a_reload_names_other_administrators(void) {
+    start_with("users = all\n");
+    CU_ASSERT(CTL(AS(BOB, .group = TEAM_GROUP), "trim") != 0);
+    reload_with(text_of("users = all\nadmin_group = %d\n", TEAM_GROUP));
+    CHECK_EQ(CTL(AS(BOB, .group = TEAM_GROUP), "trim"), 0);
+    reload_with("users = all\n");
+    CU_ASSERT(CTL(AS(BOB, .group = TEAM_GROUP), "trim") != 0);
+}
+
+static void a_slow_reload_stalls_nobody_and_the_last_one_wins(void) {
+    start_with("");
+    REQUIRE(unlink(CONFIG) == 0 && mkfifo(CONFIG, 0600) == 0);
+    kill(sandbox_daemon(), SIGHUP);
+    FILE *slow = fopen(CONFIG, "we");
+    REQUIRE(slow && unlink(CONFIG) == 0);
+    DO(actor_start(""), "alloc 0 2");
+    sandbox_write(CONFIG, "capacity = 200MiB\n");
+    kill(sandbox_daemon(), SIGHUP);
+    AWAIT(times_told("RELOADING=1") == 2);
+    fputs("capacity = 100MiB\n", slow);
+    fclose(slow);
+    AWAIT(times_told("READY=1") == 2);
+    CHECK_EQ(books()->capacity, 200 * MIB);
+}
+
+/* ---- --check-config ---- */
+
+static int check_config(const char *text) {
+    sandbox_write(CONFIG, text);
+    return sandbox_wait(sandbox_run(
+        (const char *const[]){"daemon/gpucached", "--check-config", CONFIG, NULL}, "out", "err"));
+}
+
+static void a_check_needs_no_gpu_and_makes_no_socket(void) {
+    setenv("CUDASIM_DEVICES", "none", 1);
+    CHECK_EQ(check_config("log_level = error\n[host]\ncapacity = 4G\n[cuda:63]\ncapacity = 1G\n"),
+             0);
+    CHECK_HAS(sandbox_read("out"), "host: a capacity of 4 GiB");
+    CHECK_HAS(sandbox_read("err"), CONFIG ":5: cuda:63.capacity has no effect");
+    CHECK_EQ(access(SANDBOX_SOCKET, F_OK), -1);
+    CHECK_EQ(check_config("[host]\ncapacity = 4G\nreserve.user.1 = 5G\n"), 2);
+    CHECK_HAS(sandbox_read("err"), CONFIG ":3: 5 GiB cannot be reserved");
+}
+
+static const struct scenario scenarios[] = {
+    SCENARIO(systemd_is_told_when_it_is_ready, HOST),
+    SCENARIO(a_stuck_driver_is_reported_and_the_watchdog_fed, SIMULATOR),
+    SCENARIO(a_given_socket_and_the_store_outlast_the_daemon, HOST),
+    SCENARIO(a_given_socket_and_the_watchdog_outlast_a_sticky_error, SIMULATOR),
+    SCENARIO(other_sockets_are_refused, HOST),
+    SCENARIO(a_reload_applies_changes_and_removals, HOST),
+    SCENARIO(a_bad_file_keeps_all_the_old_settings, HOST),
+    SCENARIO(what_needs_a_restart_is_named, HOST),
+    SCENARIO(a_reload_names_other_administrators, HOST | USERS),
+    SCENARIO(a_slow_reload_stalls_nobody_and_the_last_one_wins, HOST),
+    SCENARIO(a_check_needs_no_gpu_and_makes_no_socket, HOST),
+};
+SCENARIOS_MAIN(scenarios)
