@@ -94,7 +94,10 @@ else
   memories = 'host alone: building without a CUDA toolkit (name one with -Dtoolkit=DIR)'
 endif
 
-install_rpath = get_option('prefix') / get_option('libdir') + (cuda_rpath == '' ? '' : ':' + cuda_rpath)
+# The loader needs no help with its own folders, and distributions forbid naming them.
+library_folders = get_option('prefix') == '/usr' ? [] : [get_option('prefix') / get_option('libdir')]
+install_rpath = ':'.join(library_folders + (cuda_rpath == '' ? [] : [cuda_rpath]))
+doc_dir = get_option('datadir') / 'doc/gpucache'
 
 if get_option('wheel')
   subdir('client/python/prerequisites')
@@ -103,7 +106,16 @@ subdir('common')
 subdir('proto')
 subdir('daemon')
 subdir('client')
+if meson.is_subproject()
+  meson.override_dependency('gpucache', gpucache_dep)
+  meson.override_find_program('gpucached', gpucached_exe)
+  meson.override_find_program('gpucachectl', gpucachectl_exe)
+  summary({'memories': memories})
+  subdir_done()
+endif
+
 subdir('systemd')
+install_subdir('docs', install_dir: doc_dir, strip_directory: true)
 if get_option('wheel')
   subdir('client/python')
 endif

@@ -86,6 +86,7 @@ import('pkgconfig').generate(
   gpucache_lib,
   description: 'GPU memory from a cache that every process on the node shares',
 )
+subdir('cmake')
 
 subdir('ctl')
 if have_cuda
