@@ -1,22 +1,14 @@
 /* gpucachectl get */
-#include <fcntl.h>
-#include <limits.h>
 #include <stdlib.h>
-#include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "client/ctl/buffers.h"
 #include "client/ctl/gpu.h"
+#include "client/ctl/output_file.h"
 #include "common/bytes.h"
 #include "common/log.h"
 
-static int cannot_write(const char *name, int cause, struct error *error) {
-    return error_set(error, STATUS_FAILED, "%s: cannot write it: %s", name, strerror(cause));
-}
-
-static int copy_out(gpucache_buffer *buffer, int descriptor, const char *name,
-                    struct error *error) {
+static int copy_out(void *buffer, int descriptor, const char *name, struct error *error) {
     struct gpucache_buffer_info info;
     char *stage;
     int status = buffer_prepare_copy(buffer, &info, &stage, error);
@@ -27,55 +19,9 @@ static int copy_out(gpucache_buffer *buffer, int descriptor, const char *name,
         if (stage && gpu_copy(stage, piece, count, error) < 0)
             status = STATUS_FAILED;
         else if ((r = write_quietly(descriptor, stage ? stage : piece, count)) < 0)
-            status = cannot_write(name, -r, error);
+            status = output_file_failed(name, -r, error);
     }
     free(stage);
-    return status;
-}
-
-static mode_t mode_of_new_files(void) {
-    const mode_t mask = umask(0);
-    umask(mask);
-    return 0666 & ~mask;
-}
-
-/* Writes beside the file and renames, so that a failure leaves the file as it was. */
-static int replace_file(gpucache_buffer *buffer, const char *path, mode_t mode,
-                        struct error *error) {
-    char *temporary;
-    if (asprintf(&temporary, "%.*s.gpucachectl-XXXXXX", (int)(basename(path) - path), path) < 0)
-        return cannot_write(path, ENOMEM, error);
-    const int descriptor = mkostemp(temporary, O_CLOEXEC);
-    int status = descriptor < 0 ? cannot_write(path, errno, error)
-                                : copy_out(buffer, descriptor, path, error);
-    if (status == STATUS_OK &&
-        (fchmod(descriptor, mode) < 0 || fsync(descriptor) < 0 || rename(temporary, path) < 0))
-        status = cannot_write(path, errno, error);
-    if (descriptor >= 0) {
-        close(descriptor);
-        if (status != STATUS_OK)
-            unlink(temporary);
-    }
-    free(temporary);
-    return status;
-}
-
-static int write_to(gpucache_buffer *buffer, const char *path, struct error *error) {
-    if (!path || strcmp(path, "-") == 0)
-        return copy_out(buffer, STDOUT_FILENO, "standard output", error);
-    struct stat file;
-    if (stat(path, &file) < 0)
-        return replace_file(buffer, path, mode_of_new_files(), error);
-    char linked[PATH_MAX];
-    if (S_ISREG(file.st_mode))
-        return access(path, W_OK) == 0 && realpath(path, linked)
-                   ? replace_file(buffer, linked, file.st_mode & ACCESSPERMS, error)
-                   : cannot_write(path, errno, error);
-    const int descriptor = open(path, O_WRONLY | O_CLOEXEC);
-    if (descriptor < 0)
-        return cannot_write(path, errno, error);
-    const int status = copy_out(buffer, descriptor, path, error);
-    close(descriptor);
     return status;
 }
 
@@ -95,7 +41,7 @@ int command_get(const struct arguments *arguments, struct error *error) {
     const int r = gpucache_buffer_open(&buffer, target.memory, target.name, target.options);
     if (r < 0)
         return library_result(r, error);
-    status = write_to(buffer, path, error);
+    status = output_file_write(path, copy_out, buffer, error);
     gpucache_buffer_close(buffer);
     return status;
 }

@@ -15,6 +15,7 @@ gpucachectl_exe = executable(
   'limit.c',
   'linkage.c',
   'main.c',
+  'output_file.c',
   'put.c',
   'reservation.c',
   'run.c',
