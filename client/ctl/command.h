@@ -21,7 +21,7 @@ enum { PASSES_MAX = 10000 };
 
 /* What was not given is NULL, false or 0. */
 struct arguments {
-    const char *socket, *memory, *options;
+    const char *socket, *memory, *options, *plot;
     const char *user, *group, *cgroup, *pid, *limit, *reserve, *wait;
     const char *owner, *mode, *ttl, *metadata;
     unsigned passes;
@@ -41,6 +41,7 @@ int command_get(const struct arguments *arguments, struct error *error);
 int command_remove(const struct arguments *arguments, struct error *error);
 int command_inspect(const struct arguments *arguments, struct error *error);
 int command_replay(const struct arguments *arguments, struct error *error);
+int command_fit(const struct arguments *arguments, struct error *error);
 int command_take_turns(const struct arguments *arguments, struct error *error);
 
 /* ---- For the commands ---- */

@@ -77,7 +77,7 @@ struct progress progress_start(const char *label, uint64_t total) {
 
 void progress_advance(struct progress *progress, uint64_t amount) {
     progress->done += amount;
-    if (clock_ms() < progress->next_draw_ms)
+    if (progress->total == 0 || clock_ms() < progress->next_draw_ms)
         return;
     progress->next_draw_ms = clock_ms() + PROGRESS_INTERVAL_MS;
 

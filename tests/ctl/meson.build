@@ -14,7 +14,7 @@ ctl_fixture = static_library(
   'fixture.c',
   dependencies: [common_dep, jansson_dep, sandbox_dep],
 )
-foreach name : ['commands', 'replay', 'shipped_traces']
+foreach name : ['commands', 'replay', 'shipped_traces', 'sizing']
   test(
     'ctl-' + name,
     executable(

@@ -5,10 +5,7 @@
 #include "common/text.h"
 
 static json_t *to_json(const struct workload *workload) {
-    json_t *traces = json_array();
-    for (size_t i = 0; i < workload->count; i++)
-        traces = json_with_item(traces, job_to_json(&workload->jobs[i]));
-    return json_with(workload_to_json(workload), "traces", traces);
+    return json_with(workload_to_json(workload), "traces", workload_traces_to_json(workload));
 }
 
 static void print_table(const struct workload *workload) {

@@ -7,10 +7,17 @@ trace_dep = declare_dependency(
 )
 
 replay_sources = files(
+  'fit.c',
+  'gauge.c',
   'inspect.c',
   'player.c',
+  'plot.c',
+  'private_daemon.c',
   'replay.c',
+  'search.c',
+  'searchers.c',
   'take_turns.c',
+  'timeline.c',
   'worker.c',
   'workload.c',
 )

@@ -30,7 +30,7 @@ struct player {
     gpucache_stream *streams; /* all NULL on host memory */
     struct lane lanes[PLAYER_THREADS_MAX];
     unsigned lane_count;
-    bool closing;
+    bool closing, is_plotted;
 
     size_t next, end;
     struct progress *progress;
@@ -113,6 +113,11 @@ int player_run(struct player *player, size_t begin, size_t end, struct progress 
     player->next = begin;
     player->end = end;
     player->progress = progress;
+    player->result = 0;
+    if (player->is_plotted) {
+        player->totals = player_totals(player);
+        gpucache_pool_reset_peaks(player->pool);
+    }
     struct lane *own = &player->lanes[0];
     for (struct lane *next; (next = lane_run(own)) != own; lane_wait(own))
         sem_post(&next->baton);
@@ -192,6 +197,7 @@ int player_open(struct player **playerp, const struct trace *trace,
         return error_set(error, STATUS_FAILED, "no host memory for the replay");
     player->trace = trace;
     player->device = NO_DEVICE;
+    player->is_plotted = arguments->plot != NULL;
     player->blocks = calloc(trace->slot_count, sizeof *player->blocks);
     player->streams = calloc(trace->stream_count, sizeof *player->streams);
 
@@ -236,7 +242,10 @@ struct player_totals player_totals(const struct player *player) {
     gpucache_pool_stats(player->pool, &stats);
     struct player_totals totals = player->totals;
     totals.leases = stats.leases;
-    totals.peak_leased = stats.peak_leased;
+    totals.peak_leased = max_u64(totals.peak_leased, stats.peak_leased);
+    totals.failure = player->result;
+    totals.now = (struct use){stats.requested, stats.leased};
+    totals.recent_peak = (struct use){stats.peak_requested, stats.peak_leased};
     totals.used_local_memory = stats.local > 0;
     return totals;
 }

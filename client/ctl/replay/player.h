@@ -10,6 +10,10 @@
 /* Trace threads beyond this many share real ones. */
 enum { PLAYER_THREADS_MAX = 64 };
 
+struct use {
+    uint64_t requested, leased;
+};
+
 /* Since the player was opened. */
 struct player_totals {
     char memory[32];
@@ -17,6 +21,9 @@ struct player_totals {
     uint64_t elapsed_ns; /* in the library's calls; handing over between threads is left out */
     uint64_t leases, peak_leased;
     bool used_local_memory; /* some segments did not come from a daemon */
+    int failure;            /* the negative errno value that ended the last run, or 0 */
+    struct use now;
+    struct use recent_peak; /* with --plot, of the last run alone */
 };
 
 struct player;
@@ -27,7 +34,8 @@ int player_open(struct player **player, const struct trace *trace,
                 const struct arguments *arguments, bool needs_daemon, struct error *error);
 void player_close(struct player *player);
 
-/* Runs the operations from `begin` up to `end`. After a failure the player can only be closed. */
+/* Runs the operations from `begin` up to `end`. After a failure it may go on from the one
+ * that failed. */
 int player_run(struct player *player, size_t begin, size_t end, struct progress *progress,
                struct error *error);
 

@@ -1,8 +1,10 @@
 /* gpucachectl replay --take-turns */
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
-#include "client/ctl/control.h"
+#include "client/ctl/replay/gauge.h"
+#include "client/ctl/replay/plot.h"
 #include "client/ctl/replay/worker.h"
 #include "common/bytes.h"
 #include "common/text.h"
@@ -14,19 +16,48 @@ struct run {
     struct worker workers[TURN_TRACES_MAX];
     size_t started;
     struct player_totals totals;
-    uint64_t capacity, peak_reserved; /* the daemon's */
+    struct gauge gauge;
+    struct timeline *timeline;
+    bool is_plotted;
 };
+
+static int sample(struct run *run, const struct worker *active, const struct player_totals *before,
+                  struct error *error) {
+    gauge_follow(&run->gauge, active->pid, before, &active->totals);
+    struct use uses[TURN_TRACES_MAX];
+    for (size_t i = 0; i < run->started; i++) {
+        struct worker *worker = &run->workers[i];
+        if (run->is_plotted && worker != active && worker->totals.now.leased > 0 &&
+            worker_refresh(worker, error) != STATUS_OK)
+            return STATUS_FAILED;
+        uses[i] = worker == active ? timeline_use_of(before, &worker->totals) : worker->totals.now;
+    }
+    timeline_add(run->timeline, active->totals.operations - before->operations, uses,
+                 run->gauge.recent_peak);
+    return STATUS_OK;
+}
+
+static int run_turn(struct run *run, struct worker *worker, const struct turn *turn,
+                    struct progress *progress, struct error *error) {
+    int status = STATUS_OK;
+    for (size_t begin = turn->begin, end; begin < turn->end && status == STATUS_OK; begin = end) {
+        end = min_u64(turn->end, begin + timeline_room(run->timeline));
+        const struct player_totals before = worker->totals;
+        status = worker_run(worker, begin, end, progress, error);
+        progress->done += end - begin;
+        if (sample(run, worker, &before, error) != STATUS_OK)
+            status = STATUS_FAILED;
+    }
+    return status;
+}
 
 static int run_turns(struct run *run, struct error *error) {
     struct progress progress = {.total = run->workload.operations};
     int status = STATUS_OK;
-    for (size_t round = 0; round < TURN_COUNT; round++) {
-        for (size_t i = 0; i < run->started && status == STATUS_OK; i++) {
-            const struct turn *turn = &run->workload.turns[i].turn[round];
-            status = worker_run(&run->workers[i], turn, &progress, error);
-            progress.done += turn->end - turn->begin;
-        }
-    }
+    for (size_t round = 0; round < TURN_COUNT; round++)
+        for (size_t i = 0; i < run->started && status == STATUS_OK; i++)
+            status = run_turn(run, &run->workers[i], &run->workload.turns[i].turn[round], &progress,
+                              error);
     progress_erase();
     return status;
 }
@@ -44,56 +75,27 @@ static void add_up(struct run *run) {
     }
 }
 
-/* The daemon may number the GPUs otherwise than we do, so see where it lists our workers. */
-static const char *memory_name_in(const Wire__Stats *stats, const struct run *run) {
-    for (size_t i = 0; i < stats->n_clients; i++)
-        for (size_t j = 0; j < run->started; j++)
-            if (stats->clients[i]->pid == (uint32_t)run->workers[j].pid)
-                return stats->clients[i]->memory;
-    return run->totals.memory;
-}
-
-static int ask_daemon(struct run *run, const char *socket, struct error *error) {
-    Wire__Message *answer;
-    const int status = control_get_stats(socket, &answer, error);
-    if (status != STATUS_OK)
-        return status;
-    const Wire__Stats *stats = answer->stats;
-    const char *name = memory_name_in(stats, run);
-    for (size_t i = 0; i < stats->n_memories; i++) {
-        if (strcasecmp(stats->memories[i]->name, name) == 0) {
-            run->capacity = stats->memories[i]->capacity;
-            run->peak_reserved = stats->memories[i]->peak_reserved;
-        }
-    }
-    wire_message_free(answer);
-    return STATUS_OK;
-}
-
 static int run_workers(struct run *run, const struct arguments *arguments, struct error *error) {
     int status = STATUS_OK;
     for (; run->started < run->workload.count && status == STATUS_OK; run->started++)
         status = worker_start(run->workers, run->started, &run->workload.jobs[run->started],
                               arguments, error);
-    if (status == STATUS_OK)
-        status = run_turns(run, error);
-    if (status == STATUS_OK) {
-        add_up(run);
-        if (!run->totals.used_local_memory)
-            status = ask_daemon(run, arguments->socket, error);
-    }
-    for (size_t i = 0; i < run->started; i++) {
-        struct error late;
-        if (worker_stop(&run->workers[i], &late) != STATUS_OK && status == STATUS_OK)
-            status = error_set(error, STATUS_FAILED, "%s", late.text);
-    }
-    return status;
+    if (status != STATUS_OK)
+        return workers_stop(run->workers, run->started, status, error);
+
+    gauge_start(&run->gauge, arguments->socket, run->workers[0].pid, &run->workers[0].totals);
+    status = run_turns(run, error);
+    add_up(run);
+    status = workers_stop(run->workers, run->started, status, error);
+    const struct plot plot = {&run->workload, run->timeline, &run->gauge, run->totals.memory,
+                              .status = status};
+    return run->is_plotted ? plot_write(&plot, arguments->plot, error) : status;
 }
 
 static json_t *to_json(const struct run *run) {
     json_t *json = json_with_totals(workload_to_json(&run->workload), &run->totals);
-    json = json_with_count(json, "capacity", run->capacity);
-    json = json_with_count(json, "peak_reserved", run->peak_reserved);
+    json = json_with_count(json, "capacity", run->gauge.capacity);
+    json = json_with_count(json, "peak_reserved", run->gauge.peak);
     json_t *traces = json_array();
     for (const struct worker *worker = run->workers; worker < run->workers + run->started; worker++)
         traces =
@@ -105,7 +107,7 @@ static void print_comparison(const struct run *run, const char *label, uint64_t 
     const uint64_t use = run->workload.joint_peak;
     printf("  %-26s %10s  ", label, BYTES(bytes));
     bar_print(stdout, (const uint64_t[SHADE_FREE]){use, excess(bytes, use)},
-              max_u64(run->workload.sum_of_peaks, run->peak_reserved), COMPARISON_CELLS);
+              max_u64(run->workload.sum_of_peaks, run->gauge.peak), COMPARISON_CELLS);
     if (use > 0)
         printf("  %.2fx", (double)bytes / (double)use);
     putchar('\n');
@@ -125,23 +127,28 @@ static void print_report(const struct run *run) {
     if (run->totals.used_local_memory)
         puts(", without a daemon");
     else
-        printf(", whose capacity is %s\n", BYTES(run->capacity));
+        printf(", whose capacity is %s\n", BYTES(run->gauge.capacity));
     print_comparison(run, "in use at the joint peak", run->workload.joint_peak);
     if (!run->totals.used_local_memory)
-        print_comparison(run, "shared: the daemon's peak", run->peak_reserved);
+        print_comparison(run, "shared: the daemon's peak", run->gauge.peak);
     print_comparison(run, "perfect private caches", run->workload.sum_of_peaks);
 }
 
 int command_take_turns(const struct arguments *arguments, struct error *error) {
-    struct run run = {0};
-    int status = workload_load(&run.workload, arguments, error);
+    struct run run = {.is_plotted = arguments->plot != NULL};
+    int status = plot_check_path(arguments->plot, error);
+    if (status == STATUS_OK)
+        status = workload_load(&run.workload, arguments, error);
     if (status != STATUS_OK)
         return status;
-    status = run_workers(&run, arguments, error);
+    run.timeline = timeline_new(run.workload.count, run.workload.operations);
+    status = run.timeline ? run_workers(&run, arguments, error)
+                          : error_set(error, STATUS_FAILED, "no host memory for the replay");
     if (status == STATUS_OK && arguments->json)
         status = json_print(to_json(&run), error);
     else if (status == STATUS_OK)
         print_report(&run);
+    free(run.timeline);
     workload_clear(&run.workload);
     return status;
 }

@@ -11,7 +11,8 @@
 
 /* Both ends are one program, so structs travel as they are, one to a packet. */
 struct order {
-    struct turn turn;
+    enum { ORDER_RUN, ORDER_REWIND, ORDER_REPORT } kind;
+    size_t begin, end;
     uint64_t progress_done, progress_total;
 };
 
@@ -31,6 +32,15 @@ static bool receive_packet(int socket, void *packet, size_t size) {
 
 /* ---- The child ---- */
 
+static int obey(struct player *player, const struct order *order, struct progress *progress,
+                struct error *error) {
+    if (order->kind != ORDER_RUN)
+        return order->kind == ORDER_REWIND ? player_rewind(player, error) : STATUS_OK;
+    progress->done = order->progress_done;
+    progress->total = order->progress_total;
+    return player_run(player, order->begin, order->end, progress, error);
+}
+
 static void serve(int socket, const struct job *job, const struct arguments *arguments) {
     /* The library gives this name to the daemon; the other is for ps. */
     program_invocation_short_name = (char *)job->name;
@@ -39,14 +49,15 @@ static void serve(int socket, const struct job *job, const struct arguments *arg
     struct answer answer = {0};
     struct player *player = NULL;
     answer.status = player_open(&player, &job->trace, arguments, true, &answer.error);
+    struct progress progress = progress_start(job->name, 0);
     struct order order;
-    while (send_packet(socket, &answer, sizeof answer) && answer.status == STATUS_OK &&
-           receive_packet(socket, &order, sizeof order)) {
-        struct progress progress = progress_start(job->name, order.progress_total);
-        progress.done = order.progress_done;
-        answer.status =
-            player_run(player, order.turn.begin, order.turn.end, &progress, &answer.error);
-        answer.totals = player_totals(player);
+    for (;;) {
+        if (player)
+            answer.totals = player_totals(player);
+        if (!send_packet(socket, &answer, sizeof answer) || !player ||
+            !receive_packet(socket, &order, sizeof order))
+            break;
+        answer.status = obey(player, &order, &progress, &answer.error);
         if (answer.status != STATUS_OK)
             error_prefix(&answer.error, 0, "%s: ", job_source(job));
     }
@@ -56,7 +67,7 @@ static void serve(int socket, const struct job *job, const struct arguments *arg
 
 /* ---- The parent ---- */
 
-int worker_stop(struct worker *worker, struct error *error) {
+static int worker_stop(struct worker *worker, struct error *error) {
     if (worker->pid == 0)
         return STATUS_OK;
     close(worker->socket);
@@ -76,11 +87,13 @@ static int await_answer(struct worker *worker, struct error *error) {
     struct answer answer;
     if (!receive_packet(worker->socket, &answer, sizeof answer)) {
         error_set(error, 0, "%s: its process ended early", job_source(worker->job));
+        worker->totals.failure = 0;
         worker_stop(worker, error);
         return STATUS_FAILED;
     }
     worker->totals = answer.totals;
-    *error = answer.error;
+    if (answer.status != STATUS_OK)
+        *error = answer.error;
     return answer.status;
 }
 
@@ -116,10 +129,31 @@ int worker_start(struct worker *workers, size_t index, const struct job *job,
     return await_answer(worker, error);
 }
 
-int worker_run(struct worker *worker, const struct turn *turn, const struct progress *progress,
-               struct error *error) {
-    const struct order order = {*turn, progress->done, progress->total};
+static int give_order(struct worker *worker, const struct order *order, struct error *error) {
     /* If this fails the worker is dead, which the missing answer reports. */
-    send_packet(worker->socket, &order, sizeof order);
+    send_packet(worker->socket, order, sizeof *order);
     return await_answer(worker, error);
+}
+
+int worker_run(struct worker *worker, size_t begin, size_t end, const struct progress *progress,
+               struct error *error) {
+    const struct order order = {ORDER_RUN, begin, end, progress->done, progress->total};
+    return give_order(worker, &order, error);
+}
+
+int worker_rewind(struct worker *worker, struct error *error) {
+    return give_order(worker, &(struct order){.kind = ORDER_REWIND}, error);
+}
+
+int worker_refresh(struct worker *worker, struct error *error) {
+    return give_order(worker, &(struct order){.kind = ORDER_REPORT}, error);
+}
+
+int workers_stop(struct worker *workers, size_t count, int status, struct error *error) {
+    for (size_t i = 0; i < count; i++) {
+        struct error late;
+        if (worker_stop(&workers[i], &late) != STATUS_OK && status == STATUS_OK)
+            status = error_set(error, STATUS_FAILED, "%s", late.text);
+    }
+    return status;
 }

@@ -17,13 +17,16 @@ struct worker {
  * does not survive a fork. */
 
 /* Starts workers[index] and waits until its pool is open; those before it are running. Whatever it
- * returns, worker_stop() must follow. */
+ * returns, workers_stop() must follow. */
 int worker_start(struct worker *workers, size_t index, const struct job *job,
                  const struct arguments *arguments, struct error *error);
 
-/* Waits until the worker has run `turn`. It draws `progress` meanwhile. */
-int worker_run(struct worker *worker, const struct turn *turn, const struct progress *progress,
+/* Waits for player_run() in the worker, which draws `progress` meanwhile unless its total is 0. */
+int worker_run(struct worker *worker, size_t begin, size_t end, const struct progress *progress,
                struct error *error);
+int worker_rewind(struct worker *worker, struct error *error);
+/* Brings its totals up to date: the daemon may have reclaimed from it since. */
+int worker_refresh(struct worker *worker, struct error *error);
 
-/* Lets the worker close its pool, and waits for its exit. */
-int worker_stop(struct worker *worker, struct error *error);
+/* Lets each close its pool, and waits for its exit. Returns `status` unless that is STATUS_OK. */
+int workers_stop(struct worker *workers, size_t count, int status, struct error *error);

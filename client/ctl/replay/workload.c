@@ -124,3 +124,10 @@ json_t *workload_to_json(const struct workload *workload) {
     json = json_with_count(json, "peak_requested", workload->joint_peak);
     return json_with_count(json, "sum_of_peaks", workload->sum_of_peaks);
 }
+
+json_t *workload_traces_to_json(const struct workload *workload) {
+    json_t *traces = json_array();
+    for (size_t i = 0; i < workload->count; i++)
+        traces = json_with_item(traces, job_to_json(&workload->jobs[i]));
+    return traces;
+}

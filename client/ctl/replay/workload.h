@@ -33,3 +33,4 @@ const char *job_source(const struct job *job);
 /* What is known without a replay. */
 json_t *job_to_json(const struct job *job);
 json_t *workload_to_json(const struct workload *workload);
+json_t *workload_traces_to_json(const struct workload *workload);
