@@ -242,6 +242,9 @@ static void log_ending(const struct session *session, const char *why) {
 
 static void turn_away(struct session *session, int code, const char *why) {
     log_ending(session, why);
+    set_time(session->peers);
+    if (session->identity)
+        broker_note_turned_away(session->peers->broker, session->identity, session->client, why);
     Wire__Refuse body;
     const Wire__Message message = refusal(&body, code, why);
     connection_send(&session->connection, &message, -1);

@@ -29,6 +29,7 @@ struct page {
      * before it closes a dying process's files, which is before a pidfd signals. */
     pthread_mutex_t life;
     _Atomic uint32_t counters_used;
+    _Atomic uint32_t is_exiting; /* set in exit(), so that a death by a signal can be told apart */
     struct page_counters counters[PAGE_COUNTERS_MAX];
 };
 _Static_assert(sizeof(struct page) == 65536, "the layout is part of the protocol");

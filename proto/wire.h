@@ -16,6 +16,7 @@ enum {
     WIRE_LEASES_MAX = 256,             /* requests that one client may have waiting */
     WIRE_JOBS_MAX = 4,                 /* that a client is in, one inside the other */
     WIRE_NAME_BYTES_MAX = 255,         /* of a buffer */
+    WIRE_LABELS_MAX = 192,             /* in one answer to a survey */
     WIRE_METADATA_BYTES_MAX = 4096,
     WIRE_HANDLE_BYTES = 64,
     WIRE_UUID_BYTES = 16,

@@ -2,6 +2,7 @@
 
 #include "client/src/pool.h"
 #include "client/src/source/state.h"
+#include "client/src/watch/watch.h"
 #include "common/clock.h"
 
 enum {
@@ -44,6 +45,15 @@ static bool tend(struct memory *memory) {
     if (is_answered)
         session_send(reclaim.session, &WIRE_MESSAGE(RECLAIMED, reclaimed, reclaim.id, &empty));
     return must_poll;
+}
+
+static void answer_survey(void) {
+    source_lock();
+    const uint64_t id = source.survey_id, session = source.session;
+    source.survey_id = 0;
+    source_unlock();
+    if (id)
+        labels_send(session, id);
 }
 
 static bool has_unfinished_releases(struct memory *memory) {
@@ -116,6 +126,7 @@ void *keeper_run(void *unused) {
             if (tend(memory))
                 poll_ms = clock_ms() + poll_interval_ms;
         poll_interval_ms = min_u64(poll_interval_ms + 1, POLL_MS_MAX);
+        answer_survey();
     }
 }
 
@@ -132,6 +143,8 @@ void keeper_finish(void) {
     const uint64_t deadline_ms = clock_ms() + EXIT_WAIT_MS;
     source_lock();
     const bool is_first = !atomic_exchange(&source.exiting, true);
+    if (source.page)
+        atomic_store(&source.page->is_exiting, true);
     keeper_wake();
     while (is_first && source.has_keeper && !source.keeper_is_parked &&
            source_wait(&source.keeper_parked, deadline_ms))

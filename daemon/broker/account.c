@@ -39,10 +39,14 @@ bool account_cannot_unmap(const struct account *account) {
     return (account->unmap_overdue || !client->session) && !client_is_dying(client);
 }
 
+bool account_is_unresponsive(const struct account *account) {
+    return account->client->session && (account->unmap_overdue || account->reclaim_overdue);
+}
+
 const char *account_state(const struct account *account) {
     if (!account->client->session)
         return "disconnected";
-    return account->unmap_overdue || account->reclaim_overdue ? "unresponsive" : "active";
+    return account_is_unresponsive(account) ? "unresponsive" : "active";
 }
 
 void account_set_earmark(struct account *account, uint64_t bytes) {
@@ -93,23 +97,30 @@ static void recache_marked(struct account *account) {
             segment_cache(mark->segment);
 }
 
-static bool is_overdue(const struct account *account, uint64_t since_ms, const char *what) {
+static bool is_overdue(const struct account *account, uint64_t since_ms, enum cause cause) {
     const struct memory *memory = account->memory;
     if (!is_due(memory->broker, since_ms + memory->options.answer_timeout_ms))
         return false;
-    if (account->client->session)
-        log_warning("%s: pid %u (%s) does not answer %s; going on without it", memory->device->name,
-                    account->client->pid, account->client->name, what);
+    if (!account->client->session)
+        return true;
+    const char *detail = cause == STALL_RECLAIM ? "does not answer a reclaim; going on without it"
+                                                : "does not answer an unmap; going on without it";
+    log_warning("%s: pid %u (%s) %s", memory->device->name, account->client->pid,
+                account->client->name, detail);
+    event_of_account(account, (struct happening){.cause = cause,
+                                                 .size = account_held(account),
+                                                 .duration_ms = memory->broker->now_ms - since_ms,
+                                                 .detail = detail});
     return true;
 }
 
 void accounts_check_overdue(struct memory *memory) {
     LIST_FOR_EACH (struct account, account, &memory->owing, owing_link) {
         if (awaits_reclaim(account))
-            account->reclaim_overdue = is_overdue(account, account->reclaim_since_ms, "a reclaim");
+            account->reclaim_overdue = is_overdue(account, account->reclaim_since_ms, STALL_RECLAIM);
         if (awaits_unmap(account) &&
             (account_cannot_unmap(account) ||
-             is_overdue(account, account->unmap_progress_ms, "an unmap"))) {
+             is_overdue(account, account->unmap_progress_ms, STALL_UNMAP))) {
             account->unmap_overdue = true;
             recache_marked(account);
         }

@@ -14,8 +14,10 @@
 #include "common/bytes.h"
 #include "common/clock.h"
 #include "common/map.h"
+#include "common/text.h"
 #include "daemon/broker/broker.h"
 #include "daemon/broker/buffer.h"
+#include "daemon/broker/event.h"
 
 #define BROKER_NO_MEMORY "the daemon is out of host memory"
 #define BROKER_TOO_MANY_REQUESTS "this process has too many requests open at once"
@@ -77,6 +79,15 @@ struct slot {
     struct job job;
 };
 
+enum { CLIENT_NAME_BYTES = 64 };
+
+/* Why a client is asked for idle memory; for a request, whose it is. */
+struct occasion {
+    enum cause cause;
+    uint32_t pid, uid;
+    char name[CLIENT_NAME_BYTES];
+};
+
 /* A client's dealings in one memory. */
 struct account {
     struct client *client;
@@ -94,6 +105,7 @@ struct account {
     uint64_t reclaim_id; /* 0 unless one is open */
     uint64_t reclaim_bytes, reclaim_yield, reclaim_since_ms;
     bool reclaim_overdue;
+    struct occasion reclaim_occasion;
     uint64_t dry_round;     /* it gave nothing when asked in this round, so is not asked again */
     uint64_t emptied_round; /* the last in which it was asked for all that it has idle */
 
@@ -119,7 +131,8 @@ struct client {
     struct list link;
     struct list detached_link; /* in broker->detached while it has no session */
     uint32_t pid;
-    char name[64];
+    char name[CLIENT_NAME_BYTES];
+    struct clean_text cgroup; /* as it is shown */
     struct payer payer;
     struct quota *quota; /* its own */
     struct quota *job;   /* that it has started, while connected */
@@ -131,6 +144,12 @@ struct client {
     unsigned waiter_count;
     bool is_stuck; /* scratch of the search for a deadlock */
     struct trim *trim;
+    struct {
+        uint64_t id, since_ms;  /* of the one that it must answer; the id is 0 if there is none */
+        struct labels *labels;  /* its last answer, or NULL */
+        struct list asker_link; /* in broker->surveyors, while it waits for others' answers */
+        uint64_t request_id, deadline_ms;
+    } survey;
     struct map orphans, openings;
     struct account accounts[]; /* one per memory */
 };
@@ -158,6 +177,7 @@ struct waiter {
     uint64_t driver_limit;   /* like the memory's, but by the client's word, so for it alone */
     bool has_driver_limit;
     bool has_had_turn; /* until then it has only arrived, and is not shown as waiting */
+    bool has_waited;   /* for live memory, and the events say so */
     bool is_hopeless;  /* no process could free enough for it, so it holds nobody back */
     bool is_stuck;     /* scratch of the search for a deadlock */
 };
@@ -208,6 +228,7 @@ struct memory {
     struct {
         uint64_t peak_reserved, leases, cache_hits, allocations, frees, freed_bytes, reclaims,
             refusals;
+        uint64_t events[MEMORY_CAUSES];
     } counts;
 };
 
@@ -219,7 +240,8 @@ struct broker {
     uint64_t serial;  /* the source of segment ids, request ids and rounds */
     const char *no_gpu_reason;
     struct map segments, buffers, users;
-    struct list clients, detached, trims;
+    struct list clients, detached, trims, surveyors;
+    struct event_log events;
     struct list payers, quotas, open_quotas;
     struct {
         uint64_t checked_ms;
@@ -241,6 +263,10 @@ static inline uint64_t memory_held(const struct memory *memory) {
     const uint64_t *bytes = memory->bytes;
     return bytes[SEGMENT_ALLOCATING] + bytes[SEGMENT_LEASED] + bytes[SEGMENT_PENDING] +
            bytes[SEGMENT_PUBLISHED] + memory->orphaned;
+}
+
+static inline uint64_t account_held(const struct account *account) {
+    return account->leased + account->pending + account->orphaned;
 }
 
 static inline Wire__Transport buffer_transport(const struct device *device) {
@@ -342,6 +368,7 @@ struct usage {
 };
 struct usage account_usage(const struct account *account);
 void account_activate(struct account *account);
+bool account_is_unresponsive(const struct account *account);
 const char *account_state(const struct account *account);
 bool account_cannot_unmap(const struct account *account);
 void account_set_earmark(struct account *account, uint64_t bytes);
@@ -382,8 +409,12 @@ int waiter_add_job(struct account *account, uint64_t request_id, struct quota *j
                    uint64_t wait_ms);
 /* The charge that it asks for. */
 uint64_t waiter_bytes(const struct waiter *waiter, uint64_t size);
+/* For anything but a shortage. */
 void waiter_refuse(struct waiter *waiter, int code, const char *report);
 void waiter_refuse_for_shortage(struct waiter *waiter);
+void waiter_refuse_for_deadlock(struct waiter *waiter);
+/* It is blocked by live memory, and goes on waiting. */
+void waiter_note_blocked(struct waiter *waiter);
 void waiter_grant(struct waiter *waiter, struct segment *segment);
 void waiter_admit_job(struct waiter *waiter);
 void waiter_allocate(struct waiter *waiter);
@@ -417,9 +448,18 @@ int trim_request(struct client *client, uint64_t request_id, const Wire__Trim *r
 void trims_advance(struct broker *broker);
 void trim_cancel(struct client *client);
 
-/* report.c. Each returns the code to refuse with. */
-int report_shortage(const struct waiter *waiter, struct error *report);
-int report_deadlock(const struct waiter *waiter, struct error *report);
+/* survey.c */
+void survey_request(struct client *asker, uint64_t request_id);
+int survey_receive(struct client *client, uint64_t id, const Wire__Surveyed *answer,
+                   struct error *error);
+void survey_end_session(struct client *client);
+void surveys_advance(struct broker *broker);
+
+/* report.c. With `names_all` a report is for an administrator. Each returns a refusal's cause. */
+typedef enum cause reporter(const struct waiter *waiter, bool names_all, struct error *report);
+reporter report_shortage, report_deadlock;
+/* The same without advice, for a request that waits. */
+reporter report_obstacle;
 
 /* stats.c */
 int stats_send(const struct client *asker, uint64_t request_id);

@@ -53,6 +53,7 @@ struct broker *broker_new(const struct broker_host *host, uint64_t instance,
     list_init(&broker->clients);
     list_init(&broker->detached);
     list_init(&broker->trims);
+    list_init(&broker->surveyors);
     list_init(&broker->payers);
     list_init(&broker->quotas);
     list_init(&broker->open_quotas);
@@ -86,6 +87,7 @@ void broker_free(struct broker *broker) {
         segment_delete(segment);
     map_clear(&broker->segments);
     quotas_delete_all(broker);
+    events_forget(&broker->events);
     free(broker);
 }
 
@@ -222,6 +224,7 @@ static void make_pass(struct broker *broker) {
         context_keep(memory);
     }
     trims_advance(broker);
+    surveys_advance(broker);
     /* The steps above may have asked clients for answers, whose timeouts must be set. */
     FOR_EACH_MEMORY (memory, broker)
         accounts_check_overdue(memory);

@@ -82,6 +82,9 @@ int broker_receive(struct client *client, const Wire__Message *message, struct e
 void broker_end_session(struct client *client);
 /* The process is dead, or was a control session: all that it held goes back to the driver. */
 void broker_bury(struct client *client);
+/* For the events: a session is refused or ended. `client` is NULL before its hello. */
+void broker_note_turned_away(struct broker *broker, const struct identity *identity,
+                             const struct client *client, const char *why);
 
 /* Aborts unless the books balance. For tests; it visits every segment. */
 void broker_check(struct broker *broker);

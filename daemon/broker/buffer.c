@@ -277,6 +277,16 @@ static void log_removal(const struct buffer *buffer, const char *why) {
              CLEAN(buffer->name), buffer->payer.identity->uid, BYTES(buffer->size), why);
 }
 
+static void note_eviction(const struct buffer *buffer) {
+    struct error detail;
+    error_set(&detail, 0, "the buffer \"%s\" was evictable and unused, and memory was short",
+              CLEAN(buffer->name));
+    struct identity owner = {.uid = buffer->payer.identity->uid, .cgroup = ""};
+    event_add(
+        buffer->memory->broker, buffer->memory, &owner, "",
+        (struct happening){.cause = EVICTION_FULL, .size = buffer->charged, .detail = detail.text});
+}
+
 void buffers_evict(struct memory *memory, uint64_t bytes, const struct quota *within,
                    const struct payer *asker) {
     LIST_FOR_EACH (struct buffer, buffer, &memory->buffers, link) {
@@ -284,6 +294,7 @@ void buffers_evict(struct memory *memory, uint64_t bytes, const struct quota *wi
         if (gain) {
             bytes = excess(bytes, gain);
             log_removal(buffer, "it is evictable and unused, and memory is short");
+            note_eviction(buffer);
             buffer_unname(buffer);
         }
     }

@@ -22,8 +22,10 @@ struct client *broker_add_client(struct broker *broker, struct identity *identit
     client->pid = identity->pid;
     client->process = process;
     text_clean(client->name, sizeof client->name, name);
+    client->cgroup = text_cleaned(identity->cgroup);
     list_append(&broker->clients, &client->link);
     list_init(&client->detached_link);
+    list_init(&client->survey.asker_link);
     for (unsigned i = 0; i < broker->memory_count; i++) {
         struct account *account = &client->accounts[i];
         account->client = client;
@@ -98,6 +100,7 @@ void broker_end_session(struct client *client) {
     buffers_withdraw_drafts(client);
     limit_end_job(client);
     trim_cancel(client);
+    survey_end_session(client);
     list_append(&client->broker->detached, &client->detached_link);
     for (unsigned i = 0; i < client->broker->memory_count; i++) {
         struct account *account = &client->accounts[i];
@@ -113,8 +116,27 @@ void broker_end_session(struct client *client) {
     }
 }
 
+/* An exit that leaves nothing behind is no event. */
+static void note_death(const struct account *account) {
+    const uint64_t held = account_held(account);
+    if (list_is_empty(&account->memory_link) || !account->client->page)
+        return;
+    const bool has_exited = atomic_load(&account->client->page->is_exiting);
+    if (has_exited && held == 0)
+        return;
+    struct error detail;
+    error_set(&detail, 0, "%s, with %s live",
+              has_exited ? "exited" : "ended by a signal, _exit() or exec()",
+              BYTES(account_usage(account).live));
+    event_of_account(account, (struct happening){.cause = has_exited ? DEATH_EXIT : DEATH_ABRUPT,
+                                                 .size = held,
+                                                 .detail = detail.text});
+}
+
 void broker_bury(struct client *client) {
     broker_end_session(client);
+    for (unsigned i = 0; i < client->broker->memory_count; i++)
+        note_death(&client->accounts[i]);
     orphans_forget(client);
     buffers_close(client, true);
     for (unsigned i = 0; i < client->broker->memory_count; i++) {

@@ -190,8 +190,7 @@ void deadlock_check(struct broker *broker) {
     clear_clients(broker);
 
     if (victim && broker->now_ms >= broker->deadlock.since_ms + DEADLOCK_MS) {
-        struct error report;
-        waiter_refuse(victim, report_deadlock(victim, &report), report.text);
+        waiter_refuse_for_deadlock(victim);
         broker->deadlock.since_ms = 0;
     }
 }

@@ -261,7 +261,7 @@ void queue_serve(struct memory *memory) {
             continue;
         }
         if (progress == BLOCKED)
-            waiter->gathering_since_ms = broker->now_ms;
+            waiter_note_blocked(waiter);
         if (turn.within || (progress == BLOCKED && waiter->is_hopeless))
             continue; /* what it waits for is not what others could take */
 

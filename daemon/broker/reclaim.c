@@ -1,6 +1,8 @@
 /* Asking clients for their idle segments, for a request or for the headroom.
  *
  * A round is one occasion for asking. A client that gives nothing is not asked again in it. */
+#include <string.h>
+
 #include "daemon/broker/books.h"
 
 enum { PENDING_SOON_MS = 50 }; /* then pending memory no longer keeps us from asking others */
@@ -48,8 +50,22 @@ struct prospects reclaim_prospects(const struct memory *memory, struct appeal ap
     return prospects;
 }
 
-static void ask(struct account *account, uint64_t bytes, uint64_t wanted_size) {
+static struct occasion occasion_of(struct appeal appeal) {
+    const struct payer *asker = appeal.asker;
+    if (!asker)
+        return (struct occasion){.cause = appeal.within ? RECLAIM_LIMIT : RECLAIM_HEADROOM};
+    struct occasion occasion = {RECLAIM_REQUEST, asker->identity->pid, asker->identity->uid, ""};
+    const char *name = asker->is_client ? CONTAINER_OF(asker, struct client, payer)->name
+                       : asker->job     ? "a reservation"
+                                        : "a buffer";
+    memcpy(occasion.name, name, strlen(name));
+    return occasion;
+}
+
+static void ask(struct account *account, uint64_t bytes, uint64_t wanted_size,
+                struct occasion occasion) {
     struct memory *memory = account->memory;
+    account->reclaim_occasion = occasion;
     account->reclaim_id = ++memory->broker->serial;
     account->reclaim_bytes = bytes;
     account->reclaim_yield = 0;
@@ -81,7 +97,7 @@ void reclaim_ask(struct memory *memory, uint64_t bytes, uint64_t wanted_size,
         }
         if (!richest)
             return;
-        ask(richest, min_u64(most, bytes), wanted_size);
+        ask(richest, min_u64(most, bytes), wanted_size, occasion_of(appeal));
         bytes = excess(bytes, most);
     }
 }
@@ -94,7 +110,7 @@ void reclaim_everything(struct memory *memory, uint64_t round) {
                                   : 0;
         if (idle > 0) {
             account->emptied_round = round;
-            ask(account, idle, 0);
+            ask(account, idle, 0, (struct occasion){.cause = RECLAIM_TRIM});
         }
     }
 }
@@ -103,11 +119,37 @@ void reclaim_from_sleepers(struct memory *memory, struct appeal appeal) {
     LIST_FOR_EACH (struct account, account, &memory->accounts, memory_link) {
         const uint64_t idle = askable_bytes(account, appeal);
         if (idle > 0 && idle == account->leased + account->orphaned)
-            ask(account, idle, 0);
+            ask(account, idle, 0, occasion_of(appeal));
     }
 }
 
+static void note_reclaim(const struct account *account) {
+    const struct occasion *occasion = &account->reclaim_occasion;
+    struct error detail, discreet;
+    const char *purpose = occasion->cause == RECLAIM_TRIM       ? "a trim"
+                          : occasion->cause == RECLAIM_HEADROOM ? "the headroom"
+                          : occasion->cause == RECLAIM_LIMIT    ? "a lowered limit"
+                                                                : "";
+    error_set(&detail, 0, "was asked for %s for %s", BYTES(account->reclaim_bytes), purpose);
+    struct happening what = {.cause = occasion->cause,
+                             .size = account->reclaim_yield,
+                             .duration_ms =
+                                 account->memory->broker->now_ms - account->reclaim_since_ms,
+                             .detail = detail.text};
+    if (occasion->cause == RECLAIM_REQUEST) {
+        if (occasion->uid != account->client->payer.identity->uid) {
+            error_set(&discreet, 0, "%sanother user", detail.text);
+            what.detail = discreet.text;
+            what.admin_detail = detail.text;
+        }
+        error_append(&detail, "pid %u (%s)", occasion->pid, occasion->name);
+    }
+    event_of_account(account, what);
+}
+
 void reclaim_finish(struct account *account) {
+    if (account->reclaim_id)
+        note_reclaim(account);
     /* Rounds and ids come from one counter: this covers every round begun before it was asked. */
     if (account->reclaim_id && account->reclaim_yield == 0)
         account->dry_round = account->reclaim_id;

@@ -123,6 +123,8 @@ static int on_holder_message(struct client *client, const Wire__Message *message
         return on_release(client, message->release, error);
     case WIRE__MESSAGE__BODY_RECLAIMED:
         return on_reclaimed(client, message->id, error);
+    case WIRE__MESSAGE__BODY_SURVEYED:
+        return survey_receive(client, message->id, message->surveyed, error);
     case WIRE__MESSAGE__BODY_UNMAPPED:
         on_unmapped(client, message->unmapped);
         return 0;
@@ -170,6 +172,11 @@ static int on_message(struct client *client, const Wire__Message *message, struc
         return 0;
     case WIRE__MESSAGE__BODY_GET_STATS:
         return stats_send(client, message->id);
+    case WIRE__MESSAGE__BODY_GET_EVENTS:
+        return events_send(client, message->id, message->get_events);
+    case WIRE__MESSAGE__BODY_GET_LABELS:
+        survey_request(client, message->id);
+        return 0;
     case WIRE__MESSAGE__BODY_GET_ROOM:
         return on_get_room(client, message->id, message->get_room->memory, error);
     case WIRE__MESSAGE__BODY_TRIM:

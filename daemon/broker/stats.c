@@ -4,6 +4,8 @@
 #include "common/text.h"
 #include "daemon/broker/books.h"
 
+enum { LISTED_WAITERS_MAX = 4096 };
+
 /* The best of a set. */
 static char *transport_name(unsigned transports) {
     static const char *const names[] = {"ipc", "vmm", "memfd", "local"};
@@ -37,8 +39,6 @@ static void describe_memory(const struct memory *memory, Wire__MemoryStats *stat
     stats->driver_frees = memory->counts.frees;
     stats->reclaims = memory->counts.reclaims;
     stats->refusals = memory->counts.refusals;
-    LIST_FOR_EACH (struct waiter, waiter, &memory->waiters, link)
-        stats->waiters += waiter->has_had_turn;
     LIST_FOR_EACH (struct buffer, buffer, &memory->buffers, link)
         stats->buffers += buffer->state == BUFFER_PUBLISHED;
 }
@@ -50,6 +50,7 @@ static void describe_account(struct account *account, Wire__ClientStats *stats,
     stats->pid = account->client->pid;
     stats->uid = account->client->payer.identity->uid;
     stats->name = account->client->name;
+    stats->cgroup = account->client->cgroup.text;
     stats->memory = totals->name;
     stats->transport = transport_name(account->transport);
     stats->state = (char *)account_state(account);
@@ -60,18 +61,58 @@ static void describe_account(struct account *account, Wire__ClientStats *stats,
     totals->live += stats->live = usage.live;
     totals->requested += stats->requested = usage.requested;
     totals->idle += stats->idle = usage.idle;
+    totals->clients += account_held(account) > 0;
+    totals->unresponsive_clients += account_is_unresponsive(account);
+}
+
+static void describe_waiter(const struct waiter *waiter, Wire__WaiterStats *stats,
+                            Wire__MemoryStats *totals) {
+    struct client *client = waiter->account->client;
+    wire__waiter_stats__init(stats);
+    stats->pid = client->pid;
+    stats->uid = client->payer.identity->uid;
+    stats->name = client->name;
+    stats->memory = totals->name;
+    stats->request = (char *)(waiter->job       ? "reservation"
+                              : waiter->buffer  ? "buffer"
+                              : waiter->is_page ? "pages"
+                                                : "segment");
+    stats->size = waiter_least(waiter);
+    stats->waited_ms = client->broker->now_ms - waiter->arrival_ms;
+    totals->waiters++;
+    totals->longest_wait_ms = max_u64(totals->longest_wait_ms, stats->waited_ms);
+}
+
+static void list_waiters(const struct memory *memory, const struct client *asker,
+                         Wire__Stats *stats) {
+    LIST_FOR_EACH (struct waiter, waiter, &memory->waiters, link) {
+        if (!waiter->has_had_turn)
+            continue;
+        Wire__WaiterStats entry;
+        describe_waiter(waiter, &entry, stats->memories[memory->index]);
+        if (identity_may_see(asker->payer.identity, entry.uid) &&
+            stats->n_waiters < LISTED_WAITERS_MAX)
+            *stats->waiters[stats->n_waiters++] = entry;
+    }
 }
 
 int stats_send(const struct client *asker, uint64_t request_id) {
     struct broker *broker = asker->broker;
-    size_t account_count = 0;
+    size_t account_count = 0, waiter_count = 0;
+    LIST_FOR_EACH (struct client, client, &broker->clients, link)
+        waiter_count += client->waiter_count;
     FOR_EACH_MEMORY (memory, broker)
         LIST_FOR_EACH (struct account, account, &memory->accounts, memory_link)
             account_count++;
     Wire__Stats stats = WIRE__STATS__INIT;
     stats.clients = wire_array_new(account_count, sizeof **stats.clients);
-    if (!stats.clients)
+    stats.waiters =
+        wire_array_new(min_u64(waiter_count, LISTED_WAITERS_MAX), sizeof **stats.waiters);
+    if (!stats.clients || !stats.waiters) {
+        free(stats.clients);
+        free(stats.waiters);
         return -ENOMEM;
+    }
     Wire__MemoryStats memories[DEVICES_MAX], *memory_list[DEVICES_MAX];
     struct uuid_text uuids[DEVICES_MAX];
     stats.n_memories = broker->memory_count;
@@ -80,9 +121,12 @@ int stats_send(const struct client *asker, uint64_t request_id) {
     stats.pid = broker->host.pid;
     stats.uptime_ms = broker->now_ms - broker->started_ms;
     stats.no_gpu_reason = (char *)broker->no_gpu_reason;
+    stats.is_admin = asker->payer.identity->is_admin;
+    stats.user_segments_max = broker->host.user_segments_max;
     for (unsigned i = 0; i < broker->memory_count; i++) {
         memory_list[i] = &memories[i];
         describe_memory(&broker->memories[i], &memories[i], &uuids[i]);
+        list_waiters(&broker->memories[i], asker, &stats);
         LIST_FOR_EACH (struct account, account, &broker->memories[i].accounts, memory_link) {
             Wire__ClientStats *entry = stats.clients[stats.n_clients];
             describe_account(account, entry, &memories[i]);
@@ -94,6 +138,7 @@ int stats_send(const struct client *asker, uint64_t request_id) {
     }
     client_send(asker, &WIRE_MESSAGE(STATS, stats, request_id, &stats), -1);
     free(stats.clients);
+    free(stats.waiters);
     return 0;
 }
 

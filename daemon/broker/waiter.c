@@ -26,35 +26,92 @@ static void delete_waiter(struct waiter *waiter) {
     free(waiter);
 }
 
-void waiter_refuse(struct waiter *waiter, int code, const char *report) {
-    struct account *account = waiter->account;
-    const uint64_t now_ms = account->memory->broker->now_ms;
-    const bool will_wait = waiter->may_wait && (code == -ENOMEM || code == -EDQUOT);
-    if (!waiter->only_if_spare && !will_wait && code != -EINTR) {
-        account->memory->counts.refusals++;
-        if (now_ms >= account->quiet_until_ms) {
-            log_warning("refused pid %u (%s): %s", account->client->pid, account->client->name,
-                        report);
-            account->quiet_until_ms = now_ms + QUIET_MS;
-        }
-    }
-    client_refuse(account->client, waiter->request_id, code, report);
+/* ---- Its events ---- */
+
+static void note(const struct waiter *waiter, enum cause cause, const char *detail,
+                 const char *admin_detail) {
+    const uint64_t waited_ms = waiter->account->memory->broker->now_ms - waiter->arrival_ms;
+    event_of_account(waiter->account, (struct happening){cause, waiter_least(waiter), waited_ms,
+                                                         detail, admin_detail});
+}
+
+static void note_report(const struct waiter *waiter, enum cause cause, reporter *explain) {
+    struct error for_user, for_admin;
+    explain(waiter, false, &for_user);
+    explain(waiter, true, &for_admin);
+    note(waiter, cause, for_user.text, for_admin.text);
+}
+
+void waiter_note_blocked(struct waiter *waiter) {
+    waiter->gathering_since_ms = waiter->account->memory->broker->now_ms;
+    if (!waiter->has_waited)
+        note_report(waiter, WAIT_BEGAN, report_obstacle);
+    waiter->has_waited = true;
+}
+
+static void end_waiter(struct waiter *waiter, enum cause cause) {
+    if (waiter->has_waited)
+        note(waiter, cause, cause == WAIT_GRANTED ? "got its memory" : "gave up, or ended", NULL);
     delete_waiter(waiter);
 }
 
+/* ---- Failing ---- */
+
+static int code_of(enum cause cause) {
+    return cause == REFUSAL_LIMIT ? -EDQUOT : cause == REFUSAL_DEADLOCK ? -EDEADLK : -ENOMEM;
+}
+
+/* `explain` is what wrote the report, if that names processes. */
+static void refuse(struct waiter *waiter, enum cause cause, int code, const char *report,
+                   reporter *explain) {
+    struct account *account = waiter->account;
+    const uint64_t now_ms = account->memory->broker->now_ms;
+    const bool will_wait = waiter->may_wait && (code == -ENOMEM || code == -EDQUOT);
+    client_refuse(account->client, waiter->request_id, code, report);
+    if (waiter->only_if_spare || will_wait || code == -EINTR) {
+        end_waiter(waiter, WAIT_CANCELLED);
+        return;
+    }
+    account->memory->counts.refusals++;
+    if (explain)
+        note_report(waiter, cause, explain);
+    else
+        note(waiter, cause, report, NULL);
+    if (now_ms >= account->quiet_until_ms) {
+        log_warning("refused pid %u (%s): %s", account->client->pid, account->client->name, report);
+        account->quiet_until_ms = now_ms + QUIET_MS;
+    }
+    delete_waiter(waiter);
+}
+
+void waiter_refuse(struct waiter *waiter, int code, const char *report) {
+    refuse(waiter, REFUSAL_ERROR, code, report, NULL);
+}
+
+static void refuse_with_report(struct waiter *waiter, reporter *explain) {
+    struct error report;
+    const enum cause cause = explain(waiter, waiter->payer->identity->is_admin, &report);
+    refuse(waiter, cause, code_of(cause), report.text, explain);
+}
+
 void waiter_refuse_for_shortage(struct waiter *waiter) {
-    struct error report = {"nothing is spare"};
-    const int code = waiter->only_if_spare ? -ENOMEM : report_shortage(waiter, &report);
-    waiter_refuse(waiter, code, report.text);
+    if (waiter->only_if_spare)
+        refuse(waiter, REFUSAL_FULL, -ENOMEM, "nothing is spare", NULL);
+    else
+        refuse_with_report(waiter, report_shortage);
+}
+
+void waiter_refuse_for_deadlock(struct waiter *waiter) {
+    refuse_with_report(waiter, report_deadlock);
 }
 
 void waiters_cancel(struct client *client, uint64_t request_id) {
     for (unsigned i = 0; i < client->broker->memory_count && client->waiter_count; i++) {
         LIST_FOR_EACH (struct waiter, waiter, &client->broker->memories[i].waiters, link) {
             if (waiter->account->client == client && !request_id)
-                delete_waiter(waiter);
+                end_waiter(waiter, WAIT_CANCELLED);
             else if (waiter->account->client == client && waiter->request_id == request_id)
-                waiter_refuse(waiter, -EINTR, BROKER_INTERRUPTED);
+                refuse(waiter, WAIT_CANCELLED, -EINTR, BROKER_INTERRUPTED, NULL);
         }
     }
 }
@@ -102,10 +159,10 @@ static int add(struct waiter wanted, uint64_t wait_ms) {
     if (waiter->buffer)
         waiter->buffer->waiter = waiter;
     if (++waiter->account->client->waiter_count > WIRE_LEASES_MAX)
-        waiter_refuse(waiter, -ENOMEM, BROKER_TOO_MANY_REQUESTS);
+        refuse(waiter, REFUSAL_TOO_MANY, -ENOMEM, BROKER_TOO_MANY_REQUESTS, NULL);
     else if (has_too_many_segments(waiter))
-        waiter_refuse(waiter, -ENOMEM,
-                      "this process, or its user, holds the most segments that one may");
+        refuse(waiter, REFUSAL_TOO_MANY, -ENOMEM,
+                      "this process, or its user, holds the most segments that one may", NULL);
     else if (can_never_fit(waiter))
         waiter_refuse_for_shortage(waiter);
     return 0;
@@ -169,7 +226,7 @@ int waiter_add_job(struct account *account, uint64_t request_id, struct quota *j
 void waiter_admit_job(struct waiter *waiter) {
     quota_set_reserve(waiter->job, waiter->account->memory, waiter->size);
     client_confirm(waiter->account->client, waiter->request_id);
-    delete_waiter(waiter);
+    end_waiter(waiter, WAIT_GRANTED);
 }
 
 void waiter_grant(struct waiter *waiter, struct segment *segment) {
@@ -191,7 +248,7 @@ void waiter_grant(struct waiter *waiter, struct segment *segment) {
     if (waiter->transport == WIRE__TRANSPORT__TRANSPORT_IPC)
         body.handle = (ProtobufCBinaryData){WIRE_HANDLE_BYTES, segment->resource.handle};
     client_send(waiter->account->client, &message, segment->resource.descriptor);
-    delete_waiter(waiter);
+    end_waiter(waiter, WAIT_GRANTED);
 }
 
 void waiter_allocate(struct waiter *waiter) {
@@ -223,7 +280,7 @@ static void use_new_segment(struct segment *segment, struct waiter *waiter) {
     } else if (waiter) {
         buffer_give_segment(waiter->buffer, segment);
         naming_answer(waiter->account->client, waiter->request_id, waiter->buffer, true);
-        delete_waiter(waiter);
+        end_waiter(waiter, WAIT_GRANTED);
     } else {
         segment_retire(segment);
     }

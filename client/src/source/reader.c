@@ -3,7 +3,6 @@
  * takes that mutex's flag for the death of the process. */
 #include <errno.h>
 #include <poll.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/random.h>
@@ -113,6 +112,10 @@ static bool on_message(Wire__Message **message, int *descriptor) {
         return on_reclaim(m->id, m->reclaim);
     case WIRE__MESSAGE__BODY_RELEASED:
         return on_released(m->released);
+    case WIRE__MESSAGE__BODY_SURVEY:
+        source.survey_id = m->id;
+        keeper_wake();
+        return true;
     case WIRE__MESSAGE__BODY__NOT_SET: /* from a later release */
         return true;
     default:
@@ -187,13 +190,11 @@ static int adopt_page(struct reader *reader, int descriptor, struct error *error
     return 0;
 }
 
-static int begin_session(struct reader *reader, const struct socket_paths *paths, struct jobs jobs,
+static int begin_session(struct reader *reader, const struct socket_paths *paths, struct jobs jobs, struct process_name name,
                          struct error *error) {
     Wire__Hello hello = WIRE__HELLO__INIT;
-    char name[64];
-    snprintf(name, sizeof name, "%s", program_invocation_short_name);
     hello.token = reader->token;
-    hello.name = name;
+    hello.name = name.text;
     hello.jobs = jobs.numbers;
     hello.n_jobs = jobs.count;
     struct dial dial;
@@ -237,6 +238,7 @@ static void end_session(void) {
     dial_close(&source.dial);
     source.connected = false;
     source.session++;
+    source.survey_id = 0;
     map_clear(&source.current);
     LIST_FOR_EACH (struct mapping, mapping, &source.mappings, link)
         if (mapping->state == MAPPING_SPARE)
@@ -263,11 +265,12 @@ static bool try_session(struct reader *reader, uint64_t pause_ms) {
     source.dials_started++;
     const struct socket_paths paths = source.paths;
     const struct jobs jobs = source.jobs;
+    const struct process_name name = source.name;
     source_unlock();
 
     const uint64_t started_ms = clock_ms();
     struct error error;
-    const int r = begin_session(reader, &paths, jobs, &error);
+    const int r = begin_session(reader, &paths, jobs, name, &error);
 
     source_lock();
     if (r < 0)

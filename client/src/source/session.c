@@ -36,10 +36,12 @@ int session_dial(bool insist, struct error *error) {
     if (socket_paths_find(&paths, NULL, error) < 0)
         return -ENOTCONN;
     const struct jobs jobs = jobs_from_environment();
+    const struct process_name name = process_name();
 
     source_lock();
     source.paths = paths;
     source.jobs = jobs;
+    source.name = name;
     int r = prepare_page(error);
     if (r == 0)
         r = source_start_thread(&source.has_reader, reader_run, "gpucache-read", error);

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "client/src/jobs.h"
+#include "client/src/source/name.h"
 #include "client/src/source/source.h"
 #include "proto/dial.h"
 
@@ -58,6 +59,8 @@ struct source {
     uint64_t dials_wanted, dials_started, dials_finished;
     struct socket_paths paths;
     struct jobs jobs;
+    struct process_name name;
+    uint64_t survey_id; /* that the keeper is to answer, or 0 */
     struct dial dial;
     struct error why_not; /* of the last failure to connect */
     struct list calls;

@@ -3,29 +3,16 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/src/source/name.h"
 #include "client/src/watch/watch.h"
 #include "common/text.h"
 
 static void name_rank(struct error *error) {
-    static const struct {
-        const char *launcher, *rank, *size;
-    } launchers[] = {
-        {"MPI", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
-        {"MPI", "MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"},
-        {"MPI", "PMI_RANK", "PMI_SIZE"},
-        {"Slurm", "SLURM_PROCID", "SLURM_NTASKS"},
-        {"MPI", "PMIX_RANK", "PMIX_SIZE"},
-    };
-    for (size_t i = 0; i < LENGTH(launchers); i++) {
-        const char *rank = secure_getenv(launchers[i].rank),
-                   *size = secure_getenv(launchers[i].size);
-        if (!rank || !*rank)
-            continue;
-        error_append(error, ", %s rank %.16s", launchers[i].launcher, CLEAN(rank));
-        if (size && *size)
-            error_append(error, " of %.16s", CLEAN(size));
-        return;
-    }
+    const struct rank rank = process_rank();
+    if (rank.launcher)
+        error_append(error, ", %s rank %.16s", rank.launcher, CLEAN(rank.rank));
+    if (rank.launcher && *rank.size)
+        error_append(error, " of %.16s", CLEAN(rank.size));
 }
 
 static uint64_t live_in(gpucache_pool *pool) {

@@ -77,6 +77,11 @@ int blocks_copy(gpucache_pool *pool, bool with_free, struct block_copies *copies
                 struct error *error);
 void blocks_clear(struct block_copies *copies);
 
+/* ---- labels.c ---- */
+
+/* Answers the daemon's survey. No lock may be held. */
+void labels_send(uint64_t session, uint64_t id);
+
 /* ---- report.c ---- */
 
 /* Counts an allocation that needed a new segment, for "+N new". */
