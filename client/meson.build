@@ -91,6 +91,7 @@ import('pkgconfig').generate(
 subdir('cmake')
 
 subdir('ctl')
+subdir('exporter')
 if have_cuda
   subdir('preload')
 endif

@@ -65,7 +65,7 @@ int dial_open(struct dial *dial, const struct socket_paths *paths, Wire__Hello *
     struct error absent = {"no daemon at"};
     for (unsigned i = 0; i < paths->count; i++) {
         dial->path = paths->addresses[i].sun_path;
-        const int r = connect_to(dial, &paths->addresses[i]);
+        const int r = dial->connect_result = connect_to(dial, &paths->addresses[i]);
         if (r < 0)
             error_append(&absent, "%s %s (%s)", i ? "," : "", dial->path, strerror(-r));
         else if (greet(dial, paths->is_chosen, hello, error) == 0)

@@ -12,6 +12,7 @@ struct dial {
     struct wire_reader reader;
     Wire__Message *welcome;
     int page_descriptor; /* or -1 */
+    int connect_result;  /* at the last path tried: 0 or a negative errno value */
     const char *path;    /* the one that answered */
 };
 

@@ -6,7 +6,8 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 # shellcheck disable=SC2034 # read by the scripts that source this
 build_packages=(
     build-essential jq libcsv-dev libcunit1-dev libinih-dev libjansson-dev liblzma-dev
-    libprotobuf-c-dev libsystemd-dev libuv1-dev meson ninja-build pkg-config protobuf-c-compiler
+    libmicrohttpd-dev libprotobuf-c-dev libsystemd-dev libuv1-dev meson ninja-build pkg-config
+    protobuf-c-compiler
 )
 
 die() {

@@ -2,6 +2,7 @@
 
 #include <gpucache.h>
 #include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -18,29 +19,14 @@ int gpu_named(const char *memory) {
     return *digits && !*end && device <= INT_MAX ? (int)device : -1;
 }
 
-int status_of(int code) {
-    switch (-code) {
-    case 0:
-        return STATUS_OK;
-    case EINVAL:
-        return STATUS_USAGE;
-    case ENODEV:
-        return STATUS_NO_DAEMON;
-    case ENOMEM:
-    case EDQUOT:
-    case EDEADLK:
-    case E2BIG:
-        return STATUS_OUT_OF_MEMORY;
-    case EPERM:
-    case EACCES:
-        return STATUS_NOT_PERMITTED;
-    default:
-        return STATUS_FAILED;
-    }
-}
-
 int library_result(int code, struct error *error) {
     return code == 0 ? STATUS_OK : error_set(error, status_of(code), "%s", gpucache_last_error());
+}
+
+int output_flush(struct error *error) {
+    if (fflush(stdout) != 0 || ferror(stdout))
+        return error_set(error, STATUS_FAILED, "cannot write the output: %s", strerror(errno));
+    return STATUS_OK;
 }
 
 int environment_set(const char *name, const char *value, struct error *error) {

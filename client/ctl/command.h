@@ -24,14 +24,19 @@ struct arguments {
     const char *socket, *memory, *options, *plot;
     const char *user, *group, *cgroup, *pid, *limit, *reserve, *wait;
     const char *owner, *mode, *ttl, *metadata;
+    const char *by, *kind, *since, *interval;
     unsigned passes;
-    bool json, cache_only, each_user, each_client, evictable, preload, torch;
+    bool json, cache_only, each_user, each_client, evictable, preload, torch, follow;
     char *const *operands; /* NULL follows the last */
     size_t operand_count;
 };
 
 /* Each returns an exit_status, and unless that is STATUS_OK says why in `error`. */
 int command_stats(const struct arguments *arguments, struct error *error);
+int command_top(const struct arguments *arguments, struct error *error);
+int command_events(const struct arguments *arguments, struct error *error);
+int command_metrics(const struct arguments *arguments, struct error *error);
+int command_doctor(const struct arguments *arguments, struct error *error);
 int command_trim(const struct arguments *arguments, struct error *error);
 int command_limit(const struct arguments *arguments, struct error *error);
 int command_run(const struct arguments *arguments, struct error *error);
@@ -53,6 +58,7 @@ int gpu_named(const char *memory);
 int status_of(int code);
 /* The same for what a call of the library has just returned, with its words. */
 int library_result(int code, struct error *error);
+int output_flush(struct error *error);
 int environment_set(const char *name, const char *value, struct error *error);
 /* Points the library at the socket, unless that is NULL. */
 int library_use_socket(const char *socket, struct error *error);

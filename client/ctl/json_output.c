@@ -76,12 +76,20 @@ json_t *json_from_message(const ProtobufCMessage *message) {
     return object;
 }
 
-int json_print(json_t *object, struct error *error) {
+static int print(json_t *object, size_t layout, struct error *error) {
     if (!object)
         return error_set(error, STATUS_FAILED, "no host memory for the output");
-    const int r = json_dumpf(object, stdout, JSON_INDENT(2) | JSON_REAL_PRECISION(10));
+    const int r = json_dumpf(object, stdout, layout | JSON_REAL_PRECISION(10));
     json_decref(object);
     if (r < 0 || putchar('\n') == EOF)
         return error_set(error, STATUS_FAILED, "cannot write the output: %s", strerror(errno));
     return STATUS_OK;
+}
+
+int json_print(json_t *object, struct error *error) {
+    return print(object, JSON_INDENT(2), error);
+}
+
+int json_print_line(json_t *object, struct error *error) {
+    return print(object, JSON_COMPACT, error);
 }

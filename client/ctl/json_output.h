@@ -19,3 +19,5 @@ json_t *json_with_item(json_t *array, json_t *value);
 
 /* Prints and drops `object`. Returns an exit_status. */
 int json_print(json_t *object, struct error *error);
+/* The same, on one line. */
+int json_print_line(json_t *object, struct error *error);

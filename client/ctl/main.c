@@ -1,5 +1,4 @@
 /* gpucachectl's command line. */
-#include <errno.h>
 #include <getopt.h>
 #include <locale.h>
 #include <stdio.h>
@@ -13,6 +12,11 @@
 enum flag {
     FLAG_SOCKET,
     FLAG_JSON,
+    FLAG_BY,
+    FLAG_FOLLOW,
+    FLAG_KIND,
+    FLAG_SINCE,
+    FLAG_INTERVAL,
     FLAG_MEMORY,
     FLAG_CACHE_ONLY,
     FLAG_USER,
@@ -40,8 +44,9 @@ enum flag {
     FLAG_VERSION,
     FLAG_COUNT,
 };
-_Static_assert(FLAG_COUNT <= 32, "a set of flags is an unsigned");
-#define BIT(name) (1U << FLAG_##name)
+_Static_assert(FLAG_COUNT <= 64, "a set of flags is a uint64_t");
+#define BIT(name) (1ULL << FLAG_##name)
+#define FILTER_FLAGS (BIT(MEMORY) | BIT(USER) | BIT(PID))
 #define SUBJECT_FLAGS                                                                              \
     (BIT(USER) | BIT(GROUP) | BIT(CGROUP) | BIT(PID) | BIT(EACH_USER) | BIT(EACH_CLIENT))
 
@@ -62,6 +67,12 @@ static const struct flag_spec {
     [FLAG_SOCKET] = {"socket", "PATH",
                      "the daemon's socket (default: GPUCACHE_SOCKET, or the usual)", IN(socket)},
     [FLAG_JSON] = {"json", NULL, "print one JSON object; sizes are in bytes", IN(json)},
+    [FLAG_BY] = {"by", "WHAT", "client, user, or for stats also label", IN(by)},
+    [FLAG_FOLLOW] = {"follow", NULL, "go on printing new events; with --json, an object a line",
+                     IN(follow)},
+    [FLAG_KIND] = {"kind", "K,...", "refusal, wait, reclaim, stall, eviction or death", IN(kind)},
+    [FLAG_SINCE] = {"since", "TIME", "only those of the last 30s, 10min or 2h", IN(since)},
+    [FLAG_INTERVAL] = {"interval", "TIME", "between refreshes (default: 1s)", IN(interval)},
     [FLAG_MEMORY] = {"memory", "M", "cuda:N, pinned or host; run takes a comma list", IN(memory)},
     [FLAG_CACHE_ONLY] = {"cache-only", NULL, "leave the clients' idle segments alone",
                          IN(cache_only)},
@@ -105,13 +116,27 @@ static const struct flag_spec {
 static const struct command {
     const char *name;
     int (*run)(const struct arguments *arguments, struct error *error);
-    unsigned required_flags, optional_flags;
+    uint64_t required_flags, optional_flags;
     const char *operands, *needs, *at_most; /* for the help, and for too few and too many */
     size_t operands_min, operands_max;
     const char *help, *example;
 } commands[] = {
-    {"stats", command_stats, .optional_flags = BIT(JSON),
-     .help = "Show each memory, and who holds how much of it.", .example = "stats --json"},
+    {"top", command_top, .optional_flags = BIT(INTERVAL) | FILTER_FLAGS,
+     .help = "Watch memories, clients, waiters and events; q quits.",
+     .example = "top --memory cuda:0"},
+    {"stats", command_stats, .optional_flags = BIT(JSON) | BIT(BY) | FILTER_FLAGS,
+     .help = "Show each memory, and who holds how much of it.",
+     .example = "stats --by label --pid 4711"},
+    {"events", command_events,
+     .optional_flags = BIT(JSON) | BIT(FOLLOW) | BIT(KIND) | BIT(SINCE) | FILTER_FLAGS,
+     .help = "List recent refusals, waits, reclaims and deaths, each with its reason.",
+     .example = "events --kind refusal,death --user alice --since 2h"},
+    {"doctor", command_doctor, .optional_flags = BIT(JSON),
+     .help = "Check the daemon, the driver and each transport, and say what to fix.",
+     .example = "doctor"},
+    {"metrics", command_metrics, .optional_flags = BIT(BY),
+     .help = "Print totals for Prometheus; --by adds series for users or clients.",
+     .example = "metrics --by user > gpucache.prom"},
     {"trim", command_trim, .optional_flags = BIT(JSON) | BIT(MEMORY) | BIT(CACHE_ONLY),
      .help = "Give idle memory back to the driver now (default: of all memories).",
      .example = "trim --memory cuda:0"},
@@ -170,13 +195,13 @@ static void print_word(const char *word, int *column) {
     *column += printf(" %s", word);
 }
 
-static void print_flags(unsigned flags, const char *open, const char *close, int *column) {
+static void print_flags(uint64_t flags, const char *open, const char *close, int *column) {
     for (unsigned flag = 0; flag < FLAG_COUNT; flag++) {
         const struct flag_spec *spec = &flag_specs[flag];
         char word[48];
         snprintf(word, sizeof word, "%s--%s%s%s%s", open, spec->name, spec->value ? " " : "",
                  spec->value ? spec->value : "", close);
-        if (flags & 1U << flag)
+        if (flags & 1ULL << flag)
             print_word(word, column);
     }
 }
@@ -205,7 +230,7 @@ static bool is_command(const char *name) {
 static void print_help(const char *name) {
     puts("Usage: gpucachectl [--socket PATH] COMMAND\n\n"
          "Watches and controls gpucached, runs jobs under it, and replays traces.\n\nCommands:");
-    unsigned flags = BIT(SOCKET) | BIT(HELP) | BIT(VERSION);
+    uint64_t flags = BIT(SOCKET) | BIT(HELP) | BIT(VERSION);
     for (const struct command *row = commands; row < commands + LENGTH(commands); row++) {
         if (is_named(row, name)) {
             print_command(row);
@@ -215,7 +240,7 @@ static void print_help(const char *name) {
     puts("\nOptions:");
     for (unsigned flag = 0; flag < FLAG_COUNT; flag++) {
         const struct flag_spec *spec = &flag_specs[flag];
-        if (flags & 1U << flag)
+        if (flags & 1ULL << flag)
             printf("  --%s %-*s %s\n", spec->name, 13 - (int)strlen(spec->name),
                    spec->value ? spec->value : "", spec->help);
     }
@@ -265,7 +290,7 @@ static int explain_getopt(int answer, const char *word, struct error *error) {
 
 /* Gathers the words that are no flags, the command's name first, from argv[1] on. Those after the
  * first word of run's command are that command's, whatever they look like. */
-static int parse(int argc, char **argv, struct arguments *arguments, unsigned *given,
+static int parse(int argc, char **argv, struct arguments *arguments, uint64_t *given,
                  struct error *error) {
     struct option options[FLAG_COUNT + 1] = {0};
     for (int i = 0; i < FLAG_COUNT; i++)
@@ -285,7 +310,7 @@ static int parse(int argc, char **argv, struct arguments *arguments, unsigned *g
         const enum flag flag = answer == 'h' ? FLAG_HELP : (enum flag)(answer - GETOPT_FIRST_FLAG);
         if (store_flag(flag, arguments, error))
             return STATUS_USAGE;
-        *given |= 1U << flag;
+        *given |= 1ULL << flag;
     }
     while (optind < argc)
         words[count++] = argv[optind++];
@@ -296,13 +321,13 @@ static int parse(int argc, char **argv, struct arguments *arguments, unsigned *g
 }
 
 static int check_usage(const struct command *command, const struct arguments *arguments,
-                       unsigned given, struct error *error) {
-    const unsigned stray =
+                       uint64_t given, struct error *error) {
+    const uint64_t stray =
         given & ~(BIT(SOCKET) | command->required_flags | command->optional_flags);
     if (stray)
         return error_set(error, STATUS_USAGE, "%s%s does not take --%s", command->name,
                          command->required_flags ? " in this form" : "",
-                         flag_specs[__builtin_ctz(stray)].name);
+                         flag_specs[__builtin_ctzll(stray)].name);
     if (arguments->operand_count < command->operands_min)
         return error_set(error, STATUS_USAGE, "%s needs %s", command->name, command->needs);
     if (arguments->operand_count <= command->operands_max)
@@ -319,7 +344,7 @@ static int check_usage(const struct command *command, const struct arguments *ar
 
 static int run(int argc, char **argv, struct error *error) {
     struct arguments arguments = {0};
-    unsigned given = 0;
+    uint64_t given = 0;
     if (parse(argc, argv, &arguments, &given, error))
         return STATUS_USAGE;
     const char *name = argv[1];
@@ -353,8 +378,8 @@ int main(int argc, char **argv) {
 
     struct error error = {0};
     int status = run(argc, argv, &error);
-    if (status == STATUS_OK && (fflush(stdout) != 0 || ferror(stdout)))
-        status = error_set(&error, STATUS_FAILED, "cannot write the output: %s", strerror(errno));
+    if (status == STATUS_OK)
+        status = output_flush(&error);
     if (status != STATUS_OK && error.text[0])
         log_error("%s%s", error.text, status == STATUS_USAGE ? " (see gpucachectl --help)" : "");
     return status;

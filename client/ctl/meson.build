@@ -2,13 +2,31 @@ jansson_dep = dependency('jansson')
 
 subdir('replay')
 
+# What the exporter shares with gpucachectl.
+control_dep = declare_dependency(
+  link_with: static_library(
+    'control',
+    '../src/jobs.c',
+    'control.c',
+    'status.c',
+    'watch/exposition.c',
+    'watch/holdings.c',
+    dependencies: proto_dep,
+  ),
+  dependencies: proto_dep,
+)
+
 gpucachectl_exe = executable(
   'gpucachectl',
-  '../src/jobs.c',
   'adopt.c',
   'buffers.c',
   'command.c',
-  'control.c',
+  'doctor/doctor.c',
+  have_cuda ? 'doctor/driver_cuda.c' : 'doctor/driver_none.c',
+  'doctor/findings.c',
+  'doctor/memories.c',
+  'doctor/setup.c',
+  'doctor/sockets.c',
   'get.c',
   have_cuda ? 'gpu_cuda.c' : 'gpu_none.c',
   'json_output.c',
@@ -19,12 +37,20 @@ gpucachectl_exe = executable(
   'put.c',
   'reservation.c',
   'run.c',
-  'stats.c',
   'terminal.c',
   'trim.c',
+  'watch/events.c',
+  'watch/feed.c',
+  'watch/filter.c',
+  'watch/frame.c',
+  'watch/metrics.c',
+  'watch/rows.c',
+  'watch/screen.c',
+  'watch/stats.c',
+  'watch/top.c',
   replay_sources,
   c_args: '-DCUDA_MAJOR=@0@'.format(have_cuda ? cuda_version / 1000 : 0),
-  dependencies: [dl_dep, driver_dep, gpucache_dep, jansson_dep, proto_dep, trace_dep],
+  dependencies: [control_dep, dl_dep, driver_dep, gpucache_dep, jansson_dep, proto_dep, trace_dep],
   install: true,
   install_rpath: install_rpath,
 )

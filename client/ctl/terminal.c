@@ -4,17 +4,40 @@
 #include <langinfo.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "common/bytes.h"
 #include "common/clock.h"
 #include "common/text.h"
 
-enum { PROGRESS_CELLS = 30, PROGRESS_INTERVAL_MS = 80 };
+enum { ASIDE_COLUMNS_MIN = 20, PROGRESS_CELLS = 30, PROGRESS_INTERVAL_MS = 80 };
 
-static bool is_terminal(FILE *out) {
+bool is_terminal(FILE *out) {
     const char *kind = getenv("TERM");
-    return isatty(fileno(out)) && !(kind && strcmp(kind, "dumb") == 0);
+    return isatty(fileno(out) < 0 ? STDOUT_FILENO : fileno(out)) &&
+           !(kind && strcmp(kind, "dumb") == 0);
+}
+
+struct extent terminal_extent(FILE *out) {
+    struct winsize size = {0};
+    ioctl(fileno(out), TIOCGWINSZ, &size);
+    return (struct extent){size.ws_row ? size.ws_row : 24U, size.ws_col ? size.ws_col : 80U};
+}
+
+void print_aside(FILE *out, const char *text, unsigned indent) {
+    if (!is_terminal(out)) {
+        fprintf(out, ": %s\n", text);
+        return;
+    }
+    const size_t width = max_u64(excess(terminal_extent(out).columns, indent), ASIDE_COLUMNS_MIN);
+    while (*text) {
+        const char *end = strlen(text) > width ? memrchr(text, ' ', width + 1) : strchr(text, '\0');
+        end = end ? end : strchrnul(text, ' ');
+        fprintf(out, "\n%*s%.*s", (int)indent, "", (int)(end - text), text);
+        text = end + strspn(end, " ");
+    }
+    fputc('\n', out);
 }
 
 static bool takes_colour(FILE *out) {

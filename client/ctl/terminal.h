@@ -5,6 +5,18 @@
 #include <stdint.h>
 #include <stdio.h>
 
+/* Whether it can be drawn on. A stream in memory counts as standard output, where it is bound. */
+bool is_terminal(FILE *out);
+
+struct extent {
+    unsigned rows, columns;
+};
+struct extent terminal_extent(FILE *out);
+
+/* Ends a line with a long remark: on a terminal in indented lines below it, and otherwise after a
+ * colon, so that grep finds both. */
+void print_aside(FILE *out, const char *text, unsigned indent);
+
 enum style { STYLE_PLAIN, STYLE_BOLD, STYLE_WARNING };
 
 /* The escape sequence for `out`: empty unless that is a terminal and NO_COLOR is unset. */

@@ -117,7 +117,8 @@ static bool is_overdue(const struct account *account, uint64_t since_ms, enum ca
 void accounts_check_overdue(struct memory *memory) {
     LIST_FOR_EACH (struct account, account, &memory->owing, owing_link) {
         if (awaits_reclaim(account))
-            account->reclaim_overdue = is_overdue(account, account->reclaim_since_ms, STALL_RECLAIM);
+            account->reclaim_overdue =
+                is_overdue(account, account->reclaim_since_ms, STALL_RECLAIM);
         if (awaits_unmap(account) &&
             (account_cannot_unmap(account) ||
              is_overdue(account, account->unmap_progress_ms, STALL_UNMAP))) {

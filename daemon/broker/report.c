@@ -13,8 +13,8 @@ static bool is_visible(const struct account *account, const struct waiter *waite
 static void name_holder(const struct account *account, bool is_asker, struct error *report) {
     const struct usage usage = account_usage(account);
     error_append(report, " pid %u (%s%s) holds %s: %s live, %s idle", account->client->pid,
-                 account->client->name, is_asker ? ", this process" : "", BYTES(account_held(account)),
-                 BYTES(usage.live), BYTES(usage.idle));
+                 account->client->name, is_asker ? ", this process" : "",
+                 BYTES(account_held(account)), BYTES(usage.live), BYTES(usage.idle));
     if (account->pending)
         error_append(report, ", %s waiting for its kernels", BYTES(account->pending));
     if (account->reclaim_overdue || account_cannot_unmap(account))
@@ -33,7 +33,8 @@ static void name_holders(const struct waiter *waiter, const struct quota *within
             continue;
         }
         size_t place = HOLDERS_NAMED;
-        for (; place > 0 && (!largest[place - 1] || account_held(largest[place - 1]) < account_held(account));
+        for (; place > 0 &&
+               (!largest[place - 1] || account_held(largest[place - 1]) < account_held(account));
              place--)
             largest[place] = largest[place - 1];
         largest[place] = account;
@@ -85,7 +86,7 @@ static void advise_waiting(const struct waiter *waiter, struct error *report) {
 }
 
 static void say_limit(const struct waiter *waiter, const struct quota *quota, bool names_all,
-                        struct error *report) {
+                      struct error *report) {
     const struct memory *memory = waiter->account->memory;
     const uint64_t limit = quota_limit(quota, memory);
     uint64_t in_buffers = 0;

@@ -118,7 +118,8 @@ static void answer(struct client *asker) {
     size_t room = 0, client_count = 0;
     LIST_FOR_EACH (struct client, client, &broker->clients, link) {
         client_count++;
-        room += fresh_labels(client) && is_surveyed(client, asker) ? fresh_labels(client)->count : 0;
+        room +=
+            fresh_labels(client) && is_surveyed(client, asker) ? fresh_labels(client)->count : 0;
     }
     room = min_u64(room, LISTED_LABELS_MAX);
     Wire__Labels out = WIRE__LABELS__INIT;

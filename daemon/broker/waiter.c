@@ -162,7 +162,7 @@ static int add(struct waiter wanted, uint64_t wait_ms) {
         refuse(waiter, REFUSAL_TOO_MANY, -ENOMEM, BROKER_TOO_MANY_REQUESTS, NULL);
     else if (has_too_many_segments(waiter))
         refuse(waiter, REFUSAL_TOO_MANY, -ENOMEM,
-                      "this process, or its user, holds the most segments that one may", NULL);
+               "this process, or its user, holds the most segments that one may", NULL);
     else if (can_never_fit(waiter))
         waiter_refuse_for_shortage(waiter);
     return 0;

@@ -4,6 +4,7 @@
 #include <jansson.h>
 #include <stdint.h>
 
+#include "tests/support/members.h"
 #include "tests/support/sandbox.h"
 
 #define LOG_HEADER "Thread,Time,Action,Pointer,Size,Stream\n"
@@ -27,9 +28,5 @@ const struct outcome *ctl_finish(pid_t pid);
 
 /* Ends the test, showing stderr, unless the run succeeded and printed JSON. */
 json_t *json_of(const struct outcome *outcome);
-/* These end the test if there is no such member. */
-uint64_t count_at(const json_t *object, const char *key);
-json_t *item_at(const json_t *object, const char *key, size_t index);
-const char *text_at(const json_t *object, const char *key);
 /* Host memory in the output of "stats --json". */
 json_t *host_in(const json_t *stats);

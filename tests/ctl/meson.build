@@ -11,6 +11,7 @@ endforeach
 
 ctl_fixture = static_library(
   'ctl-fixture',
+  '../support/members.c',
   'fixture.c',
   dependencies: [common_dep, jansson_dep, sandbox_dep],
 )

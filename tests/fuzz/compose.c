@@ -8,6 +8,8 @@
 
 enum { PREFIX_BYTES = 4, WILD = 240, FIRST_ANSWER = WIRE__MESSAGE__BODY_WELCOME };
 
+enum { CHOICES = 64, FIRST_REQUESTS = 20 };
+
 void recent_add(struct recent *recent, uint64_t number) {
     recent->numbers[recent->count++ % RECENT_MAX] = number;
 }
@@ -113,16 +115,22 @@ static const ProtobufCFieldDescriptor *choose_request(unsigned choice) {
     unsigned count = 1;
     while (first[count].id < FIRST_ANSWER)
         count++;
-    return &first[choice % count];
+    EXPECT(count - FIRST_REQUESTS <= CHOICES % FIRST_REQUESTS);
+    /* Later requests share the choices that are left over, so that the corpus keeps its meaning. */
+    if (choice < CHOICES / FIRST_REQUESTS * FIRST_REQUESTS)
+        return &first[choice % FIRST_REQUESTS];
+    return &first[FIRST_REQUESTS + choice % (count - FIRST_REQUESTS)];
 }
 
 void compose_frame(struct frame *frame, struct input *input, const struct hints *hints) {
     const unsigned choice = input_byte(input);
-    const ProtobufCFieldDescriptor *body = choose_request(choice % 64);
+    const ProtobufCFieldDescriptor *body = choose_request(choice % CHOICES);
     frame->size = PREFIX_BYTES;
+    const struct recent *asked = body->id == WIRE__MESSAGE__BODY_RECLAIMED  ? &hints->reclaims
+                                 : body->id == WIRE__MESSAGE__BODY_SURVEYED ? &hints->surveys
+                                                                            : NULL;
     put_number(frame, 1, PROTOBUF_C_TYPE_UINT64,
-               body->id == WIRE__MESSAGE__BODY_RECLAIMED ? recall(&hints->reclaims, choice / 64)
-                                                         : (choice / 64 + 1) % 4);
+               asked ? recall(asked, choice / 64) : (choice / 64 + 1) % 4);
     put_field(frame, body, input, hints);
     memcpy(frame->bytes, &(uint32_t){htole32((uint32_t)frame->size - PREFIX_BYTES)}, PREFIX_BYTES);
 }

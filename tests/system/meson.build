@@ -9,7 +9,15 @@ actor_exe = executable(
   'actor/roam.c',
   dependencies: [gpucache_dep, test_support_dep] + (have_cuda ? [kernels_dep] : []),
 )
-scenario_lib = static_library('scenario', 'cast.c', 'manager.c', 'scenario.c', dependencies: [proto_dep, sandbox_dep])
+scenario_lib = static_library(
+  'scenario',
+  '../support/members.c',
+  'cast.c',
+  'manager.c',
+  'output.c',
+  'scenario.c',
+  dependencies: [jansson_dep, proto_dep, sandbox_dep],
+)
 
 system_env = environment(have_cuda ? {'LD_LIBRARY_PATH': cudasim_dir} : {})
 # Otherwise each daemon and each gpucachectl sleeps for a second as it exits.
@@ -21,6 +29,9 @@ foreach topic : [
   'crowds',
   'daemon',
   'deaths',
+  'doctor',
+  'events',
+  'holders',
   'limits',
   'peers',
   'pressure',
@@ -30,12 +41,13 @@ foreach topic : [
   'sharing',
   'spawn',
   'stress',
+  'top',
   'transports',
   'users',
 ]
   test(
     'system-' + topic,
-    executable('test-' + topic, 'test_@0@.c'.format(topic), link_with: scenario_lib, dependencies: [broker_dep, sandbox_dep]),
+    executable('test-' + topic, 'test_@0@.c'.format(topic), link_with: scenario_lib, dependencies: [broker_dep, jansson_dep, sandbox_dep]),
     env: system_env,
     depends: [actor_exe, gpucachectl_exe, gpucached_exe] + (have_cuda ? [cudasim_lib] : []),
     suite: 'system',

@@ -5,6 +5,8 @@ rig_dep = declare_dependency(
 
 unit_tests = {
   'broker_buffers': rig_dep,
+  'broker_events': rig_dep,
+  'broker_labels': rig_dep,
   'broker_limits': rig_dep,
   'broker_messages': rig_dep,
   'broker_pressure': rig_dep,

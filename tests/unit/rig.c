@@ -27,7 +27,7 @@ static const struct device devices[] = {
 /* ---- The broker's host ---- */
 
 static Wire__Message *copy_of(const Wire__Message *message) {
-    uint8_t bytes[8192];
+    static uint8_t bytes[1 << 20];
     REQUIRE(wire__message__get_packed_size(message) <= sizeof bytes);
     return wire__message__unpack(NULL, wire__message__pack(message, bytes), bytes);
 }

@@ -73,6 +73,8 @@ struct peer {
     struct letter inbox[INBOX_MAX];
     unsigned unread, reclaims, unmaps, releaseds;
     uint64_t reclaim_bytes;
+    unsigned surveys; /* which the test answers itself */
+    uint64_t survey_id;
 };
 
 /* Who a client is. Root is the daemon's user. */

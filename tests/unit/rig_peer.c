@@ -194,6 +194,10 @@ void peer_deliver(struct peer *peer, const Wire__Message *message, int descripto
         letter.number = peer->reclaim_bytes = message->reclaim->bytes;
         peer->reclaims++;
         break;
+    case WIRE__MESSAGE__BODY_SURVEY:
+        peer->survey_id = message->id;
+        peer->surveys++;
+        return;
     case WIRE__MESSAGE__BODY_SLOT:
         letter.number = message->slot->slot;
         letter.object = &rig.events[message->slot->handle.data[0]];

@@ -199,6 +199,11 @@ static void eviction_comes_last_and_takes_the_longest_unused(void) {
     CHECK_EQ(GPU_STATS->buffers, 4);
     peer_take(b, 20);
     CU_ASSERT(GPU_STATS->buffers == 3 && try_open(a, "unused") == ENOENT);
+    Wire__GetEvents all = WIRE__GET_EVENTS__INIT;
+    const Wire__Events *events =
+        RIG_CALL(rig.control, GET_EVENTS, get_events, &all)->answer->events;
+    CHECK_HAS(events->events[events->n_events - 1]->kind, "eviction");
+    CHECK_HAS(events->events[events->n_events - 1]->detail, "\"unused\"");
 }
 
 static void a_user_has_only_so_many(void) {

@@ -190,8 +190,8 @@ static int adopt_page(struct reader *reader, int descriptor, struct error *error
     return 0;
 }
 
-static int begin_session(struct reader *reader, const struct socket_paths *paths, struct jobs jobs, struct process_name name,
-                         struct error *error) {
+static int begin_session(struct reader *reader, const struct socket_paths *paths, struct jobs jobs,
+                         struct process_name name, struct error *error) {
     Wire__Hello hello = WIRE__HELLO__INIT;
     hello.token = reader->token;
     hello.name = name.text;

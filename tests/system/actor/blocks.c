@@ -1,4 +1,5 @@
 /* The actor's pool and its numbered blocks, each filled with a pattern that nobody else uses. */
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -113,6 +114,17 @@ static long long allocate(const struct words *words) {
     return block_allocate(named_block(words), (size_t)words->number[1] * MIB);
 }
 
+static long long allocate_labelled(const struct words *words) {
+    int r = 0;
+    for (long long i = 0; i < words->number[0] && r == 0; i++) {
+        char label[256];
+        snprintf(label, sizeof label, *words->text[2] ? "%s" : "%s%lld", words->text[2], i);
+        r = gpucache_pool_alloc_ex(actor.pool, &(void *){NULL}, (size_t)words->number[1] * KIB,
+                                   actor.stream, 0, label);
+    }
+    return r;
+}
+
 static long long move_in(const struct words *words) {
     struct block *block = named_block(words);
     *block = (struct block){
@@ -171,7 +183,8 @@ const struct command block_commands[] = {
     {"close", close_pool},
     {"alloc", allocate},  /* BLOCK MIB */
     {"move-in", move_in}, /* BLOCK MIB: gives 0 if it finds only zeros, and then fills every byte */
-    {"free", free_one},   /* BLOCK */
+    {"label", allocate_labelled}, /* COUNT KIB [LABEL]: never freed; by default, numbered */
+    {"free", free_one},           /* BLOCK */
     {"free-all", free_all},
     {"check", check}, /* waits for all kernels, and gives the mismatches so far */
     {"trim", trim},

@@ -1,0 +1,23 @@
+/* Apart from command.c, so that the exporter needs no library. */
+#include "client/ctl/command.h"
+
+int status_of(int code) {
+    switch (-code) {
+    case 0:
+        return STATUS_OK;
+    case EINVAL:
+        return STATUS_USAGE;
+    case ENODEV:
+        return STATUS_NO_DAEMON;
+    case ENOMEM:
+    case EDQUOT:
+    case EDEADLK:
+    case E2BIG:
+        return STATUS_OUT_OF_MEMORY;
+    case EPERM:
+    case EACCES:
+        return STATUS_NOT_PERMITTED;
+    default:
+        return STATUS_FAILED;
+    }
+}

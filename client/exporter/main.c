@@ -1,0 +1,153 @@
+/* gpucache-exporter: serves the daemon's totals to Prometheus, so that the daemon needs no network.
+ *
+ * It has no way to serve anything about a user or a process: whoever reaches the port may read all.
+ */
+#include <getopt.h>
+#include <microhttpd.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "client/ctl/command.h"
+#include "client/ctl/watch/exposition.h"
+#include "client/exporter/address.h"
+#include "common/log.h"
+#include "common/paths.h"
+#include "common/text.h"
+
+enum { CONNECTIONS_MAX = 256, CONNECTIONS_PER_HOST_MAX = 32, IDLE_SECONDS = 10 };
+
+#define HELP                                                                                       \
+    "Usage: gpucache-exporter --listen HOST:PORT [--socket PATH]\n\n"                              \
+    "Serves gpucached's totals to Prometheus, over HTTP at /metrics.\n\n"                          \
+    "Options:\n"                                                                                   \
+    "  --listen HOST:PORT  where to listen; there is no default, and port 0 is any\n"              \
+    "  --socket PATH       the daemon's socket (default: GPUCACHE_SOCKET, or the usual)\n"         \
+    "  --help              print this help\n"                                                      \
+    "  --version           print the version\n\n"                                                  \
+    "Examples:\n"                                                                                  \
+    "  gpucache-exporter --listen 127.0.0.1:19400\n"                                               \
+    "  gpucache-exporter --listen [::]:19400\n\n"                                                  \
+    "Exit status: 0 stopped by SIGTERM or SIGINT, 1 cannot listen, 2 wrong usage."
+
+struct exporter {
+    const char *listen, *socket;
+    bool is_done;     /* with --help or --version */
+    bool has_trouble; /* the last scrape found no daemon; only the server's thread uses it */
+};
+
+/* ---- Serving ---- */
+
+static enum MHD_Result respond(struct MHD_Connection *connection, unsigned code, const char *text) {
+    struct MHD_Response *response =
+        MHD_create_response_from_buffer(strlen(text), (void *)text, MHD_RESPMEM_MUST_COPY);
+    if (!response)
+        return MHD_NO;
+    MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE,
+                            "text/plain; version=0.0.4; charset=utf-8");
+    if (code == MHD_HTTP_METHOD_NOT_ALLOWED)
+        MHD_add_response_header(response, MHD_HTTP_HEADER_ALLOW, "GET, HEAD");
+    const enum MHD_Result result = MHD_queue_response(connection, code, response);
+    MHD_destroy_response(response);
+    return result;
+}
+
+static enum MHD_Result scrape(struct exporter *exporter, struct MHD_Connection *connection) {
+    char *text = NULL;
+    size_t size;
+    FILE *out = open_memstream(&text, &size);
+    if (!out)
+        return MHD_NO;
+    struct error error;
+    const bool has_trouble = exposition_print(out, exporter->socket, BY_NOTHING, &error);
+    if (has_trouble && !exporter->has_trouble)
+        log_warning("%s", error.text);
+    else if (!has_trouble && exporter->has_trouble)
+        log_info("the daemon answers again");
+    exporter->has_trouble = has_trouble;
+    const enum MHD_Result result =
+        fclose(out) == 0 ? respond(connection, MHD_HTTP_OK, text) : MHD_NO;
+    free(text);
+    return result;
+}
+
+/* NOLINTBEGIN(readability-non-const-parameter): the library sets the type */
+static enum MHD_Result on_request(void *exporter, struct MHD_Connection *connection,
+                                  const char *path, const char *method, const char *version,
+                                  const char *upload, size_t *upload_size, void **state) {
+    (void)version, (void)upload, (void)upload_size, (void)state;
+    if (strcmp(method, MHD_HTTP_METHOD_GET) != 0 && strcmp(method, MHD_HTTP_METHOD_HEAD) != 0)
+        return respond(connection, MHD_HTTP_METHOD_NOT_ALLOWED, "Use GET.\n");
+    if (strcmp(path, "/metrics") != 0)
+        return respond(connection, MHD_HTTP_NOT_FOUND, "The metrics are at /metrics.\n");
+    return scrape(exporter, connection);
+}
+/* NOLINTEND(readability-non-const-parameter) */
+
+/* One thread answers, so however many scrape, the daemon has one question at a time. */
+static int serve(struct exporter *exporter, struct error *error) {
+    sigset_t stops;
+    sigemptyset(&stops);
+    sigaddset(&stops, SIGINT);
+    sigaddset(&stops, SIGTERM);
+    sigprocmask(SIG_BLOCK, &stops, NULL);
+    signal(SIGPIPE, SIG_IGN);
+
+    int listener;
+    const int status = address_listen(exporter->listen, &listener, error);
+    if (status != STATUS_OK)
+        return status;
+    struct MHD_Daemon *server = MHD_start_daemon(
+        MHD_USE_AUTO_INTERNAL_THREAD, 0, NULL, NULL, on_request, exporter, MHD_OPTION_LISTEN_SOCKET,
+        listener, MHD_OPTION_CONNECTION_LIMIT, (unsigned)CONNECTIONS_MAX,
+        MHD_OPTION_PER_IP_CONNECTION_LIMIT, (unsigned)CONNECTIONS_PER_HOST_MAX,
+        MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)IDLE_SECONDS, MHD_OPTION_END);
+    if (!server)
+        return error_set(error, STATUS_FAILED, "cannot start serving: %s", strerror(errno));
+    log_info("listening on http://%s/metrics", address_of(listener).text);
+    sigwait(&stops, &(int){0});
+    MHD_stop_daemon(server);
+    return STATUS_OK;
+}
+
+/* ---- The command line ---- */
+
+static int parse(int argc, char **argv, struct exporter *exporter, struct error *error) {
+    static const struct option options[] = {{"listen", required_argument, NULL, 'l'},
+                                            {"socket", required_argument, NULL, 's'},
+                                            {"help", no_argument, NULL, 'h'},
+                                            {"version", no_argument, NULL, 'v'},
+                                            {0}};
+    for (int answer; (answer = getopt_long(argc, argv, "-:h", options, NULL)) != -1;) {
+        if (answer == 'h' || answer == 'v') {
+            puts(answer == 'h' ? HELP : "gpucache-exporter " GPUCACHE_BUILD_VERSION);
+            exporter->is_done = true;
+            return STATUS_OK;
+        }
+        if (answer != 'l' && answer != 's')
+            return error_set(error, STATUS_USAGE, "%s %s", CLEAN(argv[optind - 1]),
+                             answer == ':' ? "needs a value" : "is not an option");
+        *(answer == 'l' ? &exporter->listen : &exporter->socket) = optarg;
+    }
+    if (optind < argc)
+        return error_set(error, STATUS_USAGE, "%s is not an option", CLEAN(argv[optind]));
+    if (!exporter->listen)
+        return error_set(error, STATUS_USAGE,
+                         "say where to listen, as in --listen " EXAMPLE_ADDRESS);
+    return socket_paths_find(&(struct socket_paths){0}, exporter->socket, error) < 0 ? STATUS_USAGE
+                                                                                     : STATUS_OK;
+}
+
+int main(int argc, char **argv) {
+    log_setup("gpucache-exporter", LOG_LEVEL_INFO);
+    struct exporter exporter = {0};
+    struct error error;
+    int status = parse(argc, argv, &exporter, &error);
+    if (status == STATUS_OK && !exporter.is_done)
+        status = serve(&exporter, &error);
+    if (status != STATUS_OK)
+        log_error("%s%s", error.text,
+                  status == STATUS_USAGE ? " (see gpucache-exporter --help)" : "");
+    return status;
+}

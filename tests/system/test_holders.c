@@ -1,0 +1,108 @@
+/* Who holds the memory: names, gpucachectl stats by user and by label, and metrics. */
+#include "tests/system/output.h"
+
+static void labels_are_added_up(void) {
+    DAEMON(NULL);
+    struct actor *a = actor_start(""), *b = actor_start("");
+    DO(a, "label 3 1024 weights");
+    DO(a, "label 1 64 \"\033[2J\xff");
+    DO(a, "alloc 0 4");
+    DO(a, "alloc 1 2");
+    DO(a, "free 1");
+    DO(b, "label 1 512 halo");
+    const json_t *stats = CTL_JSON(AS(0), "stats", "--by=label");
+    CHECK_EQ(count_of(stats, "labels"), 4);
+    const json_t *weights = row_with(stats, "labels", "label", "weights");
+    CU_ASSERT(count_at(weights, "live") == 3 * MIB && count_at(weights, "blocks") == 3);
+    CHECK_EQ(count_at(weights, "pid"), a->pid);
+    CHECK_HAS(text_at(weights, "memory"), memory_name());
+    CHECK_EQ(count_at(row_with(stats, "labels", "label", ""), "live"), 4 * MIB);
+    CHECK_EQ(count_at(row_with(stats, "labels", "label", "\"\\x1b[2J\\xff"), "live"), 64 * KIB);
+    CHECK_EQ(CTL(AS(0), "stats", "--by=label", "--pid", text_of("%d", b->pid)), 0);
+    CHECK_HAS(sandbox_read(CTL_OUT), "actor: \"halo\"\n");
+    CU_ASSERT_PTR_NULL(strstr(sandbox_read(CTL_OUT), "weights"));
+}
+
+static void the_largest_of_many_labels_are_named(void) {
+    DAEMON(NULL);
+    struct actor *a = actor_start("");
+    DO(a, "label 3000 4");
+    DO(a, "label 1 2048 large");
+    const json_t *stats = CTL_JSON(AS(0), "stats", "--by=label");
+    CHECK_EQ(count_of(stats, "labels"), 33);
+    CHECK_EQ(count_at(row_with(stats, "labels", "label", "large"), "live"), 2 * MIB);
+    const json_t *rest = row_with(stats, "labels", "label", "");
+    CU_ASSERT(json_is_true(json_object_get(rest, "is_rest")));
+    CHECK_EQ(count_at(rest, "blocks"), 3000 - 31);
+    CHECK_EQ(count_at(rest, "live"), 4 * KIB * (3000 - 31));
+}
+
+static void a_growing_table_is_counted_once(void) {
+    DAEMON(NULL);
+    struct actor *a = actor_start("");
+    DO(a, "label 500 1 first");
+    tell(a, "label 40000 1 later");
+    do
+        CHECK_EQ(
+            count_at(row_with(CTL_JSON(AS(0), "stats", "--by=label"), "labels", "label", "first"),
+                     "blocks"),
+            500);
+    while (!has_answered(a));
+    DONE(a);
+}
+
+static void a_stopped_client_is_left_out(void) {
+    DAEMON(NULL);
+    struct actor *a = actor_start("");
+    DO(a, "label 1 64 halo");
+    process_stop(a->pid);
+    const json_t *stats = CTL_JSON(AS(0), "stats", "--by=label");
+    CHECK_EQ(json_integer_value(item_at(stats, "missing_pids", 0)), a->pid);
+    kill(a->pid, SIGCONT);
+    AWAIT(count_of(CTL_JSON(AS(0), "stats", "--by=label"), "labels") == 1);
+}
+
+static void users_are_added_up(void) {
+    DAEMON(NULL);
+    DO(actor_start_as(AS(BOB), ""), "alloc 0 24");
+    DO(actor_start_as(AS(ALICE), ""), "alloc 0 20");
+    DO(actor_start_as(AS(ALICE), ""), "alloc 0 22");
+    const json_t *first = item_at(CTL_JSON(AS(0), "stats", "--by=user"), "users", 0);
+    CU_ASSERT(count_at(first, "uid") == ALICE && count_at(first, "clients") == 2);
+    CHECK_EQ(count_at(first, "held"), 42 * MIB);
+    CHECK_EQ(count_of(CTL_JSON(AS(BOB), "stats", "--by=user"), "users"), 1);
+    CHECK_EQ(count_of(CTL_JSON(AS(BOB), "stats", "--by=label"), "labels"), 1);
+
+    CHECK_EQ(CTL(AS(BOB), "metrics", "--by=user"), 0);
+    CHECK_SAYS(sandbox_read(CTL_OUT), "\ngpucache_live_bytes{memory=\"host\"} %d\n", 66 << 20);
+    CHECK_SAYS(sandbox_read(CTL_OUT), "uid=\"%d\",user=\"%d\"} %d\n", BOB, BOB, 24 << 20);
+    CU_ASSERT_PTR_NULL(strstr(sandbox_read(CTL_OUT), text_of("\"%d\"", ALICE)));
+}
+
+static void take_a_name(void) {
+    setenv("GPUCACHE_CLIENT_NAME", "a\"b\\c\n", 1);
+    setenv("RANK", "3", 1);
+    setenv("WORLD_SIZE", "8", 1);
+}
+
+static void a_chosen_name_stays_text_in_metrics(void) {
+    DAEMON(NULL);
+    struct actor *a = actor_start_as(AS(0, .prepare = take_a_name), "");
+    DO(a, "alloc 0 20");
+    CHECK_HAS(account_of(a->pid)->name, "a\"b\\c\\x0a rank 3");
+    CHECK_EQ(CTL(AS(0), "metrics", "--by=client"), 0);
+    CHECK_SAYS(sandbox_read(CTL_OUT), "pid=\"%d\",name=\"a\\\"b\\\\c\\\\x0a rank 3\"} %d\n", a->pid,
+               20 << 20);
+    CHECK_EQ(CTL(AS(0), "metrics"), 0);
+    CU_ASSERT_PTR_NULL(strstr(sandbox_read(CTL_OUT), "pid="));
+}
+
+static const struct scenario scenarios[] = {
+    SCENARIO(labels_are_added_up, HOST | GPU),
+    SCENARIO(the_largest_of_many_labels_are_named, HOST),
+    SCENARIO(a_growing_table_is_counted_once, HOST),
+    SCENARIO(a_stopped_client_is_left_out, HOST),
+    SCENARIO(users_are_added_up, HOST | USERS),
+    SCENARIO(a_chosen_name_stays_text_in_metrics, HOST),
+};
+SCENARIOS_MAIN(scenarios)
