@@ -51,3 +51,16 @@ foreach name : ['buffers', 'jobs']
     timeout: 120,
   )
 endforeach
+
+test(
+  'ctl-doctor_paths',
+  executable(
+    'test-doctor_paths',
+    'test_doctor_paths.c',
+    '../../client/ctl/doctor/findings.c',
+    '../../client/ctl/doctor/sockets.c',
+    dependencies: [control_dep, sandbox_dep],
+  ),
+  depends: gpucached_exe,
+  suite: 'ctl',
+)

@@ -26,6 +26,12 @@ static void wrong_usage_is_named(void) {
         {{"status"}, "unknown command \"status\""},
         {{"stats", "--colour"}, "unknown option --colour"},
         {{"stats", "--cache-only"}, "stats does not take --cache-only"},
+        {{"stats", "--by=job"}, "client, user or label"},
+        {{"stats", "--pid=1x"}, "--pid takes"},
+        {{"metrics", "--by=label"}, "--by user or client"},
+        {{"events", "--kind=refusal,"}, "--kind takes some of refusal,"},
+        {{"events", "--since=10"}, "--since takes a time"},
+        {{"top", "--interval=1ms"}, "at least 100ms"},
         {{"trim", "host"}, "takes no argument"},
         {{"trim", "--memory"}, "--memory needs a value"},
         {{"replay"}, "needs a file"},
@@ -54,6 +60,9 @@ static void a_missing_daemon_is_named(void) {
     fixture_daemon(0);
     sandbox_write("a.csv", LOG_HEADER "1,t,allocate,0x1,1,0\n");
     static const char *const commands[][5] = {{"stats"},
+                                              {"top"},
+                                              {"events", "--follow"},
+                                              {"metrics"},
                                               {"trim"},
                                               {"limit"},
                                               {"run", "true"},

@@ -207,6 +207,17 @@ static void a_mig_instance_needs_its_own_daemon(void) {
     check_unserved("for this instance");
 }
 
+static void mps_is_noticed(void) {
+    setenv("CUDASIM_MPS", "1", 1);
+    DAEMON(NULL);
+    examine(AS(0), STATUS_OK);
+    const char *driver = text_at(row_with(ctl_json(), "checks", "check", "driver"), "detail");
+    if (strverscmp(strstr(driver, "built with"), "built with 12.3") < 0)
+        test_skip("CUDA tells of MPS only from 12.3 on");
+    else
+        expect("ok", "gpu", "cuda:0", "through MPS", "");
+}
+
 static const struct scenario scenarios[] = {
     SCENARIO(a_sound_node_passes_and_keeps_no_trace, HOST | GPU),
     SCENARIO(each_fault_of_the_socket_is_named, HOST),
@@ -219,5 +230,6 @@ static const struct scenario scenarios[] = {
     SCENARIO(the_compute_mode_must_be_the_daemons, SIMULATOR),
     SCENARIO(a_gpu_that_is_not_served_is_named, SIMULATOR),
     SCENARIO(a_mig_instance_needs_its_own_daemon, SIMULATOR),
+    SCENARIO(mps_is_noticed, SIMULATOR),
 };
 SCENARIOS_MAIN(scenarios)
