@@ -88,8 +88,10 @@ struct duration_text duration_format(uint64_t time_ms) {
         snprintf(out.text, sizeof out.text, "%" PRIu64 " d %" PRIu64 " h", hours / 24, hours % 24);
     else if (hours > 0)
         snprintf(out.text, sizeof out.text, "%" PRIu64 " h %" PRIu64 " min", hours, minutes % 60);
-    else
+    else if (minutes > 0)
         snprintf(out.text, sizeof out.text, "%" PRIu64 " min %" PRIu64 " s", minutes, seconds % 60);
+    else
+        snprintf(out.text, sizeof out.text, "%" PRIu64 " s", seconds);
     return out;
 }
 

@@ -119,6 +119,7 @@ static void it_shows_who_holds_and_who_waits(void) {
     CU_ASSERT(shows("##==") && shows("100 MiB of 100 MiB, waiting 1") && shows("caf??\\x1b[2J"));
     CU_ASSERT(shows("40 MiB segment") && shows("wait     began") && !shows("\033[32m"));
     check_fit(12, 50);
+    CU_ASSERT(shows("caf??"));
     check_fit(1, 1);
     top_end(0);
 

@@ -21,7 +21,7 @@ static const struct transport {
     const char *name, *option, *fix;
 } transports[] = {
     {WIRE__TRANSPORT__TRANSPORT_IPC, "ipc", "ipc",
-     "set GPUCACHE_OPTIONS=transport=vmm; cudaIpc needs the daemon's own /dev/shm"},
+     "set GPUCACHE_OPTIONS=transport=vmm, which transport=auto turns to only after a failure"},
     {WIRE__TRANSPORT__TRANSPORT_VMM, "vmm", "vmm",
      "set GPUCACHE_OPTIONS=transport=local, and read the daemon's log; after a driver's upgrade, "
      "restart the daemon"},

@@ -9,6 +9,7 @@
 enum {
     MEMORY_TEXT_COLUMNS = 56, /* beside the bar */
     CLIENT_TEXT_COLUMNS = 88, /* with a name of 25 */
+    NARROW_COLUMNS = 80,      /* below this, figures make way for names */
     CELLS_MIN = 6,
     CELLS_MAX = 60,
     TABLE_FRAME_ROWS = 2, /* an empty line and a heading */
@@ -88,11 +89,13 @@ static size_t listed(size_t count, size_t rows) {
 
 static void print_clients(FILE *out, const Wire__Stats *stats, size_t rows, struct extent extent) {
     const unsigned cells = cells_beside(CLIENT_TEXT_COLUMNS, extent);
+    const enum client_columns columns =
+        extent.columns < NARROW_COLUMNS ? COLUMNS_FEW : COLUMNS_MOST;
     const size_t count = listed(stats->n_clients, rows);
     fputc('\n', out);
-    row_print_client_heading(out, false, cells);
+    row_print_client_heading(out, columns, cells);
     for (size_t i = 0; i < count; i++)
-        row_print_client(out, stats->clients[i], false,
+        row_print_client(out, stats->clients[i], columns,
                          stats->clients[0]->leased + stats->clients[0]->orphaned, cells);
     uint64_t rest = 0;
     for (size_t i = count; i < stats->n_clients; i++)

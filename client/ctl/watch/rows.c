@@ -49,20 +49,39 @@ void row_print_trouble(FILE *out, const Wire__MemoryStats *memory) {
     print_warning_count(out, "waiting", memory->waiters);
 }
 
-void row_print_client_heading(FILE *out, bool has_transport, unsigned cells) {
-    fprintf(out, "%s%7s %-10s %-7s %s%10s %10s %10s  %-*s  %s%s\n", style(out, STYLE_BOLD), "PID",
-            "USER", "MEMORY", has_transport ? "VIA   " : "", "LEASED", "LIVE", "IDLE", (int)cells,
-            "", "NAME", style(out, STYLE_PLAIN));
+struct client_texts {
+    const char *pid, *user, *memory, *transport, *leased, *live, *idle;
+};
+
+static void print_columns(FILE *out, enum client_columns columns, struct client_texts texts) {
+    fprintf(out, "%7s ", texts.pid);
+    if (columns > COLUMNS_FEW)
+        fprintf(out, "%-10s ", texts.user);
+    fprintf(out, "%-7s ", texts.memory);
+    if (columns == COLUMNS_ALL)
+        fprintf(out, "%-5s ", texts.transport);
+    fprintf(out, "%10s ", texts.leased);
+    if (columns > COLUMNS_FEW)
+        fprintf(out, "%10s %10s ", texts.live, texts.idle);
+    fputc(' ', out);
 }
 
-void row_print_client(FILE *out, const Wire__ClientStats *client, bool has_transport,
+void row_print_client_heading(FILE *out, enum client_columns columns, unsigned cells) {
+    fputs(style(out, STYLE_BOLD), out);
+    print_columns(out, columns,
+                  (struct client_texts){"PID", "USER", "MEMORY", "VIA", "LEASED", "LIVE", "IDLE"});
+    fprintf(out, "%*s  NAME%s\n", (int)cells, "", style(out, STYLE_PLAIN));
+}
+
+void row_print_client(FILE *out, const Wire__ClientStats *client, enum client_columns columns,
                       uint64_t largest_bytes, unsigned cells) {
-    fprintf(out, "%7u %-10s %-7s ", client->pid, user_name(client->uid).text,
-            CLEAN(client->memory));
-    if (has_transport)
-        fprintf(out, "%-5s ", *client->transport ? CLEAN(client->transport) : "-");
-    fprintf(out, "%10s %10s %10s  ", BYTES(client->leased), BYTES(client->live),
-            BYTES(client->idle));
+    char pid[16];
+    snprintf(pid, sizeof pid, "%u", client->pid);
+    print_columns(out, columns,
+                  (struct client_texts){pid, user_name(client->uid).text, CLEAN(client->memory),
+                                        *client->transport ? CLEAN(client->transport) : "-",
+                                        BYTES(client->leased), BYTES(client->live),
+                                        BYTES(client->idle)});
     const uint64_t parts[SHADE_FREE] = {
         [SHADE_LIVE] = client->live,
         [SHADE_IDLE] = excess(client->leased + client->orphaned, client->live),

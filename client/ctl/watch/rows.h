@@ -21,9 +21,10 @@ void row_print_shares(FILE *out, const Wire__MemoryStats *memory);
 /* Requests that wait and that were refused, if there are any. */
 void row_print_trouble(FILE *out, const Wire__MemoryStats *memory);
 
-/* `has_transport` adds a column. */
-void row_print_client_heading(FILE *out, bool has_transport, unsigned cells);
-void row_print_client(FILE *out, const Wire__ClientStats *client, bool has_transport,
+enum client_columns { COLUMNS_FEW, COLUMNS_MOST, COLUMNS_ALL };
+
+void row_print_client_heading(FILE *out, enum client_columns columns, unsigned cells);
+void row_print_client(FILE *out, const Wire__ClientStats *client, enum client_columns columns,
                       uint64_t largest_bytes, unsigned cells);
 void row_print_waiter_heading(FILE *out);
 void row_print_waiter(FILE *out, const Wire__WaiterStats *waiter);

@@ -80,9 +80,9 @@ static int show_clients(const Wire__Stats *stats, const struct arguments *argume
         return json_print(stats_to_json(stats), error);
     print_memories(stats);
     if (stats->n_clients > 0)
-        row_print_client_heading(stdout, true, CLIENT_CELLS);
+        row_print_client_heading(stdout, COLUMNS_ALL, CLIENT_CELLS);
     for (size_t i = 0; i < stats->n_clients; i++)
-        row_print_client(stdout, stats->clients[i], true,
+        row_print_client(stdout, stats->clients[i], COLUMNS_ALL,
                          stats->clients[0]->leased + stats->clients[0]->orphaned, CLIENT_CELLS);
     print_end(stats);
     return STATUS_OK;
