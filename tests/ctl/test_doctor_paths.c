@@ -1,5 +1,6 @@
 /* The doctor's parts that no run of gpucachectl reaches within a sandbox. */
 #include <signal.h>
+#include <sys/socket.h>
 
 #include "client/ctl/doctor/doctor.h"
 #include "tests/support/runner.h"

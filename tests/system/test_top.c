@@ -117,14 +117,14 @@ static void it_shows_who_holds_and_who_waits(void) {
     AWAIT(books()->waiters == 1);
     top_start("1h");
     CU_ASSERT(shows("##==") && shows("100 MiB of 100 MiB, waiting 1") && shows("caf??\\x1b[2J"));
-    CU_ASSERT(shows("40 MiB segment") && shows("wait     began") && !shows("\033[32m"));
+    CU_ASSERT(shows("actor (segment)") && shows("wait     began") && !shows("\033[32m"));
     check_fit(12, 50);
     CU_ASSERT(shows("caf??"));
     check_fit(1, 1);
     top_end(0);
 
     CHECK_EQ(CTL(AS(0), "top"), 0);
-    CHECK_HAS(sandbox_read(CTL_OUT), "40 MiB segment");
+    CHECK_HAS(sandbox_read(CTL_OUT), "actor (segment)");
     CU_ASSERT_PTR_NULL(strchr(sandbox_read(CTL_OUT), '\033'));
     DO(holder, "free 0");
     DONE(waiter);

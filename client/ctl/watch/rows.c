@@ -98,14 +98,14 @@ void row_print_client(FILE *out, const Wire__ClientStats *client, enum client_co
 }
 
 void row_print_waiter_heading(FILE *out) {
-    fprintf(out, "%s%7s %-10s %-7s %10s %-11s %12s  %s%s\n", style(out, STYLE_BOLD), "PID", "USER",
-            "MEMORY", "WAITS FOR", "", "SINCE", "NAME", style(out, STYLE_PLAIN));
+    fprintf(out, "%s%7s %-10s %-7s %10s %11s  %s%s\n", style(out, STYLE_BOLD), "PID", "USER",
+            "MEMORY", "NEEDS", "HAS WAITED", "NAME", style(out, STYLE_PLAIN));
 }
 
 void row_print_waiter(FILE *out, const Wire__WaiterStats *waiter) {
-    fprintf(out, "%7u %-10s %-7s %10s %-11s %12s  %s\n", waiter->pid, user_name(waiter->uid).text,
-            CLEAN(waiter->memory), BYTES(waiter->size), CLEAN(waiter->request),
-            duration_format(waiter->waited_ms).text, CLEAN(waiter->name));
+    fprintf(out, "%7u %-10s %-7s %10s %11s  %s (%s)\n", waiter->pid, user_name(waiter->uid).text,
+            CLEAN(waiter->memory), BYTES(waiter->size), duration_format(waiter->waited_ms).text,
+            CLEAN(waiter->name), CLEAN(waiter->request));
 }
 
 void row_print_hidden_clients(FILE *out, const Wire__Stats *stats) {
