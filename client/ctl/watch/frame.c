@@ -84,7 +84,7 @@ static void share_rows(size_t room, const size_t wanted[TABLES], size_t given[TA
 
 /* The last row is kept for saying that there are more. */
 static size_t listed(size_t count, size_t rows) {
-    return count > rows && rows > 1 ? rows - 1 : rows;
+    return count <= rows ? count : rows > 1 ? rows - 1 : rows;
 }
 
 static void print_clients(FILE *out, const Wire__Stats *stats, size_t rows, struct extent extent) {
