@@ -10,7 +10,8 @@ unit_values += {
 
 # Under the prefix, not where systemd.pc points, so that installing needs no root. systemd looks
 # there when the prefix is /usr or /usr/local.
-foreach unit : ['gpucached.service', 'gpucached.socket', 'gpucached@.service']
+units = ['gpucached.service', 'gpucached.socket', 'gpucached@.service']
+foreach unit : units + (have_exporter ? ['gpucache-exporter.service'] : [])
   configure_file(input: unit + '.in', output: unit, configuration: unit_values, install_dir: 'lib/systemd/system')
 endforeach
 subdir('user')

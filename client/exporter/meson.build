@@ -9,11 +9,5 @@ if have_exporter
     dependencies: [control_dep, microhttpd_dep],
     install: true,
   )
-  configure_file(
-    input: meson.project_source_root() / 'systemd/gpucache-exporter.service.in',
-    output: 'gpucache-exporter.service',
-    configuration: {'BINDIR': get_option('prefix') / get_option('bindir')},
-    install_dir: 'lib/systemd/system',
-  )
 endif
 install_data('alerts.yml', install_dir: get_option('datadir') / 'gpucache')

@@ -8,7 +8,11 @@
 #include "common/text.h"
 #include "daemon/broker/books.h"
 
-enum { SURVEY_MS = 1000, LISTED_LABELS_MAX = 32768 /* fits in a message */ };
+enum {
+    SURVEY_MS = 1000,
+    USER_SURVEYORS_MAX = 8,
+    LISTED_LABELS_MAX = 32768 /* fits in a message */
+};
 
 struct labels {
     size_t count;
@@ -41,10 +45,19 @@ static void ask(struct client *client) {
     client_send(client, &WIRE_MESSAGE(SURVEY, survey, client->survey.id, &empty), -1);
 }
 
+/* Each costs a look at all clients in every pass. */
+static bool has_too_many_surveyors(const struct client *asker) {
+    unsigned count = 0;
+    LIST_FOR_EACH (struct client, other, &asker->broker->surveyors, survey.asker_link)
+        count += other->payer.identity->uid == asker->payer.identity->uid;
+    return count >= USER_SURVEYORS_MAX;
+}
+
 void survey_request(struct client *asker, uint64_t request_id) {
     struct broker *broker = asker->broker;
-    if (!list_is_empty(&asker->survey.asker_link)) {
-        client_refuse(asker, request_id, -EBUSY, "this session's last get_labels is not answered");
+    if (!list_is_empty(&asker->survey.asker_link) || has_too_many_surveyors(asker)) {
+        client_refuse(asker, request_id, -EBUSY,
+                      "earlier requests for labels are still open; try again in a second");
         return;
     }
     asker->survey.request_id = request_id;

@@ -77,6 +77,9 @@ static void a_user_learns_what_it_may_do(void) {
     DAEMON("users=own");
     examine(AS(ALICE), STATUS_NOT_PERMITTED);
     expect("failed", "socket", "", "mode 0600", "users=all");
+    REQUIRE(mkdir("closed", 0700) == 0);
+    CHECK_EQ(CTL(AS(ALICE), "doctor", "--json", "--socket=closed/socket"), STATUS_NOT_PERMITTED);
+    expect("failed", "socket", "closed/", "may not enter", "chmod a+x");
     REQUIRE(chmod(SANDBOX_SOCKET, 0666) == 0);
     examine(AS(ALICE), STATUS_NO_DAEMON);
     expect("failed", "socket", "", "serves only its own user", "");

@@ -66,6 +66,13 @@ static void a_stopped_client_is_asked_and_awaited_once(void) {
     CHECK_EQ(answer(b, GPU, "late", 1), 0);
 }
 
+static void a_user_has_only_so_many_open(void) {
+    start();
+    for (int i = 0; i <= 8; i++)
+        CHECK_EQ(survey(rig_operator((struct who){.uid = 1001}))->error, i < 8 ? 0 : EBUSY);
+    CHECK_EQ(survey(rig.control)->error, 0);
+}
+
 static void either_side_may_leave(void) {
     start();
     struct client *gone = rig_operator((struct who){0});
@@ -91,9 +98,8 @@ static void a_wrong_answer_ends_the_session(void) {
 }
 
 static const struct test tests[] = {
-    TEST(a_user_surveys_and_sees_only_its_own),
-    TEST(a_stopped_client_is_asked_and_awaited_once),
-    TEST(either_side_may_leave),
+    TEST(a_user_surveys_and_sees_only_its_own), TEST(a_stopped_client_is_asked_and_awaited_once),
+    TEST(a_user_has_only_so_many_open),         TEST(either_side_may_leave),
     TEST(a_wrong_answer_ends_the_session),
 };
 TESTS_MAIN("broker_labels", tests)

@@ -14,9 +14,18 @@
 #define TAKE "\033[?1049h\033[?25l\033[?7l"
 #define GIVE_BACK "\033[0m\033[?7h\033[?25h\033[?1049l"
 
+/* In the background tcdrain() stops us. Nothing needs undoing then, so any signal may end us. */
+static void await_foreground(const struct screen *screen) {
+    sigset_t watched;
+    sigprocmask(SIG_SETMASK, &screen->mask_before, &watched);
+    tcdrain(STDOUT_FILENO);
+    sigprocmask(SIG_SETMASK, &watched, NULL);
+}
+
 static void take(struct screen *screen) {
-    /* In the background this stops us until we are brought back, before anything is changed. */
-    screen->has_keys = isatty(STDIN_FILENO) && tcdrain(STDIN_FILENO) == 0 &&
+    if (!screen->is_taken)
+        await_foreground(screen);
+    screen->has_keys = isatty(STDIN_FILENO) &&
                        (screen->is_taken || tcgetattr(STDIN_FILENO, &screen->modes_before) == 0);
     struct termios modes = screen->modes_before;
     modes.c_lflag &= ~(tcflag_t)(ICANON | ECHO);
@@ -104,13 +113,6 @@ static void suspend(struct screen *screen) {
     sigprocmask(SIG_BLOCK, &stop, NULL);
 }
 
-/* The shell ends a stopped job with SIGTERM and SIGCONT, and leaves it in the background. */
-static bool is_told_to_end(void) {
-    sigset_t pending;
-    return sigpending(&pending) == 0 &&
-           (sigismember(&pending, SIGTERM) || sigismember(&pending, SIGHUP));
-}
-
 static enum screen_news on_signal(struct screen *screen) {
     struct signalfd_siginfo info;
     if (read(screen->signals, &info, sizeof info) != sizeof info)
@@ -118,8 +120,6 @@ static enum screen_news on_signal(struct screen *screen) {
     switch (info.ssi_signo) {
     case SIGTSTP:
         suspend(screen);
-        if (is_told_to_end())
-            sigprocmask(SIG_SETMASK, &screen->mask_before, NULL);
         take(screen);
         return SCREEN_NEEDS_DRAWING;
     case SIGCONT: /* after SIGSTOP the shell has set its own modes */

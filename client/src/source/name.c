@@ -62,7 +62,9 @@ static const char *python_script(char *line, size_t capacity) {
     const ssize_t length = read(file, line, capacity - 1);
     close(file);
     line[length > 0 ? length : 0] = '\0';
-    return length > 0 ? find_script(line, line + length) : "";
+    /* A process that has renamed itself is not what its arguments say. */
+    const bool is_python = length > 0 && strcmp(basename(line), program_invocation_short_name) == 0;
+    return is_python ? find_script(line, line + length) : "";
 }
 
 struct process_name process_name(void) {
