@@ -4,6 +4,7 @@ heap_sources = files(
   'src/heap/arena.c',
   'src/heap/hole.c',
   'src/heap/lock.c',
+  'src/heap/park.c',
   'src/heap/run.c',
   'src/heap/segment.c',
   'src/heap/shape.c',

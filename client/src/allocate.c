@@ -218,8 +218,9 @@ ALWAYS_INLINE int unpark(void **ptr, size_t size, gpu_stream handle, gpucache_po
                          const struct route *route, struct arena *arena, uint64_t rounded) {
     if (UNLIKELY(!route_is_valid(route)))
         return carve(ptr, size, handle, pool, route, rounded);
-    struct block **stack = lane_stack(route->lane, rounded), *block = *stack;
-    if (UNLIKELY(!block) || UNLIKELY(block->size != rounded))
+    struct stack *stack = lane_stack(route->lane, rounded);
+    struct block *block = stack->top;
+    if (UNLIKELY(!block) || UNLIKELY(stack->size != rounded))
         return carve(ptr, size, handle, pool, route, rounded);
     *ptr = (void *)block->address;
     block_unpark(arena, stack, block);

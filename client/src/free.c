@@ -262,29 +262,33 @@ NOINLINE static int tidy_and_leave(const struct route *route, const struct segme
     return 0;
 }
 
-ALWAYS_INLINE int park_and_leave(const struct route *route, struct arena *arena,
-                                 struct block **stack, struct block *block, uint64_t fence_number) {
-    if (block_park(arena, stack, block, fence_number) &&
-        UNLIKELY(arena->live == 0 || arena_may_exceed_limit(arena)))
-        return tidy_and_leave(route, block->segment);
+ALWAYS_INLINE int leave(const struct route *route, struct arena *arena, bool is_idle,
+                        const struct segment *segment) {
+    if (is_idle && UNLIKELY(arena->live == 0 || arena_may_exceed_limit(arena)))
+        return tidy_and_leave(route, segment);
     lock_release(&arena->lock);
     return 0;
 }
 
-NOINLINE static int evict_and_park(const struct route *route, struct block **stack,
-                                   struct block *block, uint64_t fence_number) {
-    arena_flush_stack(route->arena, route->lane, stack);
-    return park_and_leave(route, route->arena, stack, block, fence_number);
+NOINLINE static int offer_and_leave(const struct route *route, struct block **link,
+                                    uint64_t fence_number) {
+    const struct segment *segment = (*link)->segment;
+    return leave(route, route->arena, arena_offer(route->arena, route->lane, link, fence_number),
+                 segment);
 }
 
-/* With `of_alloc`, only a block that was allocated on the route's stream is a hit. */
-ALWAYS_INLINE struct block *find_hit(const struct route *route, const struct arena *arena,
-                                     void *ptr, bool of_alloc) {
-    struct block *block = LIKELY(route_is_valid(route)) ? *table_find(arena, (uintptr_t)ptr) : NULL;
+/* Its place in the table, or NULL. With `of_alloc`, only a block that was allocated on the route's
+ * stream is a hit. */
+ALWAYS_INLINE struct block **find_hit(const struct route *route, const struct arena *arena,
+                                      void *ptr, bool of_alloc) {
+    if (UNLIKELY(!route_is_valid(route)))
+        return NULL;
+    struct block **link = table_find(arena, (uintptr_t)ptr);
+    const struct block *block = *link;
     if (UNLIKELY(!block) ||
         UNLIKELY(block->note || (of_alloc && block->origin.key != route->origin.key)))
         return NULL;
-    return block;
+    return link;
 }
 
 ALWAYS_INLINE int leave_and_free_slowly(void *ptr, gpu_stream handle, gpucache_pool *pool,
@@ -296,13 +300,15 @@ ALWAYS_INLINE int leave_and_free_slowly(void *ptr, gpu_stream handle, gpucache_p
 ALWAYS_INLINE int park_behind(void *ptr, gpu_stream handle, gpucache_pool *pool,
                               const struct route *route, struct arena *arena, bool of_alloc,
                               uint64_t fence_number) {
-    struct block *block = find_hit(route, arena, ptr, of_alloc);
-    if (UNLIKELY(!block))
+    struct block **link = find_hit(route, arena, ptr, of_alloc);
+    if (UNLIKELY(!link))
         return leave_and_free_slowly(ptr, handle, pool, route);
-    struct block **stack = lane_stack(route->lane, block->size);
-    if (UNLIKELY(*stack && (*stack)->size != block->size))
-        return evict_and_park(route, stack, block, fence_number);
-    return park_and_leave(route, arena, stack, block, fence_number);
+    struct block *block = *link;
+    struct stack *stack = lane_stack(route->lane, block->size);
+    if (UNLIKELY(stack->size != block->size))
+        return offer_and_leave(route, link, fence_number);
+    const struct segment *segment = block->segment;
+    return leave(route, arena, block_park(arena, stack, block, fence_number), segment);
 }
 
 ALWAYS_INLINE int park(void *ptr, gpu_stream handle, gpucache_pool *pool, const struct route *route,
@@ -323,7 +329,6 @@ NOINLINE static int record_and_park(void *ptr, gpu_stream handle, gpucache_pool 
         return free_slowly(ptr, handle, pool);
     if (!(route->lane = route_find_lane(route)))
         return leave_and_free_slowly(ptr, handle, pool, route);
-    route->lane->has_parked = true;
     return park_behind(ptr, handle, pool, route, route->arena, of_alloc, fence_number);
 }
 

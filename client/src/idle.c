@@ -204,8 +204,8 @@ struct decay {
 /* A hit notes nothing about pages, so they go when their arena has allocated nothing for that long.
  */
 static void decay_pages(gpucache_pool *pool, struct arena *arena, uint64_t now_ms) {
-    if (!arena->quiet_since_ms || arena->quiet_at != arena->allocations) {
-        arena->quiet_at = arena->allocations;
+    if (!arena->quiet_since_ms || arena->quiet_at != arena_allocations(arena)) {
+        arena->quiet_at = arena_allocations(arena);
         arena->quiet_since_ms = now_ms;
     }
     if (now_ms - arena->quiet_since_ms >= pool->options.idle_ms)

@@ -74,7 +74,7 @@ static bool take_own_from(struct placement *placement, struct arena *other) {
     lock_acquire(&other->lock);
     const struct lane *lane =
         placement->request.timeline ? arena_find_lane(other, placement->request.timeline) : NULL;
-    const bool has_own = lane && (lane->summary || arena_may_have_parked(other, lane));
+    const bool has_own = lane && !lane_is_empty(lane);
     lock_release(&other->lock);
     return has_own && take(placement, other);
 }

@@ -116,9 +116,7 @@ uint64_t paging_give_up(gpucache_pool *pool, struct arena *arena, uint64_t bytes
     const uint64_t page_size = pool->shape.page_size;
     uint64_t given = 0;
     arena_flush(arena);
-    LIST_FOR_EACH (struct segment, segment, &arena->segments, link) {
-        if (!segment->range)
-            continue;
+    LIST_FOR_EACH (struct segment, segment, &arena->ranges, shelf_link) {
         struct free_pages pages = {.after = segment->first};
         while (given < bytes && segment_find_free_pages(arena, pages.after, only_settled, &pages)) {
             /* From the end, so that what stays is next to the front of the next block to come. */
@@ -137,8 +135,8 @@ uint64_t paging_give_up(gpucache_pool *pool, struct arena *arena, uint64_t bytes
 }
 
 void paging_collect_fences(struct arena *arena, struct fence_set *set) {
-    LIST_FOR_EACH (struct segment, segment, &arena->segments, link) {
-        struct free_pages pages = {.after = segment->range ? segment->first : NULL};
+    LIST_FOR_EACH (struct segment, segment, &arena->ranges, shelf_link) {
+        struct free_pages pages = {.after = segment->first};
         while (segment_find_free_pages(arena, pages.after, false, &pages))
             free_pages_collect_fences(&pages, set);
     }

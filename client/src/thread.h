@@ -46,7 +46,7 @@ struct thread_cache {
     struct thread *thread;
 };
 extern __thread struct thread_cache thread_cache __attribute__((tls_model("initial-exec")));
-extern _Atomic uint64_t route_generation;
+extern _Atomic uint64_t route_generation __attribute__((visibility("hidden")));
 
 int threads_init(void);
 /* NULL if memory runs out. */

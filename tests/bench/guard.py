@@ -21,7 +21,6 @@ INSTRUCTIONS = [
     (hits.UNKNOWN, ("hot", 2000, 1, "own"), 467),
 ]
 PAGED_PERCENT = 103
-PAGED_EXCEPTIONS = {"llm_generate": 104}
 
 
 def check_instructions(setup: Setup) -> int:
@@ -41,9 +40,8 @@ def check_instructions(setup: Setup) -> int:
 def check_paged(setup: Setup) -> int:
     status = 0
     for job in memory.jobs(setup):
-        percent = PAGED_EXCEPTIONS.get(job.name, PAGED_PERCENT)
-        fits = memory.fits(setup, memory.PAGED, job, percent)
-        print(f"{job.name}: {'fits' if fits else 'DOES NOT FIT'} in {percent}%")
+        fits = memory.fits(setup, memory.PAGED, job, PAGED_PERCENT)
+        print(f"{job.name}: {'fits' if fits else 'DOES NOT FIT'} in {PAGED_PERCENT}%")
         status |= not fits
     return status
 

@@ -1,7 +1,7 @@
 /* The heap against a model that knows which ranges are live and which a stream may still write. */
 #include <string.h>
 
-#include "client/src/heap/arena.h"
+#include "client/src/heap/hit.h"
 #include "tests/support/runner.h"
 
 enum { STREAMS = 3, GRAPH = STREAMS, TIMELINES };
@@ -20,7 +20,8 @@ static struct {
     struct range live[LIVE_MAX], hazards[HAZARDS_MAX];
     size_t live_count, hazard_count;
     uintptr_t next_address;
-    unsigned hits, runs, misses, same_stream_reuses;
+    bool keeps_the_rules;
+    unsigned unparks, hits, runs, misses, same_stream_reuses;
 } model;
 static uint64_t state;
 
@@ -30,6 +31,7 @@ static uint64_t below(uint64_t bound) {
 
 static void start(const char *options, bool same_stream) {
     memset(&model, 0, sizeof model);
+    state = test_seed();
     struct error error;
     struct shape shape;
     options_init(&model.options);
@@ -112,6 +114,18 @@ static struct block *grow(const struct request *request) {
     return arena_add_segment(model.arena, (struct mapping *)address, address, size, true, request);
 }
 
+static struct block *unpark(const struct request *request) {
+    struct lane *lane = arena_find_lane(model.arena, request->timeline);
+    struct stack *stack = lane ? lane_stack(lane, request->size) : NULL;
+    struct block *block = stack && stack->size == request->size ? stack->top : NULL;
+    if (block) {
+        block_unpark(model.arena, stack, block);
+        block_count_in(model.arena, block, request->requested, &request->origin);
+        model.unparks++;
+    }
+    return block;
+}
+
 static uintptr_t allocate(uint64_t requested, struct timeline *timeline, bool use_runs) {
     struct arena *arena = model.arena;
     const struct request request = {
@@ -121,10 +135,15 @@ static uintptr_t allocate(uint64_t requested, struct timeline *timeline, bool us
     struct fence_set awaited = {0};
     struct run_search search = {.request = &request};
     REQUIRE(arena_prepare(arena));
-    struct block *block = arena_take(arena, &request);
+    struct block *block = unpark(&request);
+    block = block ? block : arena_take(arena, &request);
     model.hits += block != NULL;
+    if (!block && model.keeps_the_rules) { /* what stayed parked would not have helped */
+        arena_flush(arena);
+        REQUIRE(!arena_take(arena, &request));
+    }
     if (!block && use_runs) {
-        search.last_resort = below(4) == 0;
+        search.last_resort = !model.keeps_the_rules && below(4) == 0;
         search.awaited = below(2) ? &awaited : NULL;
         struct block *run = arena_find_run(arena, &search);
         REQUIRE(!run || run_collect_fences(run, &request, &awaited));
@@ -144,18 +163,34 @@ static uintptr_t allocate(uint64_t requested, struct timeline *timeline, bool us
     return range.address;
 }
 
+static void free_as_a_hit(struct range range) {
+    struct lane *lane = arena_open_lane(model.arena, range.fence.timeline);
+    struct block **link = table_find(model.arena, range.address);
+    REQUIRE(lane && *link && (*link)->size == range.size);
+    struct stack *stack = lane_stack(lane, range.size);
+    if (stack->size == range.size)
+        block_park(model.arena, stack, *link, range.fence.number);
+    else
+        arena_offer(model.arena, lane, link, range.fence.number);
+}
+
+static void free_slowly(struct range range) {
+    struct block *block = arena_claim(model.arena, (const void *)range.address);
+    REQUIRE(block && block->size == range.size);
+    REQUIRE(arena_put(model.arena, block, range.fence));
+}
+
 static void release(size_t index, struct timeline *timeline) {
     struct range range = model.live[index];
     model.live[index] = model.live[--model.live_count];
     REQUIRE(!arena_claim(model.arena, (const char *)range.address + 1));
-    struct block *block = arena_claim(model.arena, (const void *)range.address);
-    REQUIRE(block && block->size == range.size);
     range.fence = NO_FENCE;
     /* Threads can put their blocks in another order than they recorded their fences. */
     if (timeline)
         range.fence = (struct fence){timeline, timeline->epoch -
                                                    below(timeline->epoch - timeline->completed)};
-    REQUIRE(arena_put(model.arena, block, range.fence));
+    const bool may_hit = !timeline || (model.arena->shape.same_stream && !timeline->is_private);
+    (may_hit && below(4) ? free_as_a_hit : free_slowly)(range);
     REQUIRE(!arena_claim(model.arena, (const void *)range.address)); /* a double free */
     add_hazard(range);
 }
@@ -183,7 +218,10 @@ static void give_back_an_idle_segment(void) {
 static uint64_t any_size(void) {
     static const uint64_t limits[] = {1024, MIB, MIB, 8 * MIB, 20 * MIB, 200 * MIB};
     static const uint64_t edges[] = {1, 256, MIB - 256, MIB - 1, MIB, 16 * MIB, 16 * MIB + 1};
-    return below(8) ? 1 + below(limits[below(LENGTH(limits))]) : edges[below(LENGTH(edges))];
+    const uint64_t limit = limits[below(LENGTH(limits))];
+    if (below(2)) /* sizes that come again */
+        return limit / (1 + below(2));
+    return below(4) ? 1 + below(limit) : edges[below(LENGTH(edges))];
 }
 
 static void step(bool draining) {
@@ -204,31 +242,40 @@ static void step(bool draining) {
         end_graph(stream);
     else
         give_back_an_idle_segment();
-    arena_check(model.arena);
+    if (below(16) == 0) /* not always, since it flushes */
+        arena_check(model.arena);
 }
 
-static void run_model(const char *options, bool same_stream) {
-    state = test_seed();
-    start(options, same_stream);
+static void run_model(void) {
     for (unsigned i = 0; i < STEPS * test_scale(); i++)
         step(i % 2000 >= 1700); /* an arena that empties rearranges its segments */
     CU_ASSERT(model.hits > 1000 && model.runs > 50 && model.misses > 50);
-    CU_ASSERT(!same_stream || model.same_stream_reuses > 100);
+    CU_ASSERT(!model.arena->shape.same_stream ||
+              (model.same_stream_reuses > 100 && model.unparks > 20));
     stop();
 }
 
 /* ---- Tests ---- */
 
 static void no_range_is_reused_early(void) {
-    run_model("", true);
+    start("", true);
+    run_model();
 }
 
 static void nor_where_the_cpu_touches_the_memory(void) {
-    run_model("", false);
+    start("", false);
+    run_model();
 }
 
 static void nor_with_a_loose_split_ratio(void) {
-    run_model("split_ratio=8", true);
+    start("split_ratio=8", true);
+    run_model();
+}
+
+static void a_miss_flushes_every_size_that_could_help(void) {
+    start("", true);
+    model.keeps_the_rules = true;
+    run_model();
 }
 
 static void a_freed_block_serves_its_own_stream_at_once_and_others_later(void) {
@@ -275,6 +322,7 @@ static const struct test tests[] = {
     TEST(no_range_is_reused_early),
     TEST(nor_where_the_cpu_touches_the_memory),
     TEST(nor_with_a_loose_split_ratio),
+    TEST(a_miss_flushes_every_size_that_could_help),
     TEST(a_freed_block_serves_its_own_stream_at_once_and_others_later),
     TEST(neighbours_coalesce),
     TEST(a_pinned_segment_is_not_idle),

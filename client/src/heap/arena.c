@@ -42,6 +42,7 @@ struct arena *arena_new(const struct shape *shape) {
     list_init(&arena->idle);
     list_init(&arena->shelf);
     list_init(&arena->unshelved);
+    list_init(&arena->ranges);
     list_init(&arena->segments);
     if (resize_table(arena, TABLE_BITS_MIN))
         return arena;
@@ -102,9 +103,8 @@ struct lane *arena_open_lane(struct arena *arena, struct timeline *timeline) {
     if (!timeline)
         return &arena->clean;
     struct lane *lane = arena_find_lane(arena, timeline);
-    if (lane || !(lane = malloc(sizeof *lane)))
+    if (lane || !(lane = calloc(1, sizeof *lane)))
         return lane;
-    memset(lane, 0, offsetof(struct lane, heads));
     lane->timeline = timeline_hold(timeline);
     lane->takes_clean = arena_lanes_take_clean(arena, timeline);
     map_insert(&arena->lanes, &lane->entry, (uintptr_t)timeline);
@@ -113,10 +113,10 @@ struct lane *arena_open_lane(struct arena *arena, struct timeline *timeline) {
 
 struct block *lane_search(const struct arena *arena, const struct lane *lane, uint64_t size) {
     const unsigned first_class = first_class_for(arena, size);
-    const uint64_t reach = arena->shape.reach_factor * size + arena->shape.reach_bytes;
-    const unsigned end = first_class ? CLASS_COUNT : size_class_of(min_u64(reach, BYTES_MAX)) + 1;
-    for (unsigned c = lane_class_above(lane, first_class + size_class_of(size) - 1); c < end;
-         c = lane_class_above(lane, c)) {
+    const unsigned end =
+        first_class ? CLASS_COUNT : size_class_of(shape_reach(&arena->shape, size)) + 1;
+    for (unsigned c = lane_class_from(lane, first_class + size_class_of(size)); c < end;
+         c = lane_class_from(lane, c + 1)) {
         struct block *best = NULL, *block = lane->heads[c];
         for (int seen = 0; block && seen < LANE_SCAN_MAX; seen++, block = block->next) {
             if (!block_serves(block, size) || (best && best->size <= block->size))
@@ -145,8 +145,8 @@ static struct block *find(struct arena *arena, const struct request *request) {
 
 struct block *arena_take(struct arena *arena, const struct request *request) {
     struct block *block = find(arena, request);
-    if (!block && arena->parked_count > 0) {
-        arena_flush(arena);
+    if (!block && arena_parked(arena) > 0) {
+        arena_flush_for(arena, request->size);
         block = find(arena, request);
     }
     while (!block && arena_unshelve(arena, request->size))
@@ -183,8 +183,8 @@ static void swallow_if_clean(struct arena *arena, struct block *block, struct bl
 /* Puts a block that is in no lane into one, merged with its neighbours there. */
 ALWAYS_INLINE void lane_merge(struct arena *arena, struct lane *lane, struct block *block,
                               uint64_t fence_number) {
-    struct block *left = block->left, *right = block->right;
-    const bool with_left = left && left->lane == lane, with_right = right && right->lane == lane;
+    struct block *left = block_or(block->left, block), *right = block_or(block->right, block);
+    const bool with_left = left->lane == lane, with_right = right->lane == lane;
     if (!with_left && !with_right) {
         block->fence_number = fence_number;
         lane_insert(lane, block);
@@ -208,9 +208,8 @@ ALWAYS_INLINE void lane_merge(struct arena *arena, struct lane *lane, struct blo
     lane_reclassify(lane, merged);
 }
 
-/* Frees a block that is out of the table and of the counters. */
-static void make_free(struct arena *arena, struct lane *lane, struct block *block,
-                      uint64_t fence_number) {
+void arena_merge(struct arena *arena, struct lane *lane, struct block *block,
+                 uint64_t fence_number) {
     segment_unuse(arena, block->segment);
     if (arena->clean.summary && lane->takes_clean) {
         swallow_if_clean(arena, block, block->left);
@@ -225,7 +224,7 @@ bool arena_put(struct arena *arena, struct block *block, struct fence fence) {
     if (!lane)
         return false;
     block_count_out(arena, block);
-    make_free(arena, lane, block, fence.number);
+    arena_merge(arena, lane, block, fence.number);
     if (arena->live == 0)
         arena_shelve(arena);
     return true;
@@ -233,41 +232,18 @@ bool arena_put(struct arena *arena, struct block *block, struct fence fence) {
 
 void arena_put_loose(struct arena *arena, struct block *block, struct fence fence) {
     segment_use(block->segment);
-    make_free(arena, arena_find_lane(arena, fence.timeline), block, fence.number);
-}
-
-void arena_flush_stack(struct arena *arena, struct lane *lane, struct block **stack) {
-    for (struct block *block; (block = *stack);) {
-        block_unpark(arena, stack, block);
-        struct block **link = table_find(arena, block->address);
-        assert(*link == block);
-        table_remove(arena, link);
-        make_free(arena, lane, block, block->fence_number);
-    }
-}
-
-static void flush_lane(struct arena *arena, struct lane *lane) {
-    for (size_t i = 0; i < LENGTH(lane->stacks) && arena->parked_count > 0; i++)
-        if (lane->stacks[i])
-            arena_flush_stack(arena, lane, &lane->stacks[i]);
-    lane->has_parked = false;
-}
-
-void arena_flush(struct arena *arena) {
-    if (arena->parked_count == 0)
-        return;
-    MAP_FOR_EACH (struct lane, lane, &arena->lanes, entry)
-        if (arena_may_have_parked(arena, lane))
-            flush_lane(arena, lane);
-    flush_lane(arena, &arena->clean);
+    arena_merge(arena, arena_find_lane(arena, fence.timeline), block, fence.number);
 }
 
 void arena_collect_fences(struct arena *arena, const struct timeline *except,
                           struct fence_set *set) {
-    arena_flush(arena);
-    MAP_FOR_EACH (struct lane, lane, &arena->lanes, entry)
-        if (lane->summary && lane->timeline != except && !lane->timeline->is_private)
+    MAP_FOR_EACH (struct lane, lane, &arena->lanes, entry) {
+        if (lane->timeline == except)
+            continue;
+        arena_flush_lane(arena, lane);
+        if (lane->summary && !lane->timeline->is_private)
             fence_set_add(set, (struct fence){lane->timeline, lane->newest});
+    }
 }
 
 /* Moves the blocks with fence numbers up to `limit`. */
@@ -280,6 +256,7 @@ static void move_blocks(struct arena *arena, struct lane *from, uint64_t limit, 
             next = block->next;
             if (block->fence_number <= limit) {
                 lane_remove(from, block);
+                block->lane = NULL;
                 lane_merge(arena, to, block, fence_number);
             }
         }
@@ -295,7 +272,7 @@ void arena_settle(struct arena *arena, const struct timeline *except) {
             move_blocks(arena, lane, completed, &arena->clean, 0);
             lane->oldest = completed + 1;
         }
-        if (!lane->summary && !lane->permanent && !arena_may_have_parked(arena, lane))
+        if (lane_is_empty(lane) && !lane->permanent)
             close_lane(arena, lane);
     }
 }

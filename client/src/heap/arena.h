@@ -7,10 +7,10 @@
  * one lane are always merged, keeping the later fence; neighbours that wait on different streams
  * never are, because each stream would take the other's half as safe to reuse.
  *
- * Programs ask for the same sizes again and again, so a hit does not merge what it frees: it parks
- * the block, whole and still in the table, on a stack for its size. Parked blocks are freed in
- * earnest (flushed) when another size needs the stack, or when the free blocks do not serve a
- * request. */
+ * Programs ask for the same sizes again and again, so a hit does not merge a block of a size that
+ * it has freed before: it parks it, whole and still in the table, on a stack for that size. Parked
+ * blocks are freed in earnest (flushed) when another size needs the stack, or when the free blocks
+ * do not serve a request that could use their segments. */
 #pragma once
 
 #include "client/src/heap/lane.h"
@@ -23,7 +23,7 @@ struct arena {
     unsigned table_shift;
     struct block **table;              /* live blocks by address */
     uint64_t block_count, table_limit; /* of blocks in the table */
-    uint64_t parked_count, allocations;
+    uint64_t parks, unparks, carves;   /* a hit raises just one; a flush lowers `parks` */
     struct block *spare_headers;
     uint64_t live, requested;
     /* Set from outside, without the lock: beyond these the pool wants to hear of it. */
@@ -34,6 +34,7 @@ struct arena {
 
     struct list idle;             /* segments whose blocks are all free, longest idle first */
     struct list shelf, unshelved; /* segments, in the order of their first use */
+    struct list ranges;           /* the segments that are never shelved */
     uint64_t unshelved_count, shelved_at;
     struct list segments;
     uint64_t segment_bytes;
@@ -53,6 +54,14 @@ struct request {
     struct origin origin;
     struct timeline *timeline; /* whose free blocks it may take at once, or NULL */
 };
+
+static inline uint64_t arena_parked(const struct arena *arena) {
+    return arena->parks - arena->unparks;
+}
+
+static inline uint64_t arena_allocations(const struct arena *arena) {
+    return arena->carves + arena->unparks;
+}
 
 struct arena *arena_new(const struct shape *shape);
 /* It must have no segments. */
@@ -83,13 +92,6 @@ ALWAYS_INLINE bool arena_may_exceed_limit(const struct arena *arena) {
 /* The best fit in the request's own lane or the clean one, or NULL. */
 struct block *arena_take(struct arena *arena, const struct request *request);
 
-static inline bool arena_may_have_parked(const struct arena *arena, const struct lane *lane) {
-    return arena->parked_count > 0 && (lane->permanent || lane->has_parked);
-}
-
-void arena_flush(struct arena *arena);
-void arena_flush_stack(struct arena *arena, struct lane *lane, struct block **stack);
-
 /* Takes a live block out of the table, so that no other free finds it. It must then be put, listed
  * again, or left out for good. */
 struct block *arena_claim(struct arena *arena, const void *address);
@@ -97,6 +99,9 @@ void arena_relist(struct arena *arena, struct block *block);
 /* Frees a claimed block. Returns false, with the block still claimed, if memory runs out. */
 bool arena_put(struct arena *arena, struct block *block, struct fence fence);
 
+/* Frees a block that is out of the table and of the counters. */
+void arena_merge(struct arena *arena, struct lane *lane, struct block *block,
+                 uint64_t fence_number);
 /* Frees a block that was never counted as live. The fence's lane must be open. */
 void arena_put_loose(struct arena *arena, struct block *block, struct fence fence);
 
@@ -111,6 +116,17 @@ bool arena_reassign(struct arena *arena, struct timeline *from, struct fence fen
 /* A pinned segment is not idle, even if all its blocks are free. */
 void arena_pin(struct arena *arena, struct segment *segment);
 void arena_unpin(struct arena *arena, struct segment *segment);
+
+/* ---- Parked blocks (park.c) ---- */
+
+/* Frees the live block at `link` in the table, whose size has no open stack. A size that is offered
+ * twice, with no other for that stack in between, gets it. Returns whether the segment is idle. */
+bool arena_offer(struct arena *arena, struct lane *lane, struct block **link,
+                 uint64_t fence_number);
+void arena_flush(struct arena *arena);
+/* Only the sizes that share segments with a request of `size`. */
+void arena_flush_for(struct arena *arena, uint64_t size);
+void arena_flush_lane(struct arena *arena, struct lane *lane);
 
 /* ---- Segments (segment.c) ---- */
 

@@ -20,9 +20,31 @@ static uint64_t check_lane(const struct lane *lane) {
     return count;
 }
 
+/* Returns the blocks on the lane's stacks. */
+static uint64_t check_stacks(struct arena *arena, struct lane *lane) {
+    uint64_t parked = 0;
+    unsigned open_count = 0;
+    for (size_t i = 0; i < STACK_COUNT; i++) {
+        const struct stack *stack = &lane->stacks[i];
+        const bool is_open = lane->open[i / 64] >> (i % 64) & 1;
+        assert(is_open == (stack->size - 1 < BYTES_MAX) && (is_open || !stack->top));
+        assert(!is_open || lane_stack(lane, stack->size) == stack);
+        open_count += is_open;
+        for (const struct block *block = stack->top; block; block = block->below, parked++)
+            assert(block->size == stack->size && block->note == BLOCK_PARKED &&
+                   *table_find(arena, block->address) == block);
+    }
+    assert(open_count == lane->open_count);
+    return parked;
+}
+
 void arena_check(struct arena *arena) {
+    uint64_t parked = check_stacks(arena, &arena->clean);
+    MAP_FOR_EACH (struct lane, lane, &arena->lanes, entry)
+        parked += check_stacks(arena, lane);
+    assert(parked == arena_parked(arena));
     arena_flush(arena);
-    assert(arena->parked_count == 0);
+    assert(arena_parked(arena) == 0);
     uint64_t indexed = check_lane(&arena->clean);
     MAP_FOR_EACH (struct lane, lane, &arena->lanes, entry)
         indexed += check_lane(lane);

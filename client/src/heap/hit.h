@@ -23,18 +23,13 @@ ALWAYS_INLINE struct block *lane_find(const struct arena *arena, const struct la
                                       uint64_t size) {
     const unsigned first_class = first_class_for(arena, size);
     const unsigned size_class = first_class + size_class_of(size);
-    if (lane_has_class(lane, size_class)) {
-        struct block *block = lane->heads[size_class];
-        if (block->size == size)
-            return block;
-    } else {
-        const unsigned above = lane_class_above(lane, size_class);
-        if (above >= (first_class ? CLASS_COUNT : SMALL_CLASS_FIRST))
-            return NULL;
-        struct block *block = lane->heads[above];
-        if (block->segment->min_request <= size)
-            return block;
-    }
+    const unsigned found = lane_class_from(lane, size_class);
+    if (UNLIKELY(found >= (first_class ? CLASS_COUNT : SMALL_CLASS_FIRST)))
+        return NULL;
+    struct block *block = lane->heads[found];
+    if (LIKELY(((found != size_class) | (block->size == size)) &
+               (block->segment->min_request <= size)))
+        return block;
     return lane_search(arena, lane, size);
 }
 
@@ -99,8 +94,7 @@ ALWAYS_INLINE void header_return(struct arena *arena, struct block *header) {
 ALWAYS_INLINE void block_dissolve(struct arena *arena, struct block *block) {
     struct block *left = block->left, *right = block->right;
     *(left ? &left->right : &block->segment->first) = right;
-    if (right)
-        right->left = left;
+    block_or(right, block)->left = left;
     header_return(arena, block);
 }
 
@@ -155,7 +149,6 @@ ALWAYS_INLINE void block_count_in(struct arena *arena, struct block *block, uint
                                   const struct origin *origin) {
     block->requested = requested;
     block->origin = *origin;
-    arena->allocations++;
     arena->live += block->size;
     arena->requested += requested;
     arena_mirror(arena);
@@ -171,28 +164,29 @@ ALWAYS_INLINE bool block_count_out(struct arena *arena, const struct block *bloc
 
 ALWAYS_INLINE void block_make_live(struct arena *arena, struct block *block, uint64_t requested,
                                    const struct origin *origin) {
+    arena->carves++;
     table_insert(arena, block);
     segment_use(block->segment);
     block_count_in(arena, block, requested, origin);
 }
 
-/* The stack is empty, or has blocks of this size. */
-ALWAYS_INLINE bool block_park(struct arena *arena, struct block **stack, struct block *block,
+/* The stack is open for its size. */
+ALWAYS_INLINE bool block_park(struct arena *arena, struct stack *stack, struct block *block,
                               uint64_t fence_number) {
     const bool is_idle =
         block_count_out(arena, block); /* first: it reads what the rest overwrites */
     block->note = BLOCK_PARKED;
     block->fence_number = fence_number;
-    block->below = *stack;
-    *stack = block;
-    arena->parked_count++;
+    block->below = stack->top;
+    stack->top = block;
+    arena->parks++;
     return is_idle;
 }
 
-ALWAYS_INLINE void block_unpark(struct arena *arena, struct block **stack, struct block *block) {
-    *stack = block->below;
+ALWAYS_INLINE void block_unpark(struct arena *arena, struct stack *stack, struct block *block) {
+    stack->top = block->below;
     block->note = NULL;
-    arena->parked_count--;
+    arena->unparks++;
 }
 
 static inline void lane_expect(struct lane *lane, uint64_t fence_number) {

@@ -46,8 +46,7 @@ struct segment *arena_add_range(struct arena *arena, struct range *range, uintpt
                                 .first = hole,
                                 .range = range};
     list_init(&segment->idle_link);
-    list_append(&arena->unshelved, &segment->shelf_link);
-    arena->unshelved_count++;
+    list_append(&arena->ranges, &segment->shelf_link);
     list_append(&arena->segments, &segment->link);
     link_hole(arena, hole);
     return segment;
@@ -250,18 +249,22 @@ static bool can_go(const struct block *block, bool only_settled) {
     return !only_settled || fence_is_complete(block_fence(block));
 }
 
+static struct free_pages pages_from(const struct arena *arena, struct block *first,
+                                    bool only_settled) {
+    struct block *block = first;
+    uintptr_t to = first->address;
+    for (; can_go(block, only_settled); block = block->right)
+        to = end_of(block);
+    return (struct free_pages){first, block, page_ceiling(arena, first->address),
+                               page_floor(arena, to)};
+}
+
 bool segment_find_free_pages(const struct arena *arena, struct block *start, bool only_settled,
                              struct free_pages *pages) {
-    for (struct block *block = start; block;) {
-        struct block *first = block;
-        uintptr_t to = first->address;
-        for (; can_go(block, only_settled); block = block->right)
-            to = end_of(block);
-        *pages = (struct free_pages){first, block, page_ceiling(arena, first->address),
-                                     page_floor(arena, to)};
+    for (struct block *block = start; block; block = pages->after ? pages->after->right : NULL) {
+        *pages = pages_from(arena, block, only_settled);
         if (pages->from < pages->to)
             return true;
-        block = block ? block->right : NULL;
     }
     return false;
 }
@@ -280,23 +283,40 @@ void arena_make_hole(struct arena *arena, struct free_pages *pages) {
     pages->after = hole->right;
 }
 
-uint64_t arena_measure_pages(struct arena *arena) {
+/* ---- Measuring. It visits only holes and free blocks, since every miss does it. ---- */
+
+static void count_as_not_busy(struct arena *arena, struct segment *segment, uint64_t bytes) {
+    segment->shared_size -= bytes;
+    arena->shared_busy_bytes -= bytes;
+}
+
+/* Each run of free blocks is counted by the lane of its first. */
+static uint64_t measure_lane(struct arena *arena, const struct lane *lane) {
     uint64_t idle = 0;
-    arena_flush(arena);
-    LIST_FOR_EACH (struct segment, segment, &arena->segments, link) {
-        if (!segment->range)
-            continue;
-        uint64_t busy = segment->usable - segment->unfilled;
-        for (const struct block *block = segment->first; block; block = block->right)
-            busy -= block_is_hole(block) ? block->size : 0;
-        struct free_pages pages = {.after = segment->first};
-        while (segment_find_free_pages(arena, pages.after, false, &pages)) {
-            idle += pages.to - pages.from;
-            busy -= pages.to - pages.from;
+    for (unsigned c = lane_class_from(lane, 0); c < SMALL_CLASS_FIRST;
+         c = lane_class_from(lane, c + 1)) {
+        for (struct block *block = lane->heads[c]; block; block = block->next) {
+            if (!block->segment->range || can_go(block->left, false))
+                continue;
+            const struct free_pages pages = pages_from(arena, block, false);
+            idle += excess(pages.to, pages.from);
+            count_as_not_busy(arena, block->segment, excess(pages.to, pages.from));
         }
-        arena->shared_busy_bytes += busy - segment->shared_size;
-        segment->shared_size = busy;
     }
+    return idle;
+}
+
+uint64_t arena_measure_pages(struct arena *arena) {
+    arena_flush(arena);
+    LIST_FOR_EACH (struct segment, segment, &arena->ranges, shelf_link) {
+        arena->shared_busy_bytes += segment->usable - segment->unfilled - segment->shared_size;
+        segment->shared_size = segment->usable - segment->unfilled;
+    }
+    for (const struct block *hole = arena->holes; hole; hole = hole->next)
+        count_as_not_busy(arena, hole->segment, hole->size);
+    uint64_t idle = measure_lane(arena, &arena->clean);
+    MAP_FOR_EACH (struct lane, lane, &arena->lanes, entry)
+        idle += measure_lane(arena, lane);
     arena->measured_at_live = arena->live;
     arena_publish(arena);
     return idle;

@@ -70,6 +70,14 @@ enum {
     CLASS_WORDS = CLASS_COUNT / 64,
     LANE_SCAN_MAX = 8, /* blocks looked at in one class */
     STACK_BITS = 9,
+    STACK_COUNT = 1 << STACK_BITS,
+};
+
+/* Parked blocks of one size. A closed stack is empty, and has the complement of the last size that
+ * was offered to it. */
+struct stack {
+    uint64_t size;
+    struct block *top;
 };
 
 struct lane {
@@ -77,31 +85,46 @@ struct lane {
     uint64_t newest, oldest;   /* bounds on its blocks' fence numbers */
     bool takes_clean;          /* a block freed here swallows its clean neighbours */
     bool permanent;            /* a thread may have its address, so it stays while it is empty */
-    bool has_parked;           /* since the last flush; a permanent lane does not say */
     struct map_entry entry;    /* by timeline */
     uint64_t summary;          /* a bit for each word that has one */
     uint64_t words[CLASS_WORDS];
-    struct block *stacks[1 << STACK_BITS]; /* of parked blocks, one size to a stack */
-    struct block *heads[CLASS_COUNT];      /* valid only where the bit is set */
+    unsigned open_count;
+    uint64_t open[STACK_COUNT / 64]; /* a bit for each stack that is open */
+    struct stack stacks[STACK_COUNT];
+    struct block *heads[CLASS_COUNT];
 };
 
+/* The exponent and the first five bits of the size as a double, which some processors give much
+ * sooner than its leading zeros. Sizes below 32 share classes with those above. */
 ALWAYS_INLINE unsigned size_class_of(uint64_t size) {
-    const unsigned shift = 58 - (unsigned)__builtin_clzll(size | 32);
-    return 32 * shift + (unsigned)(size >> shift);
+    const union {
+        double value;
+        uint64_t bits;
+    } number = {(double)(int64_t)(size < 32 ? 32 : size)};
+    return (unsigned)(number.bits >> 47) - 32 * (1023 + 4);
 }
 
-ALWAYS_INLINE struct block **lane_stack(struct lane *lane, uint64_t size) {
+/* Which way a test for NULL goes is as good as random here, and a wrong guess costs more than all
+ * the rest. So what is meant for a missing block goes to one that it does no harm. */
+ALWAYS_INLINE struct block *block_or(struct block *block, struct block *harmless) {
+    block = block ? block : harmless;
+    __asm__("" : "+r"(block)); /* or the compiler would make it a branch again */
+    return block;
+}
+
+ALWAYS_INLINE struct stack *lane_stack(struct lane *lane, uint64_t size) {
     return &lane->stacks[map_hash(size) >> (64 - STACK_BITS)];
 }
 
-ALWAYS_INLINE bool lane_has_class(const struct lane *lane, unsigned size_class) {
-    return lane->words[size_class / 64] >> (size_class % 64) & 1;
+/* An open stack counts, even with no block on it. */
+static inline bool lane_is_empty(const struct lane *lane) {
+    return !lane->summary && lane->open_count == 0;
 }
 
-/* The first class above `size_class` that has a block, or CLASS_COUNT. */
-ALWAYS_INLINE unsigned lane_class_above(const struct lane *lane, unsigned size_class) {
+/* The first class from `size_class` on that has a block, or CLASS_COUNT. */
+ALWAYS_INLINE unsigned lane_class_from(const struct lane *lane, unsigned size_class) {
     unsigned word = size_class / 64;
-    uint64_t bits = lane->words[word] & (~(uint64_t)1 << (size_class % 64));
+    uint64_t bits = lane->words[word] & (UINT64_MAX << (size_class % 64));
     if (!bits) {
         const uint64_t words = lane->summary & (~(uint64_t)1 << word);
         if (!words)
@@ -134,16 +157,12 @@ ALWAYS_INLINE void lane_insert_at(struct lane *lane, struct block *block, unsign
     struct block **head = &lane->heads[size_class];
     block->lane = lane;
     block->size_class = size_class;
+    block->next = *head;
+    block_or(*head, block)->back = &block->next;
     block->back = head;
-    if (lane_has_class(lane, size_class)) {
-        block->next = *head;
-        block->next->back = &block->next;
-    } else {
-        block->next = NULL;
-        lane->words[size_class / 64] |= (uint64_t)1 << (size_class % 64);
-        lane->summary |= (uint64_t)1 << (size_class / 64);
-    }
     *head = block;
+    lane->words[size_class / 64] |= (uint64_t)1 << (size_class % 64);
+    lane->summary |= (uint64_t)1 << (size_class / 64);
 }
 
 ALWAYS_INLINE void lane_insert(struct lane *lane, struct block *block) {
@@ -152,14 +171,12 @@ ALWAYS_INLINE void lane_insert(struct lane *lane, struct block *block) {
 
 ALWAYS_INLINE void lane_remove(struct lane *lane, struct block *block) {
     const unsigned size_class = block->size_class;
-    *block->back = block->next;
-    if (block->next) {
-        block->next->back = block->back;
-    } else if (block->back == &lane->heads[size_class]) {
-        lane->words[size_class / 64] &= ~((uint64_t)1 << (size_class % 64));
-        if (!lane->words[size_class / 64])
-            lane->summary &= ~((uint64_t)1 << (size_class / 64));
-    }
+    struct block *next = block->next, **back = block->back;
+    *back = next;
+    block_or(next, block)->back = back;
+    const uint64_t word = lane->words[size_class / 64] ^= (uint64_t)!lane->heads[size_class]
+                                                          << (size_class % 64);
+    lane->summary ^= (uint64_t)!word << (size_class / 64);
 }
 
 /* After a block in the lane has changed its size. */

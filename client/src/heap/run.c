@@ -64,7 +64,10 @@ static void search_lane(const struct arena *arena, const struct lane *lane,
 
 struct block *arena_find_run(struct arena *arena, struct run_search *search) {
     struct best_run best = {0};
-    arena_flush(arena);
+    if (search->last_resort)
+        arena_flush(arena);
+    else
+        arena_flush_for(arena, search->request->size);
     search_lane(arena, &arena->clean, search, &best);
     MAP_FOR_EACH (struct lane, lane, &arena->lanes, entry)
         search_lane(arena, lane, search, &best);

@@ -67,7 +67,7 @@ struct mapping *arena_remove_segment(struct arena *arena, struct segment *segmen
     segment_activate(arena, segment);
     list_remove(&segment->idle_link);
     list_remove(&segment->shelf_link);
-    arena->unshelved_count -= segment->min_request != SHELVED;
+    arena->unshelved_count -= !segment->range && segment->min_request != SHELVED;
     arena->shared_busy_bytes -= segment->shared_size;
     arena->segment_bytes -= segment->size;
     arena_publish(arena);
@@ -104,13 +104,13 @@ static void set_min_request(struct segment *segment, uint64_t min_request) {
 }
 
 void arena_shelve(struct arena *arena) {
-    const uint64_t allocations = arena->allocations - arena->shelved_at;
+    const uint64_t allocations = arena_allocations(arena) - arena->shelved_at;
     if (arena->unshelved_count < 2 ||
         allocations <
             SHELVE_ALLOCATIONS_MIN + SHELVE_ALLOCATIONS_PER_SEGMENT * arena->unshelved_count)
         return;
     arena_flush(arena);
-    arena->shelved_at = arena->allocations;
+    arena->shelved_at = arena_allocations(arena);
     arena->unshelved_count = 0;
     struct list *first_shelved = arena->shelf.next;
     LIST_FOR_EACH (struct segment, segment, &arena->unshelved, shelf_link) {

@@ -53,9 +53,9 @@ void shape_init(struct shape *shape, const struct options *options) {
     *shape = (struct shape){
         .small_below = MIB,
         .reach_factor = 1,
+        .park_below = UINT64_MAX,
         .same_stream = options->reuse_same_stream != 0,
         .splitting = SPLIT_NEVER,
-        .split_ratio = options->split_ratio,
         .block_size = CUDA_ALIGNMENT,
         .alignment = CUDA_ALIGNMENT,
         .size_max = options->max_alloc ? options->max_alloc : BYTES_MAX,
@@ -64,7 +64,7 @@ void shape_init(struct shape *shape, const struct options *options) {
     switch ((enum policy)options->policy) {
     case POLICY_POOL:
         shape->splitting = SPLIT_BY_RATIO;
-        shape->reach_factor = options->split_ratio * 9 / 8 / MILLION + 1;
+        shape->reach_factor = (double)options->split_ratio * 9 / 8 / MILLION;
         shape->reach_bytes = BATCH_BYTES * 9 / 8;
         break;
     case POLICY_BINS:
@@ -83,6 +83,8 @@ void shape_init(struct shape *shape, const struct options *options) {
     case POLICY_PAGED:
         shape->splitting = SPLIT_BY_PAGE;
         shape->page_size = options->page_size;
+        /* A block that is reused where it lies keeps scattered pages in use. */
+        shape->park_below = shape->small_below;
         shape->reach_bytes = BYTES_MAX;
         break;
     case POLICY_DIRECT:
@@ -118,7 +120,19 @@ struct lease_sizes shape_lease_sizes(const struct shape *shape, uint64_t size) {
 
 /* One live block pins its whole segment, and only an idle one can go to another process. */
 uint64_t shape_min_request(const struct shape *shape, uint64_t segment_size) {
-    if (shape->splitting == SPLIT_FREELY || segment_size <= shape->reach_bytes)
-        return shape->small_below;
-    return (uint64_t)((double)segment_size * 8 / 9 * MILLION / (double)shape->split_ratio);
+    return segment_size <= shape->reach_bytes
+               ? shape->small_below
+               : (uint64_t)((double)segment_size / shape->reach_factor);
+}
+
+/* The two bytes cover what the division above rounds off. */
+uint64_t shape_reach(const struct shape *shape, uint64_t size) {
+    const double reach = (double)(size + 2) * shape->reach_factor;
+    return reach < (double)BYTES_MAX ? max_u64((uint64_t)reach, shape->reach_bytes) : BYTES_MAX;
+}
+
+struct size_span shape_neighbours(const struct shape *shape, uint64_t size) {
+    if (size < shape->small_below)
+        return (struct size_span){0, shape->small_below - 1};
+    return (struct size_span){shape_min_request(shape, size), shape_reach(shape, size)};
 }

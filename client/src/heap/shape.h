@@ -10,15 +10,16 @@ enum { BINS_MAX = 47 };
 struct shape {
     uint64_t round_mask;  /* if rounding is plain, sizes are multiples of this plus one */
     uint64_t small_below; /* smaller blocks share SEGMENT_UNIT segments, apart from larger ones */
-    /* No segment above reach_factor * size + reach_bytes serves a request of `size`. */
-    uint64_t reach_factor, reach_bytes;
+    uint64_t park_below;  /* larger blocks are merged as soon as they are freed */
     bool rounding_is_plain;
     bool same_stream; /* a freed block is reusable at once on its stream */
 
     /* Of segments for large blocks. */
     enum { SPLIT_NEVER, SPLIT_BY_RATIO, SPLIT_FREELY, SPLIT_BY_PAGE } splitting;
-    uint64_t page_size;   /* or 0 */
-    uint64_t split_ratio; /* in millionths */
+    uint64_t page_size; /* or 0 */
+    /* A segment serves a large block if it is within `reach_bytes`, or this many times its size. */
+    double reach_factor;
+    uint64_t reach_bytes;
     uint64_t block_size;
     uint64_t alignment; /* of every block */
     uint64_t size_max;  /* of a request */
@@ -43,6 +44,16 @@ ALWAYS_INLINE uint64_t shape_round_plainly(const struct shape *shape, uint64_t s
     return ((size - 1) | shape->round_mask) + 1;
 }
 uint64_t shape_round(const struct shape *shape, uint64_t size);
+
+/* No larger segment serves a large request of `size`. */
+uint64_t shape_reach(const struct shape *shape, uint64_t size);
+
+struct size_span {
+    uint64_t least, most;
+};
+
+/* The blocks that the rules put into the segments that serve a request of `size`. */
+struct size_span shape_neighbours(const struct shape *shape, uint64_t size);
 
 struct lease_sizes shape_lease_sizes(const struct shape *shape, uint64_t size);
 /* The smallest block that may be carved from a segment for large blocks, unless none is split. */

@@ -121,20 +121,21 @@ static int map_custom(struct mapping *mapping, struct error *error) {
                                BYTES(mapping->size));
 }
 
-/* Under the lock, so that no fork comes between the mapping and the advice. A child that kept it
- * could write to a segment since leased to another process. */
+void *map_unforked(void *address, uint64_t size, int flags, int descriptor) {
+    address = mmap(address, size, PROT_READ | PROT_WRITE, flags, descriptor, 0);
+    if (address == MAP_FAILED)
+        return NULL;
+    madvise(address, size, MADV_DONTFORK);
+    return address;
+}
+
 static int map_host(struct mapping *mapping, int flags, struct error *error) {
     source_lock();
-    void *address =
-        mmap(NULL, mapping->size, PROT_READ | PROT_WRITE, flags, mapping->descriptor, 0);
+    mapping->address = map_unforked(NULL, mapping->size, flags, mapping->descriptor);
     const int cause = errno;
-    if (address != MAP_FAILED) {
-        madvise(address, mapping->size, MADV_DONTFORK);
-        mapping->address = address;
-    }
     descriptor_close(&mapping->descriptor);
     source_unlock();
-    if (address != MAP_FAILED)
+    if (mapping->address)
         return mapping->memory->kind == MEMORY_PINNED ? pin(mapping, error) : 0;
     return descriptor_cannot_be_mapped(mapping->size, cause, error);
 }

@@ -62,16 +62,12 @@ void range_drop(struct range *range) {
     free(range);
 }
 
-/* Under the lock, so that no fork comes between the mapping and the advice. */
 static int place_on_host(struct mapping *mapping, void *address, struct error *error) {
     const bool is_shared = mapping->transport == WIRE__TRANSPORT__TRANSPORT_MEMFD;
+    const int flags = MAP_FIXED | (is_shared ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS);
     source_lock();
-    const bool is_mapped = mmap(address, mapping->size, PROT_READ | PROT_WRITE,
-                                MAP_FIXED | (is_shared ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS),
-                                mapping->descriptor, 0) != MAP_FAILED;
+    const bool is_mapped = map_unforked(address, mapping->size, flags, mapping->descriptor);
     const int cause = errno;
-    if (is_mapped)
-        madvise(address, mapping->size, MADV_DONTFORK);
     source_unlock();
     return is_mapped ? 0 : descriptor_cannot_be_mapped(mapping->size, cause, error);
 }

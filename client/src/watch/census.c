@@ -101,8 +101,8 @@ static void add_pool(struct gpucache_stats *stats, gpucache_pool *pool) {
         stats->requested += arena->requested;
         stats->live += arena->live;
         stats->idle += arena_idle_bytes(arena);
-        stats->blocks += arena->block_count - arena->parked_count;
-        stats->allocations += arena->allocations;
+        stats->blocks += arena->block_count - arena_parked(arena);
+        stats->allocations += arena_allocations(arena);
         lock_release(&arena->lock);
     }
 }
