@@ -127,6 +127,8 @@ void arena_flush(struct arena *arena);
 /* Only the sizes that share segments with a request of `size`. */
 void arena_flush_for(struct arena *arena, uint64_t size);
 void arena_flush_lane(struct arena *arena, struct lane *lane);
+/* Leaves the stacks as new, so that work which repeats is parked as it was the first time. */
+void arena_flush_and_forget(struct arena *arena);
 
 /* ---- Segments (segment.c) ---- */
 

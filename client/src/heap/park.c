@@ -1,5 +1,6 @@
 /* Opening and closing the stacks of parked blocks. */
 #include <assert.h>
+#include <string.h>
 
 #include "client/src/heap/hit.h"
 
@@ -77,4 +78,15 @@ void arena_flush_for(struct arena *arena, uint64_t size) {
 
 void arena_flush_lane(struct arena *arena, struct lane *lane) {
     flush_sizes(arena, lane, all_sizes);
+}
+
+static void forget_lane(struct arena *arena, struct lane *lane) {
+    arena_flush_lane(arena, lane);
+    memset(lane->stacks, 0, sizeof lane->stacks);
+}
+
+void arena_flush_and_forget(struct arena *arena) {
+    MAP_FOR_EACH (struct lane, lane, &arena->lanes, entry)
+        forget_lane(arena, lane);
+    forget_lane(arena, &arena->clean);
 }

@@ -109,7 +109,7 @@ void arena_shelve(struct arena *arena) {
         allocations <
             SHELVE_ALLOCATIONS_MIN + SHELVE_ALLOCATIONS_PER_SEGMENT * arena->unshelved_count)
         return;
-    arena_flush(arena);
+    arena_flush_and_forget(arena);
     arena->shelved_at = arena_allocations(arena);
     arena->unshelved_count = 0;
     struct list *first_shelved = arena->shelf.next;
