@@ -20,7 +20,6 @@ static struct {
     struct range live[LIVE_MAX], hazards[HAZARDS_MAX];
     size_t live_count, hazard_count;
     uintptr_t next_address;
-    bool keeps_the_rules;
     unsigned unparks, hits, runs, misses, same_stream_reuses;
 } model;
 static uint64_t state;
@@ -138,12 +137,8 @@ static uintptr_t allocate(uint64_t requested, struct timeline *timeline, bool us
     struct block *block = unpark(&request);
     block = block ? block : arena_take(arena, &request);
     model.hits += block != NULL;
-    if (!block && model.keeps_the_rules) { /* what stayed parked would not have helped */
-        arena_flush(arena);
-        REQUIRE(!arena_take(arena, &request));
-    }
     if (!block && use_runs) {
-        search.last_resort = !model.keeps_the_rules && below(4) == 0;
+        search.last_resort = below(4) == 0;
         search.awaited = below(2) ? &awaited : NULL;
         struct block *run = arena_find_run(arena, &search);
         REQUIRE(!run || run_collect_fences(run, &request, &awaited));
@@ -272,10 +267,40 @@ static void nor_with_a_loose_split_ratio(void) {
     run_model();
 }
 
-static void a_miss_flushes_every_size_that_could_help(void) {
-    start("", true);
-    model.keeps_the_rules = true;
-    run_model();
+/* Leaves one free segment of `segment_size` with a parked block of `size` at its start. */
+static void park_in_a_new_segment(uint64_t segment_size, uint64_t size) {
+    struct timeline *stream = &model.timelines[0];
+    const struct request request = {.size = size, .requested = size, .timeline = stream};
+    const uintptr_t address = model.next_address;
+    const struct range range = {address, size, {stream, stream->epoch}};
+    model.next_address += segment_size;
+    REQUIRE(arena_prepare(model.arena) && arena_add_segment(model.arena, (struct mapping *)address,
+                                                            address, segment_size, true, &request));
+    free_as_a_hit(range);
+    REQUIRE(arena_prepare(model.arena) && arena_take(model.arena, &request));
+    free_as_a_hit(range);
+}
+
+static void a_miss_flushes_the_sizes_that_could_help_and_no_others(void) {
+    static const struct {
+        uint64_t segment, parked, wanted;
+    } cases[] = {
+        {2 * MIB, MIB - 256, 256},      {32 * MIB, MIB, 32 * MIB},      {36 * MIB, 36 * MIB, MIB},
+        {54 * MIB, 32 * MIB, 54 * MIB}, {54 * MIB, 54 * MIB, 32 * MIB},
+    };
+    for (size_t i = 0; i < LENGTH(cases); i++) {
+        start("", true);
+        const bool is_small = cases[i].wanted < MIB;
+        park_in_a_new_segment(is_small ? 32 * MIB : 2 * MIB, is_small ? MIB : 256);
+        park_in_a_new_segment(GIB, GIB);
+        park_in_a_new_segment(cases[i].segment, cases[i].parked);
+        CHECK_EQ(arena_parked(model.arena), 3);
+        arena_flush_for(model.arena, cases[i].wanted);
+        CHECK_EQ(arena_parked(model.arena), 2);
+        allocate(cases[i].wanted, &model.timelines[0], false);
+        CHECK_EQ(model.misses, 0);
+        stop();
+    }
 }
 
 static void a_freed_block_serves_its_own_stream_at_once_and_others_later(void) {
@@ -322,7 +347,7 @@ static const struct test tests[] = {
     TEST(no_range_is_reused_early),
     TEST(nor_where_the_cpu_touches_the_memory),
     TEST(nor_with_a_loose_split_ratio),
-    TEST(a_miss_flushes_every_size_that_could_help),
+    TEST(a_miss_flushes_the_sizes_that_could_help_and_no_others),
     TEST(a_freed_block_serves_its_own_stream_at_once_and_others_later),
     TEST(neighbours_coalesce),
     TEST(a_pinned_segment_is_not_idle),
