@@ -71,9 +71,7 @@ static void check_memory(struct memory *memory) {
         published += buffer->segment ? buffer->segment->size : 0;
         orphaned += buffer->orphaned;
     }
-    /* Buffers come back from the store even if the capacity has been lowered. */
-    VERIFY(reserved == memory->reserved);
-    VERIFY(reserved - published <= memory->capacity + memory->overhang);
+    VERIFY(reserved == memory->reserved && reserved <= memory->capacity + memory->overhang);
     VERIFY(published == memory->bytes[SEGMENT_PUBLISHED] && local == memory->local);
     VERIFY(quotas_balance(memory));
     VERIFY(leased == memory->bytes[SEGMENT_LEASED] && pending == memory->bytes[SEGMENT_PENDING]);

@@ -79,6 +79,8 @@ struct segment *segment_adopt(struct memory *memory, uint64_t size, int descript
     if (segment) {
         segment->resource.descriptor = descriptor;
         memory->has_had_strangers = true;
+        /* It comes back even if the capacity has been lowered. */
+        memory->overhang = excess(memory->reserved, memory->capacity);
         memory->counts.peak_reserved = max_u64(memory->counts.peak_reserved, memory->reserved);
     }
     return segment;

@@ -27,6 +27,8 @@ static void add_charge(struct process *process, struct charge wanted) {
 
 static void refund(struct process *process, struct charge *charge) {
     *sum_of(process, charge) -= charge->size;
+    /* An orphan that the broker doubted may have drawn on a reservation, which now needs room. */
+    world.rules_version += charge->instance != world.instance;
     list_remove(&charge->link);
     free(charge);
 }

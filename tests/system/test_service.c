@@ -192,6 +192,22 @@ static void a_slow_reload_stalls_nobody_and_the_last_one_wins(void) {
     fclose(slow);
     AWAIT(times_told("READY=1") == 2);
     CHECK_EQ(books()->capacity, 200 * MIB);
+    CHECK_EQ(log_has("is now 100 MiB"), false);
+}
+
+static void a_hangup_during_the_start_is_kept_for_later(void) {
+    manager_start();
+    REQUIRE(mkfifo(CONFIG, 0600) == 0);
+    const pid_t pid = sandbox_daemon_spawn((const char *const[]){"--config=" CONFIG, NULL}, "log");
+    FILE *slow = fopen(CONFIG, "we");
+    REQUIRE(slow && unlink(CONFIG) == 0);
+    sandbox_write(CONFIG, "capacity = 200MiB\n");
+    kill(pid, SIGHUP);
+    fclose(slow);
+    AWAIT(times_told("READY=1") == 2);
+    CHECK_EQ(books()->capacity, 200 * MIB);
+    kill(pid, SIGTERM);
+    CHECK_EQ(sandbox_wait(pid), 0);
 }
 
 /* ---- --check-config ---- */
@@ -224,6 +240,7 @@ static const struct scenario scenarios[] = {
     SCENARIO(what_needs_a_restart_is_named, HOST),
     SCENARIO(a_reload_names_other_administrators, HOST | USERS),
     SCENARIO(a_slow_reload_stalls_nobody_and_the_last_one_wins, HOST),
+    SCENARIO(a_hangup_during_the_start_is_kept_for_later, HOST),
     SCENARIO(a_check_needs_no_gpu_and_makes_no_socket, HOST),
 };
 SCENARIOS_MAIN(scenarios)
