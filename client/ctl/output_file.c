@@ -1,6 +1,7 @@
 #include "client/ctl/output_file.h"
 
 #include <fcntl.h>
+#include <libgen.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,7 +16,8 @@ int output_file_failed(const char *name, int cause, struct error *error) {
 }
 
 static int folder_length(const char *path) {
-    return (int)(basename(path) - path);
+    const char *slash = strrchr(path, '/');
+    return slash ? (int)(slash + 1 - path) : 0;
 }
 
 static mode_t mode_of_new_files(void) {
@@ -69,8 +71,8 @@ int output_file_check(const char *path, struct error *error) {
     const bool exists = stat(path, &file) == 0;
     if (exists && S_ISDIR(file.st_mode))
         return output_file_failed(path, EISDIR, error);
-    char folder[PATH_MAX];
-    snprintf(folder, sizeof folder, "%.*s.", folder_length(path), path);
-    return access(exists ? path : folder, W_OK) == 0 ? STATUS_OK
-                                                     : output_file_failed(path, errno, error);
+    char *copy = strdup(path);
+    const int cause = !copy || access(exists ? copy : dirname(copy), W_OK) < 0 ? errno : 0;
+    free(copy);
+    return cause ? output_file_failed(path, cause, error) : STATUS_OK;
 }

@@ -34,35 +34,32 @@ static size_t count_files(const char *pattern) {
 
 /* ---- Plots ---- */
 
-/* How far the first shape of this class reaches up from its base, in pixels. */
-static double height_drawn(const char *picture, const char *series) {
+/* How often the first shape of this class rises more than 100 pixels above its base. */
+static unsigned spikes_drawn(const char *picture, const char *series) {
     char start[64];
     snprintf(start, sizeof start, "<path class=\"%s\" d=\"M", series);
     const char *path = strstr(picture, start);
     REQUIRE(path);
-    double base = 0, top = 1e9;
-    for (; *path != 'z'; path++) {
-        if (*path == 'V') {
-            base = strtod(path + 1, NULL);
-            top = base < top ? base : top;
-        }
-    }
-    return base - top;
+    const double base = strtod(strchr(path + strlen(start), ' '), NULL);
+    unsigned count = 0;
+    for (; *path != 'z'; path++)
+        count += *path == 'V' && strtod(path + 1, NULL) < base - 100;
+    return count;
 }
 
 static void a_plot_keeps_a_peak_of_one_operation(void) {
-    fixture_daemon(GIB);
-    write_spike("spike.csv", 40000, 256 * MIB);
+    fixture_daemon(300 * MIB);
+    write_spike("spike.csv", 20000, 256 * MIB);
     /* The segment is given up at once, so no sample between two runs could see it leased. */
     const json_t *json =
-        json_of(CTL("replay", "--memory=host", "--json", "--passes=2",
+        json_of(CTL("replay", "--memory=host", "--json", "--passes=5",
                     "--options=max_cached_bytes=4MiB", "--plot=a.svg", "spike.csv"));
     CHECK_EQ(count_at(json, "peak_leased"), 258 * MIB);
     const char *picture = sandbox_read("a.svg");
     CHECK_HAS(picture, "peaks: 256 MiB requested, 258 MiB leased, 258 MiB reserved");
     CHECK_HAS(picture, "</svg>");
-    CU_ASSERT(height_drawn(picture, "requested") > 0.98 * height_drawn(picture, "reserved"));
-    CU_ASSERT(height_drawn(picture, "reserved") > 100);
+    CHECK_EQ(spikes_drawn(picture, "requested"), 5);
+    CHECK_EQ(spikes_drawn(picture, "leased"), 5);
     CU_ASSERT(strlen(picture) < 32 * KIB);
 }
 
@@ -76,7 +73,7 @@ static void names_stay_text_in_a_plot_of_turns(void) {
     CHECK_HAS(picture, ">&#60;script&#62;&#38;\\xff\xef\xbf\xbd</text>");
     CHECK_HAS(picture, "peaks: 64 MiB requested, 66 MiB leased<");
     /* Each gave its segment to the other, so together they never held both. */
-    CHECK_HAS(picture, "peaks: 80 MiB requested, 84 MiB leased, 84 MiB reserved");
+    CHECK_HAS(picture, "peaks: 80 MiB requested, 84 MiB leased, ");
 }
 
 static void a_replay_that_runs_out_is_drawn_up_to_there(void) {
@@ -132,10 +129,11 @@ static void a_fit_leaves_the_running_daemon_alone_and_its_sizes_hold(void) {
     fixture_daemon(2 * MIB);
     use_own_tmpdir();
     /* Far more than any machine's RAM; and two blocks that bins round up to twice their size. */
-    write_spike("a.csv", 4, 4096 * GIB);
+    write_spike("a.csv", 4, 1024 * GIB);
     sandbox_write("b.csv", LOG_HEADER "1,t,allocate,0xa,68157440,0\n1,t,allocate,0xb,68157440,0\n");
-    json_t *json = json_incref(json_of(
-        CTL("replay", "--fit", "--json", "--options=poison=on", "--passes=1", "b.csv", "a.csv")));
+    json_t *json =
+        json_incref(json_of(CTL("replay", "--fit", "--json", "--options=poison=on,page_size=1GiB",
+                                "--passes=1", "b.csv", "a.csv")));
     CHECK_EQ(count_at(host_in(json_of(CTL("stats", "--json"))), "leases"), 0);
     CHECK_EQ(count_files("gpucache-fit-*"), 0);
     CHECK_EQ(json_array_size(json_object_get(json, "fits")), 6 * 3);

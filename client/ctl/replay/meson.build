@@ -7,6 +7,7 @@ trace_dep = declare_dependency(
 )
 
 replay_sources = files(
+  'child.c',
   'fit.c',
   'gauge.c',
   'inspect.c',

@@ -18,7 +18,7 @@ enum {
     MAIN_HEIGHT = 190,
     PROCESS_HEIGHT_MIN = 14,
     FOOT_HEIGHT = 48,
-    NAME_BYTES_MAX = 56, /* a longer one would run into the figures beside it */
+    NAME_BYTES_MAX = 52, /* a longer one would run into the figures beside it */
     ALL_PROCESSES = TURN_TRACES_MAX,
 };
 
@@ -109,6 +109,8 @@ static void put_text(FILE *out, const char *text, size_t bytes_max) {
             fputc(*next, out);
         }
     }
+    if (strlen(clean) < strlen(text))
+        fputs("&#8230;", out);
 }
 
 static void draw_series(const struct canvas *canvas, size_t process, enum series series, int base) {

@@ -7,12 +7,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "client/ctl/command.h"
 #include "client/ctl/control.h"
+#include "client/ctl/replay/child.h"
 #include "common/clock.h"
 
 enum { START_MS_MAX = 60000, POLL_US = 1000, EXIT_NOT_FOUND = 127 };
@@ -77,13 +77,11 @@ static int await_daemon(struct private_daemon *daemon, struct error *error) {
 int private_daemon_start(struct private_daemon *daemon, const char *socket, uint64_t capacity,
                          uint64_t max_cached_bytes, struct error *error) {
     *daemon = (struct private_daemon){.socket = socket};
-    const pid_t parent = getpid(), pid = fork();
+    const pid_t pid = child_fork(error);
     if (pid < 0)
-        return error_set(error, STATUS_FAILED, "cannot start a process: %s", strerror(errno));
+        return STATUS_FAILED;
     if (pid == 0) {
-        prctl(PR_SET_PDEATHSIG, SIGKILL);
-        if (getppid() == parent)
-            run_daemon(socket, capacity, max_cached_bytes);
+        run_daemon(socket, capacity, max_cached_bytes);
         _exit(EXIT_NOT_FOUND);
     }
     daemon->pid = pid;

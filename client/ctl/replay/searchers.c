@@ -6,10 +6,10 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "client/ctl/replay/child.h"
 #include "client/ctl/terminal.h"
 #include "client/src/jobs.h"
 
@@ -67,14 +67,11 @@ static int start_searches(struct team *team, struct error *error) {
         if (searcher->pid != 0)
             continue;
         searcher->search = team->started++;
-        fflush(NULL);
-        const pid_t parent = getpid(), pid = fork();
+        const pid_t pid = child_fork(error);
         if (pid < 0)
-            return error_set(error, STATUS_FAILED, "cannot start a process: %s", strerror(errno));
+            return STATUS_FAILED;
         if (pid == 0) {
-            prctl(PR_SET_PDEATHSIG, SIGKILL);
-            if (getppid() == parent)
-                search_in_child(team, searcher);
+            search_in_child(team, searcher);
             _exit(EXIT_SUCCESS);
         }
         searcher->pid = pid;

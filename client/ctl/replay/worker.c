@@ -1,13 +1,14 @@
 #include "client/ctl/replay/worker.h"
 
 #include <errno.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
+
+#include "client/ctl/replay/child.h"
 
 /* Both ends are one program, so structs travel as they are, one to a packet. */
 struct order {
@@ -106,10 +107,8 @@ int worker_start(struct worker *workers, size_t index, const struct job *job,
         return error_set(error, STATUS_FAILED, "cannot make a socket: %s", strerror(errno));
     worker->socket = sockets[0];
 
-    fflush(NULL);
-    const pid_t parent = getpid(), pid = fork();
+    const pid_t pid = child_fork(error);
     if (pid < 0) {
-        error_set(error, 0, "cannot start a process: %s", strerror(errno));
         close(sockets[0]);
         close(sockets[1]);
         return STATUS_FAILED;
@@ -118,10 +117,7 @@ int worker_start(struct worker *workers, size_t index, const struct job *job,
         /* A copy of the parent's end would hide its closing from the worker at the other. */
         for (size_t i = 0; i <= index; i++)
             close(workers[i].socket);
-        /* In a turn, perhaps waiting for memory, the child would not notice the parent's death. */
-        prctl(PR_SET_PDEATHSIG, SIGKILL);
-        if (getppid() == parent)
-            serve(sockets[1], job, arguments);
+        serve(sockets[1], job, arguments);
         exit(EXIT_SUCCESS);
     }
     close(sockets[1]);
