@@ -115,6 +115,7 @@ if meson.is_subproject()
 endif
 
 subdir('systemd')
+subdir('man')
 install_subdir('docs', install_dir: doc_dir, strip_directory: true)
 if get_option('wheel')
   subdir('client/python')

@@ -11,6 +11,9 @@ if have_cuda
   subdir('sweep')
 endif
 subdir('ctl')
+if has_manual
+  subdir('manual')
+endif
 subdir('api')
 subdir('system')
 if have_cuda

@@ -1,0 +1,64 @@
+gpucache(7)
+
+# NAME
+
+gpucache - one cache of GPU memory for all the processes on a node
+
+# SYNOPSIS
+
+```
+#include <gpucache.h>
+
+void *block;
+int result = gpucache_malloc(&block, bytes, stream);
+gpucache_free(block, stream);
+```
+
+Compile and link with *pkg-config --cflags --libs gpucache*.
+
+# DESCRIPTION
+
+The library carves blocks from segments that it leases from *gpucached*(8). A
+segment with no live block is idle, and goes to whichever process needs it. So
+jobs that are busy at different times fit a GPU that their private caches would
+not. Memory that is live cannot be shared this way.
+
+Calls return 0 or a negative errno value, and *gpucache_last_error*() then says
+why. A _pool_ serves one memory: cuda:_N_, managed:_N_, pinned or host. A _named
+buffer_ is filled once and read by many processes. _gpucache.h_ describes each
+call.
+
+# ENVIRONMENT
+
+*GPUCACHE_OPTIONS*
+	A comma list of the pool options below, such as *policy=paged,wait_ms=30s*.
+	A program's own options override it.
+
+*GPUCACHE_SOCKET*
+	The daemon's socket. Without it, the user's own daemon is tried and then
+	the node's.
+
+*GPUCACHE_DAEMON_OPTIONS*
+	A comma list of settings for a daemon that *daemon=spawn* starts.
+
+*GPUCACHE_JOB*
+	Set by *gpucachectl run*, for the processes of its job.
+
+*GPUCACHE_TORCH*
+	With 1, the Python package makes gpucache PyTorch's allocator.
+
+# POOL OPTIONS
+
+Each is shown with its default.
+
+@POOL_OPTIONS@
+
+# BUFFER OPTIONS
+
+@BUFFER_OPTIONS@
+
+# SEE ALSO
+
+*gpucachectl*(1), *gpucached.conf*(5), *gpucached*(8)
+
+_api.md_, _options.md_ and _python.md_, in _share/doc/gpucache_

@@ -1,0 +1,8 @@
+test(
+  'manual',
+  manual_python,
+  args: ['-B', files('test_manual.py'), meson.project_build_root()],
+  depends: manual_targets,
+  suite: 'ctl',
+  timeout: 120,
+)
