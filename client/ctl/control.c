@@ -60,10 +60,11 @@ static int exchange(struct dial *dial, const Wire__Message *question,
     const int r = wire_send(dial->socket, question);
     if (r < 0)
         return does_not_answer(dial, r, error);
-    /* A trim waits for clients as long as a lease does; all else is answered at once. */
-    const bool is_trim = question->body_case == WIRE__MESSAGE__BODY_TRIM;
+    /* These wait for clients as long as a lease does; all else is answered at once. */
+    const bool is_slow = question->body_case == WIRE__MESSAGE__BODY_TRIM ||
+                         question->body_case == WIRE__MESSAGE__BODY_GET_LABELS;
     int status =
-        control_receive(dial, is_trim ? control_timeout_ms(dial) : DIAL_TIMEOUT_MS, answer, error);
+        control_receive(dial, is_slow ? control_timeout_ms(dial) : DIAL_TIMEOUT_MS, answer, error);
     if (status == STATUS_OK &&
         (status = control_check(dial, *answer, expected, error)) != STATUS_OK) {
         wire_message_free(*answer);

@@ -145,9 +145,9 @@ struct client {
     bool is_stuck; /* scratch of the search for a deadlock */
     struct trim *trim;
     struct {
-        uint64_t id, since_ms;  /* of the one that it must answer; the id is 0 if there is none */
-        struct labels *labels;  /* its last answer, or NULL */
-        struct list asker_link; /* in broker->surveyors, while it waits for others' answers */
+        uint64_t id, overdue_ms; /* of the one that it must answer; the id is 0 if there is none */
+        struct labels *labels;   /* its last answer, or NULL */
+        struct list asker_link;  /* in broker->surveyors, while it waits for others' answers */
         uint64_t request_id, deadline_ms;
     } survey;
     struct map orphans, openings;

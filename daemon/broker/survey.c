@@ -9,7 +9,7 @@
 #include "daemon/broker/books.h"
 
 enum {
-    SURVEY_MS = 1000,
+
     USER_SURVEYORS_MAX = 8,
     LISTED_LABELS_MAX = 32768 /* fits in a message */
 };
@@ -23,6 +23,15 @@ struct labels {
         struct clean_text text;
     } items[];
 };
+
+/* Never beyond a lease's timeout, which is what the asker expects to wait at most. */
+static uint64_t patience_ms(struct broker *broker) {
+    uint64_t longest = 0;
+    FOR_EACH_MEMORY (memory, broker)
+        longest = max_u64(
+            longest, min_u64(memory->options.answer_timeout_ms, memory->options.lease_timeout_ms));
+    return longest;
+}
 
 static bool is_surveyed(const struct client *client, const struct client *asker) {
     if (!identity_may_see(asker->payer.identity, client->payer.identity->uid))
@@ -38,9 +47,9 @@ static void forget_labels(struct client *client) {
     client->survey.labels = NULL;
 }
 
-static void ask(struct client *client) {
+static void ask(struct client *client, uint64_t overdue_ms) {
     client->survey.id = ++client->broker->serial;
-    client->survey.since_ms = client->broker->now_ms;
+    client->survey.overdue_ms = overdue_ms;
     Wire__Empty empty = WIRE__EMPTY__INIT;
     client_send(client, &WIRE_MESSAGE(SURVEY, survey, client->survey.id, &empty), -1);
 }
@@ -57,15 +66,15 @@ void survey_request(struct client *asker, uint64_t request_id) {
     struct broker *broker = asker->broker;
     if (!list_is_empty(&asker->survey.asker_link) || has_too_many_surveyors(asker)) {
         client_refuse(asker, request_id, -EBUSY,
-                      "earlier requests for labels are still open; try again in a second");
+                      "earlier requests for labels are still open; try again");
         return;
     }
     asker->survey.request_id = request_id;
-    asker->survey.deadline_ms = broker->now_ms + SURVEY_MS;
+    asker->survey.deadline_ms = time_after(broker->now_ms, patience_ms(broker));
     list_append(&broker->surveyors, &asker->survey.asker_link);
     LIST_FOR_EACH (struct client, client, &broker->clients, link)
         if (client->session && !client->listing && !client->survey.id && is_surveyed(client, asker))
-            ask(client);
+            ask(client, asker->survey.deadline_ms);
 }
 
 int survey_receive(struct client *client, uint64_t id, const Wire__Surveyed *answer,
@@ -163,7 +172,7 @@ static bool awaits_somebody(const struct client *asker) {
     struct broker *broker = asker->broker;
     LIST_FOR_EACH (struct client, client, &broker->clients, link)
         if (client->survey.id && is_surveyed(client, asker) &&
-            !is_due(broker, client->survey.since_ms + SURVEY_MS))
+            !is_due(broker, client->survey.overdue_ms))
             return true;
     return false;
 }

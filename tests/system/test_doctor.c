@@ -19,6 +19,11 @@ static struct role with(const char *name, const char *text) {
     return AS(0, .prepare = set_variable);
 }
 
+/* Each memory's trial is a process, which is slow under a sanitizer. */
+static void do_without_gpus(void) {
+    setenv("CUDASIM_DEVICES", "none", 1);
+}
+
 static void examine(struct role role, int status) {
     const int actual = CTL(role, "doctor", "--json");
     if (actual != status)
@@ -56,6 +61,7 @@ static void a_sound_node_passes_and_keeps_no_trace(void) {
 }
 
 static void each_fault_of_the_socket_is_named(void) {
+    do_without_gpus();
     examine(AS(0), STATUS_NO_DAEMON);
     expect("skipped", "socket", SANDBOX_SOCKET, "there is none", "");
     expect("failed", "daemon", "", "none runs", "start gpucached");
@@ -96,6 +102,7 @@ static void allow_few_descriptors(void) {
 }
 
 static void options_and_limits_are_checked(void) {
+    do_without_gpus();
     sandbox_next_role(AS(0, .prepare = allow_few_descriptors));
     sandbox_daemon_start((const char *const[]){NULL});
     examine(AS(0, .prepare = allow_few_descriptors), STATUS_OK);
@@ -109,6 +116,7 @@ static void options_and_limits_are_checked(void) {
 }
 
 static void a_full_memory_and_a_stopped_client_are_warnings(void) {
+    do_without_gpus();
     DAEMON("answer_timeout_ms=1", "lease_timeout_ms=5s");
     struct actor *a = actor_start("");
     DO(a, "alloc 0 100");
@@ -154,11 +162,12 @@ static void each_fault_of_the_driver_is_named(void) {
     expect("skipped", "import", "", "cannot see the daemon's cuda:0", "");
     examine(with("CUDA_VISIBLE_DEVICES", ""), STATUS_FAILED);
     expect("failed", "driver", "", "", "CUDA_VISIBLE_DEVICES hides");
+    daemon_finish();
     static const char *const fixes[][2] = {
         {"35", "upgrade"}, {"802", "fabricmanager"}, {"803", "reboot"}, {"805", "MPS"}};
     for (size_t i = 0; i < LENGTH(fixes); i++) {
         examine(with("CUDASIM_FAIL", text_of("cudaGetDeviceCount:1:%s", fixes[i][0])),
-                STATUS_FAILED);
+                STATUS_NO_DAEMON);
         expect("failed", "driver", "", "does not start", fixes[i][1]);
     }
 }

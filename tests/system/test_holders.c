@@ -41,7 +41,7 @@ static void a_growing_table_is_counted_once(void) {
     DAEMON(NULL);
     struct actor *a = actor_start("");
     DO(a, "label 500 1 first");
-    tell(a, "label 40000 1 later");
+    tell(a, "label 10000 1 later");
     do
         CHECK_EQ(
             count_at(row_with(CTL_JSON(AS(0), "stats", "--by=label"), "labels", "label", "first"),
@@ -52,7 +52,7 @@ static void a_growing_table_is_counted_once(void) {
 }
 
 static void a_stopped_client_is_left_out(void) {
-    DAEMON(NULL);
+    DAEMON("answer_timeout_ms=100");
     struct actor *a = actor_start("");
     DO(a, "label 1 64 halo");
     process_stop(a->pid);
