@@ -135,7 +135,7 @@ static void a_reload_applies_changes_and_removals(void) {
     DO(a, "alloc 0 120");
     CHECK_EQ(log_has("debug: "), false);
     actor_start("");
-    CU_ASSERT(log_has("debug: "));
+    AWAIT(log_has("debug: "));
 }
 
 static void a_bad_file_keeps_all_the_old_settings(void) {
