@@ -99,13 +99,28 @@ static int run_trial(struct search *search, const char *socket, uint64_t *size) 
     return status;
 }
 
+/* The scout was tighter than a real device all the way, which can cost it a step or two. Lowers
+ * *size for as long as that fits. */
+static int descend(struct search *search, const char *socket, uint64_t *size) {
+    for (unsigned i = 0; i < TRIALS_MAX; i++) {
+        uint64_t smaller = excess(*size, larger_by(*size, STEP_PERCENT) - *size);
+        if (smaller == 0 || smaller < search->peak_bytes)
+            break;
+        const int status = run_trial(search, socket, &smaller);
+        if (status != STATUS_OK)
+            return status == STATUS_OUT_OF_MEMORY ? STATUS_OK : status;
+        *size = search->smallest = smaller;
+    }
+    return STATUS_OK;
+}
+
 /* The first size from here on that fits, and with its margin fits too. */
 static int climb(struct search *search, const char *socket, uint64_t size) {
     int status = STATUS_OUT_OF_MEMORY;
     for (unsigned i = 0; i < TRIALS_MAX && status == STATUS_OUT_OF_MEMORY; i++) {
-        search->smallest = size;
-        status = run_trial(search, socket, &size);
+        status = size == search->smallest ? STATUS_OK : run_trial(search, socket, &size);
         if (status == STATUS_OK) {
+            search->smallest = size;
             search->recommended = size = larger_by(size, SEARCH_MARGIN_PERCENT);
             status = run_trial(search, socket, &size);
         }
@@ -117,6 +132,8 @@ static int climb(struct search *search, const char *socket, uint64_t size) {
 void search_run(struct search *search, const char *socket) {
     uint64_t size = 0;
     search->status = run_trial(search, socket, &size);
+    if (search->status == STATUS_OK)
+        search->status = descend(search, socket, &size);
     if (search->status == STATUS_OK)
         search->status = climb(search, socket, size);
     if (search->status == STATUS_OUT_OF_MEMORY) {
