@@ -1,4 +1,6 @@
 /* How little memory the shipped traces need: the figures that the project is judged by. */
+#include <string.h>
+
 #include "common/bytes.h"
 #include "common/macros.h"
 #include "tests/ctl/fixture.h"
@@ -14,6 +16,16 @@ static void each_replays_on_108_percent_of_its_peak(void) {
         CU_ASSERT(count_at(json, "peak_leased") >= shipped[i].peak);
         CU_ASSERT(count_at(json, "peak_leased") <= capacity);
     }
+}
+
+/* In a later pass, this trace's weights could land in larger segments than they had in the first.
+ */
+static void what_fits_once_fits_again(void) {
+    REQUIRE(strcmp(shipped[2].name, "gpt2_train") == 0);
+    fixture_daemon(shipped[2].peak * 106 / 100);
+    const json_t *json =
+        json_of(CTL("replay", "--memory=host", "--json", "--passes=3", shipped[2].path));
+    CU_ASSERT(count_at(item_at(json, "passes", 2), "leases") > 0);
 }
 
 static void all_take_turns_on_110_percent_of_their_joint_peak(void) {
@@ -47,6 +59,7 @@ static void a_second_pass_on_a_roomy_memory_takes_no_lease(void) {
 
 static const struct test tests[] = {
     TEST(each_replays_on_108_percent_of_its_peak),
+    TEST(what_fits_once_fits_again),
     TEST(all_take_turns_on_110_percent_of_their_joint_peak),
     TEST(a_second_pass_on_a_roomy_memory_takes_no_lease),
 };

@@ -119,11 +119,20 @@ void arena_shelve(struct arena *arena) {
     }
 }
 
+/* An arena that holds little more than its peak cannot afford what a long-lived block would pin in
+ * a larger segment than a lease would bring. Work that has fitted once could then fail when it
+ * repeats. */
+static bool is_tight(const struct arena *arena) {
+    const uint64_t peak = atomic_load_explicit(&arena->live_mark, memory_order_relaxed);
+    return arena->segment_bytes < peak + peak / 8;
+}
+
 bool arena_unshelve(struct arena *arena, uint64_t size) {
     const uint64_t as_leased = shape_lease_sizes(&arena->shape, size).preferred;
+    const uint64_t largest = is_tight(arena) ? as_leased + as_leased / 8 : UINT64_MAX;
     struct segment *best = NULL;
     LIST_FOR_EACH (struct segment, segment, &arena->shelf, shelf_link) {
-        if (!segment_serves(arena, segment, size))
+        if (!segment_serves(arena, segment, size) || segment->size > largest)
             continue;
         /* When work repeats, the first on the shelf is the one that was leased at this point. */
         const bool is_next = arena->shelf.next == &segment->shelf_link;
