@@ -253,7 +253,7 @@ int gpucache_malloc(void **ptr, size_t size, gpucache_stream stream) {
     if (LIKELY(route->plain_handle == stream) && LIKELY(may_hit(route, ptr, size)) &&
         LIKELY(lock_try(&arena->lock)))
         return unpark(ptr, size, stream, NULL, route, arena,
-                      shape_round_plainly(&arena->shape, size));
+                      round_by_mask(size, route->round_mask));
     return allocate_by_route(ptr, size, stream, NULL);
 }
 
@@ -264,6 +264,6 @@ int gpucache_pool_alloc(gpucache_pool *pool, void **ptr, size_t size, gpucache_s
         LIKELY(may_hit(route, ptr, size)) && LIKELY(route_is_valid(route)) &&
         LIKELY(lock_try(&arena->lock)))
         return unpark(ptr, size, stream, pool, route, arena,
-                      shape_round_plainly(&arena->shape, size));
+                      round_by_mask(size, route->round_mask));
     return allocate_by_route(ptr, size, stream, pool ? pool : NO_POOL);
 }

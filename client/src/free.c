@@ -304,7 +304,7 @@ ALWAYS_INLINE int park_behind(void *ptr, gpu_stream handle, gpucache_pool *pool,
     if (UNLIKELY(!link))
         return leave_and_free_slowly(ptr, handle, pool, route);
     struct block *block = *link;
-    struct stack *stack = lane_stack(route->lane, block->size);
+    struct stack *stack = lane_stack_at(route->lane, block->stack_offset);
     if (UNLIKELY(stack->size != block->size))
         return offer_and_leave(route, link, fence_number);
     const struct segment *segment = block->segment;

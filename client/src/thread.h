@@ -12,11 +12,11 @@ struct route {
     const void *plain_handle;
     gpucache_pool *pool;
     uint64_t generation;
-    uint64_t size_max;         /* of a hit */
-    int current_device;        /* that a hit must check for, or -1 */
-    struct arena *arena;       /* NULL unless hits can take this route */
-    struct lane *lane;         /* for an unknown stream, each hit looks it up anew */
-    struct timeline *timeline; /* of a lazy stream's lane, or one that stands still */
+    uint64_t size_max, round_mask; /* of a hit, as in the pool's shape */
+    int current_device;            /* that a hit must check for, or -1 */
+    struct arena *arena;           /* NULL unless hits can take this route */
+    struct lane *lane;             /* for an unknown stream, each hit looks it up anew */
+    struct timeline *timeline;     /* of a lazy stream's lane, or one that stands still */
     struct origin origin;
 
     int device;

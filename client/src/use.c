@@ -66,6 +66,7 @@ static void open_for_hits(struct route *route, gpucache_pool *pool, unsigned hom
                             gpu_device_count(&ignored) > 1;
     route->arena = arena;
     route->current_device = must_check ? route->device : -1;
+    route->round_mask = route->pool->shape.round_mask;
     route->size_max = pool->shape.size_max;
     if (!must_check && !route_is_unknown(route) && pool->shape.rounding_is_plain)
         route->plain_handle = route->handle;

@@ -68,7 +68,8 @@ def _time_in_turns(
         times: dict[str, list[float]] = {name: [] for name in workers}
         for worker in workers.values():
             _warm(worker, workload.command)
-        for _ in range(setup.rounds):
+        # Two threads are at their best only when both cores are, which takes more tries.
+        for _ in range(setup.rounds * (4 if workload.command[0] == "hot" else 1)):
             for name, worker in workers.items():
                 # A second run finds the processor's caches warm. Nothing so slow needs one.
                 times[name].append(worker.time("run"))

@@ -5,7 +5,7 @@
 
 #include "client/src/heap/hit.h"
 
-enum { TABLE_BITS_MIN = 8, CHUNK_HEADERS = 256 };
+enum { TABLE_BITS_MIN = 11, CHUNK_HEADERS = 256 };
 
 struct header_chunk {
     struct header_chunk *next;

@@ -51,7 +51,7 @@ ALWAYS_INLINE void arena_mirror(const struct arena *arena) {
 }
 
 ALWAYS_INLINE void segment_activate(struct arena *arena, struct segment *segment) {
-    if (LIKELY(segment->active++ > 0))
+    if (LIKELY(++segment->active != 1))
         return;
     segment->idle_seen_ms = 0;
     arena->idle_bytes -= segment->size;
@@ -165,6 +165,7 @@ ALWAYS_INLINE bool block_count_out(struct arena *arena, const struct block *bloc
 ALWAYS_INLINE void block_make_live(struct arena *arena, struct block *block, uint64_t requested,
                                    const struct origin *origin) {
     arena->carves++;
+    block->stack_offset = stack_offset_of(block->size);
     table_insert(arena, block);
     segment_use(block->segment);
     block_count_in(arena, block, requested, origin);

@@ -22,7 +22,8 @@ struct block {
     struct block *next;         /* free: in its class; live: in its bucket of the arena's table */
     struct block *left, *right; /* its neighbours in the segment */
     struct segment *segment;
-    struct note *note; /* what few blocks need; NULL while free */
+    size_t stack_offset; /* of its size, unless it is free; a free need not wait for the hash */
+    struct note *note;   /* what few blocks need; NULL while free */
     union {
         struct { /* free or parked */
             union {
@@ -112,8 +113,17 @@ ALWAYS_INLINE struct block *block_or(struct block *block, struct block *harmless
     return block;
 }
 
+/* In bytes, among a lane's stacks. */
+ALWAYS_INLINE size_t stack_offset_of(uint64_t size) {
+    return ((uint32_t)size * 0x9e3779b1U >> (32 - STACK_BITS)) * sizeof(struct stack);
+}
+
+ALWAYS_INLINE struct stack *lane_stack_at(struct lane *lane, size_t offset) {
+    return (struct stack *)((char *)lane->stacks + offset);
+}
+
 ALWAYS_INLINE struct stack *lane_stack(struct lane *lane, uint64_t size) {
-    return &lane->stacks[map_hash(size) >> (64 - STACK_BITS)];
+    return lane_stack_at(lane, stack_offset_of(size));
 }
 
 /* An open stack counts, even with no block on it. */

@@ -35,7 +35,7 @@ static void close_stack(struct arena *arena, struct lane *lane, struct stack *st
 bool arena_offer(struct arena *arena, struct lane *lane, struct block **link,
                  uint64_t fence_number) {
     struct block *block = *link;
-    struct stack *stack = lane_stack(lane, block->size);
+    struct stack *stack = lane_stack_at(lane, block->stack_offset);
     if (stack->size == ~block->size && block->size < arena->shape.park_below) {
         open_or_close(lane, stack);
         lane->open_count++;

@@ -98,13 +98,13 @@ void shape_init(struct shape *shape, const struct options *options) {
 
 uint64_t shape_round(const struct shape *shape, uint64_t size) {
     if (shape->rounding_is_plain)
-        return shape_round_plainly(shape, size);
+        return round_by_mask(size, shape->round_mask);
     unsigned bin = 0;
     while (bin < shape->bin_count && shape->bins[bin] < size)
         bin++;
     /* Only padding takes a block beyond the last bin. */
     if (shape->bin_count > 0)
-        return shape_round_plainly(shape, bin < shape->bin_count ? shape->bins[bin] : size);
+        return round_by_mask(bin < shape->bin_count ? shape->bins[bin] : size, shape->round_mask);
     return (size + shape->block_size - 1) / shape->block_size * shape->block_size;
 }
 

@@ -40,8 +40,8 @@ int shape_check(const struct options *options, struct error *error);
 /* The options have been checked, and their amounts are in bytes. */
 void shape_init(struct shape *shape, const struct options *options);
 
-ALWAYS_INLINE uint64_t shape_round_plainly(const struct shape *shape, uint64_t size) {
-    return ((size - 1) | shape->round_mask) + 1;
+ALWAYS_INLINE uint64_t round_by_mask(uint64_t size, uint64_t mask) {
+    return ((size - 1) | mask) + 1;
 }
 uint64_t shape_round(const struct shape *shape, uint64_t size);
 
