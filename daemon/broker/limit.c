@@ -192,14 +192,17 @@ static int check_in(const struct rule *rule, const struct quota *quota, const st
 }
 
 static void apply_in(const struct rule *rule, struct quota *quota, struct memory *memory) {
-    uint64_t *limit =
-        quota ? &quota->allowances[memory->index].limit : &memory->default_limits[rule->kind];
-    *limit = limit_in(memory, rule->limit, *limit);
-    if (quota)
-        quota_set_reserve(
-            quota, memory,
-            reserve_in(memory, rule->reserve, quota->allowances[memory->index].reserve));
     memory->limits_round = ++memory->broker->serial;
+    if (!quota) {
+        uint64_t *limit = &memory->default_limits[rule->kind];
+        *limit = limit_in(memory, rule->limit, *limit);
+        memory->default_outranks_file[rule->kind] = *limit != LIMIT_NONE;
+        return;
+    }
+    struct allowance *allowance = &quota->allowances[memory->index];
+    allowance->limit = limit_in(memory, rule->limit, allowance->limit);
+    quota_set_reserve(quota, memory, reserve_in(memory, rule->reserve, allowance->reserve));
+    allowance->outranks_file = allowance->limit != LIMIT_NONE || allowance->reserve > 0;
 }
 
 int broker_set_limit(struct broker *broker, const Wire__SetLimit *given, struct error *error) {

@@ -26,6 +26,7 @@ struct allowance {
     uint64_t used;
     uint64_t drawn; /* the part of `used` that comes out of `reserve` */
     uint64_t scratch;
+    bool outranks_file; /* an administrator has set it, so a reload leaves it */
 };
 
 struct payer {

@@ -76,7 +76,6 @@ static int add_missing_quotas(struct broker *broker, struct broker *model) {
     return 0;
 }
 
-/* Also the only trace of what an administrator had set with gpucachectl limit. */
 static void note_change(struct memory *memory, const char *what, const char *whose, uint64_t none,
                         uint64_t before, uint64_t after) {
     if (before == after)
@@ -87,11 +86,21 @@ static void note_change(struct memory *memory, const char *what, const char *who
              after == none ? "none" : BYTES(after), before == none ? "none" : BYTES(before));
 }
 
+static void warn_of_override(const struct memory *memory, const char *whose) {
+    log_warning("the file's setting for %s in %s is not applied, since gpucachectl limit has set "
+                "another; set that to none, and reload again",
+                whose, memory->device->name);
+}
+
 static void take_default(struct memory *memory, const struct memory *model, enum quota_kind kind,
                          const char *whose) {
-    note_change(memory, "limit", whose, LIMIT_NONE, memory->default_limits[kind],
-                model->default_limits[kind]);
-    memory->default_limits[kind] = model->default_limits[kind];
+    const uint64_t wanted = model->default_limits[kind];
+    if (!memory->default_outranks_file[kind]) {
+        note_change(memory, "limit", whose, LIMIT_NONE, memory->default_limits[kind], wanted);
+        memory->default_limits[kind] = wanted;
+    } else if (wanted != LIMIT_NONE && wanted != memory->default_limits[kind]) {
+        warn_of_override(memory, whose);
+    }
 }
 
 static void take_allowances(struct quota *quota, const struct quota *model) {
@@ -101,6 +110,12 @@ static void take_allowances(struct quota *quota, const struct quota *model) {
         struct allowance *allowance = &quota->allowances[memory->index];
         const struct allowance wanted =
             model ? model->allowances[memory->index] : (struct allowance){.limit = LIMIT_NONE};
+        if (allowance->outranks_file) {
+            if ((wanted.limit != LIMIT_NONE && wanted.limit != allowance->limit) ||
+                (wanted.reserve > 0 && wanted.reserve != allowance->reserve))
+                warn_of_override(memory, name.text);
+            continue;
+        }
         note_change(memory, "limit", name.text, LIMIT_NONE, allowance->limit, wanted.limit);
         note_change(memory, "reservation", name.text, 0, allowance->reserve, wanted.reserve);
         allowance->limit = wanted.limit;

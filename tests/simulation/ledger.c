@@ -66,17 +66,30 @@ static void clear_rules(unsigned subject) {
     }
 }
 
+enum { EACH_CLIENT = SUBJECTS, EACH_USER };
+
+static void set_rule(struct rules *rules, unsigned subject, uint64_t limit, uint64_t reserve) {
+    if (subject < SUBJECTS) {
+        rules->limits[subject] = limit;
+        rules->reserves[subject] = reserve;
+    } else {
+        *(subject == EACH_USER ? &rules->user_limit : &rules->client_limit) = limit;
+    }
+}
+
 void ledger_forget_settings(void) {
-    for (unsigned subject = USER_0; subject < SUBJECTS; subject++)
-        clear_rules(subject);
     for (struct rules *rules = world.rules; rules < world.rules + MEMORIES; rules++)
-        rules->client_limit = rules->user_limit = NO_LIMIT;
+        for (unsigned subject = USER_0; subject <= EACH_USER; subject++)
+            if (!(rules->by_hand & BIT(subject)))
+                set_rule(rules, subject, NO_LIMIT, 0);
     world.rules_version++;
 }
 
 void ledger_reset(void) {
     for (unsigned subject = 0; subject < USER_0; subject++)
         clear_rules(subject);
+    for (struct rules *rules = world.rules; rules < world.rules + MEMORIES; rules++)
+        rules->by_hand = 0;
     ledger_forget_settings();
     memset(world.job_notes, 0, sizeof world.job_notes);
     world.has_driver_refused = false;
@@ -110,22 +123,25 @@ static void end_empty_jobs(void) {
     }
 }
 
-void ledger_note_rule(const Wire__SetLimit *rule) {
+void ledger_note_rule(const Wire__SetLimit *rule, bool is_by_hand) {
     struct rules *rules = world.rules;
     while (strcmp(devices[rules - world.rules].name, rule->memory) != 0)
         rules++;
-    const uint64_t limit = amount_in(rule->limit, NO_LIMIT);
-    if (*rule->subject) {
-        rules->limits[subject_named(rule)] = limit;
-        rules->reserves[subject_named(rule)] = amount_in(rule->reserve, 0);
-    } else {
-        *(strcmp(rule->kind, "user") == 0 ? &rules->user_limit : &rules->client_limit) = limit;
-    }
+    const uint64_t limit = amount_in(rule->limit, NO_LIMIT), reserve = amount_in(rule->reserve, 0);
+    const unsigned subject = *rule->subject                    ? subject_named(rule)
+                             : strcmp(rule->kind, "user") == 0 ? EACH_USER
+                                                               : EACH_CLIENT;
+    if (is_by_hand)
+        rules->by_hand &= ~BIT(subject);
+    if (!(rules->by_hand & BIT(subject)))
+        set_rule(rules, subject, limit, reserve);
+    if (is_by_hand && (limit != NO_LIMIT || reserve > 0))
+        rules->by_hand |= BIT(subject);
 }
 
 void ledger_confirm(const struct ask *ask) {
     if (ask->message->body_case == WIRE__MESSAGE__BODY_SET_LIMIT) {
-        ledger_note_rule(ask->message->set_limit);
+        ledger_note_rule(ask->message->set_limit, true);
         world.rules_version++;
         seen.rule_set++;
     } else if (ask->message->body_case == WIRE__MESSAGE__BODY_START_JOB) {

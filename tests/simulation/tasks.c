@@ -150,7 +150,7 @@ static void set_limit(struct process *process, struct broker *model) {
     if (process)
         process_ask(process, &WIRE_MESSAGE(SET_LIMIT, set_limit, 0, &body), memory);
     else if (broker_set_limit(model, &body, &error) == 0)
-        ledger_note_rule(&body);
+        ledger_note_rule(&body, false);
 }
 
 void task_configure(struct broker *model) {

@@ -173,6 +173,7 @@ struct record {
 struct rules {
     uint64_t limits[SUBJECTS], reserves[SUBJECTS];
     uint64_t client_limit, user_limit;
+    unsigned by_hand; /* the subjects whose rules a reload leaves; then the two defaults */
 };
 
 struct world {
@@ -264,7 +265,7 @@ void stream_finish(struct timeline *stream);
 /* daemon.c */
 void daemon_start(void);
 void daemon_stop(void);
-/* Takes world.options anew, and other rules in place of the file's and the administrator's. */
+/* Takes world.options anew, and other rules in place of the file's. */
 void daemon_reload(void);
 void daemon_accept(struct process *process);
 bool daemon_read(struct process *process);
@@ -312,7 +313,7 @@ unsigned subject_named(const Wire__SetLimit *rule);
 /* ledger.c */
 void ledger_reset(void);
 void ledger_forget_settings(void);
-void ledger_note_rule(const Wire__SetLimit *rule);
+void ledger_note_rule(const Wire__SetLimit *rule, bool is_by_hand);
 void ledger_note(struct process *process, const Wire__Message *message);
 void ledger_grant(struct process *process, unsigned memory, const Wire__Grant *grant);
 void ledger_complete(const struct event *event, unsigned memory);

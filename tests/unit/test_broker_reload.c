@@ -32,18 +32,19 @@ static void reload(const char *options, const struct line *lines) {
     rig_settle();
 }
 
-static void each_kind_of_limit_comes_and_goes(void) {
-    static const struct line lines[] = {{"client", "", "30%", ""},
+static const struct line each_kind[] = {{"client", "", "30%", ""},
                                         {"user", "", "30%", ""},
                                         {"user", "1001", "30%", ""},
                                         {"group", "50", "30%", ""},
                                         {"cgroup", "/a", "30%", ""}};
-    for (size_t i = 0; i < LENGTH(lines); i++) {
+
+static void each_kind_of_limit_comes_and_goes(void) {
+    for (size_t i = 0; i < LENGTH(each_kind); i++) {
         start();
         peer_take(a, 30);
-        RELOAD("", lines[i]);
+        RELOAD("", each_kind[i]);
         CHECK_EQ(peer_ask(a, 2, 0)->error, EDQUOT);
-        RELOAD("capacity=200MiB", lines[i]);
+        RELOAD("capacity=200MiB", each_kind[i]);
         peer_take(a, 30);
         CHECK_EQ(peer_ask(a, 2, 0)->error, EDQUOT);
         reload("", NULL);
@@ -63,15 +64,29 @@ static void a_reservation_moves_in_one_step(void) {
     CHECK_EQ(GPU_STATS->withheld, 0);
 }
 
-static void of_limits_set_by_hand_those_of_processes_stay(void) {
+static void the_limits_of_processes_and_jobs_stay(void) {
     start();
     CHECK_EQ(rig_limit("client", "100", "10MiB", ""), 0);
-    CHECK_EQ(rig_limit("user", "1002", "10MiB", ""), 0);
     CHECK_EQ(rig_job(rig_operator(alice), 7, "", "20MiB", 0)->error, 0);
     reload("", NULL);
     CHECK_EQ(peer_ask(a, 12, 0)->error, EDQUOT);
-    peer_take(b, 12);
     CHECK_EQ(GPU_STATS->withheld, 20 * MIB);
+}
+
+static void an_administrators_limit_outranks_the_file_until_it_is_removed(void) {
+    for (size_t i = 0; i < LENGTH(each_kind); i++) {
+        const struct line line = each_kind[i];
+        start();
+        CHECK_EQ(rig_limit(line.kind, line.subject, "10MiB", ""), 0);
+        reload("", NULL);
+        CHECK_EQ(peer_ask(a, 12, 0)->error, EDQUOT);
+        RELOAD("", line);
+        CHECK_EQ(peer_ask(a, 12, 0)->error, EDQUOT);
+        CHECK_EQ(rig_limit(line.kind, line.subject, "none", ""), 0);
+        RELOAD("", line);
+        peer_take(a, 30);
+        CHECK_EQ(peer_ask(a, 2, 0)->error, EDQUOT);
+    }
 }
 
 static void a_lowered_limit_takes_idle_memory(void) {
@@ -132,7 +147,8 @@ static void times_change_but_for_the_one_that_clients_were_told(void) {
 static const struct test tests[] = {
     TEST(each_kind_of_limit_comes_and_goes),
     TEST(a_reservation_moves_in_one_step),
-    TEST(of_limits_set_by_hand_those_of_processes_stay),
+    TEST(the_limits_of_processes_and_jobs_stay),
+    TEST(an_administrators_limit_outranks_the_file_until_it_is_removed),
     TEST(a_lowered_limit_takes_idle_memory),
     TEST(a_lowered_capacity_takes_what_is_idle_and_nothing_live),
     TEST(what_a_stopped_client_pins_is_not_leased_beyond_the_capacity),
