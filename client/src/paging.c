@@ -40,22 +40,25 @@ static bool begin(const struct placement *placement, struct filling *filling) {
 }
 
 /* The daemon is told how much more is to come, and admits all of it or none. */
-static int fill(struct placement *placement, const struct filling *filling, enum urgency urgency,
+static int fill(struct placement *placement, struct filling *filling, enum urgency urgency,
                 struct error *error) {
     const struct block *block = filling->block;
     const uint64_t page_size = placement->pool->shape.page_size;
-    struct page_order page = {.range = block->segment->range, .following = filling->missing};
-    for (page.address = block->address & ~(page_size - 1); page.following > 0;
+    struct page_order page = {.range = block->segment->range};
+    for (page.address = block->address & ~(page_size - 1); filling->missing > 0;
          page.address += page_size) {
         if (has_page(block->segment, page.address))
             continue;
-        page.following -= page_size;
+        page.following = filling->missing - page_size;
         struct mapping *mapping;
         const int r = pool_obtain(placement, (struct lease_sizes){page_size, page_size}, &page,
                                   urgency, &mapping, error);
         if (r < 0)
             return r;
         page.is_continued = true;
+        lock_acquire(&placement->arena->lock);
+        arena_fill_page(placement->arena, filling);
+        lock_release(&placement->arena->lock);
     }
     return 0;
 }

@@ -1,7 +1,8 @@
 /* The heap against a model that knows which ranges are live and which a stream may still write. */
 #include <string.h>
 
-#include "client/src/heap/hit.h"
+#include "client/src/heap/hole.h"
+#include "tests/support/hits.h"
 #include "tests/support/runner.h"
 
 enum { STREAMS = 3, GRAPH = STREAMS, TIMELINES };
@@ -113,18 +114,6 @@ static struct block *grow(const struct request *request) {
     return arena_add_segment(model.arena, (struct mapping *)address, address, size, true, request);
 }
 
-static struct block *unpark(const struct request *request) {
-    struct lane *lane = arena_find_lane(model.arena, request->timeline);
-    struct stack *stack = lane ? lane_stack(lane, request->size) : NULL;
-    struct block *block = stack && stack->size == request->size ? stack->top : NULL;
-    if (block) {
-        block_unpark(model.arena, stack, block);
-        block_count_in(model.arena, block, request->requested, &request->origin);
-        model.unparks++;
-    }
-    return block;
-}
-
 static uintptr_t allocate(uint64_t requested, struct timeline *timeline, bool use_runs) {
     struct arena *arena = model.arena;
     const struct request request = {
@@ -134,7 +123,8 @@ static uintptr_t allocate(uint64_t requested, struct timeline *timeline, bool us
     struct fence_set awaited = {0};
     struct run_search search = {.request = &request};
     REQUIRE(arena_prepare(arena));
-    struct block *block = unpark(&request);
+    struct block *block = hit_unpark(arena, &request);
+    model.unparks += block != NULL;
     block = block ? block : arena_take(arena, &request);
     model.hits += block != NULL;
     if (!block && use_runs) {
@@ -159,14 +149,7 @@ static uintptr_t allocate(uint64_t requested, struct timeline *timeline, bool us
 }
 
 static void free_as_a_hit(struct range range) {
-    struct lane *lane = arena_open_lane(model.arena, range.fence.timeline);
-    struct block **link = table_find(model.arena, range.address);
-    REQUIRE(lane && *link && (*link)->size == range.size);
-    struct stack *stack = lane_stack(lane, range.size);
-    if (stack->size == range.size)
-        block_park(model.arena, stack, *link, range.fence.number);
-    else
-        arena_offer(model.arena, lane, link, range.fence.number);
+    REQUIRE(hit_free(model.arena, range.address, range.size, range.fence));
 }
 
 static void free_slowly(struct range range) {
@@ -343,6 +326,28 @@ static void a_pinned_segment_is_not_idle(void) {
     stop();
 }
 
+static bool is_below_next_address(const struct segment *segment, uintptr_t address) {
+    (void)segment;
+    return address < model.next_address;
+}
+
+/* Or the daemon would see no deadlock between two that each wait with half a block. */
+static void the_pages_of_an_unfinished_block_are_busy(void) {
+    start("policy=paged,page_size=8MiB", true);
+    struct arena *arena = model.arena;
+    REQUIRE(arena_add_range(arena, (struct range *)&model, model.next_address = GIB, GIB));
+    struct filling filling;
+    REQUIRE(arena_begin_filling(arena, &(struct request){.size = 30 * MIB}, is_below_next_address,
+                                &filling));
+    model.next_address += 8 * MIB;
+    arena_fill_page(arena, &filling);
+    CHECK_EQ(arena->mirror->busy, 8 * MIB);
+    CU_ASSERT(arena_measure_pages(arena) == 0 && arena->mirror->busy == 8 * MIB);
+    arena_abandon_filling(arena, &filling, is_below_next_address);
+    CU_ASSERT(arena_measure_pages(arena) == 8 * MIB && arena->mirror->busy == 0);
+    stop();
+}
+
 static const struct test tests[] = {
     TEST(no_range_is_reused_early),
     TEST(nor_where_the_cpu_touches_the_memory),
@@ -351,5 +356,6 @@ static const struct test tests[] = {
     TEST(a_freed_block_serves_its_own_stream_at_once_and_others_later),
     TEST(neighbours_coalesce),
     TEST(a_pinned_segment_is_not_idle),
+    TEST(the_pages_of_an_unfinished_block_are_busy),
 };
 TESTS_MAIN("heap", tests)

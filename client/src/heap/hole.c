@@ -209,12 +209,20 @@ bool arena_begin_filling(struct arena *arena, const struct request *request, pag
     return true;
 }
 
+void arena_fill_page(struct arena *arena, struct filling *filling) {
+    const uint64_t page_size = arena->shape.page_size;
+    filling->missing -= page_size;
+    filling->block->segment->unfilled -= page_size;
+    filling->block->segment->shared_size += page_size;
+    arena->shared_busy_bytes += page_size;
+    arena_publish(arena);
+}
+
 struct block *arena_finish_filling(struct arena *arena, const struct filling *filling,
                                    const struct request *request) {
     struct block *rest = filling->block;
     if (!arena_prepare(arena) || !arena_open_lane(arena, filling->fence.timeline))
         return NULL;
-    rest->segment->unfilled -= filling->missing;
     struct block *block =
         rest->size > request->size ? cleave(arena, rest, rest->address + request->size) : rest;
     block_make_live(arena, block, request->requested, &request->origin);

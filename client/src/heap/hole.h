@@ -22,13 +22,15 @@ void hole_unlink(struct block *block);
 /* A place for a request, kept from all others while its holes get their pages. */
 struct filling {
     struct block *block;
-    uint64_t missing;   /* bytes, in whole pages */
+    uint64_t missing;   /* bytes still to come, in whole pages */
     struct fence fence; /* what its free parts waited for */
 };
 
 /* Takes the place that needs the fewest new pages. False if there is none, or memory runs out. */
 bool arena_begin_filling(struct arena *arena, const struct request *request, page_lookup *has_page,
                          struct filling *filling);
+/* One has come. It is busy from now on, or the daemon would count on it while its block waits. */
+void arena_fill_page(struct arena *arena, struct filling *filling);
 /* Once all its pages are there. Returns the live block, or NULL with nothing changed. */
 struct block *arena_finish_filling(struct arena *arena, const struct filling *filling,
                                    const struct request *request);
