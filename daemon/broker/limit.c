@@ -43,6 +43,16 @@ static uint64_t reserve_in(const struct memory *memory, uint64_t amount, uint64_
     return amount == LIMIT_NONE ? 0 : limit_in(memory, amount, before);
 }
 
+/* Paths are compared as text, so one with an empty part, "." or ".." would cover nobody. */
+static bool is_plain_path(const char *path) {
+    for (size_t length; path[0] && path[1]; path += 1 + length) {
+        length = strcspn(path + 1, "/");
+        if (length <= 2 && strspn(path + 1, ".") == length)
+            return false;
+    }
+    return true;
+}
+
 static int read_path(const char *text, char *path, struct error *error) {
     static const char mount_point[] = "/sys/fs/cgroup/";
     if (strncmp(text, mount_point, sizeof mount_point - 1) == 0)
@@ -56,7 +66,12 @@ static int read_path(const char *text, char *path, struct error *error) {
     path[0] = '/';
     memcpy(path + 1, text, length);
     path[length + 1] = '\0';
-    return 0;
+    return is_plain_path(path)
+               ? 0
+               : error_set(
+                     error, -EINVAL,
+                     "\"%s\" is not a cgroup's path; write it without \"..\", \".\" or \"//\"",
+                     CLEAN(path));
 }
 
 static int read_subject(const char *subject, struct rule *rule, struct error *error) {

@@ -161,6 +161,10 @@ static void a_bad_rule_changes_nothing(void) {
     CHECK_EQ(rig_limit("user", "", "", "2MiB"), EINVAL);
     CHECK_EQ(rig_limit("group", "", "2MiB", ""), EINVAL);
     CHECK_EQ(rig_limit("job", "1", "2MiB", ""), EINVAL);
+    static const char *const paths[] = {"..", "/a/../b", "/a/..", "/a/./b", "/a//b", "/a/../"};
+    for (size_t i = 0; i < LENGTH(paths); i++)
+        CHECK_EQ(rig_limit("cgroup", paths[i], "2MiB", ""), EINVAL);
+    CHECK_EQ(rig_limit("cgroup", "/.../..a/.b/c", "none", ""), 0);
     CHECK_EQ(rig_limit("client", "4321", "2MiB", ""), ESRCH);
     Wire__Empty empty = WIRE__EMPTY__INIT;
     const Wire__Limits *list =
