@@ -389,6 +389,7 @@ struct appeal {
     uint64_t round;
     const struct payer *asker;  /* or NULL, which spares no reservation */
     const struct quota *within; /* only its members; or NULL */
+    bool is_for_headroom;       /* if it has no asker; or else for a lowered limit or capacity */
 };
 struct prospects reclaim_prospects(const struct memory *memory, struct appeal appeal);
 void reclaim_ask(struct memory *memory, uint64_t bytes, uint64_t wanted_size, struct appeal appeal);

@@ -117,7 +117,8 @@ static enum progress serve_from_spare(struct turn *turn) {
 /* ---- What others have ---- */
 
 static struct appeal appeal_of(const struct turn *turn) {
-    return (struct appeal){turn->waiter->round, turn->waiter->payer, turn->within};
+    return (struct appeal){
+        .round = turn->waiter->round, .asker = turn->waiter->payer, .within = turn->within};
 }
 
 /* Returns false, having done nothing, unless enough can be had. */
@@ -201,18 +202,29 @@ static bool look_again(struct broker *broker, struct waiter *waiter) {
     return true;
 }
 
-/* Whether those ahead may be waiting for what it holds, or its job does. On a GPU that may be
- * memory of another GPU. They may also wait for a holder that waits for its buffer. */
+/* Whether those ahead may depend on what it holds there. A job needs all its GPUs, and whoever
+ * waits in a memory of another kind may hold what they need. */
+static bool may_be_wanted(const struct memory *memory, const struct waiter *waiter) {
+    if (memory->device->kind == waiter->account->memory->device->kind)
+        return true;
+    LIST_FOR_EACH (struct waiter, other, &memory->waiters, link)
+        if (other->has_waited)
+            return true;
+    return false;
+}
+
+/* Whether those ahead may be waiting for what it holds, or its job does. They may also wait for a
+ * holder that waits for its buffer. */
 static bool is_holder(const struct waiter *waiter) {
     struct client *client = waiter->account->client;
     MAP_FOR_EACH (struct opening, opening, &client->openings, entry)
-        if (opening->buffer->memory->device->kind == waiter->account->memory->device->kind &&
+        if (may_be_wanted(opening->buffer->memory, waiter) &&
             opening->buffer->charged > buffer_fixed_bytes(opening->buffer))
             return true; /* it is freed, or may be evicted, only once it is closed */
     if (client->openings.count > 0 && naming_awaits(client))
         return true;
     FOR_EACH_MEMORY (memory, client->broker) {
-        if (memory->device->kind != waiter->account->memory->device->kind)
+        if (!may_be_wanted(memory, waiter))
             continue;
         LIST_FOR_EACH (struct membership, membership, &client->payer.memberships, payer_link) {
             const struct allowance *allowance = &membership->quota->allowances[memory->index];

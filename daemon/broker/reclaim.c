@@ -53,7 +53,8 @@ struct prospects reclaim_prospects(const struct memory *memory, struct appeal ap
 static struct occasion occasion_of(struct appeal appeal) {
     const struct payer *asker = appeal.asker;
     if (!asker)
-        return (struct occasion){.cause = appeal.within ? RECLAIM_LIMIT : RECLAIM_HEADROOM};
+        return (struct occasion){.cause =
+                                     appeal.is_for_headroom ? RECLAIM_HEADROOM : RECLAIM_LIMIT};
     struct occasion occasion = {RECLAIM_REQUEST, asker->identity->pid, asker->identity->uid, ""};
     const char *name = asker->is_client ? CONTAINER_OF(asker, struct client, payer)->name
                        : asker->job     ? "a reservation"
@@ -128,7 +129,7 @@ static void note_reclaim(const struct account *account) {
     struct error detail, discreet;
     const char *purpose = occasion->cause == RECLAIM_TRIM       ? "a trim"
                           : occasion->cause == RECLAIM_HEADROOM ? "the headroom"
-                          : occasion->cause == RECLAIM_LIMIT    ? "a lowered limit"
+                          : occasion->cause == RECLAIM_LIMIT    ? "a lowered limit or capacity"
                                                                 : "";
     error_set(&detail, 0, "was asked for %s for %s", BYTES(account->reclaim_bytes), purpose);
     struct happening what = {.cause = occasion->cause,

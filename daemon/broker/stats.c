@@ -145,8 +145,8 @@ int stats_send(const struct client *asker, uint64_t request_id) {
 /* What a request of the asker's could get back from the members of `within`, or from all. */
 static uint64_t obtainable(const struct memory *memory, const struct payer *asker,
                            const struct quota *within) {
-    const struct prospects prospects =
-        reclaim_prospects(memory, (struct appeal){UINT64_MAX, asker, within});
+    const struct prospects prospects = reclaim_prospects(
+        memory, (struct appeal){.round = UINT64_MAX, .asker = asker, .within = within});
     return prospects.soon + prospects.late + prospects.askable +
            buffers_evictable(memory, within, asker);
 }

@@ -43,7 +43,7 @@ void headroom_keep(struct memory *memory) {
     cache_evict(memory, excess(memory->headroom - memory->free_bytes, retiring_soon(memory)));
     const uint64_t missing = excess(memory->headroom - memory->free_bytes, retiring_soon(memory));
     if (missing > 0) {
-        const struct appeal appeal = {.round = memory->measure_round};
+        const struct appeal appeal = {.round = memory->measure_round, .is_for_headroom = true};
         const struct prospects prospects = reclaim_prospects(memory, appeal);
         reclaim_ask(memory, excess(missing, prospects.soon + prospects.late), 0, appeal);
     }

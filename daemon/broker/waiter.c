@@ -43,10 +43,13 @@ static void note_report(const struct waiter *waiter, enum cause cause, reporter 
 }
 
 void waiter_note_blocked(struct waiter *waiter) {
-    waiter->gathering_since_ms = waiter->account->memory->broker->now_ms;
-    if (!waiter->has_waited)
-        note_report(waiter, WAIT_BEGAN, report_obstacle);
-    waiter->has_waited = true;
+    struct broker *broker = waiter->account->memory->broker;
+    waiter->gathering_since_ms = broker->now_ms;
+    if (waiter->has_waited)
+        return;
+    note_report(waiter, WAIT_BEGAN, report_obstacle);
+    /* Those that hold this memory now pass in the other queues. */
+    waiter->has_waited = broker->has_changed = true;
 }
 
 static void end_waiter(struct waiter *waiter, enum cause cause) {
@@ -175,6 +178,19 @@ static uint64_t driver_limit(const struct memory *memory, uint64_t size, uint64_
            min_u64(free_bytes, size - SEGMENT_UNIT);
 }
 
+/* Returns whether room was kept for the page and those that follow it. */
+static bool take_earmark(struct account *account, const Wire__Lease *lease) {
+    /* Its grant has come to nothing, and the room kept after that must not stand in its own way. */
+    if (lease->driver_refused) {
+        account_set_earmark(account, excess(account->earmark, lease->following));
+        return false;
+    }
+    if (!lease->is_continued || account->earmark < lease->size + lease->following)
+        return false;
+    account_set_earmark(account, account->earmark - lease->size - lease->following);
+    return true;
+}
+
 int waiter_add_lease(struct account *account, uint64_t request_id, const Wire__Lease *lease) {
     account_activate(account);
     struct waiter wanted = {.account = account,
@@ -188,10 +204,7 @@ int waiter_add_lease(struct account *account, uint64_t request_id, const Wire__L
     if (lease->is_page) {
         wanted.is_page = true;
         wanted.following = lease->following;
-        wanted.is_continued =
-            lease->is_continued && account->earmark >= lease->size + lease->following;
-        if (wanted.is_continued)
-            account_set_earmark(account, account->earmark - lease->size - lease->following);
+        wanted.is_continued = take_earmark(account, lease);
     }
     if (lease->driver_refused) {
         wanted.has_driver_limit = true;

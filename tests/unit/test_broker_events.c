@@ -143,6 +143,22 @@ static void a_reclaim_says_for_whom(void) {
     CHECK_EQ(latest(BOB, "reclaim", "limit")->duration_ms, ANSWER_MS);
 }
 
+static void a_lowered_capacity_is_told_from_the_headroom(void) {
+    start();
+    peer_hold_idle(b, 80);
+    struct broker *model = rig_model("capacity=40MiB");
+    CHECK_EQ(broker_reconfigure(rig.broker, model), 0);
+    broker_free(model);
+    rig_settle();
+    CHECK_HAS(latest(BOB, "reclaim", "limit")->detail, "capacity");
+
+    rig_start("headroom=100MiB");
+    peer_hold_idle(peer_join_as(GPU, (struct who){.uid = BOB}), 20);
+    rig.outsiders = (GPU_MIB - 30) * MIB;
+    rig_pass(600);
+    CHECK_EQ(latest(BOB, "reclaim", "headroom")->size, 20 * MIB);
+}
+
 static void a_death_is_told_from_an_exit(void) {
     start();
     peer_take(a, 20);
@@ -224,6 +240,7 @@ static const struct test tests[] = {
     TEST(hits_and_quiet_refusals_are_no_events),
     TEST(a_wait_has_a_beginning_and_an_end),
     TEST(a_reclaim_says_for_whom),
+    TEST(a_lowered_capacity_is_told_from_the_headroom),
     TEST(a_death_is_told_from_an_exit),
     TEST(a_flood_drops_only_the_flooders_events),
     TEST(many_processes_of_one_user_lose_their_oldest),

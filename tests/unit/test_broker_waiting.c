@@ -166,6 +166,29 @@ static void a_request_that_reservations_rule_out_holds_nobody_back(void) {
     peer_take(c, 40);
 }
 
+static const struct call *lease_host(struct peer *peer, uint64_t mib) {
+    Wire__Lease lease = {.memory = HOST,
+                         .size = mib * MIB,
+                         .wait_ms = TIME_NEVER,
+                         .transport = WIRE__TRANSPORT__TRANSPORT_LOCAL};
+    return RIG_CALL(peer->client, LEASE, lease, &lease);
+}
+
+/* Or b would wait for c's turn, c for a's GPU memory, and a for b's host memory. */
+static void host_memory_that_is_waited_for_makes_a_holder(void) {
+    start();
+    peer_take(a, 40);
+    REQUIRE(lease_host(b, 60)->answer);
+    b->page.counters[b->page.counters_used++] =
+        (struct page_counters){.memory = HOST + 1, .busy = 60 * MIB};
+    peer_ask(c, 70, TIME_NEVER);
+    const struct ask *small = peer_ask(b, 10, TIME_NEVER);
+    rig_pass(100);
+    CU_ASSERT(small->open);
+    CU_ASSERT(!lease_host(a, 60)->answer);
+    CU_ASSERT(small->chunk != NULL);
+}
+
 static void a_newcomer_is_told_who_is_ahead(void) {
     start();
     peer_take(a, 60);
@@ -265,6 +288,7 @@ static const struct test tests[] = {
     TEST(jobs_with_reservations_grow_in_safety),
     TEST(clients_that_work_in_bursts_do_not_starve_a_large_request),
     TEST(a_request_that_reservations_rule_out_holds_nobody_back),
+    TEST(host_memory_that_is_waited_for_makes_a_holder),
     TEST(a_newcomer_is_told_who_is_ahead),
     TEST(the_pages_of_one_block_are_admitted_together),
     TEST(room_for_pages_that_are_never_taken_comes_back),
