@@ -36,9 +36,10 @@ static void describe(struct ask *ask) {
     const struct record *draft;
     switch (message->body_case) {
     case WIRE__MESSAGE__BODY_LEASE:
-        want_memory(ask, message->lease->memory, message->lease->min_size,
+        want_memory(ask, message->lease->memory,
+                    message->lease->min_size + message->lease->following,
                     message->lease->only_if_spare ? 0 : message->lease->wait_ms);
-        ask->most = message->lease->size;
+        ask->most = message->lease->size + message->lease->following;
         break;
     case WIRE__MESSAGE__BODY_SIZE_BUFFER:
         if ((draft = record_by_id(message->size_buffer->id)))
@@ -107,15 +108,21 @@ static void judge_chunk(struct process *process, struct chunk *chunk) {
 }
 
 static void judge_grant(const struct ask *ask, const Wire__Grant *grant, struct chunk *chunk) {
-    EXPECT(ask->message->body_case == WIRE__MESSAGE__BODY_LEASE && grant->size >= ask->least);
-    const Wire__Transport transport = ask->message->lease->transport;
+    EXPECT(ask->message->body_case == WIRE__MESSAGE__BODY_LEASE);
+    const Wire__Lease *lease = ask->message->lease;
+    const Wire__Transport transport = lease->transport;
+    EXPECT(lease->is_page ? grant->size == lease->size : grant->size >= ask->least);
+    /* While the driver works, only the page itself is charged. */
+    const bool is_at_once = !chunk || chunk->last_user;
     EXPECT((grant->handle.len > 0) == (transport == WIRE__TRANSPORT__TRANSPORT_IPC));
     if (chunk) {
         EXPECT(chunk->size == grant->size && chunk->memory == ask->memory);
         judge_chunk(ask->process, chunk);
     }
-    shares_judge_grant(ask, grant->size);
+    shares_judge_grant(ask,
+                       grant->size + (is_at_once && !lease->is_continued ? lease->following : 0));
     ledger_grant(ask->process, ask->memory, grant);
+    seen.grant_of_a_page += lease->is_page != 0;
     seen.grant_ipc += transport == WIRE__TRANSPORT__TRANSPORT_IPC;
     seen.grant_vmm += transport == WIRE__TRANSPORT__TRANSPORT_VMM;
     seen.grant_memfd += transport == WIRE__TRANSPORT__TRANSPORT_MEMFD;

@@ -20,7 +20,7 @@ struct chunk *chunk_new(unsigned memory, uint64_t size) {
     struct chunk *chunk = world_new(sizeof *chunk);
     chunk->memory = memory;
     chunk->size = size;
-    list_init(&chunk->ranges);
+    list_init(&chunk->uses);
     map_insert(&world.chunks, &chunk->number, ++world.serial);
     world.physical_bytes[memory] += size;
     return chunk;
@@ -54,8 +54,8 @@ struct event *event_in(const Wire__Slot *slot) {
 void chunk_tidy(struct chunk *chunk) {
     if (chunk->references || chunk->is_daemons || chunk->is_stored)
         return;
-    LIST_FOR_EACH (struct range, range, &chunk->ranges, link)
-        free(range);
+    LIST_FOR_EACH (struct use, use, &chunk->uses, link)
+        free(use);
     world.physical_bytes[chunk->memory] -= chunk->size;
     map_remove(&world.chunks, &chunk->number);
     free(chunk);

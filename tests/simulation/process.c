@@ -101,7 +101,7 @@ static void list_kept(struct process *process) {
     Wire__Kept kept = WIRE__KEPT__INIT;
     kept.more = true;
     for (struct pool *pool = process->pools; pool < process->pools + MEMORIES; pool++) {
-        Wire__Kept__Segment segments[128], *list[LENGTH(segments)];
+        Wire__Kept__Segment segments[512], *list[LENGTH(segments)];
         kept.segments = list;
         kept.n_segments = 0;
         LIST_FOR_EACH (struct mapping, mapping, &pool->mappings, link) {
@@ -150,6 +150,7 @@ static void lose_session(struct process *process) {
     for (struct pool *pool = process->pools; is_worker(process) && pool < process->pools + MEMORIES;
          pool++) {
         memset(pool->slots, 0, sizeof pool->slots);
+        pages_lose_session(pool);
         LIST_FOR_EACH (struct mapping, mapping, &pool->mappings, link)
             mapping->is_old = true;
     }
@@ -176,6 +177,8 @@ static void read_answer(struct process *process, const Wire__Message *message,
     if (message->body_case == WIRE__MESSAGE__BODY_GRANT) {
         pool_take_grant(pool, wish, message->grant, chunk);
         ask_for_slots(process, pool);
+    } else if (wish.growth) {
+        pages_take_refusal(pool, wish.growth, message->refuse->error);
     } else if (message->body_case == WIRE__MESSAGE__BODY_SLOT) {
         pool->slots[message->slot->slot - 1].event = event_in(message->slot);
     } else if (message->body_case == WIRE__MESSAGE__BODY_BUFFER) {
@@ -191,8 +194,10 @@ static void read_message(struct process *process, const Wire__Message *message,
         break;
     case WIRE__MESSAGE__BODY_RECLAIM:
         seen.reclaim++;
+        process->is_answering = true;
         pool_give_back(&process->pools[message->reclaim->memory],
                        process->is_stingy ? 0 : message->reclaim->bytes);
+        process->is_answering = false;
         process_send(process, &WIRE_MESSAGE(RECLAIMED, reclaimed, message->id, &empty));
         break;
     case WIRE__MESSAGE__BODY_UNMAP:

@@ -160,9 +160,12 @@ static struct tally supposing(unsigned memory, unsigned stuck, bool is_generous)
             tally.rules.reserves[subject] = 0;
     FOR_EACH_PROCESS (process) {
         const struct holding *holding = &process->holdings[memory];
+        const struct page_counters *counters = &process->page.counters[memory];
+        /* A hit counts no pages, so more may be live than was last found busy. */
         if (stuck & BIT(process->place) && !is_generous)
             hold(&tally, process->subjects,
-                 min_u64(holding->leased + holding->orphaned, process->page.counters[memory].busy));
+                 min_u64(holding->leased + holding->orphaned,
+                         max_u64(counters->busy, counters->live)));
     }
     LIST_FOR_EACH (struct record, record, &world.records, link) {
         const bool is_fixed = record->stored && !record->is_evictable && !record->ttl_ms;

@@ -50,6 +50,7 @@ void world_begin(uint64_t seed) {
     world.has_faults = below(5) < 3;
     world.has_rules = below(3);
     world.has_buffers = below(3);
+    world.has_pages = below(2);
     list_init(&world.processes);
     list_init(&world.records);
     for (unsigned memory = 0; memory < MEMORIES; memory++)
@@ -251,6 +252,8 @@ static bool hold_on_or_end(struct process *process) {
         pool_close_old(pool);
         for (unsigned i = 0; i < STREAMS; i++)
             stream_finish(&pool->streams[i]);
+        pool_release_pages(pool, true);
+        pages_resume(pool);
     }
     world.has_news = true;
     LIST_FOR_EACH (struct ask, ask, &process->asks, link)

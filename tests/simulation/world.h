@@ -1,17 +1,19 @@
 /* A made-up node around the real broker and real heaps, in one thread.
  *
- * Processes (process.c, pool.c, tasks.c) reach the daemon (daemon.c) through queues, and the driver
- * (driver.c) does its jobs whenever chance says. The ledger (ledger.c, names.c, shares.c) sees only
- * what crosses the broker's edge, keeps its own record of it, and judges each answer (audit.c). */
+ * Processes (process.c, pool.c, pages.c, tasks.c) reach the daemon (daemon.c) through queues, and
+ * the driver (driver.c) does its jobs whenever chance says. The ledger (ledger.c, names.c,
+ * shares.c) sees only what crosses the broker's edge, keeps its own record of it, and judges each
+ * answer (audit.c). */
 #pragma once
 
-#include "client/src/heap/arena.h"
+#include "client/src/heap/hole.h"
 #include "common/clock.h"
 #include "daemon/broker/broker.h"
 #include "tests/support/runner.h"
 
 enum { MEMORIES = 3, HOST = 2, STREAMS = 2, SLOTS = 2, BLOCKS_MAX = 24, OPENED_MAX = 4 };
 enum { CAPACITY = 128 << 20, DEVICE_BYTES = 160 << 20, LEASE_TIMEOUT_MS = 5000 };
+enum { GROWTHS_MAX = 2, ANSWER_TIMEOUT_MS = 1000 };
 /* The places of processes: workers, then the gpucachectl of each job, then the administrator's. */
 enum { WORKERS = 6, JOBS = 3, ADMIN = WORKERS + JOBS, PLACES };
 
@@ -44,7 +46,9 @@ enum {
     X(buffer_denied) X(buffer_removed) X(buffer_expired) X(buffer_evicted) X(buffer_restored) \
     X(buffer_orphaned) X(segment_orphaned) X(kill) X(exec) X(stop) X(broken_socket) X(restart) \
     X(driver_full) X(driver_error) X(driver_stall) X(context_dropped) X(early_wake) \
-    X(reload) X(reload_below_use)
+    X(reload) X(reload_below_use) X(block_unparked) X(grant_of_a_page) X(page_given_up) \
+    X(page_left_behind_kernel) X(second_range) X(pages_abandoned) X(pages_cancelled) \
+    X(pages_of_the_dead) X(pages_from_two_daemons) X(pages_across_reload)
 /* clang-format on */
 #define AS_FIELD(name) unsigned long name;
 
@@ -62,7 +66,7 @@ struct chunk {
     bool is_daemons, is_stored, is_for_buffer, is_zeroed, is_filled;
     unsigned references;       /* mappings, and letters on their way */
     struct process *last_user; /* to whom it was last granted */
-    struct list ranges;
+    struct list uses;
 };
 
 struct event {
@@ -86,6 +90,35 @@ struct mapping {
     Wire__Transport transport;
     struct segment *segment; /* NULL once it is released */
     bool is_old;             /* from an earlier session */
+    uintptr_t page;          /* its place in the segment's range, or 0 */
+    bool is_leaving;         /* it lies in a hole, until its fences are complete */
+    struct fence fences[STREAMS];
+};
+
+/* A live block. */
+struct held {
+    uintptr_t address;
+    uint64_t size;
+    struct timeline *stream;
+    struct use *uses; /* one for each chunk that it lies in */
+};
+
+/* A request whose answer the process has not read. */
+struct wish {
+    uint64_t id;
+    Wire__Message__BodyCase kind;
+    unsigned memory, stream;
+    uint64_t size;
+    struct growth *growth; /* if it is for a page */
+};
+
+/* A block that is getting its pages. */
+struct growth {
+    struct filling filling;
+    struct wish wish;
+    uintptr_t page; /* the next */
+    uint64_t began_ms, patience_ms, instance, reloads;
+    bool only_if_spare, is_continued, is_asking;
 };
 
 struct pool {
@@ -95,20 +128,15 @@ struct pool {
     struct arena *arena;
     struct timeline streams[STREAMS];
     struct list mappings;
-    struct range *blocks[BLOCKS_MAX];
-    unsigned block_count;
+    struct held blocks[BLOCKS_MAX];
+    unsigned block_count, growth_count;
+    uint64_t usual_size;
+    struct growth growths[GROWTHS_MAX];
+    bool has_dawdled; /* for so long that the daemon need not have kept a block's room */
     struct {
         struct event *event;
         bool is_busy;
     } slots[SLOTS];
-};
-
-/* A request whose answer the process has not read. */
-struct wish {
-    uint64_t id;
-    Wire__Message__BodyCase kind;
-    unsigned memory, stream;
-    uint64_t size;
 };
 
 struct opened {
@@ -125,7 +153,7 @@ struct process {
     uint32_t pid;
     const struct person *person;
     unsigned subjects;
-    bool is_alive, is_stopped, is_stingy, has_vanished;
+    bool is_alive, is_stopped, is_stingy, is_answering, has_vanished;
     bool believes_connected, is_socket_whole;
     struct list inbox, outbox;
     struct pool pools[MEMORIES];
@@ -178,7 +206,7 @@ struct rules {
 
 struct world {
     uint64_t seed, random, step, serial;
-    bool has_faults, has_rules, has_buffers, is_tracing;
+    bool has_faults, has_rules, has_buffers, has_pages, is_tracing;
     uint64_t now_ms, wake_ms;
     struct process *places[PLACES];
     struct list processes; /* the dead too, whose kernels are remembered */
@@ -248,17 +276,16 @@ void driver_submit(void *context, unsigned memory, struct job *job);
 bool driver_run(unsigned memory);
 void driver_lose_daemon(void);
 
-/* ranges.c: who may touch which bytes */
-struct range {
+/* uses.c: who may touch which bytes of a chunk */
+struct use {
     struct list link;
-    uintptr_t address;
-    uint64_t size;
+    struct use *next; /* of the same live block */
+    uint64_t from, to;
     struct timeline *stream;
     uint64_t fence; /* UINT64_MAX while the block is live */
 };
-uintptr_t chunk_address(const struct chunk *chunk);
-struct range *range_take(struct chunk *chunk, const struct block *block, struct timeline *stream,
-                         bool is_ordered);
+/* With `is_ordered` the new user runs on the stream, behind the kernels that are on it. */
+void use_begin(struct held *held, struct chunk *chunk, uint64_t from, uint64_t to, bool is_ordered);
 bool chunk_is_quiet(struct chunk *chunk);
 void stream_finish(struct timeline *stream);
 
@@ -292,14 +319,36 @@ uint64_t any_wait_ms(void);
 /* pool.c */
 void pool_open(struct pool *pool, struct process *process, unsigned memory);
 void pool_abandon(struct pool *pool);
+void pool_check(struct pool *pool);
+struct request pool_request(struct pool *pool, struct wish wish);
+void pool_use_block(struct pool *pool, const struct block *block, struct wish wish);
+/* Without a daemon it may allocate. Returns false if nothing will come. */
+bool pool_lease(struct pool *pool, struct wish wish, Wire__Lease *body);
 void pool_allocate(struct pool *pool);
 void pool_free(struct pool *pool);
 void pool_take_grant(struct pool *pool, struct wish wish, const Wire__Grant *grant,
                      struct chunk *chunk);
 void pool_give_back(struct pool *pool, uint64_t bytes);
 void pool_unmap(struct pool *pool, uint64_t id);
+void pool_release_pages(struct pool *pool, bool waits);
 void pool_close_old(struct pool *pool);
 void pool_run_kernels(struct pool *pool);
+
+/* pages.c */
+void pages_use(struct held *held, const struct block *block, bool is_ordered);
+void pages_grow(struct pool *pool, struct wish wish);
+/* Goes on with a block that has paused between two pages, if there is one. */
+bool pages_resume(struct pool *pool);
+void pages_take(struct pool *pool, struct growth *growth, struct mapping *mapping);
+/* The driver has refused a local page. */
+void pages_retry(struct pool *pool, struct growth *growth);
+void pages_take_refusal(struct pool *pool, struct growth *growth, uint32_t error);
+void pages_lose_session(struct pool *pool);
+void pages_vacate(struct mapping *mapping);
+void pages_give_up(struct pool *pool, uint64_t bytes);
+void pages_abandon_all(struct pool *pool);
+void pages_remove_ranges(struct pool *pool);
+void pages_check(struct pool *pool);
 
 /* tasks.c */
 void task_use_buffers(struct process *process);
