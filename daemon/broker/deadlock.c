@@ -52,6 +52,13 @@ static uint64_t suppose(struct memory *memory) {
     return held;
 }
 
+static bool device_would_hold(const struct waiter *waiter, uint64_t held) {
+    const struct memory *memory = waiter->account->memory;
+    return waiter->job || held + waiter_least(waiter) <=
+                              min_u64(min_u64(memory->capacity, memory->lasting_driver_limit),
+                                      waiter->has_driver_limit ? waiter->driver_limit : UINT64_MAX);
+}
+
 static bool would_fit(const struct waiter *waiter, uint64_t held) {
     struct memory *memory = waiter->account->memory;
     const uint64_t bytes = waiter_bytes(waiter, waiter->min_size);
@@ -59,9 +66,7 @@ static bool would_fit(const struct waiter *waiter, uint64_t held) {
     if (overdraft.quota ||
         (overdraft.growth && held + bytes + overdraft.withheld > memory->capacity))
         return false;
-    return waiter->job ||
-           held + bytes <= min_u64(min_u64(memory->capacity, memory->lasting_driver_limit),
-                                   waiter->has_driver_limit ? waiter->driver_limit : UINT64_MAX);
+    return device_would_hold(waiter, held);
 }
 
 /* The largest of those that last as long as the client. */
@@ -81,9 +86,11 @@ static void mark_hopeless(struct memory *memory) {
     LIST_FOR_EACH (struct waiter, waiter, &memory->waiters, link)
         waiter->is_hopeless = !would_fit(waiter, held);
     quotas_exchange(memory);
-    /* What a job has reserved stays its own, even if a limit is lowered meanwhile. */
+    /* What a job has reserved stays its own if a limit is lowered, but not if outsiders take it. */
     LIST_FOR_EACH (struct waiter, waiter, &memory->waiters, link)
-        waiter->is_hopeless &= waiter->min_size > own_reservation(waiter->account->client, memory);
+        waiter->is_hopeless &=
+            waiter_least(waiter) > own_reservation(waiter->account->client, memory) ||
+            !device_would_hold(waiter, held);
 }
 
 static void clear_clients(struct broker *broker) {

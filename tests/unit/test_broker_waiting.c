@@ -111,6 +111,18 @@ static void waiting_for_outsiders_is_no_deadlock_and_holds_nobody_back(void) {
     CU_ASSERT(ask->chunk != NULL);
 }
 
+static void nor_is_it_within_a_reservation(void) {
+    start();
+    rig_job(rig_operator((struct who){.uid = 1001}), 1, "", "90MiB", 0);
+    struct peer *member = peer_join_as(GPU, (struct who){.uid = 1001, .job = 1});
+    rig.outsiders = (GPU_MIB - 50) * MIB;
+    const struct ask *ask = peer_ask(member, 80, TIME_NEVER);
+    rig_pass(5000);
+    rig.outsiders = 0;
+    rig_pass(300);
+    CU_ASSERT(ask->chunk != NULL);
+}
+
 /* The capacity keeps the request from the driver, so nothing shows that the outsiders have left. */
 static void an_old_refusal_by_the_driver_hides_no_deadlock(void) {
     start();
@@ -229,6 +241,18 @@ static void room_for_pages_that_are_never_taken_comes_back(void) {
     CU_ASSERT(ask->chunk != NULL);
 }
 
+static void a_hopeless_block_holds_nobody_back_though_one_page_is_reserved(void) {
+    start();
+    rig_limit("user", "1003", "", "50MiB");
+    rig_limit("client", "100", "", "20MiB");
+    const struct ask *ask = peer_lease(
+        a, (Wire__Lease){
+               .size = 16 * MIB, .is_page = true, .following = 48 * MIB, .wait_ms = TIME_NEVER});
+    rig_pass(5000);
+    CU_ASSERT(ask->open);
+    peer_take(c, 20);
+}
+
 static void a_user_keeps_no_more_room_for_pages_than_its_limit(void) {
     start();
     rig_limit("user", "1001", "40MiB", "");
@@ -284,6 +308,7 @@ static const struct test tests[] = {
     TEST(a_process_alone_under_its_limit_is_told_of_the_limit),
     TEST(a_deadlock_over_what_outsiders_leave_is_found),
     TEST(waiting_for_outsiders_is_no_deadlock_and_holds_nobody_back),
+    TEST(nor_is_it_within_a_reservation),
     TEST(an_old_refusal_by_the_driver_hides_no_deadlock),
     TEST(jobs_with_reservations_grow_in_safety),
     TEST(clients_that_work_in_bursts_do_not_starve_a_large_request),
@@ -292,6 +317,7 @@ static const struct test tests[] = {
     TEST(a_newcomer_is_told_who_is_ahead),
     TEST(the_pages_of_one_block_are_admitted_together),
     TEST(room_for_pages_that_are_never_taken_comes_back),
+    TEST(a_hopeless_block_holds_nobody_back_though_one_page_is_reserved),
     TEST(a_user_keeps_no_more_room_for_pages_than_its_limit),
     TEST(a_request_that_has_only_arrived_is_not_waiting),
     TEST(a_wait_can_be_cancelled),
