@@ -130,14 +130,19 @@ static void judge_grant(const struct ask *ask, const Wire__Grant *grant, struct 
     seen.grant_after_waiting += world.now_ms > ask->arrival_ms + 200;
 }
 
+/* The ledger does not know how much of the device the broker thinks that outsiders leave. */
+static bool may_be_deadlocked(const struct ask *ask) {
+    return world.has_driver_refused || shares_are_deadlocked(ask);
+}
+
 static void judge_refusal_of_memory(const struct ask *ask, uint32_t error) {
-    if (error == EDQUOT && world.now_ms < ask->patience_ms && shares_are_deadlocked(ask)) {
+    if (error == EDQUOT && world.now_ms < ask->patience_ms && may_be_deadlocked(ask)) {
         seen.refusal_for_limit++; /* it waits only for itself */
     } else if (error == ENOMEM || error == EDQUOT) {
         shares_judge_refusal(ask);
         ++*(error == ENOMEM ? &seen.refusal_for_shortage : &seen.refusal_for_limit);
     } else if (error == EDEADLK) {
-        EXPECT(world.has_driver_refused || shares_are_deadlocked(ask));
+        EXPECT(may_be_deadlocked(ask));
         seen.deadlock++;
     } else if (error == EIO) {
         EXPECT(world.driver_error == -EIO);

@@ -252,6 +252,10 @@ static bool hold_on_or_end(struct process *process) {
         pool_close_old(pool);
         for (unsigned i = 0; i < STREAMS; i++)
             stream_finish(&pool->streams[i]);
+        /* What is idle within a reservation is never reclaimed. Only its age frees it for another
+         * that a lowered capacity has left without room. */
+        if (!shares_are_solvent(pool->memory))
+            pool_give_back(pool, UINT64_MAX);
         pool_release_pages(pool, true);
         pages_resume(pool);
     }
