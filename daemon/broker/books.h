@@ -199,9 +199,9 @@ struct memory {
     uint64_t local;    /* the part of `reserved` that clients allocate by themselves */
     uint64_t withheld; /* reserved for somebody, and not in use */
     uint64_t default_limits[QUOTA_KINDS];
+    uint64_t limits_round; /* clients over a limit that has changed are asked in it; or 0 */
     bool default_outranks_file[QUOTA_KINDS]; /* as in struct allowance */
-    uint64_t limits_round;  /* clients over a limit that has changed are asked in it; or 0 */
-    bool has_had_strangers; /* it has served a domain other than the daemon's */
+    bool has_had_strangers;                  /* it has served a domain other than the daemon's */
     struct list bins[CACHE_BINS];
 
     struct list accounts, owing, earmarks, unused_marks, busy_slots, idle_slots;

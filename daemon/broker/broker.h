@@ -55,8 +55,8 @@ bool broker_has_buffers(const struct broker *broker);
  * nothing changed -EINVAL, -ENODEV for a memory that is not there, -ESRCH, -ENOSPC or -ENOMEM. */
 int broker_set_limit(struct broker *broker, const Wire__SetLimit *rule, struct error *error);
 /* Takes the options, limits and reservations of `model`, a broker of the same devices that has no
- * clients. Those of single clients and of jobs stay, and so does lease_timeout_ms. Returns 0, or
- * -ENOMEM with nothing changed. */
+ * clients. Those of single clients, of jobs and of an administrator stay, and so does
+ * lease_timeout_ms. Returns 0, or -ENOMEM with nothing changed. */
 int broker_reconfigure(struct broker *broker, struct broker *model);
 /* Checks the text of a limit or a reservation, and reads it for the broker's own use. */
 int broker_read_amount(const char *name, const char *text, uint64_t *amount, struct error *error);
