@@ -46,15 +46,15 @@ struct node node_now(void) {
 }
 
 void node_limit_clients(const char *limit) {
-    OK(CTL("limit", "--each-client", "--memory", memory_name(), "--limit", limit));
+    OK(CTL_AS(AS(0), "limit", "--each-client", "--memory", memory_name(), "--limit", limit));
 }
 
 void node_trim(void) {
-    OK(CTL("trim"));
+    OK(CTL_AS(AS(0), "trim"));
 }
 
 int rival_takes(uint64_t size) {
     sandbox_write("rival", "");
     OK(truncate("rival", (off_t)size));
-    return CTL("put", "--memory", memory_name(), "rival", "rival");
+    return CTL_AS(AS(0), "put", "--memory", memory_name(), "rival", "rival");
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tests/api/fixture.h"
+#include "tests/support/ctl.h"
 
 /* Of memory_name(), and of this process in it. */
 struct node {
@@ -15,10 +16,6 @@ struct node node_now(void);
 void node_limit_clients(const char *limit);
 void node_trim(void);
 
-/* Runs gpucachectl, with the files "stdin", "ctl.out" and "ctl.err", and returns its status. */
-#define CTL(...)                                                                                   \
-    sandbox_wait(sandbox_run((const char *const[]){"client/ctl/gpucachectl", __VA_ARGS__, NULL},   \
-                             "ctl.out", "ctl.err"))
 /* Makes another process take this much of memory_name(), as the buffer "rival". Returns its status.
  */
 int rival_takes(uint64_t size);

@@ -1,8 +1,6 @@
 #include "tests/api/output.h"
 
-#include <stdarg.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 static FILE *file;
@@ -33,24 +31,6 @@ const char *captured_stderr(void) {
     MUST(dup2(real_stderr, STDERR_FILENO) >= 0);
     close(real_stderr);
     return captured_file();
-}
-
-size_t count_in(const char *text, const char *part) {
-    size_t count = 0;
-    for (; (text = strstr(text, part)); text += strlen(part))
-        count++;
-    return count;
-}
-
-const char *formatted(const char *format, ...) {
-    static char texts[8][1024];
-    static unsigned next;
-    char *text = texts[next++ % LENGTH(texts)];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(text, sizeof texts[0], format, arguments);
-    va_end(arguments);
-    return text;
 }
 
 const char *scratch_folder(void) {

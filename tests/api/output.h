@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tests/api/fixture.h"
+#include "tests/support/text.h"
 
 /* What is written to stderr between the two calls. The text is valid until the next capture ends.
  */
@@ -11,12 +12,6 @@ const char *captured_stderr(void);
 FILE *capture_file(void);
 const char *captured_file(void);
 
-size_t count_in(const char *text, const char *part);
-#define CHECK_LINES(text, count) CHECK_EQ(count_in(text, "\n"), count)
-#define CHECK_LACKS(text, part) CHECK_EQ(count_in(text, part), 0)
-
-/* Valid for the next seven calls too. */
-const char *formatted(const char *format, ...) PRINTF_LIKE(1);
 /* A folder that is removed after the test. */
 const char *scratch_folder(void);
 

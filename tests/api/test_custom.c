@@ -139,8 +139,7 @@ static void each_policy_stays_inside_segments_and_frees_each_once(void) {
     for (size_t policy = 0; policy < LENGTH(policies); policy++) {
         for (size_t i = 0; i < LENGTH(skews); i++) {
             backing.skew = skews[i];
-            gpucache_pool *pool =
-                new_custom_pool(formatted("%s,leak_report=off", policies[policy]));
+            gpucache_pool *pool = new_custom_pool(text_of("%s,leak_report=off", policies[policy]));
             churn(pool, &random, strstr(policies[policy], "linear") ? 128 : 256);
             close_and_check(pool);
         }

@@ -51,8 +51,8 @@ static void check_guard(gpucache_pool *pool, size_t size, ptrdiff_t offset, cons
     CHECK_EQ(gpucache_pool_verify(pool), 0);
     write_bytes(block + offset, 1, NULL);
     const char *words =
-        formatted("%s of the block \"halo\" (%zu bytes at %p): the byte at offset %td", kind, size,
-                  (void *)block, offset);
+        text_of("%s of the block \"halo\" (%zu bytes at %p): the byte at offset %td", kind, size,
+                (void *)block, offset);
     capture_stderr();
     CHECK_FAILS(gpucache_pool_verify(pool), -EFAULT, words);
     CHECK_FAILS(gpucache_pool_free(pool, block, NULL), -EFAULT, words);
@@ -64,7 +64,7 @@ static void check_guards(bool at_end) {
     static const size_t sizes[] = {1, 1024, 2 * MIB + 3};
     FOR_EACH_MEMORY (memory) {
         for (size_t policy = 0; policy < LENGTH(policies); policy++) {
-            gpucache_pool *pool = open_on(memory, formatted("guard=on,%s", policies[policy]));
+            gpucache_pool *pool = open_on(memory, text_of("guard=on,%s", policies[policy]));
             for (size_t i = 0; i < LENGTH(sizes); i++)
                 check_guard(pool, sizes[i], at_end ? (ptrdiff_t)sizes[i] : -1,
                             at_end ? "overrun" : "underrun");
@@ -203,7 +203,7 @@ static void right_use_by_threads_is_never_reported(void) {
     FOR_EACH_MEMORY (memory) {
         for (size_t policy = 0; policy < LENGTH(policies); policy++) {
             gpucache_pool *pool = open_on(
-                memory, formatted("guard=on,poison=%d,%s", policy % 2 == 0, policies[policy]));
+                memory, text_of("guard=on,poison=%d,%s", policy % 2 == 0, policies[policy]));
             capture_stderr();
             const pthread_t other = start_thread(use_rightly, pool);
             use_rightly(pool);

@@ -120,11 +120,11 @@ static void the_debug_log_is_switched_at_run_time(void) {
     free_block(pool, new_block(pool, WHOLE, NULL), NULL);
     const char *text = captured_stderr();
     CHECK_LINES(text, 5);
-    CHECK_HAS(text, formatted("%s: allocated %p \"rho\", 20971519 bytes (block of 20971520) on "
-                              "stream 0; 20971520 live, 2097152 free\n",
-                              memory_name(), (void *)block));
-    CHECK_HAS(text, formatted("freed %p \"rho\", 20971519 bytes", (void *)block));
-    CHECK_HAS(text, formatted("reused %p, 20971520 bytes", (void *)block));
+    CHECK_HAS(text, text_of("%s: allocated %p \"rho\", 20971519 bytes (block of 20971520) on "
+                            "stream 0; 20971520 live, 2097152 free\n",
+                            memory_name(), (void *)block));
+    CHECK_HAS(text, text_of("freed %p \"rho\", 20971519 bytes", (void *)block));
+    CHECK_HAS(text, text_of("reused %p, 20971520 bytes", (void *)block));
     CHECK_HAS(text, "failed to allocate 68157440 bytes on stream 0;");
 }
 
@@ -164,7 +164,7 @@ static void live_blocks_are_listed_with_their_labels(void) {
     OK(gpucache_pool_print_blocks(listing.pool, capture_file()));
     const char *text = captured_file();
     CHECK_LINES(text, 5);
-    CHECK_HAS(text, formatted("%p %12d bytes  aligned\n", aligned, 7));
+    CHECK_HAS(text, text_of("%p %12d bytes  aligned\n", aligned, 7));
     CHECK_EQ(count_in(text, "(no label)"), 2);
 
     OK(gpucache_pool_blocks(listing.pool, list_block, &listing));
@@ -225,7 +225,7 @@ static void leaks_are_reported_at_close(void) {
 
     const char *text = printed_at_close(leaky);
     CHECK_HAS(text, "leak: closed with 1 block, 1000 B in all\n");
-    CHECK_HAS(text, formatted("%p %12d bytes  halo\n", (void *)block, 1000));
+    CHECK_HAS(text, text_of("%p %12d bytes  halo\n", (void *)block, 1000));
     CHECK_LINES(printed_at_close(quiet), 0);
     CHECK_LINES(printed_at_close(tidy), 0);
     text = printed_at_close(sieve);
@@ -275,12 +275,12 @@ static void a_failure_names_the_device_and_the_use_of_each_kind(void) {
         new_block(other, KIB, NULL);
     }
     const char *text = failure_of(pool, CAPACITY - WHOLE, -ENOMEM);
-    CHECK_HAS(text, formatted("out of memory on %s%s", memory_name(), on_host() ? "," : " ("));
+    CHECK_HAS(text, text_of("out of memory on %s%s", memory_name(), on_host() ? "," : " ("));
     CHECK_LACKS(text, " ()");
     CHECK_HAS(text, "236 MiB (247463936 bytes) for \"halo\"");
-    CHECK_HAS(text, formatted("%s: 40 MiB live of 40 MiB leased", memory_name()));
+    CHECK_HAS(text, text_of("%s: 40 MiB live of 40 MiB leased", memory_name()));
     for (size_t i = 0; i < LENGTH(kinds) && !on_host(); i++)
-        CHECK_HAS(text, formatted("%s: 1 KiB live of 2 MiB leased", kinds[i]));
+        CHECK_HAS(text, text_of("%s: 1 KiB live of 2 MiB leased", kinds[i]));
 }
 
 static void a_failure_names_the_rank(void) {
@@ -297,10 +297,10 @@ static void a_failure_names_the_rank(void) {
     gpucache_pool *pool = new_pool("max_alloc=1MiB");
     CHECK_LACKS(failure_of(pool, WHOLE, -E2BIG), "rank");
     for (size_t i = 0; i < LENGTH(launchers); i++) {
-        OK(setenv(launchers[i][0], formatted("%zu", i), 1));
-        CHECK_HAS(failure_of(pool, WHOLE, -E2BIG), formatted("%s rank %zu,", launchers[i][2], i));
+        OK(setenv(launchers[i][0], text_of("%zu", i), 1));
+        CHECK_HAS(failure_of(pool, WHOLE, -E2BIG), text_of("%s rank %zu,", launchers[i][2], i));
         OK(setenv(launchers[i][1], "64", 1));
-        CHECK_HAS(failure_of(pool, WHOLE, -E2BIG), formatted("rank %zu of 64,", i));
+        CHECK_HAS(failure_of(pool, WHOLE, -E2BIG), text_of("rank %zu of 64,", i));
     }
     OK(setenv("OMPI_COMM_WORLD_RANK", "1\n2", 1));
     CHECK_LINES(failure_of(pool, WHOLE, -E2BIG), 1);

@@ -13,7 +13,7 @@
 static gpucache_pool *traced_pool(const char *memory, const char *options) {
     gpucache_pool *pool;
     OK(gpucache_pool_open(&pool, memory,
-                          formatted("trace=%s/use.csv,%s", scratch_folder(), options)));
+                          text_of("trace=%s/use.csv,%s", scratch_folder(), options)));
     return pool;
 }
 
@@ -22,7 +22,7 @@ static const char *own_memory(void) {
 }
 
 static const char *trace_path(pid_t pid, const char *memory) {
-    return formatted("%s/use.%d.%s.csv", scratch_folder(), pid, memory);
+    return text_of("%s/use.%d.%s.csv", scratch_folder(), pid, memory);
 }
 
 static const char *contents(const char *path) {
@@ -36,14 +36,14 @@ static const char *contents(const char *path) {
 
 /* What `gpucachectl replay` says of this process's trace. */
 static const char *replayed(void) {
-    CHECK_EQ(CTL("replay", "--json", "--memory", "host", "--options", "daemon=off",
-                 trace_path(getpid(), own_memory())),
+    CHECK_EQ(CTL_AS(AS(0), "replay", "--json", "--memory", "host", "--options", "daemon=off",
+                    trace_path(getpid(), own_memory())),
              0);
-    return sandbox_read("ctl.out");
+    return sandbox_read(CTL_OUT);
 }
 
 static uint64_t number_in(const char *json, const char *key) {
-    const char *found = strstr(json, formatted("\"%s\":", key));
+    const char *found = strstr(json, text_of("\"%s\":", key));
     MUST(found);
     return strtoull(strchr(found, ':') + 1, NULL, 10);
 }
@@ -120,9 +120,9 @@ static void each_memory_has_its_file(void) {
         OK(gpucache_pool_close(pool));
         const char *text = contents(trace_path(getpid(), memories[i][1]));
         CHECK_LINES(text, 3);
-        CHECK_HAS(text, formatted(HEADER "%d,", gettid()));
-        CHECK_HAS(text, formatted(",allocate,%p,%zu,0\n", (void *)block, 1000 + i));
-        CHECK_HAS(text, formatted(",free,%p,%zu,0\n", (void *)block, 1000 + i));
+        CHECK_HAS(text, text_of(HEADER "%d,", gettid()));
+        CHECK_HAS(text, text_of(",allocate,%p,%zu,0\n", (void *)block, 1000 + i));
+        CHECK_HAS(text, text_of(",free,%p,%zu,0\n", (void *)block, 1000 + i));
     }
 }
 
@@ -162,9 +162,9 @@ static void it_is_written_out_at_exit(void) {
 static void an_unwritable_path_fails_the_open(void) {
     gpucache_pool *pool;
     CHECK_FAILS(
-        gpucache_pool_open(&pool, memory_name(), formatted("trace=%s/no/use", scratch_folder())),
+        gpucache_pool_open(&pool, memory_name(), text_of("trace=%s/no/use", scratch_folder())),
         -EINVAL, "cannot be created");
-    CHECK_HAS(gpucache_last_error(), formatted("/no/use.%d.%s.csv", getpid(), own_memory()));
+    CHECK_HAS(gpucache_last_error(), text_of("/no/use.%d.%s.csv", getpid(), own_memory()));
     CU_ASSERT_PTR_NULL(pool);
 }
 

@@ -10,7 +10,7 @@
 static const char *const transports[] = {"ipc", "vmm", "local"};
 
 static gpucache_pool *pool_by(const char *transport) {
-    return new_pool(formatted(KEEP_ALL ",transport=%s", transport));
+    return new_pool(text_of(KEEP_ALL ",transport=%s", transport));
 }
 
 static void check_usable(void *block) {
@@ -116,10 +116,10 @@ static void a_mig_instance_is_told_to_get_its_own_daemon(void) {
     setenv("CUDA_VISIBLE_DEVICES", "0", 1);
     start_daemon();
     sandbox_write("stdin", "1");
-    CHECK_EQ(CTL("put", "--memory=cuda:0", "a", "-"), 0);
+    CHECK_EQ(CTL_AS(AS(0), "put", "--memory=cuda:0", "a", "-"), 0);
     setenv("CUDA_VISIBLE_DEVICES", "1", 1);
-    CHECK_EQ(CTL("put", "--memory=cuda:0", "b", "-"), 3);
-    CHECK_HAS(sandbox_read("ctl.err"), "a MIG instance needs a daemon of its own");
+    CHECK_EQ(CTL_AS(AS(0), "put", "--memory=cuda:0", "b", "-"), 3);
+    CHECK_HAS(sandbox_read(CTL_ERR), "a MIG instance needs a daemon of its own");
 }
 
 static void idle_local_memory_is_reclaimed(void) {

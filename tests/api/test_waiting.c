@@ -58,7 +58,8 @@ static void at_its_limit_a_pool_uses_any_free_range(void) {
 }
 
 static void a_request_at_a_shared_limit_waits(void) {
-    OK(CTL("limit", "--user", formatted("%u", geteuid()), "--memory=host", "--limit=160MiB"));
+    OK(CTL_AS(AS(0), "limit", "--user", text_of("%u", geteuid()), "--memory=host",
+              "--limit=160MiB"));
     const pid_t holder = start_holder(CAPACITY / 4);
     const pthread_t waiter = start_thread(allocate_half, new_pool("wait_ms=forever"));
     AWAIT(node_now().waiters == 1);

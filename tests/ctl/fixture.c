@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 #include <signal.h>
-#include <string.h>
 
 #include "common/macros.h"
 #include "tests/support/runner.h"
@@ -20,18 +19,18 @@ void fixture_daemon(uint64_t capacity) {
 }
 
 pid_t ctl_start(const char *const *arguments) {
-    const char *argv[24] = {"client/ctl/gpucachectl", "--socket", SANDBOX_SOCKET};
+    const char *argv[24] = {CTL_PROGRAM, "--socket", SANDBOX_SOCKET};
     for (size_t i = 3; *arguments; i++) {
         REQUIRE(i < LENGTH(argv) - 1);
         argv[i] = *arguments++;
     }
-    return sandbox_run(argv, "ctl.out", "ctl.err");
+    return sandbox_run(argv, CTL_OUT, CTL_ERR);
 }
 
 const struct outcome *ctl_finish(pid_t pid) {
     outcome.status = sandbox_wait(pid);
-    snprintf(outcome.out, sizeof outcome.out, "%s", sandbox_read("ctl.out"));
-    snprintf(outcome.err, sizeof outcome.err, "%s", sandbox_read("ctl.err"));
+    snprintf(outcome.out, sizeof outcome.out, "%s", sandbox_read(CTL_OUT));
+    snprintf(outcome.err, sizeof outcome.err, "%s", sandbox_read(CTL_ERR));
     json_decref(outcome.json);
     outcome.json = json_loads(outcome.out, 0, NULL);
     return &outcome;
@@ -44,8 +43,6 @@ json_t *json_of(const struct outcome *run) {
     return run->json;
 }
 
-json_t *host_in(const json_t *stats) {
-    for (size_t i = 0;; i++)
-        if (strcmp(text_at(item_at(stats, "memories", i), "name"), "host") == 0)
-            return item_at(stats, "memories", i);
+const json_t *host_in(const json_t *stats) {
+    return row_with(stats, "memories", "name", "host");
 }

@@ -1,11 +1,8 @@
 /* Runs gpucachectl in the sandbox, against its daemon. */
 #pragma once
 
-#include <jansson.h>
-#include <stdint.h>
-
-#include "tests/support/members.h"
-#include "tests/support/sandbox.h"
+#include "tests/support/ctl_json.h"
+#include "tests/support/text.h"
 
 #define LOG_HEADER "Thread,Time,Action,Pointer,Size,Stream\n"
 
@@ -19,8 +16,7 @@ struct outcome {
     json_t *json; /* NULL unless `out` is JSON */
 };
 
-/* The arguments follow "gpucachectl --socket SANDBOX_SOCKET". Standard input is the file "stdin".
- */
+/* The arguments follow "gpucachectl --socket SANDBOX_SOCKET". */
 #define CTL_START(...) ctl_start((const char *const[]){__VA_ARGS__, NULL})
 #define CTL(...) ctl_finish(CTL_START(__VA_ARGS__))
 pid_t ctl_start(const char *const *arguments);
@@ -29,4 +25,4 @@ const struct outcome *ctl_finish(pid_t pid);
 /* Ends the test, showing stderr, unless the run succeeded and printed JSON. */
 json_t *json_of(const struct outcome *outcome);
 /* Host memory in the output of "stats --json". */
-json_t *host_in(const json_t *stats);
+const json_t *host_in(const json_t *stats);

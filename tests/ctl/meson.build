@@ -11,9 +11,8 @@ endforeach
 
 ctl_fixture = static_library(
   'ctl-fixture',
-  '../support/members.c',
   'fixture.c',
-  dependencies: [common_dep, jansson_dep, sandbox_dep],
+  dependencies: [common_dep, ctl_json_dep],
 )
 foreach name : ['commands', 'replay', 'shipped_traces', 'sizing']
   test(
@@ -23,7 +22,7 @@ foreach name : ['commands', 'replay', 'shipped_traces', 'sizing']
       'test_' + name + '.c',
       c_args: traces_arg,
       link_with: ctl_fixture,
-      dependencies: [common_dep, gpucache_dep, jansson_dep, sandbox_dep],
+      dependencies: [common_dep, gpucache_dep, ctl_json_dep],
     ),
     depends: [gpucached_exe, gpucachectl_exe],
     suite: 'ctl',
@@ -43,7 +42,7 @@ foreach name : ['buffers', 'jobs']
       '../../client/src/jobs.c',
       c_args: '-DWITH_CUDA=@0@'.format(have_cuda.to_int()),
       link_with: ctl_fixture,
-      dependencies: [jansson_dep, proto_dep, sandbox_dep],
+      dependencies: [ctl_json_dep, proto_dep],
     ),
     env: ctl_env,
     depends: [gpucached_exe, gpucachectl_exe] + (have_cuda ? [cudasim_lib] : []),

@@ -116,9 +116,9 @@ static void a_failed_get_leaves_the_file(void) {
 
 static void get_waits_for_a_buffer(void) {
     fixture_daemon(GIB);
-    const pid_t waiter = sandbox_run(
-        (const char *const[]){"client/ctl/gpucachectl", "get", "--wait=forever", "late", NULL},
-        "late.out", "late.err");
+    const pid_t waiter =
+        sandbox_run((const char *const[]){CTL_PROGRAM, "get", "--wait=forever", "late", NULL},
+                    "late.out", "late.err");
     sandbox_write("in", "at last");
     CHECK_EQ(CTL("get", "--wait=200ms", "late")->status, 1);
     CHECK_EQ(CTL("put", "late", "in")->status, 0);

@@ -25,8 +25,8 @@ static void await_output(const char *file, const char *text) {
 }
 
 static pid_t start_job(const char *reserve, const char *out, const char *err) {
-    return sandbox_run((const char *const[]){"client/ctl/gpucachectl", "run", "--memory=host",
-                                             "--reserve", reserve, "--", UNTIL_SIGNALLED, NULL},
+    return sandbox_run((const char *const[]){CTL_PROGRAM, "run", "--memory=host", "--reserve",
+                                             reserve, "--", UNTIL_SIGNALLED, NULL},
                        out, err);
 }
 
@@ -70,7 +70,7 @@ static void a_job_and_its_children_keep_to_its_limit(void) {
     sandbox_write("big.csv", LOG_HEADER "1,t,allocate,0x1,200000000,0\n");
     const char *script =
         "cd / && \"$0\" replay --memory host --options daemon=require \"$OLDPWD/big.csv\"";
-    char *ctl = strdup(built_program("client/ctl/gpucachectl"));
+    char *ctl = strdup(built_program(CTL_PROGRAM));
     const struct outcome *run =
         CTL("run", "--memory=host", "--limit=100MiB", "sh", "-c", script, ctl);
     CHECK_EQ(run->status, 4);
@@ -147,7 +147,7 @@ static void malformed_jobs_are_ignored(void) {
 static void the_default_gpu_is_the_callers_own(void) {
     fixture_daemon(GIB);
     setenv("CUDA_VISIBLE_DEVICES", "1", 1);
-    char *ctl = strdup(built_program("client/ctl/gpucachectl"));
+    char *ctl = strdup(built_program(CTL_PROGRAM));
     const json_t *inside = json_of(CTL("run", "--limit=8MiB", ctl, "limit", "--json"));
     CHECK_EQ(json_array_size(json_object_get(inside, "limits")), 1);
     CU_ASSERT_STRING_EQUAL(text_at(item_at(inside, "limits", 0), "memory"), "cuda:1");

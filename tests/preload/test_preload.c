@@ -5,7 +5,7 @@
 #include "tests/system/scenario.h"
 
 #define ORDINARY "tests/preload/ordinary-shared"
-#define RUN(...) CTL((struct role){0}, "run", __VA_ARGS__)
+#define RUN(...) CTL_AS((struct role){0}, "run", __VA_ARGS__)
 
 static const char *const behaviours[] = {"frees_wait", "in_stream_order", "other_kinds", "errors",
                                          "graphs"};

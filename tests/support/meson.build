@@ -1,5 +1,5 @@
 test_support_dep = declare_dependency(
-  link_with: static_library('test-support', 'runner.c', dependencies: cunit_dep, include_directories: root_inc),
+  link_with: static_library('test-support', 'runner.c', 'text.c', dependencies: cunit_dep, include_directories: root_inc),
   dependencies: [cunit_dep, threads_dep],
   include_directories: root_inc,
 )
@@ -8,4 +8,10 @@ test_support_dep = declare_dependency(
 sandbox_dep = declare_dependency(
   link_with: static_library('test-sandbox', 'role.c', 'sandbox.c', dependencies: test_support_dep),
   dependencies: test_support_dep,
+)
+
+# For those that read gpucachectl's JSON too.
+ctl_json_dep = declare_dependency(
+  link_with: static_library('test-ctl-json', 'ctl_json.c', dependencies: [jansson_dep, sandbox_dep]),
+  dependencies: [jansson_dep, sandbox_dep],
 )

@@ -11,12 +11,10 @@ actor_exe = executable(
 )
 scenario_lib = static_library(
   'scenario',
-  '../support/members.c',
   'cast.c',
   'manager.c',
-  'output.c',
   'scenario.c',
-  dependencies: [jansson_dep, proto_dep, sandbox_dep],
+  dependencies: [ctl_json_dep, proto_dep],
 )
 
 system_env = environment(have_cuda ? {'LD_LIBRARY_PATH': cudasim_dir} : {})
@@ -47,7 +45,7 @@ foreach topic : [
 ]
   test(
     'system-' + topic,
-    executable('test-' + topic, 'test_@0@.c'.format(topic), link_with: scenario_lib, dependencies: [broker_dep, jansson_dep, sandbox_dep]),
+    executable('test-' + topic, 'test_@0@.c'.format(topic), link_with: scenario_lib, dependencies: [broker_dep, ctl_json_dep]),
     env: system_env,
     depends: [actor_exe, gpucachectl_exe, gpucached_exe] + (have_cuda ? [cudasim_lib] : []),
     suite: 'system',

@@ -4,7 +4,6 @@
 #include <glob.h>
 #include <inttypes.h>
 #include <setjmp.h>
-#include <stdarg.h>
 #include <sys/prctl.h>
 
 #include "tests/system/actor/runtime.h"
@@ -52,17 +51,6 @@ void scenario_pause(uint64_t since_ms, const char *what, const char *file, unsig
     sleep_us(POLL_US);
 }
 
-const char *text_of(const char *format, ...) {
-    static char texts[16][512];
-    static unsigned turn;
-    char *text = texts[turn++ % LENGTH(texts)];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(text, sizeof *texts, format, arguments);
-    va_end(arguments);
-    return text;
-}
-
 /* ---- The daemon ---- */
 
 void daemon_start(const char *const *settings) {
@@ -104,11 +92,6 @@ struct actor *actor_start_as(struct role role, const char *options) {
 
 struct actor *actor_start(const char *options) {
     return actor_start_as(AS(0), options);
-}
-
-int ctl_run(struct role role, const char *const *argv) {
-    sandbox_next_role(role);
-    return sandbox_wait(sandbox_run(argv, CTL_OUT, CTL_ERR));
 }
 
 void daemon_dial(struct dial *dial, bool control) {

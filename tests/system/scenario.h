@@ -15,8 +15,8 @@
 #include "common/clock.h"
 #include "common/macros.h"
 #include "proto/dial.h"
-#include "tests/support/runner.h"
-#include "tests/support/sandbox.h"
+#include "tests/support/ctl.h"
+#include "tests/support/text.h"
 #include "tests/system/cast.h"
 
 enum place {
@@ -70,16 +70,6 @@ struct actor *actor_start_as(struct role role, const char *options);
 /* Gives such a pool to an actor that was spawned. */
 struct actor *actor_open(struct actor *actor, const char *options);
 
-/* Runs gpucachectl, and gives its status. What it prints is in the files CTL_OUT and CTL_ERR. */
-#define CTL(role, ...) ctl_run(role, (const char *const[]){CTL_PROGRAM, __VA_ARGS__, NULL})
-#define CTL_PROGRAM "client/ctl/gpucachectl"
-#define CTL_OUT "ctl.out"
-#define CTL_ERR "ctl.err"
-int ctl_run(struct role role, const char *const *argv);
-
-/* What printf() makes. Valid for the next 15 calls. */
-__attribute__((format(printf, 1, 2))) const char *text_of(const char *format, ...);
-
 /* Opens a session as an operator's tool, or as a client that has not yet said what it kept. */
 void daemon_dial(struct dial *dial, bool control);
 /* Opens a session as a client that kept nothing. */
@@ -110,6 +100,3 @@ enum { POLL_US = 2000 };
     for (int look = 0; look < 25; look++, sleep_us(POLL_US))                                       \
     REQUIRE(condition)
 void scenario_pause(uint64_t since_ms, const char *what, const char *file, unsigned line);
-
-/* Asserts that the text has what printf() makes of the rest. */
-#define CHECK_SAYS(text, ...) CHECK_HAS(text, text_of(__VA_ARGS__))

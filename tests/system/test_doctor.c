@@ -4,7 +4,8 @@
 #include <sys/stat.h>
 
 #include "client/ctl/command.h"
-#include "tests/system/output.h"
+#include "tests/support/ctl_json.h"
+#include "tests/system/scenario.h"
 
 static const char *variable, *value;
 
@@ -25,7 +26,7 @@ static void do_without_gpus(void) {
 }
 
 static void examine(struct role role, int status) {
-    const int actual = CTL(role, "doctor", "--json");
+    const int actual = CTL_AS(role, "doctor", "--json");
     if (actual != status)
         printf("%s", sandbox_read(CTL_OUT));
     CHECK_EQ(actual, status);
@@ -56,7 +57,7 @@ static void a_sound_node_passes_and_keeps_no_trace(void) {
     CHECK_EQ(books()->leases, on_gpu() ? 3 : 2);
     AWAIT(all_books()->n_clients == 0);
     CHECK_EQ(count_of(CTL_JSON(AS(0), "events"), "events"), 0);
-    CHECK_EQ(CTL(AS(0), "doctor"), STATUS_OK);
+    CHECK_EQ(CTL_AS(AS(0), "doctor"), STATUS_OK);
     CHECK_HAS(sandbox_read(CTL_OUT), "\n0 failed, ");
 }
 
@@ -84,7 +85,7 @@ static void a_user_learns_what_it_may_do(void) {
     examine(AS(ALICE), STATUS_NOT_PERMITTED);
     expect("failed", "socket", "", "mode 0600", "users=all");
     REQUIRE(mkdir("closed", 0700) == 0);
-    CHECK_EQ(CTL(AS(ALICE), "doctor", "--json", "--socket=closed/socket"), STATUS_NOT_PERMITTED);
+    CHECK_EQ(CTL_AS(AS(ALICE), "doctor", "--json", "--socket=closed/socket"), STATUS_NOT_PERMITTED);
     expect("failed", "socket", "closed/", "may not enter", "chmod a+x");
     REQUIRE(chmod(SANDBOX_SOCKET, 0666) == 0);
     examine(AS(ALICE), STATUS_NO_DAEMON);
@@ -149,7 +150,7 @@ static void another_version_is_a_warning(void) {
     if (mock == 0)
         play_daemon(listener);
     close(listener);
-    CTL(AS(0), "doctor", "--json");
+    CTL_AS(AS(0), "doctor", "--json");
     kill(mock, SIGKILL);
     sandbox_wait(mock);
     expect("warning", "versions", "", "gpucached 9.9\\x1b", "restart the daemon");

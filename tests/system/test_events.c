@@ -1,13 +1,14 @@
 /* gpucachectl events, about real processes. */
 #include "client/ctl/command.h"
 #include "daemon/broker/event.h"
-#include "tests/system/output.h"
+#include "tests/support/ctl_json.h"
+#include "tests/system/scenario.h"
 
 #define EVENTS(...) count_of(CTL_JSON(AS(0), "events", __VA_ARGS__), "events")
 
 static void a_failed_job_is_explained(void) {
     DAEMON(NULL);
-    CU_ASSERT(CTL(AS(0), "events") == 0 && strstr(sandbox_read(CTL_OUT), "No events."));
+    CU_ASSERT(CTL_AS(AS(0), "events") == 0 && strstr(sandbox_read(CTL_OUT), "No events."));
     struct actor *holder = actor_start(""), *job = actor_start("");
     const pid_t holder_pid = holder->pid, job_pid = job->pid;
     DO(holder, "alloc 0 80");
@@ -33,9 +34,9 @@ static void a_failed_job_is_explained(void) {
     CHECK_EQ(EVENTS("--pid", text_of("%d", job_pid), "--memory", memory_name(), "--since=1h"), 2);
     CHECK_EQ(EVENTS("--kind=reclaim,refusal"), 2);
     CHECK_EQ(EVENTS("--user=61001") + EVENTS("--since=0", "--kind=refusal"), 0);
-    CHECK_EQ(CTL(AS(0), "events"), 0);
+    CHECK_EQ(CTL_AS(AS(0), "events"), 0);
     CHECK_SAYS(sandbox_read(CTL_OUT), "pid %d (actor): a segment of 40 MiB is needed", job_pid);
-    CHECK_EQ(CTL(AS(0), "events", "--memory=cuda:99"), STATUS_NO_DAEMON);
+    CHECK_EQ(CTL_AS(AS(0), "events", "--memory=cuda:99"), STATUS_NO_DAEMON);
 }
 
 static void others_events_are_hidden(void) {
@@ -64,15 +65,12 @@ static void dropped_events_are_counted(void) {
     for (int i = 0; i < EVENTS_MAX + 3; i++)
         CHECK_EQ(ASK(a, "alloc 0 102"), -ENOMEM);
     CHECK_EQ(count_at(json_object_get(CTL_JSON(AS(0), "events"), "dropped"), "refusal"), 3);
-    CHECK_EQ(CTL(AS(0), "events", "--pid=1"), 0);
+    CHECK_EQ(CTL_AS(AS(0), "events", "--pid=1"), 0);
     CHECK_HAS(sandbox_read(CTL_OUT), "Dropped for want of room: 3 refusals.");
 }
 
-static unsigned times_followed(const char *text) {
-    unsigned count = 0;
-    for (const char *at = sandbox_read("follow"); (at = strstr(at, text)); at++)
-        count++;
-    return count;
+static size_t times_followed(const char *text) {
+    return count_in(sandbox_read("follow"), text);
 }
 
 static void following_outlasts_a_daemon(void) {

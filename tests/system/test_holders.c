@@ -1,5 +1,6 @@
 /* Who holds the memory: names, gpucachectl stats by user and by label, and metrics. */
-#include "tests/system/output.h"
+#include "tests/support/ctl_json.h"
+#include "tests/system/scenario.h"
 
 static void labels_are_added_up(void) {
     DAEMON(NULL);
@@ -18,7 +19,7 @@ static void labels_are_added_up(void) {
     CHECK_HAS(text_at(weights, "memory"), memory_name());
     CHECK_EQ(count_at(row_with(stats, "labels", "label", ""), "live"), 4 * MIB);
     CHECK_EQ(count_at(row_with(stats, "labels", "label", "\"\\x1b[2J\\xff"), "live"), 64 * KIB);
-    CHECK_EQ(CTL(AS(0), "stats", "--by=label", "--pid", text_of("%d", b->pid)), 0);
+    CHECK_EQ(CTL_AS(AS(0), "stats", "--by=label", "--pid", text_of("%d", b->pid)), 0);
     CHECK_HAS(sandbox_read(CTL_OUT), "actor: \"halo\"\n");
     CU_ASSERT_PTR_NULL(strstr(sandbox_read(CTL_OUT), "weights"));
 }
@@ -73,7 +74,7 @@ static void users_are_added_up(void) {
     CHECK_EQ(count_of(CTL_JSON(AS(BOB), "stats", "--by=user"), "users"), 1);
     CHECK_EQ(count_of(CTL_JSON(AS(BOB), "stats", "--by=label"), "labels"), 1);
 
-    CHECK_EQ(CTL(AS(BOB), "metrics", "--by=user"), 0);
+    CHECK_EQ(CTL_AS(AS(BOB), "metrics", "--by=user"), 0);
     CHECK_SAYS(sandbox_read(CTL_OUT), "\ngpucache_live_bytes{memory=\"host\"} %d\n", 66 << 20);
     CHECK_SAYS(sandbox_read(CTL_OUT), "uid=\"%d\",user=\"%d\"} %d\n", BOB, BOB, 24 << 20);
     CU_ASSERT_PTR_NULL(strstr(sandbox_read(CTL_OUT), text_of("\"%d\"", ALICE)));
@@ -90,10 +91,10 @@ static void a_chosen_name_stays_text_in_metrics(void) {
     struct actor *a = actor_start_as(AS(0, .prepare = take_a_name), "");
     DO(a, "alloc 0 20");
     CHECK_HAS(account_of(a->pid)->name, "a\"b\\c\\x0a rank 3");
-    CHECK_EQ(CTL(AS(0), "metrics", "--by=client"), 0);
+    CHECK_EQ(CTL_AS(AS(0), "metrics", "--by=client"), 0);
     CHECK_SAYS(sandbox_read(CTL_OUT), "pid=\"%d\",name=\"a\\\"b\\\\c\\\\x0a rank 3\"} %d\n", a->pid,
                20 << 20);
-    CHECK_EQ(CTL(AS(0), "metrics"), 0);
+    CHECK_EQ(CTL_AS(AS(0), "metrics"), 0);
     CU_ASSERT_PTR_NULL(strstr(sandbox_read(CTL_OUT), "pid="));
 }
 

@@ -4,7 +4,7 @@
 enum { STATUS_NO_ROOM = 4 };
 
 static void set_live(const char *kind, const char *subject, const char *what, const char *size) {
-    REQUIRE(CTL(AS(0), "limit", "--memory", memory_name(), kind, subject, what, size) == 0);
+    REQUIRE(CTL_AS(AS(0), "limit", "--memory", memory_name(), kind, subject, what, size) == 0);
 }
 
 /* The two are under one limit of 50 MiB. */
@@ -159,8 +159,8 @@ static void a_job_queues_and_keeps_its_reservation(void) {
     DO(outsider, "free 0");
     const pid_t grandchild = (pid_t)ANSWER(job);
     CHECK_EQ(ASK(outsider, "alloc 0 60"), -ENOMEM);
-    CHECK_EQ(CTL(AS(0), "run", "--memory", memory_name(), "--reserve", "50MiB", "--wait", "10ms",
-                 "--", "true"),
+    CHECK_EQ(CTL_AS(AS(0), "run", "--memory", memory_name(), "--reserve", "50MiB", "--wait", "10ms",
+                    "--", "true"),
              STATUS_NO_ROOM);
 
     actor_open(job, "");

@@ -14,11 +14,11 @@ static void put_file(void) {
     for (size_t i = 0; i < FILE_BYTES; i++)
         file_text[i] = (char)(1 + test_random(&dice, 255));
     sandbox_write("original", file_text);
-    REQUIRE(CTL(AS(0), "put", "--memory", memory_name(), "file", "original") == 0);
+    REQUIRE(CTL_AS(AS(0), "put", "--memory", memory_name(), "file", "original") == 0);
 }
 
 static void check_file(void) {
-    CHECK_EQ(CTL(AS(0), "get", "file"), 0);
+    CHECK_EQ(CTL_AS(AS(0), "get", "file"), 0);
     CHECK_EQ(strcmp(sandbox_read(CTL_OUT), file_text), 0);
 }
 
@@ -129,9 +129,9 @@ static void a_record_of_version_1_loads(void) {
     store_file("m000000000000002b", "half", 4, SEGMENT_UNIT); /* as a crash may leave it */
     DAEMON("host.limit.group.1003=10MiB", "host.limit.cgroup./job=20MiB");
     CHECK_EQ(manager_count(), DESCRIPTORS_PER_BUFFER);
-    CHECK_EQ(CTL(AS(0), "get", "--owner", "1001", "old"), 0);
+    CHECK_EQ(CTL_AS(AS(0), "get", "--owner", "1001", "old"), 0);
     CHECK_EQ(strcmp(sandbox_read(CTL_OUT), "hello"), 0);
-    CHECK_EQ(CTL(AS(0), "buffers", "--json"), 0);
+    CHECK_EQ(CTL_AS(AS(0), "buffers", "--json"), 0);
     static const char *const fields[] = {"\"notes\"", "\"0644\"", "\"group\": 1002",
                                          "\"evictable\": true"};
     for (size_t i = 0; i < LENGTH(fields); i++)
@@ -158,7 +158,7 @@ static void a_record_of_a_later_version_is_left_alone(void) {
     REQUIRE(manager_count() == DESCRIPTORS_PER_BUFFER);
     REQUIRE(pwrite(manager_find(RECORD_PART), "\x01", 1, 1) == 1);
     DAEMON(NULL);
-    CHECK_EQ(CTL(AS(0), "get", "--owner", "1001", "old"), 0);
+    CHECK_EQ(CTL_AS(AS(0), "get", "--owner", "1001", "old"), 0);
     CHECK_EQ(strcmp(sandbox_read(CTL_OUT), "hello"), 0);
 }
 

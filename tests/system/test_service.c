@@ -64,11 +64,11 @@ static void a_given_socket_and_the_store_outlast_the_daemon(void) {
     give_socket(SOCK_STREAM, SANDBOX_SOCKET);
     DAEMON(NULL);
     sandbox_write("in", "kept");
-    REQUIRE(CTL(AS(0), "put", "--memory=host", "file", "in") == 0);
+    REQUIRE(CTL_AS(AS(0), "put", "--memory=host", "file", "in") == 0);
     daemon_end(SIGTERM);
     CHECK_EQ(access(SANDBOX_SOCKET, F_OK), 0);
     DAEMON(NULL);
-    CHECK_EQ(CTL(AS(0), "get", "file"), 0);
+    CHECK_EQ(CTL_AS(AS(0), "get", "file"), 0);
     CHECK_HAS(sandbox_read(CTL_OUT), "kept");
 }
 
@@ -171,11 +171,11 @@ static void what_needs_a_restart_is_named(void) {
 
 static void a_reload_names_other_administrators(void) {
     start_with("users = all\n");
-    CU_ASSERT(CTL(AS(BOB, .group = TEAM_GROUP), "trim") != 0);
+    CU_ASSERT(CTL_AS(AS(BOB, .group = TEAM_GROUP), "trim") != 0);
     reload_with(text_of("users = all\nadmin_group = %d\n", TEAM_GROUP));
-    CHECK_EQ(CTL(AS(BOB, .group = TEAM_GROUP), "trim"), 0);
+    CHECK_EQ(CTL_AS(AS(BOB, .group = TEAM_GROUP), "trim"), 0);
     reload_with("users = all\n");
-    CU_ASSERT(CTL(AS(BOB, .group = TEAM_GROUP), "trim") != 0);
+    CU_ASSERT(CTL_AS(AS(BOB, .group = TEAM_GROUP), "trim") != 0);
 }
 
 static void a_slow_reload_stalls_nobody_and_the_last_one_wins(void) {

@@ -175,15 +175,15 @@ static void a_client_that_meets_a_leaving_daemon_starts_the_next(void) {
 static void a_buffer_starts_it_and_keeps_it(void) {
     prepare("exit_idle_ms=0");
     sandbox_write("file", "weights");
-    CHECK_EQ(CTL((struct role){0}, "put", "model", "file"), 3);
+    CHECK_EQ(CTL_AS((struct role){0}, "put", "model", "file"), 3);
     setenv("GPUCACHE_OPTIONS", "daemon=spawn", 1);
-    CHECK_EQ(CTL((struct role){0}, "put", "model", "file"), 0);
+    CHECK_EQ(CTL_AS((struct role){0}, "put", "model", "file"), 0);
     unsetenv("GPUCACHE_OPTIONS");
     const pid_t daemon = daemon_pid();
     STAYS(waitpid(daemon, NULL, WNOHANG) == 0);
-    CHECK_EQ(CTL((struct role){0}, "get", "model"), 0);
+    CHECK_EQ(CTL_AS((struct role){0}, "get", "model"), 0);
     CHECK_HAS(sandbox_read(CTL_OUT), "weights");
-    CHECK_EQ(CTL((struct role){0}, "rm", "model"), 0);
+    CHECK_EQ(CTL_AS((struct role){0}, "rm", "model"), 0);
     await_exit(daemon);
 }
 
@@ -254,12 +254,12 @@ static void its_log_is_bounded(void) {
 static void run_torch_needs_no_daemon_until_it_has_a_limit(void) {
     prepare(PATIENT);
     const char *script = "echo torch=$GPUCACHE_TORCH at $GPUCACHE_SOCKET";
-    CHECK_EQ(CTL((struct role){0}, "run", "--torch", "sh", "-c", script), 0);
+    CHECK_EQ(CTL_AS((struct role){0}, "run", "--torch", "sh", "-c", script), 0);
     CHECK_HAS(sandbox_read(CTL_OUT), "torch=1 at /");
-    CHECK_EQ(CTL((struct role){0}, "run", "--torch", "./no-such-program"), 127);
+    CHECK_EQ(CTL_AS((struct role){0}, "run", "--torch", "./no-such-program"), 127);
     CU_ASSERT(access(LOG, F_OK) < 0);
-    CHECK_EQ(CTL((struct role){0}, "run", "--torch", "--memory=host", "--limit=20MiB", "sh", "-c",
-                 script),
+    CHECK_EQ(CTL_AS((struct role){0}, "run", "--torch", "--memory=host", "--limit=20MiB", "sh",
+                    "-c", script),
              0);
     CHECK_HAS(sandbox_read(CTL_OUT), "torch=1 at /");
     finish();

@@ -123,7 +123,7 @@ static void it_shows_who_holds_and_who_waits(void) {
     check_fit(1, 1);
     top_end(0);
 
-    CHECK_EQ(CTL(AS(0), "top"), 0);
+    CHECK_EQ(CTL_AS(AS(0), "top"), 0);
     CHECK_HAS(sandbox_read(CTL_OUT), "actor (segment)");
     CU_ASSERT_PTR_NULL(strchr(sandbox_read(CTL_OUT), '\033'));
     DO(holder, "free 0");

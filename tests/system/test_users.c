@@ -98,15 +98,16 @@ static void check_rights(struct role role, int status) {
     DO(owner, "put weights 2 mode=0644");
     DO(owner, "alloc 0 20");
     DO(owner, "free 0");
-    CHECK_EQ(CTL(role, "trim"), status);
+    CHECK_EQ(CTL_AS(role, "trim"), status);
     CHECK_EQ(account_of(owner->pid)->leased, status ? 20 * MIB : 0);
-    CHECK_EQ(CTL(role, "rm", "--memory", "host", "--owner", alice, "weights"), status);
+    CHECK_EQ(CTL_AS(role, "rm", "--memory", "host", "--owner", alice, "weights"), status);
     CHECK_EQ(ASK(owner, "rm weights"), status ? 0 : -ENOENT);
-    CHECK_EQ(CTL(role, "limit", "--memory", "host", "--user", alice, "--limit", "30MiB"), status);
+    CHECK_EQ(CTL_AS(role, "limit", "--memory", "host", "--user", alice, "--limit", "30MiB"),
+             status);
     if (status)
         CHECK_HAS(sandbox_read(CTL_ERR), "admin_group");
     CHECK_EQ(ASK(owner, "alloc 0 40"), status ? 0 : -EDQUOT);
-    REQUIRE(CTL(AS(0), "limit", "--memory", "host", "--user", alice, "--limit", "none") == 0);
+    REQUIRE(CTL_AS(AS(0), "limit", "--memory", "host", "--user", alice, "--limit", "none") == 0);
     actor_exit(owner);
 }
 
@@ -124,16 +125,16 @@ static void a_buffers_mode_says_who_may_get_it(void) {
     const struct role alice = AS(ALICE), friend = AS(BOB, .group = ALICE), stranger = AS(CAROL);
     sandbox_write("in", "of alice");
     REQUIRE(chmod("in", 0644) == 0);
-    REQUIRE(CTL(alice, "put", "--mode=600", "private", "in") == 0);
-    REQUIRE(CTL(alice, "put", "--mode=640", "team", "in") == 0);
-    REQUIRE(CTL(alice, "put", "--mode=0644", "public", "in") == 0);
+    REQUIRE(CTL_AS(alice, "put", "--mode=600", "private", "in") == 0);
+    REQUIRE(CTL_AS(alice, "put", "--mode=640", "team", "in") == 0);
+    REQUIRE(CTL_AS(alice, "put", "--mode=0644", "public", "in") == 0);
     const char *owner = text_of("--owner=%d", ALICE);
-    CHECK_EQ(CTL(friend, "get", owner, "private"), STATUS_NOT_PERMITTED);
-    CHECK_EQ(CTL(friend, "get", owner, "team"), 0);
-    CHECK_EQ(CTL(stranger, "get", owner, "team"), STATUS_NOT_PERMITTED);
-    CHECK_EQ(CTL(stranger, "get", owner, "public"), 0);
+    CHECK_EQ(CTL_AS(friend, "get", owner, "private"), STATUS_NOT_PERMITTED);
+    CHECK_EQ(CTL_AS(friend, "get", owner, "team"), 0);
+    CHECK_EQ(CTL_AS(stranger, "get", owner, "team"), STATUS_NOT_PERMITTED);
+    CHECK_EQ(CTL_AS(stranger, "get", owner, "public"), 0);
     CHECK_HAS(sandbox_read(CTL_OUT), "of alice");
-    CHECK_EQ(CTL(stranger, "get", "public"), STATUS_FAILED);
+    CHECK_EQ(CTL_AS(stranger, "get", "public"), STATUS_FAILED);
     CHECK_SAYS(sandbox_read(CTL_ERR), "uid %d has one", ALICE);
 }
 
@@ -142,7 +143,7 @@ static void others_see_totals_and_their_own(void) {
     struct actor *alice = actor_start_as(AS(ALICE), ""), *bob = actor_start_as(AS(BOB), "");
     DO(alice, "alloc 0 60");
     DO(bob, "alloc 0 20");
-    CHECK_EQ(CTL(AS(BOB), "stats", "--json"), 0);
+    CHECK_EQ(CTL_AS(AS(BOB), "stats", "--json"), 0);
     const char *stats = sandbox_read(CTL_OUT);
     CHECK_SAYS(stats, "\"leased\": %d", 80 << 20);
     CHECK_SAYS(stats, "\"uid\": %d", BOB);
@@ -164,7 +165,7 @@ static void check_turned_away(const char *fix) {
     struct actor *alice = actor_spawn();
     CHECK_EQ(ASK(alice, "open host daemon=require"), -ENODEV);
     CHECK_HAS(alice->error, fix);
-    CHECK_EQ(CTL(AS(ALICE), "stats"), STATUS_NO_DAEMON);
+    CHECK_EQ(CTL_AS(AS(ALICE), "stats"), STATUS_NO_DAEMON);
     CHECK_HAS(sandbox_read(CTL_ERR), fix);
 }
 
