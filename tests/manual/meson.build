@@ -1,3 +1,5 @@
+test('links', manual_python, args: ['-B', files('test_links.py')], suite: 'ctl')
+
 test(
   'manual',
   manual_python,
