@@ -41,6 +41,9 @@ call.
 *GPUCACHE_DAEMON_OPTIONS*
 	A comma list of settings for a daemon that *daemon=spawn* starts.
 
+*GPUCACHE_CLIENT_NAME*
+	The name that *gpucachectl* shows for the process, in place of its program's.
+
 *GPUCACHE_JOB*
 	Set by *gpucachectl run*, for the processes of its job.
 

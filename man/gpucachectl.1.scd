@@ -17,7 +17,7 @@ limits, runs jobs within them, and moves files in and out of named buffers.
 Only an administrator sees other users' processes, or sets a limit: root, the
 daemon's user, or a member of its *admin_group*.
 
-In *run*, *replay* and the commands on buffers, cuda:_N_ follows your
+In *run*, *replay*, *doctor* and the commands on buffers, cuda:_N_ follows your
 *CUDA_VISIBLE_DEVICES*. In the others it is the daemon's number for the GPU.
 
 # COMMANDS
@@ -52,5 +52,5 @@ In *run*, *replay* and the commands on buffers, cuda:_N_ follows your
 
 *gpucache*(7), *gpucached*(8), *gpucache-exporter*(8)
 
-_gpucachectl.md_ and _replay.md_, in _share/doc/gpucache_, have the keys of the
-JSON and the format of a trace.
+_gpucachectl.md_, _monitoring.md_ and _replay.md_, in _share/doc/gpucache_, have
+the keys of the JSON, the metrics and the format of a trace.

@@ -21,11 +21,11 @@ enum { SEARCH_PAUSE_MS = 100 };
 static void print_buffer(const struct gpucache_buffer_info *info, void *context) {
     size_t *count = context;
     if ((*count)++ == 0)
-        printf("%s%-7s %10s %-10s %4s %5s %11s  %s%s\n", style(stdout, STYLE_BOLD), "MEMORY",
-               "SIZE", "OWNER", "MODE", "USERS", "AGE", "NAME", style(stdout, STYLE_PLAIN));
+        printf("%s%-7s %10s %-10s %4s %7s %11s  %s%s\n", style(stdout, STYLE_BOLD), "MEMORY",
+               "SIZE", "OWNER", "MODE", "CLIENTS", "AGE", "NAME", style(stdout, STYLE_PLAIN));
     char name[4 * UINT8_MAX + 8];
     text_clean(name, sizeof name, info->name);
-    printf("%-7s %10s %-10s %04o %5u %11s  %s", CLEAN(info->memory), BYTES(info->bytes),
+    printf("%-7s %10s %-10s %04o %7u %11s  %s", CLEAN(info->memory), BYTES(info->bytes),
            user_name(info->owner).text, info->mode, info->users, duration_format(info->age_ms).text,
            name);
     if (!info->is_published)
@@ -44,14 +44,14 @@ static void add_to_json(const struct gpucache_buffer_info *info, void *context) 
     item = json_with_count(item, "size", info->bytes);
     item = json_with(item, "published", json_boolean(info->is_published));
     item = json_with(item, "metadata", json_from_text(info->metadata));
-    item = json_with_count(item, "owner", info->owner);
+    item = json_with_count(item, "uid", info->owner);
     item = json_with(item, "user", json_from_text(user_name(info->owner).text));
-    item = json_with_count(item, "group", info->group);
+    item = json_with_count(item, "gid", info->group);
     item = json_with(item, "mode", json_sprintf("%04o", info->mode));
     item = json_with(item, "evictable", json_boolean(info->is_evictable));
     item = json_with_count(item, "expires_in_ms", info->expires_in_ms);
     item = json_with_count(item, "age_ms", info->age_ms);
-    item = json_with_count(item, "users", info->users);
+    item = json_with_count(item, "clients", info->users);
     *array = json_with_item(*array, item);
 }
 

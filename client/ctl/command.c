@@ -19,8 +19,16 @@ int gpu_named(const char *memory) {
     return *digits && !*end && device <= INT_MAX ? (int)device : -1;
 }
 
+const char *library_error(void) {
+    const char *text = gpucache_last_error();
+    const char *end = text + strspn(text, "abcdefghijklmnopqrstuvwxyz_");
+    return strncmp(text, "gpucache_", strlen("gpucache_")) == 0 && strncmp(end, ": ", 2) == 0
+               ? end + 2
+               : text;
+}
+
 int library_result(int code, struct error *error) {
-    return code == 0 ? STATUS_OK : error_set(error, status_of(code), "%s", gpucache_last_error());
+    return code == 0 ? STATUS_OK : error_set(error, status_of(code), "%s", library_error());
 }
 
 int output_flush(struct error *error) {

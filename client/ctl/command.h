@@ -5,17 +5,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "client/ctl/status.h"
 #include "common/error.h"
-
-enum exit_status {
-    STATUS_OK = 0,
-    STATUS_FAILED = 1,
-    STATUS_USAGE = 2,
-    STATUS_NO_DAEMON = 3, /* or no such memory */
-    STATUS_OUT_OF_MEMORY = 4,
-    STATUS_BAD_INPUT = 5,
-    STATUS_NOT_PERMITTED = 6,
-};
 
 enum { PASSES_MAX = 10000 };
 
@@ -54,9 +45,10 @@ int command_take_turns(const struct arguments *arguments, struct error *error);
 /* The number in "cuda:N", 0 for "cuda", and -1 for any other name. */
 int gpu_named(const char *memory);
 
-/* The rest return an exit_status. This one is that of 0 or a negative errno value. */
-int status_of(int code);
-/* The same for what a call of the library has just returned, with its words. */
+/* gpucache_last_error() without the call's name, which means nothing to our user. */
+const char *library_error(void);
+
+/* The rest return an exit_status. This one is that of what the library has just returned. */
 int library_result(int code, struct error *error);
 int output_flush(struct error *error);
 int environment_set(const char *name, const char *value, struct error *error);

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "client/ctl/command.h"
+#include "client/ctl/status.h"
 #include "client/src/jobs.h"
 #include "common/bytes.h"
 #include "common/clock.h"

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/ctl/command.h"
+#include "client/ctl/status.h"
 #include "common/text.h"
 
 json_t *json_from_text(const char *text) {

@@ -1,11 +1,11 @@
 /* gpucachectl's command line. */
-#include <getopt.h>
 #include <locale.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "client/ctl/command.h"
+#include "client/ctl/flags.h"
 #include "client/ctl/replay/turns.h"
 #include "common/log.h"
 
@@ -51,7 +51,6 @@ _Static_assert(FLAG_COUNT <= 64, "a set of flags is a uint64_t");
     (BIT(USER) | BIT(GROUP) | BIT(CGROUP) | BIT(PID) | BIT(EACH_USER) | BIT(EACH_CLIENT))
 
 enum {
-    GETOPT_OPERAND = 1,
     GETOPT_FIRST_FLAG = 256, /* above every character, which getopt's own answers are */
     HELP_COLUMNS = 80,
 };
@@ -79,7 +78,7 @@ static const struct flag_spec {
     [FLAG_USER] = {"user", "NAME", "all processes of this user, by name or number", IN(user)},
     [FLAG_GROUP] = {"group", "NAME", "all processes in this group, by name or number", IN(group)},
     [FLAG_CGROUP] = {"cgroup", "PATH", "all processes in this cgroup and below it", IN(cgroup)},
-    [FLAG_PID] = {"pid", "N", "this client", IN(pid)},
+    [FLAG_PID] = {"pid", "N", "only this process", IN(pid)},
     [FLAG_EACH_USER] = {"each-user", NULL, "each user that has no setting of its own",
                         IN(each_user)},
     [FLAG_EACH_CLIENT] = {"each-client", NULL, "each client that has no setting of its own",
@@ -87,14 +86,15 @@ static const struct flag_spec {
     [FLAG_LIMIT] = {"limit", "SIZE", "the most that it may hold: 30GiB, 50% or none", IN(limit)},
     [FLAG_RESERVE] = {"reserve", "SIZE", "what is kept free for it, in the same forms",
                       IN(reserve)},
-    [FLAG_WAIT] = {"wait", "TIME", "such as 30s or 2h (default: run forever, get 0)", IN(wait)},
+    [FLAG_WAIT] = {"wait", "TIME", "give up after this time (default: never for run, 0 for get)",
+                   IN(wait)},
     [FLAG_PRELOAD] = {"preload", NULL, "serve the command's cudaMalloc and its relatives",
                       IN(preload)},
     [FLAG_TORCH] = {"torch", NULL, "serve PyTorch, where the Python package is installed",
                     IN(torch)},
     [FLAG_OWNER] = {"owner", "USER", "whose buffer it is (default: yours)", IN(owner)},
     [FLAG_MODE] = {"mode", "MODE", "who may read it: 0600 (default), 0640 or 0644", IN(mode)},
-    [FLAG_TTL] = {"ttl", "TIME", "remove it after this time", IN(ttl)},
+    [FLAG_TTL] = {"ttl", "TIME", "remove it after this time (default: 0, for never)", IN(ttl)},
     [FLAG_EVICTABLE] = {"evictable", NULL, "remove it when memory is short and nobody has it open",
                         IN(evictable)},
     [FLAG_METADATA] = {"metadata", "TEXT", "up to 4096 bytes that readers get with it",
@@ -112,7 +112,8 @@ static const struct flag_spec {
 
 #define NEEDS_FILE "a file, or - for standard input"
 
-/* The first row with the name, whose required flags were given, is chosen. */
+/* The first row with the name, whose required flags were given, is chosen. The last row
+ * of a name must require none. */
 static const struct command {
     const char *name;
     int (*run)(const struct arguments *arguments, struct error *error);
@@ -219,13 +220,6 @@ static bool is_named(const struct command *row, const char *name) {
     return !name || strcmp(row->name, name) == 0;
 }
 
-static bool is_command(const char *name) {
-    for (size_t i = 0; name && i < LENGTH(commands); i++)
-        if (is_named(&commands[i], name))
-            return true;
-    return false;
-}
-
 /* Of one command, or with NULL of all. */
 static void print_help(const char *name) {
     puts("Usage: gpucachectl [--socket PATH] COMMAND\n\n"
@@ -280,14 +274,6 @@ static int store_flag(enum flag flag, struct arguments *arguments, struct error 
     return STATUS_OK;
 }
 
-static int explain_getopt(int answer, const char *word, struct error *error) {
-    if (answer == ':')
-        return error_set(error, STATUS_USAGE, "%s needs a value", word);
-    if (optopt > 0 && optopt < GETOPT_FIRST_FLAG)
-        return error_set(error, STATUS_USAGE, "unknown option -%c", optopt);
-    return error_set(error, STATUS_USAGE, "unknown option %s", word);
-}
-
 /* Gathers the words that are no flags, the command's name first, from argv[1] on. Those after the
  * first word of run's command are that command's, whatever they look like. */
 static int parse(int argc, char **argv, struct arguments *arguments, uint64_t *given,
@@ -300,10 +286,10 @@ static int parse(int argc, char **argv, struct arguments *arguments, uint64_t *g
     char **words = argv + 1;
     size_t count = 0;
     for (int answer; !(count == 2 && strcmp(words[0], "run") == 0) &&
-                     (answer = getopt_long(argc, argv, "-:h", options, NULL)) != -1;) {
-        if (answer == ':' || answer == '?')
-            return explain_getopt(answer, argv[optind - 1], error);
-        if (answer == GETOPT_OPERAND) {
+                     (answer = flags_next(argc, argv, options, error)) != FLAGS_END;) {
+        if (answer == FLAGS_WRONG)
+            return STATUS_USAGE;
+        if (answer == FLAGS_OPERAND) {
             words[count++] = optarg;
             continue;
         }
@@ -320,14 +306,18 @@ static int parse(int argc, char **argv, struct arguments *arguments, uint64_t *g
     return STATUS_OK;
 }
 
+static const char *first_flag(uint64_t flags) {
+    return flags ? flag_specs[__builtin_ctzll(flags)].name : "";
+}
+
 static int check_usage(const struct command *command, const struct arguments *arguments,
                        uint64_t given, struct error *error) {
     const uint64_t stray =
         given & ~(BIT(SOCKET) | command->required_flags | command->optional_flags);
     if (stray)
-        return error_set(error, STATUS_USAGE, "%s%s does not take --%s", command->name,
-                         command->required_flags ? " in this form" : "",
-                         flag_specs[__builtin_ctzll(stray)].name);
+        return error_set(error, STATUS_USAGE, "%s%s%s does not take --%s", command->name,
+                         command->required_flags ? " --" : "", first_flag(command->required_flags),
+                         first_flag(stray));
     if (arguments->operand_count < command->operands_min)
         return error_set(error, STATUS_USAGE, "%s needs %s", command->name, command->needs);
     if (arguments->operand_count <= command->operands_max)
@@ -342,16 +332,30 @@ static int check_usage(const struct command *command, const struct arguments *ar
                      command->operands_max);
 }
 
+static int check_name(const char *name, struct error *error) {
+    struct guess guess = {.typed = name};
+    for (const struct command *row = commands; row < commands + LENGTH(commands); row++) {
+        if (is_named(row, name))
+            return STATUS_OK;
+        guess_offer(&guess, row->name);
+    }
+    error_set(error, 0, "unknown command \"%s\"", name);
+    if (guess.name)
+        error_append(error, "; did you mean %s?", guess.name);
+    return STATUS_USAGE;
+}
+
 static int run(int argc, char **argv, struct error *error) {
     struct arguments arguments = {0};
     uint64_t given = 0;
     if (parse(argc, argv, &arguments, &given, error))
         return STATUS_USAGE;
-    const char *name = argv[1];
-    const bool is_help = name && strcmp(name, "help") == 0;
+    const bool is_help = argv[1] && strcmp(argv[1], "help") == 0;
+    const char *name = argv[is_help ? 2 : 1];
+    if (name && check_name(name, error))
+        return STATUS_USAGE;
     if (is_help || given & BIT(HELP)) {
-        const char *topic = is_help ? argv[2] : name;
-        print_help(is_command(topic) ? topic : NULL);
+        print_help(name);
         return STATUS_OK;
     }
     if (given & BIT(VERSION)) {
@@ -361,14 +365,10 @@ static int run(int argc, char **argv, struct error *error) {
     if (!name)
         return error_set(error, STATUS_USAGE, "name a command, such as stats");
 
-    for (const struct command *row = commands; row < commands + LENGTH(commands); row++) {
-        if (!is_named(row, name) || row->required_flags & ~given)
-            continue;
-        if (check_usage(row, &arguments, given, error))
-            return STATUS_USAGE;
-        return row->run(&arguments, error);
-    }
-    return error_set(error, STATUS_USAGE, "unknown command \"%s\"", name);
+    const struct command *row = commands;
+    while (!is_named(row, name) || row->required_flags & ~given)
+        row++;
+    return check_usage(row, &arguments, given, error) ? STATUS_USAGE : row->run(&arguments, error);
 }
 
 int main(int argc, char **argv) {

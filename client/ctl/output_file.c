@@ -3,13 +3,14 @@
 #include <fcntl.h>
 #include <libgen.h>
 #include <limits.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "client/ctl/command.h"
+#include "client/ctl/status.h"
 
 int output_file_failed(const char *name, int cause, struct error *error) {
     return error_set(error, STATUS_FAILED, "%s: cannot write it: %s", name, strerror(cause));

@@ -1,5 +1,6 @@
-/* Apart from command.c, so that the exporter needs no library. */
-#include "client/ctl/command.h"
+#include "client/ctl/status.h"
+
+#include <errno.h>
 
 int status_of(int code) {
     switch (-code) {

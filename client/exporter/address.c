@@ -1,12 +1,14 @@
 #include "client/exporter/address.h"
 
 #include <netdb.h>
+#include <stdbool.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "client/ctl/command.h"
+#include "client/ctl/status.h"
 #include "common/text.h"
 
 /* The host is never left to a default, which would be every network. */

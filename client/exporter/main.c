@@ -2,14 +2,14 @@
  *
  * It has no way to serve anything about a user or a process: whoever reaches the port may read all.
  */
-#include <getopt.h>
 #include <microhttpd.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "client/ctl/command.h"
+#include "client/ctl/flags.h"
+#include "client/ctl/status.h"
 #include "client/ctl/watch/exposition.h"
 #include "client/exporter/address.h"
 #include "common/log.h"
@@ -119,15 +119,18 @@ static int parse(int argc, char **argv, struct exporter *exporter, struct error 
                                             {"help", no_argument, NULL, 'h'},
                                             {"version", no_argument, NULL, 'v'},
                                             {0}};
-    for (int answer; (answer = getopt_long(argc, argv, "-:h", options, NULL)) != -1;) {
+    for (int answer; (answer = flags_next(argc, argv, options, error)) != FLAGS_END;) {
         if (answer == 'h' || answer == 'v') {
             puts(answer == 'h' ? HELP : "gpucache-exporter " GPUCACHE_BUILD_VERSION);
             exporter->is_done = true;
-            return STATUS_OK;
+            return fflush(stdout) == 0 ? STATUS_OK
+                                       : error_set(error, STATUS_FAILED,
+                                                   "cannot write the output: %s", strerror(errno));
         }
-        if (answer != 'l' && answer != 's')
-            return error_set(error, STATUS_USAGE, "%s %s", CLEAN(argv[optind - 1]),
-                             answer == ':' ? "needs a value" : "is not an option");
+        if (answer == FLAGS_WRONG)
+            return STATUS_USAGE;
+        if (answer == FLAGS_OPERAND)
+            return error_set(error, STATUS_USAGE, "%s is not an option", CLEAN(optarg));
         *(answer == 'l' ? &exporter->listen : &exporter->socket) = optarg;
     }
     if (optind < argc)

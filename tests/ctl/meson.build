@@ -56,6 +56,7 @@ test(
   executable(
     'test-doctor_paths',
     'test_doctor_paths.c',
+    '../../client/ctl/child.c',
     '../../client/ctl/doctor/findings.c',
     '../../client/ctl/doctor/sockets.c',
     dependencies: [control_dep, sandbox_dep],

@@ -64,6 +64,9 @@ static void names_and_metadata_stay_text(void) {
     CU_ASSERT_STRING_EQUAL(text_at(buffer, "metadata"), "a\"\\x1b[2J\\xff");
     CU_ASSERT_STRING_EQUAL(text_at(buffer, "mode"), "0644");
     CHECK_EQ(count_at(buffer, "size"), 5);
+    CHECK_EQ(count_at(buffer, "uid"), geteuid());
+    CHECK_EQ(count_at(buffer, "gid"), getegid());
+    CHECK_EQ(count_at(buffer, "clients"), 0);
     CHECK_HAS(CTL("buffers")->out, "a\"\\x1b[2J\\xff (evictable) (expires in ");
     CU_ASSERT_STRING_EQUAL(CTL("get", name)->out, "piped");
 }

@@ -23,8 +23,13 @@ static void wrong_usage_is_named(void) {
         const char *arguments[5], *message;
     } cases[] = {
         {{NULL}, "name a command"},
-        {{"status"}, "unknown command \"status\""},
-        {{"stats", "--colour"}, "unknown option --colour"},
+        {{"status"}, "unknown command \"status\"; did you mean stats?"},
+        {{"help", "ls"}, "unknown command \"ls\" (see"},
+        {{"stats", "--colour"}, "unknown option --colour (see"},
+        {{"stats", "--jsn"}, "did you mean --json?"},
+        {{"stats", "--mem=host"}, "unknown option --mem; did you mean --memory?"},
+        {{"stats", "--json=1"}, "--json takes no value"},
+        {{"stats", "-json"}, "unknown option -json"},
         {{"stats", "--cache-only"}, "stats does not take --cache-only"},
         {{"stats", "--by=job"}, "client, user or label"},
         {{"stats", "--pid=1x"}, "--pid takes"},
@@ -37,7 +42,8 @@ static void wrong_usage_is_named(void) {
         {{"replay"}, "needs a file"},
         {{"replay", "a", "b"}, "--take-turns"},
         {{"replay", "--passes", "0", "a"}, "from 1 to"},
-        {{"replay", "--take-turns", "--passes=2", "a"}, "does not take --passes"},
+        {{"replay", "--take-turns", "--passes=2", "a"},
+         "replay --take-turns does not take --passes"},
         {{"limit", "--limit=1G"}, "whose limit"},
         {{"limit", "--each-user"}, "give --limit"},
         {{"limit", "--user=no one", "--limit=1G"}, "no user"},
@@ -76,6 +82,7 @@ static void a_missing_daemon_is_named(void) {
         const struct outcome *run = ctl_finish(ctl_start(commands[i]));
         CHECK_EQ(run->status, 3);
         CHECK_HAS(run->err, SANDBOX_SOCKET);
+        CHECK_LACKS(run->err, "gpucache_");
     }
 }
 
@@ -88,6 +95,13 @@ static void inspect_keeps_a_file_name_as_text(void) {
     CHECK_EQ(count_at(trace, "streams"), 2);
     CHECK_EQ(count_at(trace, "peak_requested"), 100);
     CHECK_HAS(CTL("inspect", name)->out, "a\"\\x1b[2J\\xff\n");
+}
+
+static void a_snapshot_in_place_of_a_trace_is_recognised(void) {
+    sandbox_write("a.pickle", "\x80\x04}\x94.\n");
+    const struct outcome *run = CTL("inspect", "a.pickle");
+    CHECK_EQ(run->status, 5);
+    CHECK_HAS(run->err, "python -m gpucache.snapshot");
 }
 
 static void check_stats_of_one_client(void) {
@@ -145,6 +159,7 @@ static const struct test tests[] = {
     TEST(wrong_usage_is_named),
     TEST(a_missing_daemon_is_named),
     TEST(inspect_keeps_a_file_name_as_text),
+    TEST(a_snapshot_in_place_of_a_trace_is_recognised),
     TEST(stats_show_a_client_and_trim_takes_its_idle_memory),
 };
 TESTS_MAIN("commands", tests)

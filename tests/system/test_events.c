@@ -1,4 +1,8 @@
 /* gpucachectl events, about real processes. */
+#include <fcntl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include "client/ctl/command.h"
 #include "daemon/broker/event.h"
 #include "tests/support/ctl_json.h"
@@ -44,7 +48,7 @@ static void others_events_are_hidden(void) {
     CHECK_EQ(ASK(actor_start_as(AS(ALICE), ""), "alloc 0 102"), -ENOMEM);
     CHECK_EQ(count_of(CTL_JSON(AS(ALICE), "events"), "events"), 1);
     const json_t *others = CTL_JSON(AS(BOB), "events");
-    CU_ASSERT(count_of(others, "events") == 0 && count_at(others, "hidden") == 1);
+    CU_ASSERT(count_of(others, "events") == 0 && count_at(others, "hidden_events") == 1);
 }
 
 static void a_session_that_is_ended_is_an_event(void) {
@@ -94,11 +98,26 @@ static void following_outlasts_a_daemon(void) {
     CHECK_EQ(sandbox_wait(follower), 128 + SIGTERM);
 }
 
+static void following_ends_with_its_reader(void) {
+    DAEMON(NULL);
+    int ends[2];
+    REQUIRE(pipe2(ends, O_CLOEXEC) == 0);
+    const pid_t follower =
+        sandbox_spawn((const char *const[]){CTL_PROGRAM, "events", "--follow", NULL},
+                      (const int[]){STDIN_FILENO, ends[1], STDERR_FILENO});
+    close(ends[0]);
+    close(ends[1]);
+    int status;
+    AWAIT(waitpid(follower, &status, WNOHANG) == follower);
+    CHECK_EQ(status, 0);
+}
+
 static const struct scenario scenarios[] = {
     SCENARIO(a_failed_job_is_explained, HOST | GPU),
     SCENARIO(others_events_are_hidden, HOST | USERS),
     SCENARIO(a_session_that_is_ended_is_an_event, HOST),
     SCENARIO(dropped_events_are_counted, HOST),
+    SCENARIO(following_ends_with_its_reader, HOST),
     SCENARIO(following_outlasts_a_daemon, HOST),
 };
 SCENARIOS_MAIN(scenarios)

@@ -132,7 +132,7 @@ static void a_record_of_version_1_loads(void) {
     CHECK_EQ(CTL_AS(AS(0), "get", "--owner", "1001", "old"), 0);
     CHECK_EQ(strcmp(sandbox_read(CTL_OUT), "hello"), 0);
     CHECK_EQ(CTL_AS(AS(0), "buffers", "--json"), 0);
-    static const char *const fields[] = {"\"notes\"", "\"0644\"", "\"group\": 1002",
+    static const char *const fields[] = {"\"notes\"", "\"0644\"", "\"gid\": 1002",
                                          "\"evictable\": true"};
     for (size_t i = 0; i < LENGTH(fields); i++)
         CHECK_HAS(sandbox_read(CTL_OUT), fields[i]);

@@ -1,13 +1,12 @@
-#include <poll.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "client/ctl/child.h"
 #include "client/ctl/doctor/doctor.h"
 #include "common/clock.h"
 
@@ -70,17 +69,16 @@ void run_apart(struct examination *exam, const char *name, const char *subject,
                void (*check)(struct examination *exam, const void *context), const void *context) {
     static const char ask_the_driver[] =
         "see whether nvidia-smi works, and look for \"Xid\" in the kernel's log (dmesg)";
-    fflush(stdout);
-    const pid_t child = fork();
+    struct error why;
+    const pid_t child = child_fork(&why);
     if (child == 0) {
-        prctl(PR_SET_PDEATHSIG, SIGKILL);
         check(exam, context);
         exit(EXIT_SUCCESS);
     }
     int status = 0;
     if (child < 0)
-        fail(find(exam, name, subject, "cannot start a process: %s", strerror(errno)),
-             STATUS_FAILED, "raise the limit on processes (ulimit -u)");
+        fail(find(exam, name, subject, "%s", why.text), STATUS_FAILED,
+             "raise the limit on processes (ulimit -u)");
     else if (!ends_in_time(child, &status))
         fail(find(exam, name, subject, "no result after %d s", APART_SECONDS), STATUS_FAILED,
              ask_the_driver);

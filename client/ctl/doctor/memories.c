@@ -83,11 +83,11 @@ static int lease_and_use(const struct trial *trial, const struct transport *tran
     if (r == 0)
         r = gpucache_pool_alloc(pool, &block, TRIAL_BYTES, NULL);
     if (r < 0)
-        error_set(error, r, "%s", gpucache_last_error());
+        error_set(error, r, "%s", library_error());
     else if ((r = check_arrival(transport, block, error)) == 0)
         r = write_and_read(trial, block, error);
     if (block && gpucache_pool_free(pool, block, NULL) < 0 && r == 0)
-        r = error_set(error, -EIO, "%s", gpucache_last_error());
+        r = error_set(error, -EIO, "%s", library_error());
     if (pool)
         gpucache_pool_close(pool);
     return r;

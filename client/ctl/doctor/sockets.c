@@ -12,6 +12,8 @@
     "start gpucached (systemctl start gpucached, or gpucached &), or name its socket in "          \
     "GPUCACHE_SOCKET; in a container, mount the socket's folder"
 
+#define ASK_THE_DAEMON "read the daemon's log; if ps shows it stopped, resume it (kill -CONT)"
+
 static void explain_forbidden(struct examination *exam, const char *path) {
     struct stat status;
     if (stat(path, &status) < 0)
@@ -38,10 +40,9 @@ static void explain(struct examination *exam, const char *path, int code, const 
              "start gpucached again, which replaces it; its log says why it died");
     else if (code < 0)
         fail(find(exam, "socket", path, "cannot connect: %s", strerror(-code)), STATUS_NO_DAEMON,
-             "see whether the daemon is stopped (ps), and read its log");
+             ASK_THE_DAEMON);
     else
-        fail(find(exam, "socket", path, "%s", why->text), STATUS_NO_DAEMON,
-             "do as it says; the daemon's log may say more");
+        fail(find(exam, "socket", path, "%s", why->text), STATUS_NO_DAEMON, ASK_THE_DAEMON);
 }
 
 static void check_folder(struct examination *exam, struct sockaddr_un address) {

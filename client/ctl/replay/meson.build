@@ -7,7 +7,6 @@ trace_dep = declare_dependency(
 )
 
 replay_sources = files(
-  'child.c',
   'fit.c',
   'gauge.c',
   'inspect.c',

@@ -78,7 +78,7 @@ static void run_batch(struct lane *lane) {
     if (r < 0)
         player->result = error_set(&player->error, r, "line %u: cannot %s %s: %s", operation->line,
                                    operation->is_free ? "free" : "allocate", BYTES(operation->size),
-                                   gpucache_last_error());
+                                   library_error());
 }
 
 static bool has_work(const struct player *player) {
@@ -172,7 +172,7 @@ static int open_streams(struct player *player, struct error *error) {
             break;
         r = gpucache_stream_attach(player->streams[i]);
         if (r < 0)
-            error_set(error, r, "%s", gpucache_last_error());
+            error_set(error, r, "%s", library_error());
     }
     return status_of(r);
 }

@@ -10,9 +10,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "client/ctl/command.h"
+#include "client/ctl/child.h"
 #include "client/ctl/control.h"
-#include "client/ctl/replay/child.h"
+#include "client/ctl/status.h"
 #include "common/clock.h"
 
 enum { START_MS_MAX = 60000, POLL_US = 1000, EXIT_NOT_FOUND = 127 };

@@ -120,6 +120,9 @@ static const char *other_format(const struct line *line) {
                "rmm.enable_logging(\"log.csv\") or a logging_resource_adaptor";
     if (!strncmp(line->text, "\xff\xfe", 2) || !strncmp(line->text, "\xfe\xff", 2))
         return "this is UTF-16 text; convert it with \"iconv -f UTF-16 -t UTF-8\"";
+    if (line->text[0] == '\x80')
+        return "this is a Python pickle; convert a PyTorch memory snapshot with "
+               "\"python -m gpucache.snapshot FILE\"";
     if (strlen(line->text) < line->length)
         return "this is neither UTF-8 text nor xz; unpack it first, as in "
                "\"zcat FILE | gpucachectl replay -\"";

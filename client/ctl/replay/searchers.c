@@ -9,7 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "client/ctl/replay/child.h"
+#include "client/ctl/child.h"
 #include "client/ctl/terminal.h"
 #include "client/src/jobs.h"
 

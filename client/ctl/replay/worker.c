@@ -8,7 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "client/ctl/replay/child.h"
+#include "client/ctl/child.h"
 
 /* Both ends are one program, so structs travel as they are, one to a packet. */
 struct order {

@@ -1,6 +1,7 @@
 /* gpucachectl events */
 #include <inttypes.h>
-#include <string.h>
+#include <poll.h>
+#include <unistd.h>
 
 #include "client/ctl/json_output.h"
 #include "client/ctl/watch/feed.h"
@@ -10,7 +11,7 @@
 #include "common/log.h"
 #include "common/text.h"
 
-enum { FOLLOW_INTERVAL_US = 200000, DETAIL_INDENT = 9 };
+enum { FOLLOW_INTERVAL_MS = 200, DETAIL_INDENT = 9 };
 
 static size_t kind_count(const struct batch *batch) {
     return min_u64(batch->events->n_kinds, FEED_KINDS_MAX);
@@ -42,7 +43,7 @@ static json_t *batch_to_json(const struct batch *batch) {
     for (size_t i = 0; i < kind_count(batch); i++)
         dropped = json_with_count(dropped, CLEAN(batch->events->kinds[i]->kind), batch->dropped[i]);
     json_t *object = json_with(json_with(json_object(), "events", events), "dropped", dropped);
-    return json_with(json_with_count(object, "hidden", batch->hidden), "restarted",
+    return json_with(json_with_count(object, "hidden_events", batch->hidden), "restarted",
                      json_boolean(batch->has_restarted));
 }
 
@@ -92,7 +93,9 @@ static int show_next(const struct batch *batch, bool is_json, struct error *erro
 static int follow(struct feed *feed, bool is_json, struct error *error) {
     feed->max_age_ms = TIME_NEVER;
     for (bool is_lost = false;;) {
-        sleep_us(FOLLOW_INTERVAL_US);
+        /* With no news to write, only this tells that the reader has gone, as grep -m1 does. */
+        if (poll(&(struct pollfd){.fd = STDOUT_FILENO}, 1, FOLLOW_INTERVAL_MS) > 0)
+            return STATUS_OK;
         struct batch batch;
         int status = feed_next(feed, &batch, error);
         if (status == STATUS_NO_DAEMON && !is_lost)

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/ctl/command.h"
 #include "client/ctl/control.h"
+#include "client/ctl/status.h"
 #include "common/accounts.h"
 
 static void print_family(FILE *out, const char *name, const char *help) {

@@ -6,7 +6,7 @@
 #include <unistd.h>
 #include <wchar.h>
 
-#include "client/ctl/command.h"
+#include "client/ctl/status.h"
 #include "client/ctl/terminal.h"
 #include "common/clock.h"
 

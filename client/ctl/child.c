@@ -1,4 +1,4 @@
-#include "client/ctl/replay/child.h"
+#include "client/ctl/child.h"
 
 #include <signal.h>
 #include <stdio.h>
@@ -12,7 +12,7 @@ pid_t child_fork(struct error *error) {
     const pid_t parent = getpid(), pid = fork();
     if (pid < 0)
         error_set(error, 0, "cannot start a process: %s", strerror(errno));
-    /* In a turn, perhaps waiting for memory, a child would not notice its parent's death. */
+    /* Waiting for memory or for the driver, a child would not notice its parent's death. */
     if (pid == 0 && (prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent))
         _exit(EXIT_FAILURE);
     return pid;
