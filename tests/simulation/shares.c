@@ -107,6 +107,10 @@ void shares_judge_grant(const struct ask *ask, uint64_t size) {
     /* One that the driver was working on when the rules changed was allowed by the old ones. */
     if (!world.has_rules || ask->rules_version != world.rules_version)
         return;
+    /* So was a member's, and that may cover the job's reservation. */
+    if (is_job(ask) && !list_is_empty(&world.jobs[ask->memory]) &&
+        world.daemon_bytes[ask->memory] > capacity_of(ask->memory))
+        return;
     const struct verdict verdict = try(as_it_is(ask->memory), ask, size);
     EXPECT(!verdict.passes_limit);
     /* The broker may doubt orphans, and the ledger does not know how many of them. */
