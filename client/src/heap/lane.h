@@ -4,6 +4,8 @@
  * finding, adding and removing a block take the same time however many there are. */
 #pragma once
 
+#include <string.h>
+
 #include "client/src/fence/fence.h"
 #include "common/list.h"
 #include "common/map.h"
@@ -98,11 +100,10 @@ struct lane {
 /* The exponent and the first five bits of the size as a double, which some processors give much
  * sooner than its leading zeros. Sizes below 32 share classes with those above. */
 ALWAYS_INLINE unsigned size_class_of(uint64_t size) {
-    const union {
-        double value;
-        uint64_t bits;
-    } number = {(double)(int64_t)(size < 32 ? 32 : size)};
-    return (unsigned)(number.bits >> 47) - 32 * (1023 + 4);
+    const double number = (double)(int64_t)(size < 32 ? 32 : size);
+    uint64_t bits;
+    memcpy(&bits, &number, sizeof bits);
+    return (unsigned)(bits >> 47) - 32 * (1023 + 4);
 }
 
 /* Which way a test for NULL goes is as good as random here, and a wrong guess costs more than all
