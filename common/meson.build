@@ -3,6 +3,7 @@ common_lib = static_library(
   'accounts.c',
   'bytes.c',
   'error.c',
+  'flags.c',
   'log.c',
   'map.c',
   'options.c',

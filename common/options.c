@@ -221,8 +221,9 @@ bool amount_parse(const char *text, uint64_t *value) {
 }
 
 static bool parse_value(const struct option_spec *spec, const char *text, uint64_t *value) {
-    static const struct unit times[] = {{"", 1},        {"ms", 1},      {"s", 1000},
-                                        {"min", 60000}, {"h", HOUR_MS}, {0}};
+    static const struct unit times[] = {
+        {"", 1}, {"ms", 1}, {"s", 1000}, {"min", 60000}, {"h", HOUR_MS}, {"d", 24.0 * HOUR_MS},
+        {0}};
     static const struct unit ratio[] = {{"", MILLION}, {"%", MILLION / 100.0}, {0}};
     static const struct unit count[] = {{"", 1}, {0}};
     if (spec->type != OPTION_CHOICE && strcasecmp(text, "auto") == 0 &&

@@ -1,12 +1,13 @@
 /* gpucached: the command line. */
 #include <errno.h>
-#include <getopt.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "common/bytes.h"
+#include "common/flags.h"
 #include "common/log.h"
 #include "common/paths.h"
 #include "common/text.h"
@@ -75,8 +76,12 @@ static int read_arguments(int argc, char **argv, struct arguments *arguments, st
         {0},
     };
     struct error error;
-    for (int flag; (flag = getopt_long(argc, argv, "h", flags, NULL)) != -1;) {
+    const char *operands[2] = {0}; /* the first, and the last of any others */
+    for (int flag; (flag = flags_next(argc, argv, flags, &error)) != FLAGS_END;) {
         switch (flag) {
+        case FLAGS_OPERAND:
+            operands[operands[0] != NULL] = optarg;
+            break;
         case 's':
             arguments->socket = optarg;
             break;
@@ -97,15 +102,18 @@ static int read_arguments(int argc, char **argv, struct arguments *arguments, st
             puts("gpucached " GPUCACHE_BUILD_VERSION);
             return EXIT_SUCCESS;
         default:
-            log_error("see gpucached --help");
+            log_error("%s; see gpucached --help", error.text);
             return EXIT_USAGE;
         }
     }
-    if (arguments->only_checks && !node->config_path && optind < argc)
-        node->config_path = argv[optind++];
-    if (optind == argc)
+    for (; optind < argc; optind++) /* after "--" */
+        operands[operands[0] != NULL] = argv[optind];
+    const bool takes_file = arguments->only_checks && !node->config_path;
+    if (takes_file)
+        node->config_path = operands[0];
+    if (!operands[takes_file])
         return GO_ON;
-    log_error("unexpected argument \"%s\"; see gpucached --help", argv[optind]);
+    log_error("unexpected argument \"%s\"; see gpucached --help", CLEAN(operands[takes_file]));
     return EXIT_USAGE;
 }
 
@@ -183,5 +191,8 @@ int main(int argc, char **argv) {
     store_close(&setup.store);
     settings_clear(&setup.settings);
     config_clear(&setup.node.arguments);
-    return status;
+    if (fflush(stdout) == 0 && !ferror(stdout))
+        return status;
+    log_error("cannot write to the standard output: %s", strerror(errno));
+    return EXIT_FAILURE;
 }

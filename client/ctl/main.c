@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "client/ctl/command.h"
-#include "client/ctl/flags.h"
 #include "client/ctl/replay/turns.h"
+#include "common/flags.h"
 #include "common/log.h"
 
 enum flag {

@@ -8,7 +8,6 @@ control_dep = declare_dependency(
     'control',
     '../src/jobs.c',
     'control.c',
-    'flags.c',
     'status.c',
     'watch/exposition.c',
     'watch/holdings.c',

@@ -8,10 +8,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "client/ctl/flags.h"
 #include "client/ctl/status.h"
 #include "client/ctl/watch/exposition.h"
 #include "client/exporter/address.h"
+#include "common/flags.h"
 #include "common/log.h"
 #include "common/paths.h"
 #include "common/text.h"

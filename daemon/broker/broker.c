@@ -132,6 +132,7 @@ bool client_is_dying(struct client *client) {
 bool memory_is_named(const struct memory *memory, const char *name) {
     const struct device *device = memory->device;
     return strcasecmp(name, device->name) == 0 ||
+           (device->kind == WIRE__KIND__KIND_CUDA && strcasecmp(name, "cuda") == 0) ||
            (device->product[0] && strcasecmp(name, uuid_format(device->uuid).text) == 0);
 }
 

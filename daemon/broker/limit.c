@@ -111,11 +111,8 @@ static int read_rule(const Wire__SetLimit *given, struct rule *rule, struct erro
 
 /* GPUs come first among the memories. */
 static bool applies_in(const struct rule *rule, const struct memory *memory) {
-    const Wire__Kind kind = memory->device->kind;
-    if (!*rule->memory)
-        return kind == memory->broker->memories[0].device->kind;
-    return (kind == WIRE__KIND__KIND_CUDA && strcasecmp(rule->memory, "cuda") == 0) ||
-           memory_is_named(memory, rule->memory);
+    return *rule->memory ? memory_is_named(memory, rule->memory)
+                         : memory->device->kind == memory->broker->memories[0].device->kind;
 }
 
 /* ---- Setting ---- */

@@ -38,7 +38,8 @@ int trim_request(struct client *client, uint64_t request_id, const Wire__Trim *r
                           report.text);
             return 0;
         }
-        end = first + 1;
+        while (!memory_is_named(end - 1, request->memory)) /* GPUs are side by side */
+            end--;
     }
     struct trim *trim = malloc(sizeof *trim);
     if (!trim)

@@ -1,4 +1,5 @@
 /* The daemon as a service: notices, the watchdog, a socket that it is given, and reloads. */
+#include <fcntl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -229,12 +230,34 @@ static void a_check_needs_no_gpu_and_makes_no_socket(void) {
     CHECK_HAS(sandbox_read("err"), CONFIG ":3: 5 GiB cannot be reserved");
 }
 
+static void a_wrong_command_line_or_a_lost_answer_is_a_failure(void) {
+    static const struct {
+        const char *argv[5], *complaint;
+    } cases[] = {
+        {{"daemon/gpucached", "--check"}, "unknown option --check; did you mean --check-config?"},
+        {{"daemon/gpucached", "--check-config", "--set"}, "--set needs a value"},
+        {{"daemon/gpucached", "--version=1"}, "--version takes no value"},
+        {{"daemon/gpucached", "--check-config", "a", "b"}, "unexpected argument \"b\""},
+        {{"daemon/gpucached", "--", "a"}, "unexpected argument \"a\""},
+    };
+    for (size_t i = 0; i < LENGTH(cases); i++) {
+        CHECK_EQ(sandbox_wait(sandbox_run(cases[i].argv, "out", "err")), 2);
+        CHECK_HAS(sandbox_read("err"), cases[i].complaint);
+    }
+    const int full = open("/dev/full", O_WRONLY | O_CLOEXEC);
+    const int files[] = {dup(full), dup(full), full};
+    CHECK_EQ(sandbox_wait(
+                 sandbox_spawn((const char *const[]){"daemon/gpucached", "--help", NULL}, files)),
+             1);
+}
+
 static const struct scenario scenarios[] = {
     SCENARIO(systemd_is_told_when_it_is_ready, HOST),
     SCENARIO(a_stuck_driver_is_reported_and_the_watchdog_fed, SIMULATOR),
     SCENARIO(a_given_socket_and_the_store_outlast_the_daemon, HOST),
     SCENARIO(a_given_socket_and_the_watchdog_outlast_a_sticky_error, SIMULATOR),
     SCENARIO(other_sockets_are_refused, HOST),
+    SCENARIO(a_wrong_command_line_or_a_lost_answer_is_a_failure, HOST),
     SCENARIO(a_reload_applies_changes_and_removals, HOST),
     SCENARIO(a_bad_file_keeps_all_the_old_settings, HOST),
     SCENARIO(what_needs_a_restart_is_named, HOST),

@@ -289,9 +289,13 @@ static void trim_frees_what_it_is_told_to(void) {
     rig_trim("gpu-AB000000-0000-0000-0000-000000000000", true);
     rig_settle();
     CU_ASSERT(rig.trims == 1 && rig.trimmed.freed == 10 * MIB && a->reclaims == 0);
+    rig_trim("CUDA", false);
+    rig_settle();
+    CU_ASSERT(rig.trims == 2 && rig.trimmed.freed == 20 * MIB && rig.trimmed.remaining == 0);
+    peer_hold_idle(a, 20);
     rig_trim("", false);
     rig_settle();
-    CU_ASSERT(rig.trims == 2 && rig.trimmed.freed == 24 * MIB && rig.trimmed.remaining == 0);
+    CU_ASSERT(rig.trims == 3 && rig.trimmed.freed == 24 * MIB && rig.trimmed.remaining == 0);
     rig_trim("cuda:7", false);
     CHECK_EQ(rig.refusal, ENODEV);
     CHECK_HAS(rig.report.text, "it serves cuda:0 host");

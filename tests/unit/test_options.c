@@ -49,6 +49,7 @@ static void times_and_ratios_take_units_and_fractions(void) {
     CHECK_EQ(parsed(SCOPE_POOL, "wait_ms=250ms").wait_ms, 250);
     CHECK_EQ(parsed(SCOPE_POOL, "wait_ms=1.001 s").wait_ms, 1001);
     CHECK_EQ(parsed(SCOPE_POOL, "wait_ms=2min").wait_ms, 120000);
+    CHECK_EQ(parsed(SCOPE_POOL, "idle_ms=2d").idle_ms, 172800000);
     CHECK_EQ(parsed(SCOPE_POOL, "wait_ms=forever").wait_ms, TIME_NEVER);
     CHECK_EQ(parsed(SCOPE_POOL, "split_ratio=1.1").split_ratio, 1100000);
 }

@@ -1,4 +1,4 @@
-/* Reading a command line, for gpucachectl and gpucache-exporter. */
+/* Reading a command line. */
 #pragma once
 
 #include <getopt.h>

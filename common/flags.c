@@ -1,4 +1,4 @@
-#include "client/ctl/flags.h"
+#include "common/flags.h"
 
 #include <stdio.h>
 #include <string.h>
