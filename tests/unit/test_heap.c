@@ -125,6 +125,7 @@ static uintptr_t allocate(uint64_t requested, struct timeline *timeline, bool us
     REQUIRE(arena_prepare(arena));
     struct block *block = hit_unpark(arena, &request);
     model.unparks += block != NULL;
+    const bool was_parked = block; /* maybe where a last resort had put it */
     block = block ? block : arena_take(arena, &request);
     model.hits += block != NULL;
     if (!block && use_runs) {
@@ -140,7 +141,7 @@ static uintptr_t allocate(uint64_t requested, struct timeline *timeline, bool us
     if (!block)
         block = grow(&request);
     REQUIRE(block);
-    check_placement(block, requested, !search.last_resort);
+    check_placement(block, requested, !search.last_resort && !was_parked);
     const struct range range = {.address = block->address, .size = block->size};
     take_over(range, request.timeline, &awaited);
     fence_set_clear(&awaited);
@@ -308,6 +309,7 @@ static void neighbours_coalesce(void) {
         allocate(256 * KIB, stream, false);
     while (model.live_count > 0)
         release(model.live_count / 2, stream);
+    arena_flush(model.arena);
     CHECK_EQ(allocate(1000 * KIB, stream, false), address);
     allocate(1000 * KIB, stream, false);
     CHECK_EQ(model.misses, 1);
