@@ -9,7 +9,6 @@
 #include "daemon/broker/books.h"
 
 enum {
-
     USER_SURVEYORS_MAX = 8,
     LISTED_LABELS_MAX = 32768 /* fits in a message */
 };

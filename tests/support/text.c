@@ -2,6 +2,7 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "common/macros.h"
@@ -14,6 +15,16 @@ const char *text_of(const char *format, ...) {
     va_start(arguments, format);
     vsnprintf(text, sizeof *texts, format, arguments);
     va_end(arguments);
+    return text;
+}
+
+char *text_of_file_in(const char *variable) {
+    static char text[1 << 16];
+    const char *path = getenv(variable);
+    FILE *file = path ? fopen(path, "r") : NULL;
+    REQUIRE(file);
+    text[fread(text, 1, sizeof text - 1, file)] = '\0';
+    fclose(file);
     return text;
 }
 

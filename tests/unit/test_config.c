@@ -7,7 +7,7 @@
 
 #include "common/bytes.h"
 #include "daemon/config.h"
-#include "tests/support/runner.h"
+#include "tests/support/text.h"
 
 static const struct device cuda0 = {.kind = WIRE__KIND__KIND_CUDA, .name = "cuda:0"};
 static const struct device cuda1 = {
@@ -163,12 +163,7 @@ static void a_slip_gets_the_nearest_key(void) {
 }
 
 static void the_sample_has_each_default_and_valid_examples(void) {
-    static char sample[1 << 14];
-    const char *path = getenv("SAMPLE_CONFIG");
-    FILE *file = path ? fopen(path, "r") : NULL;
-    REQUIRE(file);
-    sample[fread(sample, 1, sizeof sample - 1, file)] = '\0';
-    fclose(file);
+    char *sample = text_of_file_in("SAMPLE_CONFIG");
     CHECK_EQ(read_text(sample), 0);
     CU_ASSERT(list_is_empty(&config.settings));
 

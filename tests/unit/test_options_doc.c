@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "common/options.h"
-#include "tests/support/runner.h"
+#include "tests/support/text.h"
 
 static const char *scope_of(const struct option_spec *spec) {
     if (spec->scopes & SCOPE_BUFFER)
@@ -15,13 +15,7 @@ static const char *scope_of(const struct option_spec *spec) {
 }
 
 static void each_option_has_its_row_and_no_row_is_left_over(void) {
-    static char manual[1 << 16];
-    const char *path = getenv("OPTIONS_MANUAL");
-    FILE *file = path ? fopen(path, "r") : NULL;
-    REQUIRE(file);
-    manual[fread(manual, 1, sizeof manual - 1, file)] = '\0';
-    fclose(file);
-
+    const char *manual = text_of_file_in("OPTIONS_MANUAL");
     for (const struct option_spec *spec = option_specs; spec < option_specs + option_spec_count;
          spec++) {
         char row[512];
