@@ -3,6 +3,7 @@
 #include "backing.h"
 #include "device.h"
 #include "hazard.h"
+#include "peer.h"
 #include "region.h"
 #include "settings.h"
 #include "vram.h"
@@ -72,14 +73,45 @@ cudaError_t allocation_release(struct region *region) {
     return cudaSuccess;
 }
 
+static bool is_open(const struct region *region) {
+    for (int device = 0; device < DEVICES_MAX; device++)
+        if (region->opens[device])
+            return true;
+    return false;
+}
+
 void allocations_reset(int device) {
     for (size_t i = 0; region_at(i);) {
         struct region *region = region_at(i);
-        if (region->device == device && region->kind != REGION_MAPPING && !region->is_pooled)
+        region->opens[device] = 0;
+        if (region->kind == REGION_IMPORT
+                ? !is_open(region)
+                : region->device == device && region->kind != REGION_MAPPING && !region->is_pooled)
             allocation_release(region);
         else
             i++;
     }
+}
+
+void allocations_abandon(void) {
+    for (size_t i = 0; region_at(i); i++) {
+        const struct region *region = region_at(i);
+        if (region->kind == REGION_IMPORT)
+            vram_close(region->allocation, region->import);
+        else if (region->kind == REGION_DEVICE && !region->is_pooled)
+            vram_free(region->allocation);
+    }
+}
+
+/* A GPU's frees and closes wait for the caller's kernels, though nothing promises it. An error
+ * raised meanwhile, as by the exit handler, ends the call. */
+static cudaError_t wait_unless_strict(const void *pointer) {
+    for (int device = 0; !settings.is_strict && device_exists(device); device++) {
+        const struct region *region = region_find(pointer, 1);
+        if (region && (device == device_current() || peer_maps(device, region)))
+            queue_wait_device(device);
+    }
+    return settings.is_strict ? cudaSuccess : sticky_error;
 }
 
 static struct region *find_base(const void *address, enum region_kind kind) {
@@ -176,8 +208,13 @@ static cudaError_t free_found(const void *pointer, struct region *region) {
     return region ? allocation_release(region) : cudaErrorInvalidValue;
 }
 
+static cudaError_t free_on_device(const void *pointer) {
+    const cudaError_t error = wait_unless_strict(pointer);
+    return error ? error : free_found(pointer, allocation_find(pointer));
+}
+
 cudaError_t cudaFree(void *devPtr) {
-    API(Free, NEEDS_NO_CAPTURE, free_found(devPtr, allocation_find(devPtr)));
+    API(Free, NEEDS_NO_CAPTURE, free_on_device(devPtr));
 }
 
 cudaError_t cudaFreeHost(void *ptr) {
@@ -300,22 +337,23 @@ static cudaError_t import_memory(void **pointer, const cudaIpcMemHandle_t *in, u
     /* The driver goes by the pid alone, even if that is another namespace's. */
     if (handle.pid == getpid())
         return cudaErrorDeviceUninitialized;
-    if (handle.physical != settings.physical[device_current()])
+    const int device = device_current(), home = settings_ordinal(handle.physical);
+    if (home != device && !peer_path_exists())
         return settings.is_mig
                    ? cudaErrorInvalidValue
                    : MISUSE(cudaErrorInvalidValue, "the memory is not on the current device");
 
     struct region *opened = find_import(handle.allocation);
     if (opened) {
-        opened->opens++;
+        opened->opens[device]++;
         *pointer = opened->address;
         return cudaSuccess;
     }
     struct region region = {.kind = REGION_IMPORT,
-                            .device = device_current(),
+                            .device = home < 0 ? device : home,
                             .size = handle.size,
-                            .allocation = handle.allocation,
-                            .opens = 1};
+                            .allocation = handle.allocation};
+    region.opens[device] = 1;
     if (!vram_import(region.allocation, &region.import))
         return cudaErrorInvalidResourceHandle;
     if (!map_device_memory(&region)) {
@@ -331,12 +369,19 @@ cudaError_t cudaIpcOpenMemHandle(void **devPtr, cudaIpcMemHandle_t handle, unsig
 }
 
 static cudaError_t close_import(void *pointer) {
+    const int device = device_current();
+    const cudaError_t error = wait_unless_strict(pointer);
     struct region *region = find_base(pointer, REGION_IMPORT);
-    if (!region)
-        return cudaErrorInvalidValue;
-    if (region->device != device_current())
+    if (error || !region)
+        return error ? error : cudaErrorInvalidValue;
+    if (!region->opens[device])
         return MISUSE(cudaErrorInvalidValue, "it was opened with another device current");
-    return --region->opens ? cudaSuccess : allocation_release(region);
+    region->opens[device]--;
+    if (!is_open(region))
+        return allocation_release(region);
+    if (!region->opens[device] && hazard_is_busy_on(device, region->address, region->size))
+        violation("%s: work is still pending on the range", api_name());
+    return cudaSuccess;
 }
 
 cudaError_t cudaIpcCloseMemHandle(void *devPtr) {

@@ -1,5 +1,6 @@
 #include "api.h"
 
+#include "allocation.h"
 #include "capture.h"
 #include "context.h"
 #include "device.h"
@@ -69,9 +70,17 @@ __attribute__((constructor)) static void watch_forks(void) {
     pthread_atfork(lock, unlock, enter_child);
 }
 
+/* The runtime releases the primary contexts. A forked child has none of its own. */
 static void begin_unloading(void) {
     lock();
     unloading = true;
+    if (!forked) {
+        queue_abort(cudaErrorCudartUnloading);
+        allocations_abandon();
+        for (int device = 0; device_exists(device); device++)
+            if (context_exists(device))
+                context_drop(device);
+    }
     unlock();
 }
 
@@ -104,6 +113,12 @@ static cudaError_t runtime_state(void) {
     return settings.visible_count ? cudaSuccess : cudaErrorNoDevice;
 }
 
+static cudaError_t check_captures(enum needs needs) {
+    return needs >= (settings.is_strict ? NEEDS_NO_CAPTURE_IF_STRICT : NEEDS_NO_CAPTURE)
+               ? capture_check_unsafe_call()
+               : cudaSuccess;
+}
+
 cudaError_t api_enter(enum function function, enum needs needs) {
     lock();
     count(function);
@@ -120,10 +135,8 @@ cudaError_t api_enter(enum function function, enum needs needs) {
         return MISUSE(cudaErrorNotPermitted, "called from a host function");
     error = faults_apply(function);
     if (!error && needs >= NEEDS_CONTEXT)
-        error = sticky_error ? sticky_error : context_make(device_current());
-    if (!error && needs >= NEEDS_NO_CAPTURE)
-        error = capture_check_unsafe_call();
-    return error;
+        error = sticky_error ? sticky_error : device_bind(device_current());
+    return error ? error : check_captures(needs);
 }
 
 cudaError_t api_leave(cudaError_t error) {
@@ -137,9 +150,7 @@ cudaError_t api_enter_driver(enum function function, enum needs needs) {
     cudaError_t error = api_enter(function, NEEDS_DRIVER);
     if (!error && needs >= NEEDS_CONTEXT)
         error = sticky_error;
-    if (!error && needs >= NEEDS_NO_CAPTURE)
-        error = capture_check_unsafe_call();
-    return error;
+    return error ? error : check_captures(needs);
 }
 
 CUresult api_leave_driver(cudaError_t error) {

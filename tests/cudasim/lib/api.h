@@ -24,23 +24,40 @@
     X(StreamGetDevice) X(StreamGetFlags) X(StreamGetId) X(StreamIsCapturing) X(StreamQuery)        \
     X(StreamSynchronize) X(StreamWaitEvent) X(ThreadExchangeStreamCaptureMode)                     \
     X(DeviceCanAccessPeer) X(FreeAsync) X(GetDriverEntryPoint) X(MallocAsync) X(MallocPitch)       \
-    X(MemcpyPeer) X(DeviceGetStreamPriorityRange) X(StreamCreateWithPriority)
+    X(MemcpyPeer) X(DeviceGetStreamPriorityRange) X(StreamCreateWithPriority)                    \
+    X(DeviceDisablePeerAccess) X(DeviceEnablePeerAccess) X(DeviceGetPCIBusId) X(EventElapsedTime)  \
+    X(EventRecordWithFlags) X(FuncSetAttribute) X(GraphGetNodes) X(LaunchCooperativeKernel)        \
+    X(LaunchKernelExC) X(Memcpy2DAsync) X(MemcpyPeerAsync) X(StreamGetPriority)                    \
+    X(OccupancyMaxActiveBlocksPerMultiprocessorWithFlags) X(ProfilerStart) X(ProfilerStop)         \
+    ABSENT_FUNCTIONS(X)
+/* A program that names these loads, and is refused if it calls one. */
+#define ABSENT_FUNCTIONS(X)                                                                        \
+    X(DeviceGetDefaultMemPool) X(GetSymbolAddress) X(GraphDebugDotPrint)                           \
+    X(GraphNodeGetDependencies) X(MemPoolGetAttribute) X(MemPoolSetAccess) X(MemPoolSetAttribute)  \
+    X(MemPoolTrimTo) X(MemcpyToSymbol) X(StreamAddCallback)
 #define DRIVER_FUNCTIONS(X)                                                                        \
     X(cuDeviceGetAttribute) X(cuDeviceGetUuid) X(cuDevicePrimaryCtxGetState) X(cuMemAddressFree)   \
     X(cuMemAddressReserve) X(cuMemCreate) X(cuMemExportToShareableHandle)                          \
     X(cuMemGetAllocationGranularity) X(cuMemGetAllocationPropertiesFromHandle)                     \
     X(cuMemImportFromShareableHandle) X(cuMemMap) X(cuMemRelease) X(cuMemRetainAllocationHandle)   \
-    X(cuMemSetAccess) X(cuMemUnmap) X(cuStreamWriteValue64)
+    X(cuMemSetAccess) X(cuMemUnmap) X(cuStreamWriteValue64) X(cuCtxGetCurrent) X(cuCtxRecordEvent) \
+    X(cuCtxSetCurrent) X(cuDeviceGet) X(cuDevicePrimaryCtxRetain) X(cuMemsetD32Async)              \
+    X(cuStreamWriteValue32)
 #define AS_ENUMERATOR(name) FUNCTION_##name,
 enum function {
     FUNCTION_ANY, FUNCTIONS(AS_ENUMERATOR) DRIVER_FUNCTIONS(AS_ENUMERATOR) FUNCTION_COUNT
 };
 // clang-format on
 
+#if CUDA_VERSION < 12050
+CUresult cuCtxRecordEvent(CUcontext hCtx, CUevent hEvent);
+#endif
+
 /* Each level includes the one before. */
 enum needs {
     NEEDS_DRIVER,
-    NEEDS_CONTEXT,    /* makes one on the current device, and reports sticky errors */
+    NEEDS_CONTEXT,              /* makes one on the current device, and reports sticky errors */
+    NEEDS_NO_CAPTURE_IF_STRICT, /* the next level, but for a call that a GPU lets pass */
     NEEDS_NO_CAPTURE, /* is unsafe while a stream captures, unless the thread is relaxed */
 };
 

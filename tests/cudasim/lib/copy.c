@@ -1,4 +1,5 @@
-/* Copying and setting memory. */
+#include "copy.h"
+
 #include "backing.h"
 #include "capture.h"
 #include "device.h"
@@ -66,75 +67,132 @@ cudaError_t cudaMemcpyAsync(void *dst, const void *src, size_t count, enum cudaM
     API(MemcpyAsync, NEEDS_CONTEXT, copy(dst, src, count, kind, stream, true));
 }
 
+/* Row by row, so that the bytes between rows are not claimed. */
+static cudaError_t copy_rows(char *to, size_t to_pitch, const char *from, size_t from_pitch,
+                             size_t width, size_t height, enum cudaMemcpyKind kind,
+                             cudaStream_t stream) {
+    cudaError_t error =
+        width > to_pitch || width > from_pitch ? cudaErrorInvalidPitchValue : cudaSuccess;
+    for (size_t row = 0; row < height && !error; row++)
+        error = copy(to + row * to_pitch, from + row * from_pitch, width, kind, stream, true);
+    return error;
+}
+
+cudaError_t cudaMemcpy2DAsync(void *dst, size_t dpitch, const void *src, size_t spitch,
+                              size_t width, size_t height, enum cudaMemcpyKind kind,
+                              cudaStream_t stream) {
+    API(Memcpy2DAsync, NEEDS_CONTEXT,
+        copy_rows(dst, dpitch, src, spitch, width, height, kind, stream));
+}
+
 static bool is_on(const void *address, int device) {
     const struct region *region = region_find(address, 1);
     return region && region->device == device;
 }
 
-static cudaError_t copy_between(void *to, int target, const void *from, int source, size_t size) {
+static cudaError_t copy_between(void *to, int target, const void *from, int source, size_t size,
+                                cudaStream_t stream) {
     if (!device_exists(target) || !device_exists(source))
         return cudaErrorInvalidDevice;
     if (size && !(is_on(to, target) && is_on(from, source)))
         return cudaErrorInvalidValue;
-    return copy(to, from, size, cudaMemcpyDeviceToDevice, cudaStreamLegacy, false);
+    return copy(to, from, size, cudaMemcpyDeviceToDevice, stream, false);
 }
 
 cudaError_t cudaMemcpyPeer(void *dst, int dstDevice, const void *src, int srcDevice, size_t count) {
-    API(MemcpyPeer, NEEDS_NO_CAPTURE, copy_between(dst, dstDevice, src, srcDevice, count));
+    API(MemcpyPeer, NEEDS_NO_CAPTURE,
+        copy_between(dst, dstDevice, src, srcDevice, count, cudaStreamLegacy));
 }
 
-static bool run_set(const struct work *work, uint64_t elapsed_us) {
+cudaError_t cudaMemcpyPeerAsync(void *dst, int dstDevice, const void *src, int srcDevice,
+                                size_t count, cudaStream_t stream) {
+    API(MemcpyPeerAsync, NEEDS_CONTEXT,
+        copy_between(dst, dstDevice, src, srcDevice, count, stream));
+}
+
+static bool run_fill(const struct work *work, uint64_t elapsed_us) {
     (void)elapsed_us;
+    static const char zeros[ELEMENT_BYTES_MAX];
     const struct span *span = &work->spans[0];
-    if (work->byte == 0 && span->allocation.tag)
+    if (span->allocation.tag && memcmp(work->element.bytes, zeros, work->element.size) == 0) {
         backing_zero(span->bytes, span->size);
-    else
-        memset(span->bytes, work->byte, span->size);
+        return true;
+    }
+    memcpy(span->bytes, work->element.bytes, work->element.size);
+    for (size_t done = work->element.size; done < span->size; done *= 2)
+        memcpy(span->bytes + done, span->bytes,
+               done < span->size - done ? done : span->size - done);
     return true;
 }
 
-static cudaError_t set(void *address, int byte, size_t size, cudaStream_t stream) {
-    const cudaError_t error = stream_use(&stream);
-    if (error || size == 0)
-        return error;
+struct work copy_fill(const char *name, const void *address, size_t count, const void *element,
+                      size_t element_size) {
+    struct work work = {
+        .name = name,
+        .run = run_fill,
+        .spans = {{.address = address, .size = count * element_size, .use = USE_WRITE}},
+        .element = {.size = element_size}};
+    memcpy(work.element.bytes, element, element_size);
+    return work;
+}
+
+static bool is_settable(const void *address, size_t size, size_t alignment) {
     const enum place place = place_of(address, size);
-    if (place != PLACE_DEVICE && place != PLACE_HOST)
+    return (place == PLACE_DEVICE || place == PLACE_HOST) && (uintptr_t)address % alignment == 0;
+}
+
+static cudaError_t set(void *address, size_t count, const void *element, size_t element_size,
+                       cudaStream_t stream) {
+    const cudaError_t error = stream_use(&stream);
+    if (error || count == 0)
+        return error;
+    if (!is_settable(address, count * element_size, element_size))
         return cudaErrorInvalidValue;
-    const struct work work = {.name = "memset",
-                              .run = run_set,
-                              .spans = {{.address = address, .size = size, .use = USE_WRITE}},
-                              .byte = byte};
+    const struct work work = copy_fill("memset", address, count, element, element_size);
     return stream_add(stream, &work);
 }
 
 cudaError_t cudaMemset(void *devPtr, int value, size_t count) {
-    API(Memset, NEEDS_NO_CAPTURE, set(devPtr, value, count, NULL));
+    API(Memset, NEEDS_NO_CAPTURE, set(devPtr, count, &(char){(char)value}, 1, NULL));
 }
 
 cudaError_t cudaMemsetAsync(void *devPtr, int value, size_t count, cudaStream_t stream) {
-    API(MemsetAsync, NEEDS_CONTEXT, set(devPtr, value, count, stream));
+    API(MemsetAsync, NEEDS_CONTEXT, set(devPtr, count, &(char){(char)value}, 1, stream));
+}
+
+CUresult cuMemsetD32Async(CUdeviceptr dstDevice, unsigned ui, size_t N, CUstream hStream) {
+    DRIVER_API(cuMemsetD32Async, NEEDS_CONTEXT, set((void *)dstDevice, N, &ui, sizeof ui, hStream));
 }
 
 static bool run_write(const struct work *work, uint64_t elapsed_us) {
     (void)elapsed_us;
-    *(_Atomic uint64_t *)(void *)work->spans[0].bytes = work->value;
+    void *word = work->spans[0].bytes;
+    if (work->spans[0].size == sizeof(uint32_t))
+        *(_Atomic uint32_t *)word = (uint32_t)work->value;
+    else
+        *(_Atomic uint64_t *)word = work->value;
     return true;
 }
 
-static cudaError_t write_value(cudaStream_t stream, const char *address, uint64_t value) {
-    const enum place place = place_of(address, sizeof value);
-    if ((place != PLACE_DEVICE && place != PLACE_HOST) || (uintptr_t)address % sizeof value)
+static cudaError_t write_value(cudaStream_t stream, CUdeviceptr address, uint64_t value,
+                               size_t size) {
+    if (!is_settable((const char *)address, size, size))
         return cudaErrorInvalidValue;
     const struct work work = {
         .name = "write",
         .run = run_write,
-        .spans = {{.address = address, .size = sizeof value, .use = USE_ATOMIC}},
+        .spans = {{.address = (const char *)address, .size = size, .use = USE_ATOMIC}},
         .value = value};
     const cudaError_t error = stream_use(&stream);
     return error ? error : stream_add(stream, &work);
 }
 
+CUresult cuStreamWriteValue32(CUstream stream, CUdeviceptr addr, cuuint32_t value, unsigned flags) {
+    DRIVER_API(cuStreamWriteValue32, NEEDS_CONTEXT,
+               flags ? cudaErrorInvalidValue : write_value(stream, addr, value, sizeof value));
+}
+
 CUresult cuStreamWriteValue64(CUstream stream, CUdeviceptr addr, cuuint64_t value, unsigned flags) {
     DRIVER_API(cuStreamWriteValue64, NEEDS_CONTEXT,
-               flags ? cudaErrorInvalidValue : write_value(stream, (const char *)addr, value));
+               flags ? cudaErrorInvalidValue : write_value(stream, addr, value, sizeof value));
 }

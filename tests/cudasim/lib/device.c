@@ -4,15 +4,29 @@
 #include "capture.h"
 #include "context.h"
 #include "event.h"
+#include "peer.h"
 #include "settings.h"
 #include "vram.h"
 
 #include <stdio.h>
 #include <string.h>
 
-enum { COMPUTE_MAJOR = 7, COMPUTE_MINOR = 5 };
+/* Those of a T4. Frameworks plan their launches by them. */
+enum {
+    WARP_THREADS = 32,
+    PROCESSORS = 40,
+    PROCESSOR_BLOCKS_MAX = 16,
+    PROCESSOR_REGISTERS = 64 << 10,
+    PROCESSOR_SHARED_BYTES = 64 << 10,
+    BLOCK_SHARED_BYTES = 48 << 10,
+    L2_BYTES = 4 << 20,
+};
+
+/* A device has its primary context alone, whose handle outlives a reset. */
+static struct CUctx_st { char unused; } primary_contexts[DEVICES_MAX];
 
 static _Thread_local int current;
+static _Thread_local bool is_bound;
 
 int device_current(void) {
     return current;
@@ -25,10 +39,6 @@ bool device_exists(int device) {
 /* A descriptor is a file of the state folder. */
 bool device_has_vmm(void) {
     return settings.has_vmm && node_is_shared();
-}
-
-bool device_reaches(int device, int peer) {
-    return device == peer || (settings.has_peers && !settings.is_mig);
 }
 
 static cudaError_t give(int *out, int value) {
@@ -54,15 +64,80 @@ cudaError_t cudaRuntimeGetVersion(int *runtimeVersion) {
     API(RuntimeGetVersion, NEEDS_DRIVER, give(runtimeVersion, CUDART_VERSION));
 }
 
-static cudaError_t set_device(int device) {
+cudaError_t device_bind(int device) {
     const cudaError_t error = device_exists(device) ? context_make(device) : cudaErrorInvalidDevice;
-    if (!error)
-        current = device;
-    return error;
+    if (error)
+        return error;
+    current = device;
+    is_bound = true;
+    return cudaSuccess;
 }
 
 cudaError_t cudaSetDevice(int device) {
-    API(SetDevice, NEEDS_DRIVER, set_device(device));
+    API(SetDevice, NEEDS_DRIVER, device_bind(device));
+}
+
+CUresult cuDeviceGet(CUdevice *device, int ordinal) {
+    DRIVER_API(cuDeviceGet, NEEDS_DRIVER,
+               device_exists(ordinal) ? give(device, ordinal) : cudaErrorInvalidDevice);
+}
+
+int device_of_context(CUcontext context) {
+    for (int device = 0; device_exists(device); device++)
+        if (context == &primary_contexts[device] && context_exists(device))
+            return device;
+    return -1;
+}
+
+static cudaError_t give_context(CUcontext *out, CUcontext context) {
+    if (!out)
+        return cudaErrorInvalidValue;
+    *out = context;
+    return cudaSuccess;
+}
+
+CUresult cuCtxGetCurrent(CUcontext *pctx) {
+    DRIVER_API(cuCtxGetCurrent, NEEDS_DRIVER,
+               give_context(pctx, is_bound ? &primary_contexts[current] : NULL));
+}
+
+static cudaError_t set_context(CUcontext context) {
+    const int device = device_of_context(context);
+    if (context)
+        return device < 0 ? cudaErrorDeviceUninitialized : device_bind(device);
+    current = 0;
+    is_bound = false;
+    return cudaSuccess;
+}
+
+CUresult cuCtxSetCurrent(CUcontext ctx) {
+    DRIVER_API(cuCtxSetCurrent, NEEDS_DRIVER, set_context(ctx));
+}
+
+static cudaError_t retain_context(CUcontext *context, int device) {
+    const cudaError_t error = device_exists(device) ? context_make(device) : cudaErrorInvalidDevice;
+    return error ? error : give_context(context, &primary_contexts[device]);
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext *pctx, CUdevice dev) {
+    DRIVER_API(cuDevicePrimaryCtxRetain, NEEDS_DRIVER, retain_context(pctx, dev));
+}
+
+static int bus_of(int device) {
+    return 1 + (settings.is_mig ? 0 : settings.physical[device]);
+}
+
+static cudaError_t get_bus_id(char *text, int size, int device) {
+    if (!text || size <= 0)
+        return cudaErrorInvalidValue;
+    if (!device_exists(device))
+        return cudaErrorInvalidDevice;
+    snprintf(text, (size_t)size, "0000:%02X:00.0", (unsigned)bus_of(device));
+    return cudaSuccess;
+}
+
+cudaError_t cudaDeviceGetPCIBusId(char *pciBusId, int len, int device) {
+    API(DeviceGetPCIBusId, NEEDS_DRIVER, get_bus_id(pciBusId, len, device));
 }
 
 static cudaError_t get_properties(struct cudaDeviceProp *properties, int device) {
@@ -79,6 +154,20 @@ static cudaError_t get_properties(struct cudaDeviceProp *properties, int device)
     properties->major = COMPUTE_MAJOR;
     properties->minor = COMPUTE_MINOR;
     properties->unifiedAddressing = 1;
+    properties->pciBusID = bus_of(device);
+    properties->warpSize = WARP_THREADS;
+    properties->multiProcessorCount = PROCESSORS;
+    properties->maxThreadsPerBlock = properties->maxThreadsPerMultiProcessor = BLOCK_THREADS_MAX;
+    properties->maxBlocksPerMultiProcessor = PROCESSOR_BLOCKS_MAX;
+    properties->regsPerBlock = properties->regsPerMultiprocessor = PROCESSOR_REGISTERS;
+    properties->sharedMemPerBlock = BLOCK_SHARED_BYTES;
+    properties->sharedMemPerBlockOptin = PROCESSOR_SHARED_BYTES;
+    properties->sharedMemPerMultiprocessor = PROCESSOR_SHARED_BYTES;
+    properties->l2CacheSize = L2_BYTES;
+    memcpy(properties->maxThreadsDim, (int[]){BLOCK_THREADS_MAX, BLOCK_THREADS_MAX, 64},
+           sizeof properties->maxThreadsDim);
+    memcpy(properties->maxGridSize, (int[]){INT32_MAX, UINT16_MAX, UINT16_MAX},
+           sizeof properties->maxGridSize);
     return cudaSuccess;
 }
 
@@ -111,6 +200,17 @@ static cudaError_t get_attribute(int *value, int attribute, int device) {
         return give(value, COMPUTE_MAJOR);
     case cudaDevAttrComputeCapabilityMinor:
         return give(value, COMPUTE_MINOR);
+    case cudaDevAttrWarpSize:
+        return give(value, WARP_THREADS);
+    case cudaDevAttrMultiProcessorCount:
+        return give(value, PROCESSORS);
+    case cudaDevAttrMaxThreadsPerBlock:
+    case cudaDevAttrMaxThreadsPerMultiProcessor:
+        return give(value, BLOCK_THREADS_MAX);
+    case cudaDevAttrMaxGridDimX:
+        return give(value, INT32_MAX);
+    case cudaDevAttrMaxSharedMemoryPerBlock:
+        return give(value, BLOCK_SHARED_BYTES);
     case cudaDevAttrCanMapHostMemory:
     case cudaDevAttrHostRegisterSupported:
     case cudaDevAttrIpcEventSupport:
@@ -139,13 +239,6 @@ cudaError_t cudaDeviceGetAttribute(int *value, enum cudaDeviceAttr attr, int dev
 
 CUresult cuDeviceGetAttribute(int *pi, CUdevice_attribute attrib, CUdevice dev) {
     DRIVER_API(cuDeviceGetAttribute, NEEDS_DRIVER, get_attribute(pi, (int)attrib, dev));
-}
-
-cudaError_t cudaDeviceCanAccessPeer(int *canAccessPeer, int device, int peerDevice) {
-    API(DeviceCanAccessPeer, NEEDS_DRIVER,
-        device_exists(device) && device_exists(peerDevice)
-            ? give(canAccessPeer, device != peerDevice && device_reaches(device, peerDevice))
-            : cudaErrorInvalidDevice);
 }
 
 static cudaError_t get_context_state(int device, unsigned *flags, int *active) {
@@ -196,6 +289,7 @@ static cudaError_t reset(void) {
     streams_reset(current);
     events_reset(current);
     allocations_reset(current);
+    peers_reset(current);
     context_drop(current);
     return cudaSuccess;
 }

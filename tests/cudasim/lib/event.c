@@ -9,7 +9,7 @@
 enum { EVENTS_MAX = 1 << 18, IPC_EVENTS_MAX = 1000, POLL_US = 200 };
 
 struct CUevent_st {
-    bool is_alive;
+    bool is_alive, is_timed;
     int device;
     struct op *last;               /* the last record by this process */
     uint64_t last_serial;          /* and its number, for an IPC event */
@@ -82,15 +82,16 @@ static cudaError_t create(cudaEvent_t *event, unsigned flags) {
     exported += is_ipc;
     *event = event_new(is_ipc ? record_add(TABLE_EVENTS, (uint64_t[RECORD_FIELDS]){0})
                               : (struct ref){0});
+    (*event)->is_timed = !(flags & cudaEventDisableTiming);
     return cudaSuccess;
 }
 
 cudaError_t cudaEventCreate(cudaEvent_t *event) {
-    API(EventCreate, NEEDS_NO_CAPTURE, create(event, cudaEventDefault));
+    API(EventCreate, NEEDS_NO_CAPTURE_IF_STRICT, create(event, cudaEventDefault));
 }
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags) {
-    API(EventCreateWithFlags, NEEDS_NO_CAPTURE, create(event, flags));
+    API(EventCreateWithFlags, NEEDS_NO_CAPTURE_IF_STRICT, create(event, flags));
 }
 
 static cudaError_t destroy(cudaEvent_t event) {
@@ -102,7 +103,7 @@ static cudaError_t destroy(cudaEvent_t event) {
 }
 
 cudaError_t cudaEventDestroy(cudaEvent_t event) {
-    API(EventDestroy, NEEDS_NO_CAPTURE, destroy(event));
+    API(EventDestroy, NEEDS_NO_CAPTURE_IF_STRICT, destroy(event));
 }
 
 /* Record numbers rise across the node, so a late store cannot complete the slot's next event. */
@@ -174,18 +175,7 @@ static cudaError_t record_captured(cudaEvent_t event, cudaStream_t stream) {
     return cudaSuccess;
 }
 
-static cudaError_t record(cudaEvent_t event, cudaStream_t stream) {
-    struct record *shared;
-    cudaError_t error = check(event, &shared);
-    if (!error)
-        error = stream_use(&stream);
-    if (error)
-        return error;
-    if (stream->device != event->device)
-        return cudaErrorInvalidResourceHandle;
-    if (stream->capture)
-        return record_captured(event, stream);
-
+static void record_on(cudaEvent_t event, struct record *shared, cudaStream_t stream) {
     struct work work = {0};
     if (shared) {
         const uint32_t waiter = (uint32_t)atomic_exchange(&shared->fields[EVENT_WAITER], 0);
@@ -202,11 +192,51 @@ static cudaError_t record(cudaEvent_t event, cudaStream_t stream) {
     stream_submit(stream, &work, NULL);
     op_keep(&event->last, stream->last);
     event->capture_id = 0;
+}
+
+static cudaError_t record(cudaEvent_t event, cudaStream_t stream) {
+    struct record *shared;
+    cudaError_t error = check(event, &shared);
+    if (!error)
+        error = stream_use(&stream);
+    if (error)
+        return error;
+    if (stream->device != event->device)
+        return cudaErrorInvalidResourceHandle;
+    if (stream->capture)
+        return record_captured(event, stream);
+    record_on(event, shared, stream);
     return cudaSuccess;
 }
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
     API(EventRecord, NEEDS_CONTEXT, record(event, stream));
+}
+
+/* Its one flag makes a node of a graph, which is not modelled. */
+cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, unsigned flags) {
+    API(EventRecordWithFlags, NEEDS_CONTEXT, flags ? cudaErrorNotSupported : record(event, stream));
+}
+
+static cudaError_t record_context(cudaEvent_t event, int device) {
+    struct record *shared;
+    const cudaError_t error = device < 0 ? cudaErrorDeviceUninitialized : check(event, &shared);
+    if (error)
+        return error;
+    if (event->device != device)
+        return cudaErrorInvalidResourceHandle;
+    if (capture_spoil_device(device, false))
+        return cudaErrorStreamCaptureUnsupported;
+    /* A stream of its own, so that no other stream is made to wait. */
+    struct CUstream_st behind_all = {.kind = STREAM_CREATED, .device = device};
+    op_keep(&behind_all.last, queue_join_device(device));
+    record_on(event, shared, &behind_all);
+    op_keep(&behind_all.last, NULL);
+    return cudaSuccess;
+}
+
+CUresult cuCtxRecordEvent(CUcontext hCtx, CUevent hEvent) {
+    DRIVER_API(cuCtxRecordEvent, NEEDS_CONTEXT, record_context(hEvent, device_of_context(hCtx)));
 }
 
 static cudaError_t query_peer(cudaEvent_t event, struct record *shared, uint64_t serial) {
@@ -257,6 +287,26 @@ cudaError_t cudaEventQuery(cudaEvent_t event) {
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
     API(EventSynchronize, NEEDS_CONTEXT, await(event, true));
+}
+
+static cudaError_t check_timed(cudaEvent_t event) {
+    const cudaError_t error = await(event, false);
+    if (error && error != cudaErrorNotReady)
+        return error;
+    return event->is_timed && event->last ? error : cudaErrorInvalidResourceHandle;
+}
+
+static cudaError_t measure(float *ms, cudaEvent_t start, cudaEvent_t end) {
+    cudaError_t error = ms ? check_timed(start) : cudaErrorInvalidValue;
+    if (!error)
+        error = check_timed(end);
+    if (!error)
+        *ms = (float)(int64_t)(end->last->started_us - start->last->started_us) / 1000;
+    return error;
+}
+
+cudaError_t cudaEventElapsedTime(float *ms, cudaEvent_t start, cudaEvent_t end) {
+    API(EventElapsedTime, NEEDS_CONTEXT, measure(ms, start, end));
 }
 
 static cudaError_t make_stream_wait(cudaStream_t stream, cudaEvent_t event) {

@@ -96,6 +96,21 @@ cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t *pGraphExec, cudaGraph
     API(GraphInstantiateWithFlags, NEEDS_CONTEXT, instantiate(pGraphExec, graph));
 }
 
+/* Nodes have no handles, so they can only be counted. */
+static cudaError_t count_nodes(cudaGraph_t graph, size_t *count) {
+    if (!graph || !count)
+        return cudaErrorInvalidValue;
+    *count = 0;
+    for (size_t i = 0; i < graph->count; i++)
+        *count += graph->nodes[i].work.run != NULL;
+    return cudaSuccess;
+}
+
+cudaError_t cudaGraphGetNodes(cudaGraph_t graph, cudaGraphNode_t *nodes, size_t *numNodes) {
+    API(GraphGetNodes, NEEDS_CONTEXT,
+        nodes ? cudaErrorNotSupported : count_nodes(find(graph, false), numNodes));
+}
+
 static cudaError_t launch(cudaGraph_t graph, cudaStream_t stream) {
     const cudaError_t error = graph ? stream_use(&stream) : cudaErrorInvalidValue;
     if (error)

@@ -1,5 +1,6 @@
 #include "hazard.h"
 
+#include "peer.h"
 #include "region.h"
 
 #include <stdlib.h>
@@ -11,11 +12,24 @@ static bool overlaps(const struct span *span, const void *address, size_t size) 
            (uintptr_t)address < (uintptr_t)span->address + span->size;
 }
 
+static bool uses(const struct op *op, const void *address, size_t size) {
+    for (size_t i = 0; i < WORK_SPANS; i++)
+        if (overlaps(&op->work.spans[i], address, size))
+            return true;
+    return false;
+}
+
 bool hazard_is_busy(const void *address, size_t size) {
     for (const struct op *op = queue_newest(); op; op = op->previous)
-        for (size_t i = 0; i < WORK_SPANS; i++)
-            if (overlaps(&op->work.spans[i], address, size))
-                return true;
+        if (uses(op, address, size))
+            return true;
+    return false;
+}
+
+bool hazard_is_busy_on(int device, const void *address, size_t size) {
+    for (const struct op *op = queue_newest(); op; op = op->previous)
+        if (op->device == device && uses(op, address, size))
+            return true;
     return false;
 }
 
@@ -61,8 +75,11 @@ static void resolve(const struct op *op, struct span *span) {
     else if (region->kind == REGION_MAPPING)
         for (const struct region *part = region; part && !sticky_error; part = next_in(span, part))
             check_access(op, span, part);
-    else if (region_is_on_device(region) && region->device != op->device && !span->may_be_pageable)
-        fault(op, span, "the memory is on another device");
+    else if (region_is_on_device(region) && !span->may_be_pageable &&
+             !peer_maps(op->device, region))
+        fault(op, span,
+              region->kind == REGION_IMPORT ? "the handle was opened on another device only"
+                                            : "the memory is on another device");
     span->bytes = region->bytes + (span->address - region->address);
     span->allocation = region->allocation;
     span->is_registered = region->kind == REGION_REGISTERED;

@@ -14,4 +14,5 @@ void hazard_withdraw(struct op *op);
 
 /* Whether unfinished work of this process uses the range. */
 bool hazard_is_busy(const void *address, size_t size);
+bool hazard_is_busy_on(int device, const void *address, size_t size);
 bool hazard_is_mapped(const void *address, size_t size);

@@ -1,6 +1,8 @@
 /* Launching kernels and host functions, and the hooks that nvcc's generated code calls. */
 #include "device.h"
+#include "settings.h"
 #include "stream.h"
+#include "torch_twins.h"
 #include "twins.h"
 
 #include <string.h>
@@ -116,6 +118,9 @@ static cudaError_t get_attributes(struct cudaFuncAttributes *attributes, const v
     if (!attributes)
         return cudaErrorInvalidValue;
     memset(attributes, 0, sizeof *attributes);
+    /* CUB chooses its tuning by these. */
+    attributes->ptxVersion = attributes->binaryVersion = 10 * COMPUTE_MAJOR + COMPUTE_MINOR;
+    attributes->maxThreadsPerBlock = BLOCK_THREADS_MAX;
     return name_of(stub) ? cudaSuccess : cudaErrorInvalidDeviceFunction;
 }
 
@@ -123,13 +128,47 @@ cudaError_t cudaFuncGetAttributes(struct cudaFuncAttributes *attr, const void *f
     API(FuncGetAttributes, NEEDS_CONTEXT, get_attributes(attr, func));
 }
 
+cudaError_t cudaFuncSetAttribute(const void *func, enum cudaFuncAttribute attr, int value) {
+    (void)attr, (void)value; /* They tune a kernel, and a twin needs no tuning. */
+    API(FuncSetAttribute, NEEDS_CONTEXT,
+        name_of(func) ? cudaSuccess : cudaErrorInvalidDeviceFunction);
+}
+
+static cudaError_t get_occupancy(int *blocks, const void *stub, int threads) {
+    if (!blocks || threads <= 0)
+        return cudaErrorInvalidValue;
+    *blocks = BLOCK_THREADS_MAX / threads;
+    return name_of(stub) ? cudaSuccess : cudaErrorInvalidDeviceFunction;
+}
+
+cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int *numBlocks, const void *func,
+                                                                   int blockSize,
+                                                                   size_t dynamicSMemSize,
+                                                                   unsigned flags) {
+    (void)dynamicSMemSize, (void)flags;
+    API(OccupancyMaxActiveBlocksPerMultiprocessorWithFlags, NEEDS_CONTEXT,
+        get_occupancy(numBlocks, func, blockSize));
+}
+
+cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int *numBlocks, const void *func,
+                                                          int blockSize, size_t dynamicSMemSize) {
+    return cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(
+        numBlocks, func, blockSize, dynamicSMemSize, cudaOccupancyDefault);
+}
+
+static bool run_nothing(const struct work *work, uint64_t elapsed_us) {
+    (void)work, (void)elapsed_us;
+    return true;
+}
+
 static cudaError_t launch_kernel(const void *stub, void **arguments, cudaStream_t stream) {
     const char *name = name_of(stub);
-    struct work work;
+    struct work work = {.name = "kernel", .run = run_nothing};
     if (!name)
         return cudaErrorInvalidDeviceFunction;
-    if (!twin_prepare(name, arguments, &work))
-        fatal("the kernel %s has no twin to run in its place", name);
+    if (!twin_prepare(name, arguments, &work) && !torch_twin_prepare(name, arguments, &work) &&
+        settings.is_strict)
+        fatal("no twin can run in this kernel's place; CUDASIM_STRICT=0 skips it: %s", name);
     const cudaError_t error = stream_use(&stream);
     if (error)
         return error;
@@ -141,6 +180,17 @@ cudaError_t cudaLaunchKernel(const void *func, dim3 gridDim, dim3 blockDim, void
                              size_t sharedMem, cudaStream_t stream) {
     (void)gridDim, (void)blockDim, (void)sharedMem;
     API(LaunchKernel, NEEDS_CONTEXT, launch_kernel(func, args, stream));
+}
+
+cudaError_t cudaLaunchCooperativeKernel(const void *func, dim3 gridDim, dim3 blockDim, void **args,
+                                        size_t sharedMem, cudaStream_t stream) {
+    (void)gridDim, (void)blockDim, (void)sharedMem;
+    API(LaunchCooperativeKernel, NEEDS_CONTEXT, launch_kernel(func, args, stream));
+}
+
+cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t *config, const void *func, void **args) {
+    API(LaunchKernelExC, NEEDS_CONTEXT,
+        config ? launch_kernel(func, args, config->stream) : cudaErrorInvalidValue);
 }
 
 static bool run_host_function(const struct work *work, uint64_t elapsed_us) {

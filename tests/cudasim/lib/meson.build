@@ -1,6 +1,7 @@
 # Nothing else is built in this folder, because tests put it on LD_LIBRARY_PATH.
 cudasim_lib = shared_library(
   'cudart',
+  'absent.c',
   'allocation.c',
   'api.c',
   'backing.c',
@@ -17,12 +18,14 @@ cudasim_lib = shared_library(
   'hazard.c',
   'launch.c',
   'node.c',
+  'peer.c',
   'per_thread.c',
   'pool.c',
   'queue.c',
   'region.c',
   'settings.c',
   'stream.c',
+  'torch_twins.c',
   'twins.c',
   'vmm_handle.c',
   'vmm_mapping.c',
@@ -37,4 +40,15 @@ cudasim_lib = shared_library(
   ],
   link_depends: cudasim_exports,
 )
+# What PyTorch needs beside the runtime.
+shared_library(
+  'cuda',
+  'libcuda.c',
+  soversion: '1',
+  dependencies: cuda_headers_dep,
+  link_with: cudasim_lib,
+)
+# Preloading this one also loads the simulator, which then wins over a runtime in PyTorch's RPATH.
+# To preload the simulator itself would put it ahead of gpucache's own preload library.
+shared_library('noblas', 'noblas.c', dependencies: cuda_headers_dep, link_with: cudasim_lib)
 cudasim_dir = meson.current_build_dir()

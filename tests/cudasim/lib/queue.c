@@ -12,7 +12,7 @@ enum { RETRY_US = 1000 };
 
 /* Host functions have a thread of their own, so that a slow one holds up only its own stream. */
 static struct worker {
-    bool started;
+    bool started, is_running;
     uint64_t wakes_at_us;
     pthread_cond_t wake;
 } device_worker = {.wake = PTHREAD_COND_INITIALIZER},
@@ -100,9 +100,11 @@ static bool run(struct op *op, uint64_t now) {
      * from a peer that an event is complete and then find it pending. */
     if (!op->work.is_host_function && op->work.spans[0].use == USE_NONE)
         return op->work.run(&op->work, now - op->started_us);
+    worker_of(op)->is_running = true;
     pthread_mutex_unlock(&sim_lock);
     const bool over = op->work.run(&op->work, now - op->started_us);
     pthread_mutex_lock(&sim_lock);
+    worker_of(op)->is_running = false;
     return over;
 }
 
@@ -183,6 +185,15 @@ void op_submit(struct op *op) {
     wake_by(worker_of(op), op->due_us);
 }
 
+struct op *queue_join_device(int device) {
+    struct op *marker = op_new(&(struct work){0}, device);
+    for (struct op *op = oldest; op; op = op->next)
+        if (op->device == device)
+            op_follow(marker, op);
+    op_submit(marker);
+    return marker;
+}
+
 void queue_wait(struct op *op) {
     if (!op)
         return;
@@ -210,4 +221,12 @@ void queue_fail(cudaError_t error) {
         sticky_error = error;
     wake_by(&device_worker, 0);
     wake_by(&host_worker, 0);
+}
+
+void queue_abort(cudaError_t error) {
+    queue_fail(error);
+    while (device_worker.is_running)
+        api_sleep_us(RETRY_US);
+    for (struct op *op = oldest; op; op = op->next)
+        hazard_withdraw(op);
 }

@@ -5,7 +5,7 @@
 #include "tests/gpu/kernel_arguments.h"
 
 enum use { USE_NONE, USE_READ, USE_WRITE, USE_ATOMIC };
-enum { WORK_SPANS = 2 };
+enum { WORK_SPANS = 4, ELEMENT_BYTES_MAX = 16 };
 
 /* A range that an operation uses. hazard_admit() fills in the fields after `use`. */
 struct span {
@@ -39,7 +39,10 @@ struct work {
             uint64_t serial;
             uint32_t recorder;
         } event;
-        int byte;
+        struct {
+            char bytes[ELEMENT_BYTES_MAX];
+            size_t size;
+        } element;
         uint64_t value;
     };
 };
@@ -72,8 +75,12 @@ static inline bool op_is_pending(const struct op *op) {
 
 /* The unfinished operations are linked in the order of submission. */
 struct op *queue_newest(void);
+/* Submits a marker that follows all of the device's unfinished operations. */
+struct op *queue_join_device(int device);
 /* These two let other threads in while they wait. */
 void queue_wait(struct op *op);
 void queue_wait_device(int device);
 /* Raises a sticky error. */
 void queue_fail(cudaError_t error);
+/* The same, and returns once no operation will touch memory again, or claims any. */
+void queue_abort(cudaError_t error);

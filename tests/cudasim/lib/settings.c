@@ -104,10 +104,12 @@ void settings_read(void) {
     const char *visible = getenv("CUDA_VISIBLE_DEVICES");
     settings = (struct settings){
         .has_driver = !devices || strcmp(devices, "none") != 0,
+        .is_strict = number_or("CUDASIM_STRICT", 1),
         .exclusive = number_or("CUDASIM_EXCLUSIVE", 0),
         .has_vmm = number_or("CUDASIM_VMM", 1),
         .has_rdma = number_or("CUDASIM_RDMA", 1),
         .has_peers = number_or("CUDASIM_PEERS", 1),
+        .has_context_events = number_or("CUDASIM_CONTEXT_EVENTS", 1),
         .has_ipc_across = number_or("CUDASIM_IPC_ACROSS", 1),
         .is_mig = number_or("CUDASIM_MIG", 0),
         .is_mps_client = reaches_mps(),

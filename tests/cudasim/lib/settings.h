@@ -9,8 +9,9 @@
  */
 struct settings {
     bool has_driver;
+    bool is_strict; /* beyond a GPU, where CUDA promises nothing */
     bool exclusive;
-    bool has_vmm, has_rdma, has_peers;
+    bool has_vmm, has_rdma, has_peers, has_context_events;
     bool has_ipc_across; /* users and PID namespaces */
     bool is_mig;
     bool is_mps_client;

@@ -3,7 +3,7 @@
 #include "capture.h"
 #include "device.h"
 
-enum { STREAMS_MAX = 1 << 16 };
+enum { STREAMS_MAX = 1 << 16, PRIORITY_GREATEST = -5 };
 
 /* The lowest unused slot is taken first, so a new stream gets a destroyed one's handle. */
 static struct CUstream_st streams[STREAMS_MAX];
@@ -147,12 +147,12 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t *pStream, unsigned flags) {
     API(StreamCreateWithFlags, NEEDS_CONTEXT, create(pStream, flags));
 }
 
-/* Priorities change no order that a program may rely on, so they are ignored. */
+/* Priorities change no order that a program may rely on, so they are only remembered. */
 static cudaError_t get_priority_range(int *least, int *greatest) {
     if (least)
         *least = 0;
     if (greatest)
-        *greatest = -5;
+        *greatest = PRIORITY_GREATEST;
     return cudaSuccess;
 }
 
@@ -161,9 +161,26 @@ cudaError_t cudaDeviceGetStreamPriorityRange(int *leastPriority, int *greatestPr
         get_priority_range(leastPriority, greatestPriority));
 }
 
+static cudaError_t create_with_priority(cudaStream_t *stream, unsigned flags, int priority) {
+    const cudaError_t error = create(stream, flags);
+    if (!error && priority < 0)
+        (*stream)->priority = priority < PRIORITY_GREATEST ? PRIORITY_GREATEST : priority;
+    return error;
+}
+
 cudaError_t cudaStreamCreateWithPriority(cudaStream_t *pStream, unsigned flags, int priority) {
-    (void)priority;
-    API(StreamCreateWithPriority, NEEDS_CONTEXT, create(pStream, flags));
+    API(StreamCreateWithPriority, NEEDS_CONTEXT, create_with_priority(pStream, flags, priority));
+}
+
+static cudaError_t get_priority(cudaStream_t stream, int *priority) {
+    const cudaError_t error = priority ? stream_resolve(&stream) : cudaErrorInvalidValue;
+    if (!error)
+        *priority = stream->priority;
+    return error;
+}
+
+cudaError_t cudaStreamGetPriority(cudaStream_t hStream, int *priority) {
+    API(StreamGetPriority, NEEDS_CONTEXT, get_priority(hStream, priority));
 }
 
 static cudaError_t destroy(cudaStream_t stream) {

@@ -10,6 +10,7 @@ struct CUstream_st {
     enum stream_kind kind;
     int device;
     bool is_blocking;
+    int priority;
     unsigned long long id;
     struct op *last;
     struct capture *capture;

@@ -44,20 +44,20 @@ static bool run_check(const struct work *work, uint64_t elapsed_us) {
     return true;
 }
 
-static bool run_delay(const struct work *work, uint64_t elapsed_us) {
+bool twin_run_delay(const struct work *work, uint64_t elapsed_us) {
     return elapsed_us >= (uint64_t)work->kernel.ms * 1000;
 }
 
 static bool run_gate(const struct work *work, uint64_t elapsed_us) {
     uint32_t closed = KERNEL_GATE_CLOSED;
-    if (run_delay(work, elapsed_us))
+    if (twin_run_delay(work, elapsed_us))
         atomic_compare_exchange_strong(word_of(work), &closed, KERNEL_GATE_TIMED_OUT);
     return *word_of(work) != KERNEL_GATE_CLOSED;
 }
 
 static bool run_pulse(const struct work *work, uint64_t elapsed_us) {
     ++*word_of(work);
-    return run_delay(work, elapsed_us);
+    return twin_run_delay(work, elapsed_us);
 }
 
 static const struct twin {
@@ -67,7 +67,7 @@ static const struct twin {
 } twins[] = {
     {"test_kernel_fill", run_fill, USE_WRITE, USE_NONE},
     {"test_kernel_check", run_check, USE_READ, USE_ATOMIC},
-    {"test_kernel_delay", run_delay, USE_NONE, USE_NONE},
+    {"test_kernel_delay", twin_run_delay, USE_NONE, USE_NONE},
     {"test_kernel_gate", run_gate, USE_NONE, USE_ATOMIC},
     {"test_kernel_pulse", run_pulse, USE_NONE, USE_ATOMIC},
 };

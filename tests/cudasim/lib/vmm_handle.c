@@ -136,7 +136,7 @@ static cudaError_t create(CUmemGenericAllocationHandle *out, size_t size,
 
 CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
                      const CUmemAllocationProp *prop, unsigned long long flags) {
-    DRIVER_API(cuMemCreate, NEEDS_NO_CAPTURE,
+    DRIVER_API(cuMemCreate, NEEDS_NO_CAPTURE_IF_STRICT,
                flags ? cudaErrorInvalidValue : create(handle, size, prop));
 }
 

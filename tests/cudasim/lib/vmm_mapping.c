@@ -2,6 +2,7 @@
 #include "backing.h"
 #include "device.h"
 #include "hazard.h"
+#include "peer.h"
 #include "region.h"
 #include "vmm.h"
 
@@ -61,7 +62,7 @@ static cudaError_t reserve(CUdeviceptr *out, size_t size, size_t alignment) {
 CUresult cuMemAddressReserve(CUdeviceptr *ptr, size_t size, size_t alignment, CUdeviceptr addr,
                              unsigned long long flags) {
     (void)addr; /* It is only a hint. */
-    DRIVER_API(cuMemAddressReserve, NEEDS_NO_CAPTURE,
+    DRIVER_API(cuMemAddressReserve, NEEDS_NO_CAPTURE_IF_STRICT,
                flags ? cudaErrorInvalidValue : reserve(ptr, size, alignment));
 }
 
@@ -105,7 +106,7 @@ static cudaError_t map(char *address, size_t size, size_t offset, struct vmm_han
 
 CUresult cuMemMap(CUdeviceptr ptr, size_t size, size_t offset, CUmemGenericAllocationHandle handle,
                   unsigned long long flags) {
-    DRIVER_API(cuMemMap, NEEDS_NO_CAPTURE,
+    DRIVER_API(cuMemMap, NEEDS_NO_CAPTURE_IF_STRICT,
                flags ? cudaErrorInvalidValue
                      : map((char *)ptr, size, offset, vmm_handle_find(handle)));
 }
@@ -145,7 +146,7 @@ static cudaError_t grant(struct region *region, const CUmemAccessDesc *access) {
     if (access->location.type != CU_MEM_LOCATION_TYPE_DEVICE ||
         (!reads && access->flags != CU_MEM_ACCESS_FLAGS_PROT_NONE))
         return cudaErrorInvalidValue;
-    if (!device_exists(device) || !device_reaches(device, region->device))
+    if (!device_exists(device) || (device != region->device && !peer_path_exists()))
         return cudaErrorInvalidDevice;
     const uint32_t bit = 1U << device;
     region->readers = reads ? region->readers | bit : region->readers & ~bit;
@@ -154,7 +155,7 @@ static cudaError_t grant(struct region *region, const CUmemAccessDesc *access) {
 }
 
 static cudaError_t set_access(struct region *region, const CUmemAccessDesc *list, size_t count) {
-    if (!region || !list || count == 0)
+    if (!list || count == 0)
         return cudaErrorInvalidValue;
     struct region changed = *region;
     for (size_t i = 0; i < count; i++) {
@@ -169,7 +170,22 @@ static cudaError_t set_access(struct region *region, const CUmemAccessDesc *list
     return cudaSuccess;
 }
 
+/* The range is one or more whole mappings, side by side. */
+static cudaError_t set_access_in(char *address, size_t size, const CUmemAccessDesc *list,
+                                 size_t count) {
+    struct region *first = region_find(address, 1);
+    if (!first || first->kind != REGION_MAPPING || first->address != address || size == 0 ||
+        !region_covers(first, address, size))
+        return cudaErrorInvalidValue;
+    const struct region *last = region_find(address + size - 1, 1);
+    cudaError_t error =
+        last->address + last->size == address + size ? cudaSuccess : cudaErrorInvalidValue;
+    for (struct region *region = first; !error && region <= last; region++)
+        error = set_access(region, list, count);
+    return error;
+}
+
 CUresult cuMemSetAccess(CUdeviceptr ptr, size_t size, const CUmemAccessDesc *desc, size_t count) {
-    DRIVER_API(cuMemSetAccess, NEEDS_NO_CAPTURE,
-               set_access(find_mapping((char *)ptr, size), desc, count));
+    DRIVER_API(cuMemSetAccess, NEEDS_NO_CAPTURE_IF_STRICT,
+               set_access_in((char *)ptr, size, desc, count));
 }

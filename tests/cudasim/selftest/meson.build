@@ -1,4 +1,4 @@
-foreach topic : ['capture', 'memory', 'node', 'runtime', 'streams', 'vmm']
+foreach topic : ['capture', 'contexts', 'frameworks', 'memory', 'node', 'peers', 'runtime', 'streams', 'vmm']
   test(
     'cudasim-' + topic,
     executable(

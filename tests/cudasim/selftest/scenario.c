@@ -17,6 +17,7 @@ static void run_body(int fd) {
     setenv("CUDASIM_DEVICES", "64,32", 1);
     unsetenv("CUDASIM_DELAY_US");
     unsetenv("CUDASIM_SEED");
+    unsetenv("CUDASIM_STRICT");
     unsetenv("CUDA_VISIBLE_DEVICES");
     scenario_body();
 }
@@ -94,6 +95,17 @@ uint32_t mismatches(const void *block, size_t size, uint32_t pattern) {
 
 void settle(void) {
     usleep(SETTLE_US);
+}
+
+void (*entry_point(const char *name, unsigned version))(void) {
+    void (*function)(void);
+#if CUDART_VERSION >= 12050
+    OK(cudaGetDriverEntryPointByVersion(name, (void **)&function, version, 0, NULL));
+#else
+    (void)version;
+    OK(cudaGetDriverEntryPoint(name, (void **)&function, 0, NULL));
+#endif
+    return function;
 }
 
 CUmemAllocationProp shareable(int device) {

@@ -41,6 +41,11 @@ uint32_t mismatches(const void *block, size_t size, uint32_t pattern);
 /* Long enough for any work that is free to finish to do so. */
 void settle(void);
 
+/* A call of the driver, with the type that cuda.h gives it. */
+#define DRIVER(name) ((__typeof__(&(name)))entry_point(#name, CUDART_VERSION))
+/* NULL if the driver has no such call in that version. */
+void (*entry_point(const char *name, unsigned version))(void);
+
 /* VMM memory on device 0. */
 CUmemAllocationProp shareable(int device);
 CUmemGenericAllocationHandle new_handle(size_t size);

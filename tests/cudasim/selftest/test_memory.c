@@ -139,6 +139,7 @@ SCENARIO(export_of_an_odd_size, "multiple of 2 MiB") {
 }
 
 SCENARIO(open_on_another_device, "not on the current device") {
+    setenv("CUDASIM_PEERS", "0", 1);
     const struct peer peer = peer_start(export_and_wait);
     cudaIpcMemHandle_t handle;
     void *block;
