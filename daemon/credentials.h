@@ -13,8 +13,7 @@ struct access {
 };
 
 int access_init(struct access *access, const struct options *options, struct error *error);
-/* Root, and the daemon's own user. */
-bool uid_is_superuser(uid_t uid);
+bool access_admits(const struct access *access, const struct identity *identity);
 
 /* Reads the peer's identity, and opens a pidfd for it unless the kernel has none, which gives -1.
  * Returns 0 or a negative errno value. */

@@ -284,7 +284,7 @@ static int admit(struct session *session, struct error *error) {
     }
     const struct identity *identity = session->identity;
     session->pid = identity->pid;
-    if (!peers->access->serves_all_users && !identity->is_superuser)
+    if (!access_admits(peers->access, identity))
         return error_set(error, -EACCES,
                          "the daemon serves only its own user; start your own gpucached, or set "
                          "users=all in this one");

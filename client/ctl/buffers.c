@@ -4,7 +4,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "client/ctl/gpu.h"
 #include "client/ctl/json_output.h"
@@ -80,6 +79,7 @@ int command_buffers(const struct arguments *arguments, struct error *error) {
 
 struct search {
     struct target *target;
+    bool has_owner; /* or else it is the caller's own */
     uint32_t owner;
     unsigned found;
     struct error places;
@@ -87,7 +87,8 @@ struct search {
 
 static void note_place(const struct gpucache_buffer_info *info, void *context) {
     struct search *search = context;
-    if (info->owner != search->owner || strcmp(info->name, search->target->name) != 0)
+    const bool is_owners = search->has_owner ? info->owner == search->owner : info->is_own;
+    if (!is_owners || strcmp(info->name, search->target->name) != 0)
         return;
     snprintf(search->target->memory, sizeof search->target->memory, "%s", info->memory);
     error_append(&search->places, "%s%s", search->found++ ? ", " : "", info->memory);
@@ -117,7 +118,7 @@ int target_find(struct target *target, const struct arguments *arguments, const 
     const uint64_t deadline_ms = time_after(clock_ms(), wait_ms);
     /* For a name that is nowhere, the daemon's refusal for host memory says why. */
     *target = (struct target){.name = name, .memory = "host"};
-    struct search search = {.target = target, .owner = geteuid()};
+    struct search search = {.target = target, .has_owner = arguments->owner != NULL};
     int status = library_use_socket(arguments->socket, error);
     if (status == STATUS_OK && arguments->owner)
         status = user_find(arguments->owner, &search.owner, error) < 0 ? STATUS_USAGE : STATUS_OK;

@@ -179,6 +179,7 @@ struct gpucache_buffer_info {
     uint32_t users; /* processes that have it open; this and the times are as of the opening */
     int is_published, is_evictable;
     uint64_t age_ms, expires_in_ms; /* the second is 0 for never */
+    int is_own; /* the caller's; a container's root has an `owner` that is not its uid */
 };
 int gpucache_buffer_describe(gpucache_buffer *buffer, struct gpucache_buffer_info *info);
 /* Calls `visit` for the caller's own buffers and for others' that it may open. */

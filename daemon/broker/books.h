@@ -84,7 +84,7 @@ enum { CLIENT_NAME_BYTES = 64 };
 /* Why a client is asked for idle memory; for a request, whose it is. */
 struct occasion {
     enum cause cause;
-    uint32_t pid, uid;
+    uint32_t pid, principal;
     char name[CLIENT_NAME_BYTES];
 };
 

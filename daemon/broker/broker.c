@@ -115,8 +115,12 @@ bool client_is_admin(const struct client *client, uint64_t request_id, const cha
     if (client->payer.identity->is_admin)
         return true;
     struct error report;
-    error_set(&report, 0, "only root, the daemon's user and its admin_group may %s; this is uid %u",
-              what, client->payer.identity->uid);
+    error_set(&report, 0,
+              "only its admin_group, and root and the daemon's user in its own PID namespace, may "
+              "%s; this is uid %u%s",
+              what, client->payer.identity->uid,
+              client->payer.identity->pid_namespace == NAMESPACE_OURS ? ""
+                                                                      : ", in another namespace");
     client_refuse(client, request_id, -EPERM, report.text);
     return false;
 }

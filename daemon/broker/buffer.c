@@ -108,6 +108,7 @@ int buffer_publish(struct buffer *buffer, const char *metadata, struct error *er
     record.published_ms = broker->now_ms;
     record.ttl_ms = buffer->ttl_ms;
     record.uid = owner->uid;
+    record.principal = owner->principal;
     record.gid = owner->gid;
     record.n_groups = owner->group_count;
     record.groups = owner->groups;
@@ -149,6 +150,8 @@ int broker_restore(struct broker *broker, const State__Buffer *record, int descr
         return r;
     struct identity *owner =
         identity_new(record->uid, record->gid, record->groups, record->n_groups, record->cgroup);
+    if (owner && record->principal)
+        owner->principal = record->principal;
     char *metadata = strdup(record->metadata);
     struct buffer *buffer = owner && metadata ? buffer_new(memory, record->id, owner, NULL) : NULL;
     struct segment *segment =
@@ -172,10 +175,18 @@ int broker_restore(struct broker *broker, const State__Buffer *record, int descr
 
 /* ---- Openings ---- */
 
+/* Most containers are in root's group, and one with a squashed uid has the gid that goes with it.
+ */
+static bool is_in_owners_group(const struct identity *reader, const struct identity *owner) {
+    const bool proves_nothing =
+        reader->pid_namespace != NAMESPACE_OURS && (owner->gid == 0 || reader->uid == owner->uid);
+    return !proves_nothing && identity_in_group(reader, owner->gid);
+}
+
 bool buffer_is_readable(const struct buffer *buffer, const struct identity *reader) {
     const struct identity *owner = buffer->payer.identity;
-    return reader->is_superuser || reader->uid == owner->uid ||
-           buffer->mode & (identity_in_group(reader, owner->gid) ? S_IRGRP : S_IROTH);
+    return reader->is_superuser || reader->principal == owner->principal ||
+           buffer->mode & (is_in_owners_group(reader, owner) ? S_IRGRP : S_IROTH);
 }
 
 int buffer_open_by(struct buffer *buffer, struct client *client) {
@@ -281,7 +292,9 @@ static void note_eviction(const struct buffer *buffer) {
     struct error detail;
     error_set(&detail, 0, "the buffer \"%s\" was evictable and unused, and memory was short",
               CLEAN(buffer->name));
-    struct identity owner = {.uid = buffer->payer.identity->uid, .cgroup = ""};
+    struct identity owner = {.uid = buffer->payer.identity->uid,
+                             .principal = buffer->payer.identity->principal,
+                             .cgroup = ""};
     event_add(
         buffer->memory->broker, buffer->memory, &owner, "",
         (struct happening){.cause = EVICTION_FULL, .size = buffer->charged, .detail = detail.text});

@@ -54,7 +54,7 @@ static const struct {
 static void count_shares(struct event_ring *ring, struct event_place *place, int change) {
     place->of_user = place->of_process = 1;
     for (struct event_place *other = ring->places; other < ring->places + ring->count; other++) {
-        if (other->uid != place->uid)
+        if (other->principal != place->principal)
             continue;
         place->of_user = other->of_user = (uint16_t)(other->of_user + change);
         if (other->pid == place->pid)
@@ -118,7 +118,8 @@ void event_add(struct broker *broker, struct memory *memory, const struct identi
     event->memory = memory ? memory->device->name : "";
     if (ring->count == EVENTS_MAX)
         drop_one(ring);
-    struct event_place place = {.uid = who->uid, .pid = who->pid, .event = event};
+    struct event_place place = {
+        .uid = who->uid, .principal = who->principal, .pid = who->pid, .event = event};
     count_shares(ring, &place, 1);
     ring->places[ring->count++] = place;
 }
@@ -169,7 +170,7 @@ static void list_kind(enum event_kind kind, const struct client *asker, uint64_t
     summary->total = ring->total;
     for (unsigned i = ring->count; i-- > 0 && ring->places[i].event->sequence > after;) {
         summary->kept++;
-        if (identity_may_see(asker->payer.identity, ring->places[i].uid))
+        if (identity_may_see(asker->payer.identity, ring->places[i].principal))
             describe_event(&ring->places[i], asker, out->events[out->n_events++]);
         else
             summary->hidden++;

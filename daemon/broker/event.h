@@ -51,7 +51,7 @@ enum { EVENTS_MAX = 256 }; /* of each kind, so that a frequent kind pushes out n
 
 /* Apart from its event, so that choosing one to drop reads little. */
 struct event_place {
-    uint32_t uid, pid;
+    uint32_t uid, principal, pid;
     uint16_t of_user, of_process; /* how many events of the ring they have */
     struct recorded_event *event;
 };

@@ -9,8 +9,8 @@ struct identity *identity_new(uint32_t uid, uint32_t gid, const uint32_t *groups
     struct identity *identity = malloc(sizeof *identity + group_bytes + path_bytes);
     if (!identity)
         return NULL;
-    *identity =
-        (struct identity){.references = 1, .uid = uid, .gid = gid, .group_count = group_count};
+    *identity = (struct identity){
+        .references = 1, .uid = uid, .principal = uid, .gid = gid, .group_count = group_count};
     if (group_count)
         memcpy(identity->groups, groups, group_bytes);
     identity->cgroup = memcpy(identity->groups + group_count, cgroup, path_bytes);
@@ -22,9 +22,26 @@ struct identity *identity_share(struct identity *identity) {
     return identity;
 }
 
+static void unpin(struct namespace_pin *pin) {
+    if (pin && --pin->references == 0)
+        pin->release(pin);
+}
+
 void identity_drop(struct identity *identity) {
-    if (identity && --identity->references == 0)
-        free(identity);
+    if (!identity || --identity->references > 0)
+        return;
+    unpin(identity->pin);
+    free(identity);
+}
+
+struct domain domain_share(const struct identity *identity) {
+    if (identity->pin)
+        identity->pin->references++;
+    return (struct domain){identity->uid, identity->pid_namespace, identity->pin};
+}
+
+void domain_drop(struct domain domain) {
+    unpin(domain.pin);
 }
 
 bool identity_in_group(const struct identity *identity, uint32_t gid) {

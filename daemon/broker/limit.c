@@ -371,7 +371,7 @@ static bool is_shown(const struct quota *quota, const struct client *asker) {
     if (quota->kind == QUOTA_CLIENT)
         payer = LIST_FIRST(&quota->members, struct membership, quota_link)->payer;
     return quota_is_transient(quota)
-               ? identity_may_see(asker->payer.identity, payer->identity->uid)
+               ? identity_may_see(asker->payer.identity, payer->identity->principal)
                : asker->payer.identity->is_admin || payer_is_member(&asker->payer, quota);
 }
 

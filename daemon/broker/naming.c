@@ -23,13 +23,13 @@ struct seeker {
 
 static struct buffer *find_named(const struct memory *memory, uint32_t owner, const char *name) {
     LIST_FOR_EACH (struct buffer, buffer, &memory->buffers, link)
-        if (buffer->state != BUFFER_UNNAMED && buffer->payer.identity->uid == owner &&
+        if (buffer->state != BUFFER_UNNAMED && buffer->payer.identity->principal == owner &&
             strcmp(buffer->name, name) == 0)
             return buffer;
     return NULL;
 }
 
-static void describe(const struct buffer *buffer, Wire__Buffer *body) {
+static void describe(const struct buffer *buffer, const struct client *asker, Wire__Buffer *body) {
     const struct memory *memory = buffer->memory;
     const uint64_t age_ms = memory->broker->now_ms - buffer->since_ms;
     wire__buffer__init(body);
@@ -42,7 +42,9 @@ static void describe(const struct buffer *buffer, Wire__Buffer *body) {
     body->published = buffer->state == BUFFER_PUBLISHED;
     if (buffer->metadata)
         body->metadata = buffer->metadata;
-    body->owner = buffer->payer.identity->uid;
+    body->owner = buffer->payer.identity->principal;
+    if (asker->payer.identity->principal != asker->payer.identity->uid)
+        body->squashed_asker = asker->payer.identity->principal;
     body->group = buffer->payer.identity->gid;
     body->mode = buffer->mode;
     body->evictable = buffer->is_evictable;
@@ -55,7 +57,7 @@ static void describe(const struct buffer *buffer, Wire__Buffer *body) {
 void naming_answer(const struct client *client, uint64_t request_id, const struct buffer *buffer,
                    bool with_descriptor) {
     Wire__Buffer body;
-    describe(buffer, &body);
+    describe(buffer, client, &body);
     Wire__Message message = WIRE_MESSAGE(BUFFER, buffer, request_id, &body);
     message.has_fd = with_descriptor;
     client_send(client, &message, with_descriptor ? buffer->segment->resource.descriptor : -1);
@@ -69,7 +71,7 @@ static int say_missing(const struct memory *memory, const struct identity *asker
         if (buffer->state == BUFFER_PUBLISHED && strcmp(buffer->name, name) == 0 &&
             buffer_is_readable(buffer, asker)) {
             error_append(report, "; uid %u has one, so name that user as its owner if you trust it",
-                         buffer->payer.identity->uid);
+                         buffer->payer.identity->principal);
             return -ENOENT;
         }
     }
@@ -113,7 +115,7 @@ static int try_seeker(struct memory *memory, const struct seeker *seeker, bool i
                       struct error *report) {
     const struct identity *asker = seeker->client->payer.identity;
     struct buffer *buffer = find_named(memory, seeker->owner, seeker->name);
-    if (!buffer && seeker->intent != WIRE__INTENT__INTENT_OPEN && seeker->owner == asker->uid)
+    if (!buffer && seeker->intent != WIRE__INTENT__INTENT_OPEN && seeker->owner == asker->principal)
         return begin_draft(memory, seeker, report);
     if (buffer && seeker->intent == WIRE__INTENT__INTENT_CREATE)
         return error_set(report, -EEXIST,
@@ -203,7 +205,7 @@ void naming_cancel(struct client *client, uint64_t request_id) {
 }
 
 static uint32_t owner_named(const struct client *client, const Wire__BufferName *name) {
-    return name->has_owner ? name->owner : client->payer.identity->uid;
+    return name->has_owner ? name->owner : client->payer.identity->principal;
 }
 
 static int check_open(const struct client *client, const struct memory *memory,
@@ -225,7 +227,7 @@ static int check_open(const struct client *client, const struct memory *memory,
         return error_set(report, -ENODEV, "there are no buffers in %s: %s", device->name,
                          device->transport_note);
     if (request->intent == WIRE__INTENT__INTENT_CREATE &&
-        owner_named(client, request->name) != client->payer.identity->uid)
+        owner_named(client, request->name) != client->payer.identity->principal)
         return error_set(report, -EPERM, "a buffer belongs to whoever makes it; name no owner");
     if (client->waiter_count >= WIRE_LEASES_MAX)
         return error_set(report, -ENOMEM, BROKER_TOO_MANY_REQUESTS);
@@ -334,7 +336,7 @@ int naming_remove(struct client *client, uint64_t request_id, const Wire__Buffer
         return -EBADMSG;
     const struct identity *asker = client->payer.identity;
     const uint32_t owner = owner_named(client, name);
-    if (owner != asker->uid && !client_is_admin(client, request_id, "remove others' buffers"))
+    if (owner != asker->principal && !client_is_admin(client, request_id, "remove others' buffers"))
         return 0;
     struct buffer *buffer = find_named(memory, owner, name->name);
     if (!buffer) {
@@ -349,7 +351,7 @@ int naming_remove(struct client *client, uint64_t request_id, const Wire__Buffer
 
 static bool is_listed(const struct buffer *buffer, const struct identity *asker) {
     return buffer->state != BUFFER_UNNAMED &&
-           (identity_may_see(asker, buffer->payer.identity->uid) ||
+           (identity_may_see(asker, buffer->payer.identity->principal) ||
             (buffer->state == BUFFER_PUBLISHED && buffer_is_readable(buffer, asker)));
 }
 
@@ -361,7 +363,7 @@ int naming_list(struct client *client, uint64_t request_id) {
     FOR_EACH_MEMORY (memory, client->broker)
         LIST_FOR_EACH (struct buffer, buffer, &memory->buffers, link)
             if (is_listed(buffer, client->payer.identity))
-                describe(buffer, body.buffers[body.n_buffers++]);
+                describe(buffer, client, body.buffers[body.n_buffers++]);
     client_send(client, &WIRE_MESSAGE(BUFFERS, buffers, request_id, &body), -1);
     free(body.buffers);
     return 0;

@@ -55,7 +55,8 @@ static struct occasion occasion_of(struct appeal appeal) {
     if (!asker)
         return (struct occasion){.cause =
                                      appeal.is_for_headroom ? RECLAIM_HEADROOM : RECLAIM_LIMIT};
-    struct occasion occasion = {RECLAIM_REQUEST, asker->identity->pid, asker->identity->uid, ""};
+    struct occasion occasion = {RECLAIM_REQUEST, asker->identity->pid, asker->identity->principal,
+                                ""};
     const char *name = asker->is_client ? CONTAINER_OF(asker, struct client, payer)->name
                        : asker->job     ? "a reservation"
                                         : "a buffer";
@@ -138,7 +139,7 @@ static void note_reclaim(const struct account *account) {
                                  account->memory->broker->now_ms - account->reclaim_since_ms,
                              .detail = detail.text};
     if (occasion->cause == RECLAIM_REQUEST) {
-        if (occasion->uid != account->client->payer.identity->uid) {
+        if (occasion->principal != account->client->payer.identity->principal) {
             error_set(&discreet, 0, "%sanother user", detail.text);
             what.detail = discreet.text;
             what.admin_detail = detail.text;

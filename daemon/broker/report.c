@@ -7,7 +7,8 @@
 enum { HOLDERS_NAMED = 5, PINNERS_NAMED = 3 };
 
 static bool is_visible(const struct account *account, const struct waiter *waiter, bool names_all) {
-    return names_all || waiter->payer->identity->uid == account->client->payer.identity->uid;
+    return names_all ||
+           waiter->payer->identity->principal == account->client->payer.identity->principal;
 }
 
 static void name_holder(const struct account *account, bool is_asker, struct error *report) {

@@ -64,7 +64,7 @@ struct segment *segment_allocate(const struct waiter *waiter) {
     struct segment *segment = new_segment(memory, size, waiter->transport);
     if (!segment)
         return NULL;
-    segment->domain = domain_of(user);
+    segment->domain = domain_share(user);
     segment->resource.is_for_buffer = waiter->buffer != NULL;
     memory->has_had_strangers |= !user->is_like_daemon;
     if (segment_is_local(segment))
@@ -101,6 +101,7 @@ void segment_delete(struct segment *segment) {
     segment->memory->local -= segment_is_local(segment) ? segment->size : 0;
     segment->memory->segment_count--;
     map_remove(&segment->memory->broker->segments, &segment->id);
+    domain_drop(segment->domain);
     free(segment);
 }
 

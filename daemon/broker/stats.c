@@ -90,7 +90,7 @@ static void list_waiters(const struct memory *memory, const struct client *asker
             continue;
         Wire__WaiterStats entry;
         describe_waiter(waiter, &entry, stats->memories[memory->index]);
-        if (identity_may_see(asker->payer.identity, entry.uid) &&
+        if (identity_may_see(asker->payer.identity, waiter->payer->identity->principal) &&
             stats->n_waiters < LISTED_WAITERS_MAX)
             *stats->waiters[stats->n_waiters++] = entry;
     }
@@ -130,7 +130,7 @@ int stats_send(const struct client *asker, uint64_t request_id) {
         LIST_FOR_EACH (struct account, account, &broker->memories[i].accounts, memory_link) {
             Wire__ClientStats *entry = stats.clients[stats.n_clients];
             describe_account(account, entry, &memories[i]);
-            if (identity_may_see(asker->payer.identity, entry->uid))
+            if (identity_may_see(asker->payer.identity, account->client->payer.identity->principal))
                 stats.n_clients++;
             else
                 stats.hidden_clients++;

@@ -33,7 +33,7 @@ static uint64_t patience_ms(struct broker *broker) {
 }
 
 static bool is_surveyed(const struct client *client, const struct client *asker) {
-    if (!identity_may_see(asker->payer.identity, client->payer.identity->uid))
+    if (!identity_may_see(asker->payer.identity, client->payer.identity->principal))
         return false;
     for (unsigned i = 0; i < client->broker->memory_count; i++)
         if (client->accounts[i].leased + client->accounts[i].orphaned > 0)
@@ -57,7 +57,7 @@ static void ask(struct client *client, uint64_t overdue_ms) {
 static bool has_too_many_surveyors(const struct client *asker) {
     unsigned count = 0;
     LIST_FOR_EACH (struct client, other, &asker->broker->surveyors, survey.asker_link)
-        count += other->payer.identity->uid == asker->payer.identity->uid;
+        count += other->payer.identity->principal == asker->payer.identity->principal;
     return count >= USER_SURVEYORS_MAX;
 }
 

@@ -24,6 +24,7 @@ system_env.prepend('TSAN_OPTIONS', 'atexit_sleep_ms=0', separator: ':')
 foreach topic : [
   'buffers',
   'chaos',
+  'containers',
   'crowds',
   'daemon',
   'deaths',

@@ -104,8 +104,10 @@ struct client *rig_add_client(uint32_t pid, struct who who, const char *name, vo
     identity->pid_namespace = who.pid_namespace;
     identity->jobs[0] = who.outer_job;
     identity->jobs[1] = who.job;
-    identity->is_superuser = identity->is_admin = who.uid == 0;
-    identity->is_like_daemon = who.uid == 0 && who.pid_namespace == 0;
+    identity->is_like_daemon = who.uid == 0 && who.pid_namespace == NAMESPACE_OURS;
+    identity->is_superuser = identity->is_admin = identity->is_like_daemon;
+    if (who.uid == 0 && !identity->is_superuser)
+        identity->principal = PRINCIPAL_SQUASHED_ROOT;
     struct client *client = broker_add_client(rig.broker, identity, name, process);
     identity_drop(identity);
     REQUIRE(client);

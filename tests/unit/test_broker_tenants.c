@@ -92,6 +92,15 @@ static void one_user_cannot_take_all_descriptors(void) {
     peer_take(peer_join_as(HOST, bob), 2);
 }
 
+static void nor_can_a_containers_root(void) {
+    rig_start("");
+    struct peer *guest = peer_join_as(HOST, (struct who){.pid_namespace = 7});
+    for (int i = 0; i < USER_SEGMENTS_MAX; i++)
+        peer_take(guest, 2);
+    CHECK_EQ(peer_ask(guest, 2, 0)->error, ENOMEM);
+    peer_take(peer_join(HOST), 2);
+}
+
 static void claim_orphan(struct peer *peer, uint64_t mib) {
     Wire__Kept__Segment segment = {.segment = 1, .size = mib * MIB}, *list = &segment;
     peer_disconnect(peer);
@@ -191,6 +200,7 @@ static const struct test tests[] = {
     TEST(others_see_totals_and_their_own_details),
     TEST(only_an_administrator_trims_and_sets_limits),
     TEST(one_user_cannot_take_all_descriptors),
+    TEST(nor_can_a_containers_root),
     TEST(orphans_count_against_limits_and_only_so_far_against_others),
     TEST(a_local_grant_is_only_bytes),
     TEST(room_is_made_when_a_clients_own_driver_refuses),

@@ -1,6 +1,7 @@
 /* Describing the daemon's buffers in this process's terms. */
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "client/src/buffer/request.h"
 #include "client/src/process.h"
@@ -8,6 +9,7 @@
 #include "common/text.h"
 
 struct gpucache_buffer_info buffer_info_of(const Wire__Buffer *described, const char *memory) {
+    const uint32_t asker = described->squashed_asker ? described->squashed_asker : geteuid();
     return (struct gpucache_buffer_info){.size = sizeof(struct gpucache_buffer_info),
                                          .bytes = described->size,
                                          .name = described->name,
@@ -20,7 +22,8 @@ struct gpucache_buffer_info buffer_info_of(const Wire__Buffer *described, const 
                                          .is_published = described->published,
                                          .is_evictable = described->evictable,
                                          .age_ms = described->age_ms,
-                                         .expires_in_ms = described->expires_in_ms};
+                                         .expires_in_ms = described->expires_in_ms,
+                                         .is_own = described->owner == asker};
 }
 
 /* The daemon's GPUs, copied, since its session may end while the list is visited. */
