@@ -34,6 +34,7 @@ client_sources = heap_sources + files(
   'src/pool.c',
   'src/process.c',
   'src/record.c',
+  'src/source/admission.c',
   'src/source/command.c',
   'src/source/detach.c',
   'src/source/handback.c',

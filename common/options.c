@@ -134,6 +134,9 @@ const struct option_spec option_specs[] = {
     {OPTION(context_idle_ms), .scopes = SCOPE_MEMORY, .type = OPTION_DURATION,
      .default_text = "10000",
      .help = "The daemon drops its CUDA context on a GPU once it has not needed it for this long."},
+    {OPTION(check_access), .scopes = SCOPE_MEMORY, .type = OPTION_SWITCH, .default_text = "on",
+     .help = "Serves a GPU to another user or a container only if that process can open the GPU's "
+             "device nodes."},
     {OPTION(users), .scopes = SCOPE_DAEMON, .type = OPTION_CHOICE, .choices = "auto|own|all",
      .default_text = "auto",
      .help = "Whom the daemon serves: its own user and root, or all. auto is all for root, else "

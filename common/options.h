@@ -63,6 +63,7 @@ struct options {
     uint64_t answer_timeout_ms;
     uint64_t lease_timeout_ms;
     uint64_t context_idle_ms;
+    uint64_t check_access;
 
     uint64_t exit_idle_ms;
     uint64_t log_level, max_log_bytes;

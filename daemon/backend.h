@@ -44,6 +44,20 @@ struct job {
     uint64_t free_bytes; /* on the device, after the job */
 };
 
+/* Which file it is, and how it is open. */
+struct open_file {
+    uint64_t device, inode; /* the second is 0 for a character device */
+    unsigned access;        /* R_OK and W_OK */
+};
+
+enum { DEVICE_NODES_MAX = 3, NODE_PATH_BYTES = 512 };
+
+/* A file that a process must have open, in that way, to use a GPU. */
+struct device_node {
+    char path[NODE_PATH_BYTES];
+    struct open_file file;
+};
+
 /* Something to allocate from. */
 struct device {
     void (*run)(const struct device *device, struct job *job);
@@ -56,6 +70,9 @@ struct device {
     unsigned transports;        /* a set of Wire__Transport */
     const char *transport_note; /* why a GPU's lacks one, or "" */
     bool can_rdma;
+    unsigned node_count;
+    struct device_node nodes[DEVICE_NODES_MAX];
+    char no_nodes_reason[400]; /* of a GPU that has none */
 };
 
 enum { DEVICES_MAX = 66 };

@@ -109,9 +109,9 @@ static int handle_buffered(struct connection *connection) {
         const int r = wire_next(&connection->reader, &message, &descriptor);
         if (r < 0)
             return r;
+        const bool go_on = connection->handler->on_message(connection, message, descriptor);
         if (descriptor >= 0)
-            close(descriptor); /* no request has a use for one */
-        const bool go_on = connection->handler->on_message(connection, message);
+            close(descriptor);
         wire_message_free(message);
         if (!go_on)
             return 0;

@@ -10,8 +10,8 @@
 struct connection;
 
 struct connection_handler {
-    /* Returns false to end the connection. */
-    bool (*on_message)(struct connection *connection, const Wire__Message *message);
+    /* Returns false to end the connection. `descriptor` is lent, or -1. */
+    bool (*on_message)(struct connection *connection, const Wire__Message *message, int descriptor);
     /* The stream has ended, or is broken (`status` is a negative errno value, or 0 after on_message
      * said so). It must call connection_close(). */
     void (*on_end)(struct connection *connection, int status);

@@ -11,6 +11,7 @@
 #include "common/log.h"
 #include "common/paths.h"
 #include "common/text.h"
+#include "daemon/device_nodes.h"
 #include "daemon/reload.h"
 #include "daemon/server.h"
 
@@ -119,6 +120,7 @@ static int read_arguments(int argc, char **argv, struct arguments *arguments, st
 
 static void find_devices(struct node *node) {
     node->device_count = cuda_find_devices(node->devices, DEVICES_MAX - 2, &node->no_gpu_reason);
+    device_nodes_find(node->devices, node->device_count);
     if (node->device_count > 0)
         memfd_find_device(&node->devices[node->device_count++], true);
     memfd_find_device(&node->devices[node->device_count++], false);

@@ -8,6 +8,7 @@ state_generated = custom_target(
 # The parts that need no loop and no driver, which tests drive directly.
 broker_sources = files(
   'broker/account.c',
+  'broker/admission.c',
   'broker/broker.c',
   'broker/buffer.c',
   'broker/cache.c',
@@ -43,6 +44,7 @@ gpucached_exe = executable(
   'backend_memfd.c',
   'connection.c',
   'credentials.c',
+  'device_nodes.c',
   'handover.c',
   'listener.c',
   'main.c',
@@ -56,7 +58,7 @@ gpucached_exe = executable(
   'store.c',
   'watchdog.c',
   'worker.c',
-  dependencies: [broker_dep, driver_dep, dependency('libuv'), dependency('libsystemd')],
+  dependencies: [broker_dep, driver_dep, cc.find_library('dl', required: false), dependency('libuv'), dependency('libsystemd')],
   install: true,
   install_rpath: cuda_rpath,
 )

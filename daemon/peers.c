@@ -9,6 +9,7 @@
 #include "common/clock.h"
 #include "common/log.h"
 #include "daemon/connection.h"
+#include "daemon/device_nodes.h"
 
 enum { HELLO_TIMEOUT_MS = 10000, LOG_PERIOD_MS = 10000, LOG_LINES_MAX = 20, ADMIN_SESSIONS = 16 };
 
@@ -250,11 +251,25 @@ static void turn_away(struct session *session, int code, const char *why) {
     connection_send(&session->connection, &message, -1);
 }
 
-static bool on_message(struct connection *connection, const Wire__Message *message) {
+static int on_request(struct client *client, const Wire__Message *message, int descriptor,
+                      struct error *error) {
+    if (message->body_case != WIRE__MESSAGE__BODY_SHOW_NODE || !message->has_fd)
+        return broker_receive(client, message, error);
+    /* The client would not show it again in this session. */
+    if (descriptor < 0)
+        return error_set(error, -EMFILE,
+                         "a device node's descriptor did not arrive; if the daemon has none left, "
+                         "raise its RLIMIT_NOFILE");
+    const struct open_file file = open_file_of(descriptor);
+    return broker_show_node(client, message->show_node->memory, &file, error);
+}
+
+static bool on_message(struct connection *connection, const Wire__Message *message,
+                       int descriptor) {
     struct session *session = CONTAINER_OF(connection, struct session, connection);
     struct error error;
     set_time(session->peers);
-    const int r = session->client ? broker_receive(session->client, message, &error)
+    const int r = session->client ? on_request(session->client, message, descriptor, &error)
                                   : on_hello(session, message, &error);
     if (r < 0)
         turn_away(session, r, error.text);

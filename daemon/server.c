@@ -241,6 +241,10 @@ static void announce(const struct server *server) {
         log_info("serving %s%s%s with a capacity of %s", device->name,
                  device->product[0] ? ", " : "", device->product,
                  BYTES(broker_capacity(server->broker, i)));
+        if (device->no_nodes_reason[0] && server->access.serves_all_users &&
+            setup->settings.options[i].check_access)
+            log_warning("%s is served to the daemon's own user alone: %s", device->name,
+                        device->no_nodes_reason);
     }
     if (setup->node.no_gpu_reason.text[0])
         log_info("%s%s", setup->node.device_count == 1 ? "no GPU: " : "",

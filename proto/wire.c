@@ -157,6 +157,10 @@ ssize_t wire_write(int socket, const uint8_t *bytes, size_t size, int descriptor
 }
 
 int wire_send(int socket, const Wire__Message *message) {
+    return wire_send_with(socket, message, -1);
+}
+
+int wire_send_with(int socket, const Wire__Message *message, int descriptor) {
     uint8_t small[512];
     const size_t size = wire_frame_size(message);
     uint8_t *frame = size <= sizeof small ? small : malloc(size);
@@ -165,7 +169,7 @@ int wire_send(int socket, const Wire__Message *message) {
     wire_frame_pack(message, frame);
     ssize_t r = 0;
     for (size_t sent = 0; sent < size && r >= 0; sent += (size_t)r)
-        r = wire_write(socket, frame + sent, size - sent, -1);
+        r = wire_write(socket, frame + sent, size - sent, sent ? -1 : descriptor);
     if (frame != small)
         free(frame);
     return r < 0 ? (int)r : 0;

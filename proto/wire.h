@@ -65,3 +65,5 @@ ssize_t wire_write(int socket, const uint8_t *bytes, size_t size, int descriptor
 
 /* Sends a whole message on a blocking socket. After a failure the socket is useless. */
 int wire_send(int socket, const Wire__Message *message);
+/* The same with a descriptor, which is lent, or -1. */
+int wire_send_with(int socket, const Wire__Message *message, int descriptor);

@@ -12,6 +12,7 @@
 #include "common/clock.h"
 #include "common/log.h"
 #include "common/text.h"
+#include "proto/nodes.h"
 
 enum { REDIAL_MS = 100, NOTICE_MS = 500, YIELD_MS = 2000 };
 
@@ -153,8 +154,10 @@ static void ask_from(struct reservation *reservation, uint32_t index) {
     body.wait_ms = reservation->deadline_ms == TIME_NEVER
                        ? TIME_NEVER
                        : excess(reservation->deadline_ms, clock_ms());
-    if (wire_send(reservation->dial.socket, &WIRE_MESSAGE(START_JOB, start_job, index + 1, &body)) <
-        0)
+    /* If a node does not open, the daemon's refusal says why. */
+    const int socket = reservation->dial.socket;
+    if (nodes_show(socket, welcome_of(reservation), index) == -ECONNRESET ||
+        wire_send(socket, &WIRE_MESSAGE(START_JOB, start_job, index + 1, &body)) < 0)
         reservation_close(reservation);
 }
 

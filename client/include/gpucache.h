@@ -11,6 +11,7 @@
  *   -EIO        CUDA failed
  *   -EFAULT     the `guard` or `poison` option has found a block damaged
  *   -EDQUOT     over a limit that the daemon keeps for this process, job, user, group or cgroup
+ *   -EACCES     the process may not open that GPU, or that buffer
  *   -EDEADLK    under `wait_ms`, the memory is held by processes that wait too; free some
  *   -EINTR      the function given to gpucache_set_interrupt() has ended a wait
  */

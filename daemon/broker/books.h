@@ -15,6 +15,7 @@
 #include "common/clock.h"
 #include "common/map.h"
 #include "common/text.h"
+#include "daemon/broker/admission.h"
 #include "daemon/broker/broker.h"
 #include "daemon/broker/buffer.h"
 #include "daemon/broker/event.h"
@@ -97,6 +98,7 @@ struct account {
     Wire__Transport transport; /* of its last lease */
     struct list leases, marks;
     struct slot *slots[WIRE_SLOTS_MAX];
+    struct admission admission;
 
     uint64_t unmaps_owed;
     uint64_t unmap_progress_ms;

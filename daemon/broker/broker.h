@@ -78,6 +78,9 @@ void broker_begin_session(struct client *client, void *session, const struct pag
                           int page_descriptor);
 /* Returns 0, or a negative errno value and the reason why this session must end. */
 int broker_receive(struct client *client, const Wire__Message *message, struct error *error);
+/* The same for a show_node that has come with a descriptor of `file`. */
+int broker_show_node(struct client *client, uint32_t memory, const struct open_file *file,
+                     struct error *error);
 /* The client keeps its leases and mappings: a closed socket proves nothing about its kernels. */
 void broker_end_session(struct client *client);
 /* The process is dead, or was a control session: all that it held goes back to the driver. */

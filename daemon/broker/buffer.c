@@ -249,6 +249,8 @@ int buffers_keep(struct client *client, const Wire__Kept *kept, struct error *er
         if (listed->memory >= broker->memory_count || listed->segment_size > BYTES_MAX)
             return error_set(error, -EBADMSG, "it lists buffers that it cannot have");
         struct buffer *buffer = MAP_FIND(&broker->buffers, listed->id, struct buffer, id);
+        if (client->accounts[buffer ? buffer->memory->index : listed->memory].admission.missing)
+            continue;
         if (buffer && !buffer_is_readable(buffer, client->payer.identity))
             continue;
         if (!buffer && !buffers_have_room(client))

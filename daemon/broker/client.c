@@ -50,9 +50,10 @@ static const char *transport_note(const struct client *client, const struct devi
     return "cudaIpc works only within the daemon's own user and PID namespace";
 }
 
-static void welcome(const struct client *client, int page_descriptor) {
+static void welcome(struct client *client, int page_descriptor) {
     const struct broker *broker = client->broker;
     Wire__Memory memories[DEVICES_MAX], *list[DEVICES_MAX];
+    char *nodes[DEVICES_MAX][DEVICE_NODES_MAX];
     for (unsigned i = 0; i < broker->memory_count; i++) {
         const struct memory *memory = &broker->memories[i];
         list[i] = &memories[i];
@@ -64,6 +65,8 @@ static void welcome(const struct client *client, int page_descriptor) {
         memories[i].lease_timeout_ms = memory->options.lease_timeout_ms;
         memories[i].transports = client_transports(client, memory->device);
         memories[i].transport_note = (char *)transport_note(client, memory->device);
+        memories[i].device_nodes = nodes[i];
+        admission_begin(&client->accounts[i], &memories[i]);
     }
     Wire__Welcome body = WIRE__WELCOME__INIT;
     body.version = WIRE_VERSION;

@@ -41,10 +41,10 @@ static int keep_orphan(struct client *client, const Wire__Kept__Segment *kept,
     struct orphan *orphan = malloc(sizeof *orphan);
     if (!orphan)
         return -ENOMEM;
-    *orphan =
-        (struct orphan){.account = account,
-                        .size = kept->size,
-                        .credible = payer_allowed(&client->payer, account->memory, kept->size)};
+    *orphan = (struct orphan){.account = account, .size = kept->size};
+    /* Or a process without the GPU could fill it by its word alone. */
+    if (!account->admission.missing)
+        orphan->credible = payer_allowed(&client->payer, account->memory, kept->size);
     map_insert(&client->orphans, &orphan->key, kept->instance + kept->segment);
     account->orphaned += kept->size;
     account->memory->orphaned += orphan->credible;

@@ -231,7 +231,7 @@ static int check_open(const struct client *client, const struct memory *memory,
         return error_set(report, -EPERM, "a buffer belongs to whoever makes it; name no owner");
     if (client->waiter_count >= WIRE_LEASES_MAX)
         return error_set(report, -ENOMEM, BROKER_TOO_MANY_REQUESTS);
-    return 0;
+    return admission_check(&client->accounts[memory->index], report);
 }
 
 static struct memory *memory_named(struct client *client, const Wire__BufferName *name,

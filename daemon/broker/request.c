@@ -170,6 +170,8 @@ static int on_message(struct client *client, const Wire__Message *message, struc
     case WIRE__MESSAGE__BODY_CANCEL:
         on_cancel(client, message->cancel->request);
         return 0;
+    case WIRE__MESSAGE__BODY_SHOW_NODE:
+        return admission_note_failure(client, message->show_node, error);
     case WIRE__MESSAGE__BODY_GET_STATS:
         return stats_send(client, message->id);
     case WIRE__MESSAGE__BODY_GET_EVENTS:

@@ -161,8 +161,11 @@ static int add(struct waiter wanted, uint64_t wait_ms) {
     list_append(waiter->is_continued ? memory->waiters.next : &memory->waiters, &waiter->link);
     if (waiter->buffer)
         waiter->buffer->waiter = waiter;
+    struct error report;
     if (++waiter->account->client->waiter_count > WIRE_LEASES_MAX)
         refuse(waiter, REFUSAL_TOO_MANY, -ENOMEM, BROKER_TOO_MANY_REQUESTS, NULL);
+    else if (admission_check(waiter->account, &report) < 0)
+        waiter_refuse(waiter, -EACCES, report.text);
     else if (has_too_many_segments(waiter))
         refuse(waiter, REFUSAL_TOO_MANY, -ENOMEM,
                "this process, or its user, holds the most segments that one may", NULL);

@@ -151,6 +151,8 @@ static void connect_peer(struct peer *peer, bool has_nothing_kept) {
     broker_begin_session(peer->client, peer, people[index].is_control ? NULL : &pages[index], -1);
     Wire__Kept kept = WIRE__KEPT__INIT;
     struct error error;
+    for (unsigned memory = 0; memory < MEMORIES && index != PEERS - 1; memory++)
+        EXPECT(broker_show_node(peer->client, memory, &devices[memory].nodes[0].file, &error) == 0);
     if (has_nothing_kept && !people[index].is_control)
         EXPECT(broker_receive(peer->client, &WIRE_MESSAGE(KEPT, kept, 0, &kept), &error) == 0);
 }

@@ -10,7 +10,8 @@ enum { GPU_TRANSPORTS = WIRE__TRANSPORT__TRANSPORT_IPC | WIRE__TRANSPORT__TRANSP
 #define DEVICE(KIND, name_, product_, number, transports_)                                         \
     {                                                                                              \
         .kind = WIRE__KIND__KIND_##KIND, .name = name_, .product = product_, .uuid = {number},     \
-        .total_bytes = DEVICE_BYTES, .transport_note = "",                                         \
+        .total_bytes = DEVICE_BYTES, .transport_note = "", .node_count = 1,                        \
+        .nodes = {{"/dev/nvidia", {number}}},                                                      \
         .transports = (transports_) | WIRE__TRANSPORT__TRANSPORT_LOCAL                             \
     }
 /* NOLINTEND(bugprone-macro-parentheses) */
@@ -126,6 +127,9 @@ void daemon_accept(struct process *process) {
     process->has_session = process->is_socket_whole = world.has_news = true;
     ledger_begin_session(process);
     broker_begin_session(process->client, process, is_worker(process) ? &process->page : NULL, -1);
+    struct error error;
+    for (unsigned memory = 0; memory < MEMORIES; memory++)
+        EXPECT(!broker_show_node(process->client, memory, &devices[memory].nodes[0].file, &error));
 }
 
 static void end_session(struct process *process) {

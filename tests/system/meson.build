@@ -22,6 +22,7 @@ system_env = environment(have_cuda ? {'LD_LIBRARY_PATH': cudasim_dir} : {})
 system_env.prepend('TSAN_OPTIONS', 'atexit_sleep_ms=0', separator: ':')
 
 foreach topic : [
+  'admission',
   'buffers',
   'chaos',
   'containers',

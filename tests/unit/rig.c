@@ -16,6 +16,8 @@ static const struct device devices[] = {
      .uuid = {0xab},
      .total_bytes = GPU_MIB * MIB,
      .transports = IPC | VMM | LOCAL,
+     .node_count = 1,
+     .nodes = {{"/dev/nvidia0", {.device = 1}}},
      .transport_note = ""},
     {.kind = WIRE__KIND__KIND_HOST,
      .name = "host",
@@ -303,7 +305,14 @@ void rig_pass(uint64_t duration_ms) {
 struct client *rig_operator(struct who who) {
     struct client *client = rig_add_client(1, who, "operator", NULL);
     broker_begin_session(client, &rig.control, NULL, -1);
+    if (!who.lacks_gpu)
+        rig_show_gpu(client);
     return client;
+}
+
+void rig_show_gpu(struct client *client) {
+    struct error error;
+    REQUIRE(broker_show_node(client, GPU, &devices[GPU].nodes[0].file, &error) == 0);
 }
 
 struct call *rig_call(struct client *client, Wire__Message message) {

@@ -60,7 +60,7 @@ struct peer {
     struct client *client; /* NULL once the broker has forgotten it */
     uint32_t pid;
     unsigned memory;
-    bool has_ipc;
+    bool has_ipc, lacks_gpu;
     bool alive, connected;
     bool stopped; /* reads nothing */
     bool stingy;  /* answers a reclaim with nothing */
@@ -82,6 +82,7 @@ struct who {
     uint32_t uid, group; /* a supplementary one; its gid is its uid */
     uint64_t pid_namespace, job, outer_job;
     const char *cgroup;
+    bool lacks_gpu; /* it shows no device node */
 };
 
 /* A request other than a lease. */
@@ -146,6 +147,7 @@ struct call *rig_call(struct client *client, Wire__Message message);
 #define RIG_CALL(client, FIELD, field, body) rig_call(client, WIRE_MESSAGE(FIELD, field, 0, body))
 /* Opens a control session. */
 struct client *rig_operator(struct who who);
+void rig_show_gpu(struct client *client);
 void rig_trim(const char *memory, bool cache_only);
 
 /* ---- rig_peer.c: clients that keep to the protocol ---- */

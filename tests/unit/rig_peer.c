@@ -30,6 +30,8 @@ void peer_set_use(struct peer *peer, struct chunk *chunk, enum use use) {
 void peer_connect(struct peer *peer) {
     peer->connected = true;
     broker_begin_session(peer->client, peer, &peer->page, -1);
+    if (!peer->lacks_gpu)
+        rig_show_gpu(peer->client);
     Wire__Kept__Segment segment = WIRE__KEPT__SEGMENT__INIT, *list = &segment;
     Wire__Kept kept = WIRE__KEPT__INIT;
     kept.segments = &list;
@@ -63,6 +65,7 @@ struct peer *peer_join_as(unsigned memory, struct who who) {
     peer->pid = 100 + (uint32_t)(peer - rig.peers);
     peer->memory = memory;
     peer->has_ipc = memory == GPU && who.uid == 0 && who.pid_namespace == 0;
+    peer->lacks_gpu = who.lacks_gpu;
     peer->alive = true;
     peer->page.life.__data.__lock = (int)peer->pid;
     peer->page.counters_used = 1;

@@ -220,6 +220,7 @@ static void reconnect_with(struct peer *peer, uint64_t id) {
     Wire__Kept__Buffer buffer = {.id = id, .segment_size = 40 * MIB}, *list = &buffer;
     broker_end_session(peer->client);
     broker_begin_session(peer->client, peer, &peer->page, -1);
+    rig_show_gpu(peer->client);
     peer_send(peer,
               &WIRE_MESSAGE(KEPT, kept, 0, &((Wire__Kept){.n_buffers = 1, .buffers = &list})));
 }

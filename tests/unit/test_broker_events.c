@@ -203,8 +203,9 @@ static void a_flood_drops_only_the_flooders_events(void) {
 }
 
 static void turn_away(uint32_t uid, uint32_t pid) {
-    broker_note_turned_away(rig.broker, &(struct identity){.uid = uid, .pid = pid, .cgroup = ""},
-                            NULL, "no");
+    broker_note_turned_away(
+        rig.broker, &(struct identity){.uid = uid, .principal = uid, .pid = pid, .cgroup = ""},
+        NULL, "no");
 }
 
 static void many_processes_of_one_user_lose_their_oldest(void) {

@@ -106,6 +106,8 @@ static void claim_orphan(struct peer *peer, uint64_t mib) {
     peer_disconnect(peer);
     peer->connected = true;
     broker_begin_session(peer->client, peer, &peer->page, -1);
+    if (!peer->lacks_gpu)
+        rig_show_gpu(peer->client);
     peer->page.counters[0].busy = segment.size;
     peer_send(peer,
               &WIRE_MESSAGE(KEPT, kept, 0, &((Wire__Kept){.n_segments = 1, .segments = &list})));
@@ -119,6 +121,19 @@ static void orphans_count_against_limits_and_only_so_far_against_others(void) {
     CHECK_EQ(peer_ask(a, 2, 0)->error, EDQUOT);
     CHECK_EQ(peer_ask(b, 72, 0)->error, ENOMEM);
     peer_take(b, 70);
+}
+
+static void without_the_gpu_a_claim_takes_nothing_from_others(void) {
+    rig_start("");
+    struct peer *a = peer_join_as(GPU, (struct who){.uid = 1001, .lacks_gpu = true});
+    claim_orphan(a, 100);
+    Wire__Kept__Buffer buffer = {.id = 5, .segment_size = 100 * MIB}, *list = &buffer;
+    broker_end_session(a->client);
+    broker_begin_session(a->client, a, &a->page, -1);
+    peer_send(a, &WIRE_MESSAGE(KEPT, kept, 0, &((Wire__Kept){.n_buffers = 1, .buffers = &list})));
+    CHECK_EQ(GPU_STATS->orphaned, 0);
+    claim_orphan(a, 100);
+    peer_take(peer_join_as(GPU, bob), 100);
 }
 
 static struct call *lease_local(struct peer *peer, uint64_t mib, bool driver_refused) {
@@ -202,6 +217,7 @@ static const struct test tests[] = {
     TEST(one_user_cannot_take_all_descriptors),
     TEST(nor_can_a_containers_root),
     TEST(orphans_count_against_limits_and_only_so_far_against_others),
+    TEST(without_the_gpu_a_claim_takes_nothing_from_others),
     TEST(a_local_grant_is_only_bytes),
     TEST(room_is_made_when_a_clients_own_driver_refuses),
     TEST(a_page_that_the_driver_refused_is_not_in_its_own_way),

@@ -51,6 +51,13 @@ void kept_send(uint64_t session) {
     batch.kept.buffers = batch.buffer_list;
 
     source_lock();
+    /* First, or what is listed would not be believed. */
+    for (unsigned i = 0; i < source.memory_count; i++) {
+        const struct memory *memory = source.memories[i];
+        source_unlock();
+        admission_seek_locked(session, memory);
+        source_lock();
+    }
     LIST_FOR_EACH (struct mapping, mapping, &source.mappings, link)
         if (mapping->is_counted && mapping->size > 0 && mapping->memory->index >= 0)
             add_segment(&batch, mapping);

@@ -138,7 +138,8 @@ static int read_refusal(const struct attempt *attempt, const struct call *call,
     const int r = call_result(call, WIRE__MESSAGE__BODY_GRANT, error);
     if (r == -EIO && attempt->transport != WIRE__TRANSPORT__TRANSPORT_LOCAL)
         return give_up_transport(attempt, error);
-    const bool is_known = is_shortage(r) || r == -EDEADLK || r == -EINTR || r == -ECONNRESET;
+    const bool is_known =
+        is_shortage(r) || r == -EDEADLK || r == -EINTR || r == -ECONNRESET || r == -EACCES;
     return is_known ? r : -EIO;
 }
 

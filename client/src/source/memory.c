@@ -29,12 +29,20 @@ void memory_match(struct memory *memory) {
     memory->failed_transports = 0;
     const Wire__Welcome *welcome = source.connected ? source.dial.welcome->welcome : NULL;
     for (size_t i = 0; welcome && i < welcome->n_memories; i++) {
-        if (is_same(memory, welcome->memories[i])) {
+        if (is_same(memory, welcome->memories[i]) && !welcome->memories[i]->denial[0]) {
             memory->index = (int)i;
             memory->capacity = welcome->memories[i]->capacity;
             memory->lease_timeout_ms = welcome->memories[i]->lease_timeout_ms;
         }
     }
+}
+
+const char *memory_denial(const struct memory *memory) {
+    const Wire__Welcome *welcome = source.dial.welcome->welcome;
+    for (size_t i = 0; i < welcome->n_memories; i++)
+        if (is_same(memory, welcome->memories[i]))
+            return welcome->memories[i]->denial;
+    return "";
 }
 
 uint64_t memory_capacity(const struct memory *memory, bool of_daemon) {

@@ -67,7 +67,11 @@ static void explain_unserved(const struct memory *memory, struct error *error) {
     const char *reason = source.dial.welcome->welcome->no_gpu_reason;
     error_set(error, 0, "the daemon does not serve %s (%s): ", memory->name,
               uuid_format(memory->gpu.uuid).text);
-    if (strstr(memory->gpu.name, "MIG"))
+    char denial[512];
+    text_clean(denial, sizeof denial, memory_denial(memory));
+    if (denial[0])
+        error_append(error, "%s", denial);
+    else if (strstr(memory->gpu.name, "MIG"))
         error_append(error, "a MIG instance needs a daemon of its own; start gpucached with that "
                             "instance in CUDA_VISIBLE_DEVICES, and name it in GPUCACHE_SOCKET");
     else
@@ -98,7 +102,10 @@ int session_reach(const struct memory *memory, unsigned effort, struct terms *te
         explain_unserved(memory, error);
     else
         *error = source.why_not;
+    const bool must_show = admission_is_needed(memory);
     source_unlock();
+    if (must_show)
+        admission_seek(terms->session, memory);
     return is_served ? 0 : -ENOTCONN;
 }
 

@@ -62,7 +62,8 @@ struct source {
     struct process_name name;
     uint64_t survey_id; /* that the keeper is to answer, or 0 */
     struct dial dial;
-    struct error why_not; /* of the last failure to connect */
+    uint64_t admitted_in[GPU_DEVICES_MAX]; /* the last session that was shown each GPU's nodes */
+    struct error why_not;                  /* of the last failure to connect */
     struct list calls;
 
     struct page *page; /* at one address for good; each session's page is moved there */
@@ -104,6 +105,8 @@ void keeper_wake(void);
 
 /* memory.c, with the lock held: finds the memory in the daemon's list. */
 void memory_match(struct memory *memory);
+/* Why a daemon that has the memory does not serve it to this process, or "". */
+const char *memory_denial(const struct memory *memory);
 
 /* mapping.c. The first four need the lock. */
 struct mapping *mapping_new(struct memory *memory, uint64_t size);
@@ -157,6 +160,11 @@ int transport_choose(const struct memory *memory, enum transport option, bool is
 /* Also returns -ENOTCONN if no daemon serves the memory, and -ECONNRESET if it was lost meanwhile.
  */
 int lease_segment(const struct order *order, struct mapping **mapping, struct error *error);
+
+/* admission.c. The first needs the lock, and the last send_lock. */
+bool admission_is_needed(const struct memory *memory);
+void admission_seek(uint64_t session, const struct memory *memory);
+void admission_seek_locked(uint64_t session, const struct memory *memory);
 
 /* kept.c, with send_lock held, which keeps what it lists from being deleted. */
 void kept_send(uint64_t session);

@@ -1,4 +1,14 @@
 # Nothing else is built in this folder, because tests put it on LD_LIBRARY_PATH.
+cudasim_nvml_lib = shared_library(
+  'nvidia-ml',
+  'node.c',
+  'nvml.c',
+  'settings.c',
+  soversion: '1',
+  gnu_symbol_visibility: 'hidden',
+  include_directories: root_inc,
+  dependencies: cuda_headers_dep,
+)
 cudasim_lib = shared_library(
   'cudart',
   'absent.c',
@@ -38,7 +48,7 @@ cudasim_lib = shared_library(
     '-Wl,-z,nodelete', # Its threads outlive a dlclose().
     '-Wl,-Bsymbolic-functions', # A preloaded library must not see its calls to itself.
   ],
-  link_depends: cudasim_exports,
+  link_depends: [cudasim_exports, cudasim_nvml_lib],
 )
 # What PyTorch needs beside the runtime.
 shared_library(
