@@ -106,10 +106,10 @@ const struct option_spec option_specs[] = {
     {OPTION(owner), .scopes = SCOPE_BUFFER, .type = OPTION_TEXT, .default_text = "",
      .help = "Opens or removes a buffer of this user, by name or number, in place of the caller's "
              "own."},
-    {OPTION(mode), .scopes = SCOPE_BUFFER, .type = OPTION_CHOICE, .choices = "0600|0640|0644",
-     .default_text = "0600",
-     .help = "Who may open a new buffer: its owner (0600), the owner's group too (0640), or all "
-             "(0644)."},
+    {OPTION(mode), .scopes = SCOPE_BUFFER, .type = OPTION_CHOICE,
+     .choices = "0600|0640|0644|0660|0664|0666", .default_text = "0600",
+     .help = "Who may open a new buffer, as for a file: 0600, 0640, 0644, 0660, 0664 or 0666. On a "
+             "GPU, a user who may not write gets a copy."},
     {OPTION(ttl_ms), .scopes = SCOPE_BUFFER, .type = OPTION_DURATION, .default_text = "0",
      .help = "A new buffer is removed this long after it is published; 0 for never."},
     {OPTION(evictable), .scopes = SCOPE_BUFFER, .type = OPTION_SWITCH, .default_text = "off",

@@ -11,8 +11,9 @@
 struct resource {
     Wire__Transport transport;
     bool is_for_buffer; /* its memfd can still be sealed, so it must never serve a lease */
-    void *object;       /* a device pointer or an event */
-    int descriptor;     /* or -1 */
+    const struct resource *original; /* a vmm one of its size, to fill it from; or NULL */
+    void *object;                    /* a device pointer or an event */
+    int descriptor;                  /* or -1 */
     uint8_t handle[WIRE_HANDLE_BYTES];
 };
 

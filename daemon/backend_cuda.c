@@ -73,16 +73,39 @@ static CUmemAllocationProp shareable(const struct device *device) {
     };
 }
 
-static int zero_handle(const struct device *device, CUmemGenericAllocationHandle handle,
-                       uint64_t size) {
-    CUdeviceptr address;
-    int status = (int)driver_map(&address, handle, size, device->ordinal);
+/* Sets *is_busy as zero() does. */
+static int copy(const struct device *device, void *address, int descriptor, uint64_t size,
+                bool *is_busy) {
+    const struct driver *driver = driver_get();
+    CUmemGenericAllocationHandle handle;
+    int status = (int)driver->import_handle(&handle, (void *)(intptr_t)descriptor,
+                                            CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
     if (status != 0)
         return status;
-    bool is_busy;
-    status = zero((void *)address, size, &is_busy);
+    CUdeviceptr original;
+    status = (int)driver_map(&original, handle, size, device->ordinal);
+    driver->release(handle);
+    if (status != 0)
+        return status;
+    status = (int)cudaMemcpy(address, (void *)original, size, cudaMemcpyDeviceToDevice);
+    *is_busy = status == 0 && (status = (int)cudaDeviceSynchronize()) != 0;
+    const int unmapped = *is_busy ? 0 : (int)driver_unmap(original, size);
+    return status ? status : unmapped;
+}
+
+/* Either way every byte is written. */
+static int fill_handle(const struct device *device, CUmemGenericAllocationHandle handle,
+                       const struct job *job) {
+    const struct resource *original = job->resource->original;
+    CUdeviceptr address;
+    int status = (int)driver_map(&address, handle, job->size, device->ordinal);
+    if (status != 0)
+        return status;
+    bool is_busy = false;
+    status = original ? copy(device, (void *)address, original->descriptor, job->size, &is_busy)
+                      : zero((void *)address, job->size, &is_busy);
     /* What stays mapped is freed only when the process ends. */
-    const int unmapped = is_busy ? 0 : (int)driver_unmap(address, size);
+    const int unmapped = is_busy ? 0 : (int)driver_unmap(address, job->size);
     return status ? status : unmapped;
 }
 
@@ -94,8 +117,8 @@ static int allocate_vmm(const struct device *device, struct job *job) {
     int status = (int)driver->create(&handle, job->size, &properties, 0), descriptor = -1;
     if (status != 0)
         return status;
-    if (job->must_zero)
-        status = zero_handle(device, handle, job->size);
+    if (job->must_zero || job->resource->original)
+        status = fill_handle(device, handle, job);
     if (status == 0)
         status =
             (int)driver->export_handle(&descriptor, handle, properties.requestedHandleTypes, 0);

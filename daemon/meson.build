@@ -14,6 +14,7 @@ broker_sources = files(
   'broker/cache.c',
   'broker/check.c',
   'broker/client.c',
+  'broker/copy.c',
   'broker/deadlock.c',
   'broker/event.c',
   'broker/identity.c',

@@ -35,6 +35,7 @@ int command_buffers(const struct arguments *arguments, struct error *error);
 int command_put(const struct arguments *arguments, struct error *error);
 int command_get(const struct arguments *arguments, struct error *error);
 int command_remove(const struct arguments *arguments, struct error *error);
+int command_remove_cgroup(const struct arguments *arguments, struct error *error);
 int command_inspect(const struct arguments *arguments, struct error *error);
 int command_replay(const struct arguments *arguments, struct error *error);
 int command_fit(const struct arguments *arguments, struct error *error);

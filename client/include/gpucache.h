@@ -134,7 +134,8 @@ int gpucache_pool_close(gpucache_pool *pool);
  *
  *   wait_ms     how long to wait for a writer, and for memory
  *   owner       opens or removes a buffer of that user, by name or number
- *   mode        who may open it, as for a file: 0600 (the default), 0640 or 0644
+ *   mode        who may open it, as for a file: 0600 (the default), 0640, 0644, 0660, 0664 or 0666.
+ *               On a GPU, a user who may not write gets a copy, which counts against its limits.
  *   ttl_ms      it is removed this long after it is published
  *   evictable   with on, it is removed when memory is short and nobody has it open
  *

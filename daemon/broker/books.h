@@ -440,6 +440,9 @@ int limit_start_job(struct client *client, uint64_t request_id, const Wire__Star
                     struct error *error);
 void limit_end_job(struct client *client);
 void limits_enforce(struct memory *memory);
+enum { CGROUP_PATH_BYTES_MAX = 1024 };
+/* Writes it as identity_in_cgroup() wants it. Returns 0 or -EINVAL. */
+int cgroup_read_path(const char *text, char path[CGROUP_PATH_BYTES_MAX + 1], struct error *error);
 /* "user 1000", "cgroup /a/b". */
 void quota_name(const struct quota *quota, struct error *text);
 

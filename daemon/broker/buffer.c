@@ -19,6 +19,8 @@ struct buffer *buffer_new(struct memory *memory, uint64_t id, struct identity *o
     }
     buffer->memory = memory;
     buffer->since_ms = broker->now_ms;
+    list_init(&buffer->copies);
+    list_init(&buffer->copy_link);
     buffer->payer.user->buffer_count++;
     map_insert(&broker->buffers, &buffer->id, id);
     list_append(&memory->buffers, &buffer->link);
@@ -46,6 +48,9 @@ static void delete_buffer(struct buffer *buffer) {
     payer_close(&buffer->payer);
     map_remove(&memory->broker->buffers, &buffer->id);
     list_remove(&buffer->link);
+    list_remove(&buffer->copy_link);
+    for (struct buffer *copy; (copy = LIST_POP(&buffer->copies, struct buffer, copy_link));)
+        copy->original = NULL;
     free(buffer->metadata);
     free(buffer);
 }
@@ -68,10 +73,29 @@ void buffers_forget_all(struct memory *memory) {
         delete_buffer(buffer);
 }
 
-bool buffers_have_room(const struct client *client) {
+static bool buffers_have_room(const struct client *client) {
     return client->broker->buffers.count < BUFFERS_MAX &&
            (client->payer.identity->is_superuser ||
             client->payer.user->buffer_count < USER_BUFFERS_MAX);
+}
+
+int buffer_new_for(struct client *client, struct memory *memory, struct buffer **made,
+                   struct error *report) {
+    struct broker *broker = memory->broker;
+    *made = NULL;
+    if (!buffers_have_room(client))
+        return error_set(report, -EDQUOT,
+                         "there are as many buffers as there may be (%d for a user, %d in all); "
+                         "remove some",
+                         USER_BUFFERS_MAX, BUFFERS_MAX);
+    /* The instance is random, so the id is not one of an earlier daemon's; but a client may have
+     * listed any. */
+    uint64_t id;
+    do
+        id = broker->instance + ++broker->serial;
+    while (MAP_FIND(&broker->buffers, id, struct buffer, id));
+    *made = buffer_new(memory, id, client->payer.identity, client->quota);
+    return *made ? 0 : error_set(report, -ENOMEM, BROKER_NO_MEMORY);
 }
 
 /* ---- Publishing, and coming back from the store ---- */
@@ -183,10 +207,18 @@ static bool is_in_owners_group(const struct identity *reader, const struct ident
     return !proves_nothing && identity_in_group(reader, owner->gid);
 }
 
-bool buffer_is_readable(const struct buffer *buffer, const struct identity *reader) {
+static bool permits(const struct buffer *buffer, const struct identity *reader, uint32_t bits) {
     const struct identity *owner = buffer->payer.identity;
     return reader->is_superuser || reader->principal == owner->principal ||
-           buffer->mode & (is_in_owners_group(reader, owner) ? S_IRGRP : S_IROTH);
+           buffer->mode & bits & (is_in_owners_group(reader, owner) ? S_IRWXG : S_IRWXO);
+}
+
+bool buffer_is_readable(const struct buffer *buffer, const struct identity *reader) {
+    return permits(buffer, reader, S_IRGRP | S_IROTH);
+}
+
+bool buffer_is_writable(const struct buffer *buffer, const struct identity *reader) {
+    return permits(buffer, reader, S_IWGRP | S_IWOTH);
 }
 
 int buffer_open_by(struct buffer *buffer, struct client *client) {
@@ -202,14 +234,38 @@ int buffer_open_by(struct buffer *buffer, struct client *client) {
     return 0;
 }
 
+unsigned buffer_users(const struct buffer *buffer) {
+    unsigned users = buffer->users;
+    LIST_FOR_EACH (struct buffer, copy, &buffer->copies, copy_link)
+        users += copy->users - 2 * copy->is_being_filled; /* the daemon's hold on both */
+    return users;
+}
+
+static bool is_in_use(const struct buffer *buffer) {
+    return buffer->users > 0 || !list_is_empty(&buffer->copies);
+}
+
+static void note_use(struct buffer *buffer) {
+    list_move(&buffer->memory->buffers, &buffer->link);
+    if (buffer->state == BUFFER_UNNAMED || (buffer->goes_when_unused && !is_in_use(buffer)))
+        buffer_unname(buffer);
+}
+
+void buffer_let_go(struct buffer *buffer) {
+    struct buffer *original = buffer->original;
+    buffer->users--;
+    note_use(buffer);
+    if (original)
+        note_use(original);
+}
+
 void buffer_close_by(struct opening *opening, struct client *client) {
     struct buffer *buffer = opening->buffer;
     map_remove(&client->openings, &opening->entry);
     free(opening);
-    buffer->users--;
-    list_move(&buffer->memory->buffers, &buffer->link);
-    if (buffer->writer == client || buffer->state == BUFFER_UNNAMED)
+    if (buffer->writer == client)
         buffer_unname(buffer);
+    buffer_let_go(buffer);
 }
 
 void buffers_close(struct client *client, bool all) {
@@ -235,7 +291,7 @@ static struct buffer *new_orphan(struct client *client, const Wire__Kept__Buffer
     if (!buffer)
         return NULL;
     buffer->state = BUFFER_UNNAMED;
-    buffer->mode = S_IRGRP | S_IROTH;
+    buffer->mode = S_IRGRP | S_IWGRP | S_IROTH | S_IWOTH;
     buffer->orphaned = payer_allowed(&buffer->payer, memory, kept->segment_size);
     memory->orphaned += buffer->orphaned;
     charge(buffer, kept->segment_size);
@@ -251,7 +307,8 @@ int buffers_keep(struct client *client, const Wire__Kept *kept, struct error *er
         struct buffer *buffer = MAP_FIND(&broker->buffers, listed->id, struct buffer, id);
         if (client->accounts[buffer ? buffer->memory->index : listed->memory].admission.missing)
             continue;
-        if (buffer && !buffer_is_readable(buffer, client->payer.identity))
+        if (buffer && (!buffer_is_readable(buffer, client->payer.identity) ||
+                       buffer_needs_copy(buffer, client->payer.identity)))
             continue;
         if (!buffer && !buffers_have_room(client))
             continue;
@@ -266,11 +323,11 @@ int buffers_keep(struct client *client, const Wire__Kept *kept, struct error *er
     return 0;
 }
 
-/* ---- Eviction and expiry ---- */
+/* ---- Eviction, expiry and the end of a cgroup ---- */
 
 static uint64_t evictable_bytes(const struct buffer *buffer, const struct quota *within,
                                 const struct payer *asker) {
-    if (buffer->state != BUFFER_PUBLISHED || !buffer->is_evictable || buffer->users > 0)
+    if (buffer->state != BUFFER_PUBLISHED || !buffer->is_evictable || is_in_use(buffer))
         return 0;
     if (within)
         return payer_is_member(&buffer->payer, within) ? buffer->charged : 0;
@@ -315,9 +372,34 @@ void buffers_evict(struct memory *memory, uint64_t bytes, const struct quota *wi
     }
 }
 
+void buffers_remove_of_cgroup(struct memory *memory, const char *path,
+                              const struct identity *asker) {
+    LIST_FOR_EACH (struct buffer, buffer, &memory->buffers, link) {
+        const struct identity *owner = buffer->payer.identity;
+        if (buffer->state != BUFFER_PUBLISHED || !owner->cgroup[0] ||
+            !identity_in_cgroup(owner, path) ||
+            !(asker->is_admin || asker->principal == owner->principal))
+            continue;
+        buffer->goes_when_unused = true;
+        if (!is_in_use(buffer)) {
+            log_removal(buffer, "its cgroup's buffers are removed");
+            buffer_unname(buffer);
+        }
+    }
+}
+
+static bool is_being_copied(const struct buffer *buffer) {
+    LIST_FOR_EACH (struct buffer, copy, &buffer->copies, copy_link)
+        if (copy->is_being_filled)
+            return true;
+    return false;
+}
+
 uint64_t buffer_fixed_bytes(const struct buffer *buffer) {
+    /* A copy that waits for the room of its own original would wait for ever. */
     const bool is_fixed =
-        buffer->state == BUFFER_PUBLISHED && !buffer->is_evictable && !buffer->ttl_ms;
+        is_being_copied(buffer) || (buffer->state == BUFFER_PUBLISHED && !buffer->is_evictable &&
+                                    !buffer->ttl_ms && !buffer->goes_when_unused);
     return is_fixed ? buffer->charged : 0;
 }
 

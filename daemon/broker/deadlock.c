@@ -24,8 +24,9 @@ static uint64_t busy_bytes(const struct account *account) {
 static void suppose_it_stays(struct client *client, const struct memory *memory) {
     client->payer.supposed = busy_bytes(&client->accounts[memory->index]);
     MAP_FOR_EACH (struct opening, opening, &client->openings, entry)
-        if (opening->buffer->memory == memory)
-            opening->buffer->payer.supposed = opening->buffer->charged;
+        for (struct buffer *buffer = opening->buffer; buffer; buffer = buffer->original)
+            if (buffer->memory == memory)
+                buffer->payer.supposed = buffer->charged;
     LIST_FOR_EACH (struct membership, membership, &client->payer.memberships, payer_link)
         membership->quota->supposed = membership->quota->allowances[memory->index].reserve;
     if (client->job)

@@ -9,8 +9,6 @@
 #include "common/text.h"
 #include "daemon/broker/books.h"
 
-enum { PATH_BYTES_MAX = 1024 };
-
 #define AMOUNT_UNCHANGED (LIMIT_NONE - 1)
 
 /* A SetLimit that has been read. */
@@ -18,7 +16,7 @@ struct rule {
     enum quota_kind kind;
     bool is_default;
     uint64_t id;
-    char path[PATH_BYTES_MAX + 1];
+    char path[CGROUP_PATH_BYTES_MAX + 1];
     const char *memory;
     uint64_t limit, reserve; /* for amount_bytes(); or LIMIT_NONE, or AMOUNT_UNCHANGED */
 };
@@ -53,7 +51,7 @@ static bool is_plain_path(const char *path) {
     return true;
 }
 
-static int read_path(const char *text, char *path, struct error *error) {
+int cgroup_read_path(const char *text, char path[CGROUP_PATH_BYTES_MAX + 1], struct error *error) {
     static const char mount_point[] = "/sys/fs/cgroup/";
     if (strncmp(text, mount_point, sizeof mount_point - 1) == 0)
         text += sizeof mount_point - 1;
@@ -61,8 +59,9 @@ static int read_path(const char *text, char *path, struct error *error) {
     size_t length = strlen(text);
     while (length > 0 && text[length - 1] == '/')
         length--;
-    if (length >= PATH_BYTES_MAX)
-        return error_set(error, -EINVAL, "a cgroup's path has at most %d bytes", PATH_BYTES_MAX);
+    if (length >= CGROUP_PATH_BYTES_MAX)
+        return error_set(error, -EINVAL, "a cgroup's path has at most %d bytes",
+                         CGROUP_PATH_BYTES_MAX);
     path[0] = '/';
     memcpy(path + 1, text, length);
     path[length + 1] = '\0';
@@ -88,7 +87,7 @@ static int read_subject(const char *subject, struct rule *rule, struct error *er
     if (rule->is_default)
         return 0;
     if (rule->kind == QUOTA_CGROUP)
-        return read_path(subject, rule->path, error);
+        return cgroup_read_path(subject, rule->path, error);
     char *end;
     rule->id = strtoull(subject, &end, 10);
     return *end || *subject < '0' || *subject > '9' || rule->id > UINT32_MAX

@@ -7,7 +7,7 @@
 #include "common/text.h"
 #include "daemon/broker/books.h"
 
-enum { MODE_BITS = 0644, MODE_DEFAULT = 0600 };
+enum { MODE_BITS = 0666, MODE_DEFAULT = 0600 };
 
 /* An open_buffer that has no answer yet. */
 struct seeker {
@@ -16,7 +16,9 @@ struct seeker {
     uint64_t request_id, deadline_ms;
     Wire__Intent intent;
     uint32_t owner, mode;
-    uint64_t ttl_ms;
+    uint64_t ttl_ms, copy_wait_ms;
+    uint64_t
+        copy_patience_ms; /* while it needs a copy: until when it waits for live memory; or 0 */
     bool is_evictable;
     char name[WIRE_NAME_BYTES_MAX + 1];
 };
@@ -51,16 +53,26 @@ static void describe(const struct buffer *buffer, const struct client *asker, Wi
     if (buffer->ttl_ms)
         body->expires_in_ms = max_u64(1, excess(buffer->ttl_ms, body->published ? age_ms : 0));
     body->age_ms = age_ms;
-    body->users = buffer->users;
+    body->users = buffer_users(buffer);
 }
 
-void naming_answer(const struct client *client, uint64_t request_id, const struct buffer *buffer,
-                   bool with_descriptor) {
+static void naming_answer(const struct client *client, uint64_t request_id,
+                          const struct buffer *buffer, bool with_descriptor) {
     Wire__Buffer body;
-    describe(buffer, client, &body);
+    describe(buffer->original ? buffer->original : buffer, client, &body);
+    body.id = buffer->id.key;
+    if (buffer->original)
+        body.published = true; /* though it may have been removed while it was copied */
     Wire__Message message = WIRE_MESSAGE(BUFFER, buffer, request_id, &body);
     message.has_fd = with_descriptor;
     client_send(client, &message, with_descriptor ? buffer->segment->resource.descriptor : -1);
+}
+
+void naming_hand_over(struct client *client, uint64_t request_id, struct buffer *buffer) {
+    if (buffer_open_by(buffer, client) < 0)
+        client_refuse(client, request_id, -ENOMEM, BROKER_NO_MEMORY);
+    else
+        naming_answer(client, request_id, buffer, true);
 }
 
 static int say_missing(const struct memory *memory, const struct identity *asker, uint32_t owner,
@@ -83,22 +95,12 @@ static int say_missing(const struct memory *memory, const struct identity *asker
 
 static int begin_draft(struct memory *memory, const struct seeker *seeker, struct error *report) {
     struct client *client = seeker->client;
-    struct broker *broker = memory->broker;
-    if (!buffers_have_room(client))
-        return error_set(report, -EDQUOT,
-                         "there are as many buffers as there may be (%d for a user, %d in all); "
-                         "remove some",
-                         USER_BUFFERS_MAX, BUFFERS_MAX);
-    /* The instance is random, so the id is not one of an earlier daemon's; but a client may have
-     * listed any. */
-    uint64_t id;
-    do
-        id = broker->instance + ++broker->serial;
-    while (MAP_FIND(&broker->buffers, id, struct buffer, id));
-    struct buffer *buffer = buffer_new(memory, id, client->payer.identity, client->quota);
-    if (!buffer || buffer_open_by(buffer, client) < 0) {
-        if (buffer)
-            buffer_unname(buffer);
+    struct buffer *buffer;
+    const int r = buffer_new_for(client, memory, &buffer, report);
+    if (!buffer)
+        return r;
+    if (buffer_open_by(buffer, client) < 0) {
+        buffer_unname(buffer);
         return error_set(report, -ENOMEM, BROKER_NO_MEMORY);
     }
     memcpy(buffer->name, seeker->name, sizeof buffer->name);
@@ -110,8 +112,37 @@ static int begin_draft(struct memory *memory, const struct seeker *seeker, struc
     return 0;
 }
 
-/* Returns 0 if it has answered, -EAGAIN to wait, or a refusal. */
-static int try_seeker(struct memory *memory, const struct seeker *seeker, bool is_last_try,
+static bool is_copy_overdue(const struct memory *memory, const struct seeker *seeker) {
+    return seeker->copy_patience_ms &&
+           is_due(memory->broker,
+                  time_after(seeker->copy_patience_ms, memory->options.lease_timeout_ms));
+}
+
+/* Of one user's requests the first has the copy made, and the others wait for it. */
+static int open_copy(struct buffer *original, struct seeker *seeker, struct error *report) {
+    const struct memory *memory = original->memory;
+    struct buffer *copy = copy_find(original, seeker->client->payer.identity);
+    if (copy && copy->segment) {
+        naming_hand_over(seeker->client, seeker->request_id, copy);
+        return 0;
+    }
+    if (!seeker->copy_patience_ms)
+        seeker->copy_patience_ms =
+            min_u64(seeker->deadline_ms, time_after(memory->broker->now_ms, seeker->copy_wait_ms));
+    if (!copy)
+        return copy_begin(original, seeker->client, seeker->request_id, seeker->copy_patience_ms,
+                          report);
+    if (!is_copy_overdue(memory, seeker))
+        return -EAGAIN;
+    return error_set(
+        report, -ENOMEM,
+        "this user's copy of the read-only buffer \"%s\" still waits for %s; free some, "
+        "or raise wait_ms",
+        CLEAN(seeker->name), BYTES(original->charged));
+}
+
+/* Returns 0 if it has answered or passed the request on, -EAGAIN to wait, or a refusal. */
+static int try_seeker(struct memory *memory, struct seeker *seeker, bool is_last_try,
                       struct error *report) {
     const struct identity *asker = seeker->client->payer.identity;
     struct buffer *buffer = find_named(memory, seeker->owner, seeker->name);
@@ -128,11 +159,12 @@ static int try_seeker(struct memory *memory, const struct seeker *seeker, bool i
                          "with mode 0640 or 0644",
                          CLEAN(seeker->name), seeker->owner, buffer->mode);
     if (buffer && buffer->state == BUFFER_PUBLISHED) {
-        if (buffer_open_by(buffer, seeker->client) < 0)
-            return error_set(report, -ENOMEM, BROKER_NO_MEMORY);
-        naming_answer(seeker->client, seeker->request_id, buffer, true);
+        if (buffer_needs_copy(buffer, asker))
+            return open_copy(buffer, seeker, report);
+        naming_hand_over(seeker->client, seeker->request_id, buffer);
         return 0;
     }
+    seeker->copy_patience_ms = 0;
     if (!is_last_try)
         return -EAGAIN;
     const int code = seeker->intent == WIRE__INTENT__INTENT_OPEN ? -ENOENT : -ETIMEDOUT;
@@ -166,9 +198,12 @@ static void serve_seeker(struct memory *memory, struct seeker *seeker) {
 
 void naming_serve(struct memory *memory) {
     const bool names_changed = memory->names_changed;
+    if (names_changed)
+        copies_settle(memory);
     memory->names_changed = false;
     LIST_FOR_EACH (struct seeker, seeker, &memory->seekers, link)
-        if (is_due(memory->broker, seeker->deadline_ms) || names_changed)
+        if (is_due(memory->broker, seeker->deadline_ms) || is_copy_overdue(memory, seeker) ||
+            names_changed)
             serve_seeker(memory, seeker);
 }
 
@@ -216,8 +251,7 @@ static int check_open(const struct client *client, const struct memory *memory,
         return error_set(report, -EINVAL, "a buffer's name has 1 to %d bytes", WIRE_NAME_BYTES_MAX);
     if (request->mode & ~(uint32_t)MODE_BITS)
         return error_set(report, -EINVAL,
-                         "a buffer cannot have mode %04o: it is only ever read; use 0600, 0640 or "
-                         "0644",
+                         "a buffer cannot have mode %04o; use only the bits of 0666",
                          request->mode);
     if ((unsigned)request->intent > WIRE__INTENT__INTENT_ACQUIRE)
         return error_set(report, -EOPNOTSUPP, "this daemon does not know the request; upgrade it");
@@ -264,6 +298,7 @@ int naming_open(struct client *client, uint64_t request_id, const Wire__OpenBuff
                               .owner = owner_named(client, request->name),
                               .mode = request->mode | MODE_DEFAULT,
                               .ttl_ms = request->ttl_ms == TIME_NEVER ? 0 : request->ttl_ms,
+                              .copy_wait_ms = request->copy_wait_ms,
                               .is_evictable = request->evictable};
     snprintf(seeker->name, sizeof seeker->name, "%s", request->name->name);
     client->waiter_count++;
@@ -329,8 +364,25 @@ void naming_close(struct client *client, uint64_t id) {
 
 /* ---- An operator's requests ---- */
 
+static void remove_of_cgroup(struct client *client, uint64_t request_id, const char *text) {
+    char path[CGROUP_PATH_BYTES_MAX + 1];
+    struct error report;
+    const int r = cgroup_read_path(text, path, &report);
+    if (r < 0) {
+        client_refuse(client, request_id, r, report.text);
+        return;
+    }
+    FOR_EACH_MEMORY (memory, client->broker)
+        buffers_remove_of_cgroup(memory, path, client->payer.identity);
+    client_confirm(client, request_id);
+}
+
 int naming_remove(struct client *client, uint64_t request_id, const Wire__BufferName *name,
                   struct error *error) {
+    if (name && name->cgroup && name->cgroup[0]) {
+        remove_of_cgroup(client, request_id, name->cgroup);
+        return 0;
+    }
     struct memory *memory = memory_named(client, name, error);
     if (!memory)
         return -EBADMSG;

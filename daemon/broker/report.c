@@ -70,8 +70,10 @@ static void name_pinners(const struct waiter *waiter, bool names_all, struct err
 }
 
 static void say_need(const struct waiter *waiter, struct error *report) {
+    const bool is_copy = waiter->buffer && waiter->buffer->original;
     error_set(report, 0, "a %s of %s is needed",
               waiter->job       ? "reservation"
+              : is_copy         ? "copy of another user's read-only buffer"
               : waiter->buffer  ? "buffer"
               : waiter->is_page ? "run of pages"
                                 : "segment",

@@ -66,6 +66,8 @@ struct segment *segment_allocate(const struct waiter *waiter) {
         return NULL;
     segment->domain = domain_share(user);
     segment->resource.is_for_buffer = waiter->buffer != NULL;
+    if (waiter->buffer && waiter->buffer->original)
+        segment->resource.original = &waiter->buffer->original->segment->resource;
     memory->has_had_strangers |= !user->is_like_daemon;
     if (segment_is_local(segment))
         memory->local += size;

@@ -18,8 +18,10 @@ static void leave_allocation(struct waiter *waiter) {
 
 static void delete_waiter(struct waiter *waiter) {
     leave_allocation(waiter);
-    if (waiter->buffer)
+    if (waiter->buffer) {
         waiter->buffer->waiter = NULL;
+        waiter->buffer->memory->names_changed |= waiter->buffer->is_being_filled;
+    }
     waiter->account->client->waiter_count--;
     waiter->account->client->broker->has_changed = true;
     list_remove(&waiter->link);
@@ -295,8 +297,9 @@ static void use_new_segment(struct segment *segment, struct waiter *waiter) {
             waiter_grant(waiter, segment);
     } else if (waiter) {
         buffer_give_segment(waiter->buffer, segment);
-        naming_answer(waiter->account->client, waiter->request_id, waiter->buffer, true);
+        naming_hand_over(waiter->account->client, waiter->request_id, waiter->buffer);
         end_waiter(waiter, WAIT_GRANTED);
+        naming_serve(memory); /* before a pong can tell a reader that it waits for another buffer */
     } else {
         segment_retire(segment);
     }

@@ -120,7 +120,7 @@ static void bad_arguments_change_nothing(void) {
     int must_fill;
     CHECK_FAILS(gpucache_buffer_open(&buffer, memory, "", NULL), -EINVAL, "1 to 255");
     CHECK_FAILS(gpucache_buffer_open(&buffer, memory, long_text, NULL), -EINVAL, "1 to 255");
-    CHECK_FAILS(gpucache_buffer_open(&buffer, memory, "a", "mode=0666"), -EINVAL, "0644");
+    CHECK_FAILS(gpucache_buffer_open(&buffer, memory, "a", "mode=0755"), -EINVAL, "0644");
     CHECK_FAILS(gpucache_buffer_open(&buffer, memory, "a", "policy=bins"), -EINVAL, "pool's");
     CHECK_FAILS(gpucache_buffer_open(&buffer, memory, "a", "owner=no one"), -EINVAL, "no user");
     CHECK_FAILS(gpucache_buffer_create(&buffer, memory, "a", 0, NULL), -EINVAL, "1 byte");

@@ -40,7 +40,7 @@ static uint64_t choose_number(const char *name, unsigned choice, const struct hi
     if (strcmp(name, "transport") == 0)
         return 1U << choice % 5 >> 1;
     if (strcmp(name, "mode") == 0)
-        return choice & 044;
+        return choice & 066;
     return choice % 4;
 }
 
@@ -55,6 +55,8 @@ static const char *choose_text(const char *name, unsigned choice) {
         return amounts[choice % LENGTH(amounts)];
     if (choice < WILD && strcmp(name, "memory") == 0)
         return memories[choice % LENGTH(memories)];
+    if (choice < WILD && strcmp(name, "cgroup") == 0)
+        return "";
     return others[choice % LENGTH(others)];
 }
 

@@ -18,7 +18,7 @@ static Wire__BufferName any_name(void) {
 }
 
 static void open_buffer(struct process *process) {
-    static const uint32_t modes[] = {0, 0640, 0644};
+    static const uint32_t modes[] = {0, 0660, 0666}; /* with which no reader gets a copy */
     static const uint64_t waits_ms[] = {0, 0, 30, 400};
     Wire__BufferName name = any_name();
     Wire__OpenBuffer body = WIRE__OPEN_BUFFER__INIT;

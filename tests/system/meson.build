@@ -7,7 +7,7 @@ actor_exe = executable(
   'actor/main.c',
   'actor/process.c',
   'actor/roam.c',
-  dependencies: [gpucache_dep, test_support_dep] + (have_cuda ? [kernels_dep] : []),
+  dependencies: [gpucache_dep, test_support_dep] + (have_cuda ? [driver_dep, kernels_dep] : []),
 )
 scenario_lib = static_library(
   'scenario',

@@ -171,7 +171,54 @@ static void only_unused_evictable_buffers_are_evicted(void) {
     CHECK_EQ(books()->buffers, 1);
 }
 
+static void a_reader_of_a_gpu_buffer_changes_only_its_own_copy(void) {
+    DAEMON(text_of("limit.user.%d=10MiB", CAROL));
+    struct actor *alice = actor_start_as(AS(ALICE), ""), *bob = actor_start_as(AS(BOB), ""),
+                 *bob2 = actor_start_as(AS(BOB), ""), *carol = actor_start_as(AS(CAROL), "");
+    DO(alice, "put weights 12 mode=0644");
+    DO(bob, "get weights owner=%d", ALICE);
+    DO(bob2, "get weights owner=%d", ALICE);
+    CHECK_EQ(ASK(bob, "pattern"), ASK(alice, "pattern"));
+    CHECK_EQ(books()->published, 24 * MIB);
+    CHECK_EQ(ASK(carol, "get weights owner=%d", ALICE), -EDQUOT);
+    CHECK_HAS(carol->error, "a copy of another user's read-only buffer");
+    DO(bob2, "drop");
+    DO(bob, "unprotect");
+    DO(bob, "scribble");
+    DO(bob, "drop");
+    AWAIT(books()->reserved == 12 * MIB);
+    DO(alice, "get weights");
+    DO(bob, "get weights owner=%d", ALICE);
+}
+
+static void users_who_may_write_share_one_allocation(void) {
+    DAEMON(NULL);
+    DO(actor_start_as(AS(ALICE), ""), "put weights 12 mode=0664");
+    DO(actor_start_as(AS(BOB, .group = ALICE), ""), "get weights owner=%d", ALICE);
+    CHECK_EQ(books()->published, 12 * MIB);
+    DO(actor_start_as(AS(CAROL), ""), "get weights owner=%d", ALICE);
+    CHECK_EQ(books()->published, (on_gpu() ? 24 : 12) * MIB);
+}
+
+static void a_cgroups_buffers_are_removed_once_unused(void) {
+    DAEMON(NULL);
+    struct actor *writer = actor_start(""), *reader = actor_start("");
+    DO(writer, "put unused 2");
+    DO(writer, "put open 2");
+    DO(writer, "drop");
+    DO(reader, "get open");
+    CHECK_EQ(CTL_AS(AS(0), "rm", "--cgroup", "/no/such/job"), 0);
+    CHECK_EQ(ASK(writer, "list"), 2);
+    CHECK_EQ(CTL_AS(AS(0), "rm", "--cgroup", "/"), 0);
+    CHECK_EQ(ASK(writer, "list"), 1);
+    DO(reader, "drop");
+    CHECK_EQ(ASK(reader, "list"), 0);
+}
+
 static const struct scenario scenarios[] = {
+    SCENARIO(a_reader_of_a_gpu_buffer_changes_only_its_own_copy, GPU | USERS),
+    SCENARIO(users_who_may_write_share_one_allocation, HOST | GPU | USERS),
+    SCENARIO(a_cgroups_buffers_are_removed_once_unused, HOST),
     SCENARIO(modes_decide_who_reads, HOST | GPU | USERS),
     SCENARIO(a_reader_cannot_alter_a_buffer, HOST),
     SCENARIO(of_ten_one_writes_and_another_takes_over, HOST | GPU),

@@ -77,6 +77,21 @@ static void owners_and_modes_survive(void) {
     DO(actor_start_as(AS(BOB, .group = ALICE), ""), "get team owner=%d", ALICE);
 }
 
+static void a_copy_is_counted_after_a_restart_and_made_anew_from_the_store(void) {
+    manager_start();
+    DAEMON(NULL);
+    struct actor *alice = actor_start_as(AS(ALICE), ""), *bob = actor_start_as(AS(BOB), "");
+    DO(alice, "put weights 10 mode=0644");
+    DO(bob, "get weights owner=%d", ALICE);
+    daemon_end(SIGKILL);
+    CHECK_EQ(manager_count(), DESCRIPTORS_PER_BUFFER);
+    DAEMON(NULL);
+    AWAIT(books()->orphaned == 10 * MIB);
+    DO(bob, "get weights owner=%d", ALICE);
+    CHECK_EQ(ASK(bob, "pattern"), ASK(alice, "pattern"));
+    CU_ASSERT(books()->published == 20 * MIB && books()->orphaned == 0);
+}
+
 static void a_draft_does_not_survive(void) {
     manager_start();
     DAEMON(NULL);
@@ -238,6 +253,7 @@ static void a_sticky_error_completes_no_fence(void) {
 static const struct scenario scenarios[] = {
     SCENARIO(buffers_survive_in_the_store, HOST | GPU),
     SCENARIO(owners_and_modes_survive, HOST | GPU | USERS),
+    SCENARIO(a_copy_is_counted_after_a_restart_and_made_anew_from_the_store, GPU | USERS),
     SCENARIO(a_draft_does_not_survive, HOST | GPU),
     SCENARIO(a_record_of_version_1_loads, HOST),
     SCENARIO(a_record_of_a_later_version_is_left_alone, HOST),

@@ -5,6 +5,7 @@ rig_dep = declare_dependency(
 
 unit_tests = {
   'broker_buffers': rig_dep,
+  'broker_copies': rig_dep,
   'broker_events': rig_dep,
   'broker_labels': rig_dep,
   'broker_limits': rig_dep,

@@ -191,6 +191,11 @@ static int allocate(unsigned memory, struct job *job) {
     REQUIRE(i < CHUNKS_MAX);
     rig.chunks[i] = (struct chunk){
         .exists = true, .memory = memory, .size = job->size, .is_zeroed = job->must_zero};
+    if (job->resource->original) {
+        rig.chunks[i].original = &rig.chunks[job->resource->original->descriptor];
+        REQUIRE(rig.chunks[i].original != &rig.chunks[i] && rig.chunks[i].original->exists &&
+                rig.chunks[i].original->size == job->size);
+    }
     job->resource->object = &rig.chunks[i];
     job->resource->handle[0] = i;
     job->resource->descriptor = job->resource->transport == IPC ? -1 : i;

@@ -24,9 +24,10 @@ struct chunk {
     unsigned memory;
     uint64_t size, id;
     bool is_zeroed;
-    struct peer *user;   /* from the grant until it lets go */
-    struct peer *kernel; /* whose kernel still runs on it; that may outlive the process */
-    struct event *event; /* recorded behind that kernel */
+    const struct chunk *original; /* that it was filled from */
+    struct peer *user;            /* from the grant until it lets go */
+    struct peer *kernel;          /* whose kernel still runs on it; that may outlive the process */
+    struct event *event;          /* recorded behind that kernel */
 };
 
 struct event {

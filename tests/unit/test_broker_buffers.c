@@ -115,7 +115,7 @@ static void the_mode_decides_who_opens_and_only_the_owner_removes(void) {
     ask(a, "draft", (Wire__OpenBuffer){.intent = CREATE, .mode = 0644});
     CHECK_EQ(try_open(b, "draft"), ENOENT);
     CHECK_HAS(rig.report.text, "being written; raise");
-    CHECK_EQ(ask(a, "x", (Wire__OpenBuffer){.intent = CREATE, .mode = 0666})->error, EINVAL);
+    CHECK_EQ(ask(a, "x", (Wire__OpenBuffer){.intent = CREATE, .mode = 0755})->error, EINVAL);
     CHECK_EQ(ask(b, "x", (Wire__OpenBuffer){.intent = CREATE})->error, EPERM);
     CHECK_EQ(ask(b, "x", (Wire__OpenBuffer){.intent = ACQUIRE})->error, ETIMEDOUT);
 

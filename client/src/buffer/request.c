@@ -12,7 +12,8 @@
 /* ---- Arguments ---- */
 
 static int read_options(struct buffer_wish *wish, const char *list, struct error *error) {
-    static const uint32_t modes[] = {[MODE_OWNER] = 0600, [MODE_GROUP] = 0640, [MODE_ALL] = 0644};
+    static const uint32_t modes[] = {[MODE_0600] = 0600, [MODE_0640] = 0640, [MODE_0644] = 0644,
+                                     [MODE_0660] = 0660, [MODE_0664] = 0664, [MODE_0666] = 0666};
     struct options options;
     options_init(&options);
     struct options patient = options;
@@ -94,6 +95,7 @@ int request_open(gpucache_buffer *handle, const struct buffer_wish *wish, Wire__
     body.name = &name;
     body.intent = intent;
     body.wait_ms = patience_left_ms(patience);
+    body.copy_wait_ms = wish->wait_ms;
     body.mode = wish->mode;
     body.ttl_ms = wish->ttl_ms;
     body.evictable = wish->is_evictable;

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "common/bytes.h"
+#include "common/driver.h"
 #include "common/macros.h"
 #include "tests/cudasim/cudasim.h"
 #include "tests/gpu/kernels.h"
@@ -180,7 +181,15 @@ static long long is_mps_client(const struct words *words) {
     return simulator()->is_mps_client((pid_t)words->number[0]);
 }
 
+static long long unprotect(const struct words *words) {
+    (void)words;
+    return driver_get() ? driver_set_access((CUdeviceptr)actor.buffer.address, actor.buffer.size, 0,
+                                            CU_MEM_ACCESS_FLAGS_PROT_READWRITE)
+                        : CUDA_ERROR_NOT_FOUND;
+}
+
 const struct command gpu_commands[] = {
+    {"unprotect", unprotect}, /* lets kernels write to its buffer, which is of whole 2 MiB */
     {"runtime", runtime},
     {"stream", choose_stream}, /* NAME: for all later work */
     {"replace-stream", replace_unknown_stream},
