@@ -14,8 +14,8 @@ gpucachectl - watch and control gpucached, run jobs under it, and replay traces
 limits, runs jobs within them, and moves files in and out of named buffers.
 *replay* and *inspect* read allocation traces, to draw them or to size a node.
 
-Only an administrator sees other users' processes, or sets a limit: root, the
-daemon's user, or a member of its *admin_group*.
+Only an administrator sees other users' processes, or sets a limit: root or the
+daemon's user outside a container, or a member of its *admin_group*.
 
 In *run*, *replay*, *doctor* and the commands on buffers, cuda:_N_ follows your
 *CUDA_VISIBLE_DEVICES*. In the others it is the daemon's number for the GPU.

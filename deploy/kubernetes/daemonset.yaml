@@ -58,6 +58,7 @@ spec:
           env:
             - name: NVIDIA_VISIBLE_DEVICES
               value: all
+            # utility brings NVML, with which the daemon finds the GPUs' device nodes.
             - name: NVIDIA_DRIVER_CAPABILITIES
               value: compute,utility
           # No memory limit: a kill for passing it would cost every client its buffers.

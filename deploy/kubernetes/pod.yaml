@@ -7,7 +7,7 @@ spec:
   restartPolicy: Never
   runtimeClassName: nvidia
   securityContext:
-    # To the daemon root is an administrator, who can read everybody's memory.
+    # Pods of one uid share their limit and their buffers, so each tenant has its own.
     runAsNonRoot: true
     runAsUser: 2001
     runAsGroup: 2001

@@ -40,8 +40,11 @@ gpucache_probe = executable(
   'probe_mps.c',
   'probe_process.c',
   'probe_support.c',
+  'probe_tenants.c',
   'probe_vmm.c',
-  dependencies: [driver_dep, kernels_dep, peer_dep, threads_dep],
+  '../../daemon/device_nodes.c',
+  '../../daemon/procfs.c',
+  dependencies: [driver_dep, kernels_dep, peer_dep, proto_dep, threads_dep],
 )
 test(
   'probe',

@@ -25,7 +25,7 @@ struct outcome {
 
 static const struct probe *const tables[] = {memory_probes,  event_probes,  capture_probes,
                                              process_probes, mps_probes,    driver_probes,
-                                             vmm_probes,     library_probes};
+                                             vmm_probes,     tenant_probes, library_probes};
 static void (*running)(void);
 static int report_fd = -1;
 
