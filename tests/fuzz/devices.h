@@ -9,7 +9,7 @@
     {                                                                                              \
         .kind = WIRE__KIND__KIND_##KIND, .name = name_, .product = product_,                       \
         .uuid = {sizeof(product_)}, .total_bytes = 128 * MIB, .transport_note = "",                \
-        .node_count = 1, .nodes = {{"/dev/nvidia0", {1}}},                                         \
+        .node_count = 1, .nodes = {{"/dev/nvidia0", {.device = 1}}},                               \
         .transports = (transports_) | WIRE__TRANSPORT__TRANSPORT_LOCAL                             \
     }
 /* NOLINTEND(bugprone-macro-parentheses) */

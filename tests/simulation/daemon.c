@@ -11,7 +11,7 @@ enum { GPU_TRANSPORTS = WIRE__TRANSPORT__TRANSPORT_IPC | WIRE__TRANSPORT__TRANSP
     {                                                                                              \
         .kind = WIRE__KIND__KIND_##KIND, .name = name_, .product = product_, .uuid = {number},     \
         .total_bytes = DEVICE_BYTES, .transport_note = "", .node_count = 1,                        \
-        .nodes = {{"/dev/nvidia", {number}}},                                                      \
+        .nodes = {{"/dev/nvidia", {.device = (number)}}},                                          \
         .transports = (transports_) | WIRE__TRANSPORT__TRANSPORT_LOCAL                             \
     }
 /* NOLINTEND(bugprone-macro-parentheses) */

@@ -48,7 +48,7 @@ static void others_reserve_and_allocate_on_a_gpu_that_they_may_open(void) {
 static void and_get_nothing_of_one_that_they_may_not(void) {
     setenv("CUDASIM_DEVICES", "256,256", 1);
     DAEMON(NULL);
-    DO(actor_start(""), "put public 2 mode=0644");
+    DO(actor_start(""), "put public 2 mode=0666");
     REQUIRE(chmod(FIRST_NODE, 0644) == 0);
     check_shut_out(AS(ALICE), FIRST_NODE);
     CHECK_EQ(books()->reserved, 2 * MIB);
@@ -67,7 +67,7 @@ static void a_mig_instance_takes_its_capabilities_too(void) {
                                         "cudasim/dev/nvidia-caps/nvidia-cap4"};
     setenv("CUDASIM_MIG", "1", 1);
     DAEMON(NULL);
-    DO(actor_start(""), "put public 2 mode=0644");
+    DO(actor_start(""), "put public 2 mode=0666");
     for (size_t i = 0; i < LENGTH(nodes); i++) {
         REQUIRE(chmod(nodes[i], 0600) == 0);
         check_shut_out(AS(ALICE), nodes[i]);
