@@ -81,6 +81,26 @@ python_tools() {
     PATH=$venv/bin:$PATH
 }
 
+# need_simulator BUILD_FOLDER: fails unless the configured folder can build it.
+need_simulator() {
+    [[ -d $1/tests/cudasim ]] ||
+        die "$1 was set up without the simulator, which needs CUnit and the CUDA toolkit;" \
+            "install them, put nvcc on PATH, and use a new build folder"
+}
+
+# need_torch BUILD_FOLDER: unless it is set, sets TORCH_PYTHON to a Python with the PyTorch that the
+# tests and examples run on the simulator.
+need_torch() {
+    [[ -z ${TORCH_PYTHON-} ]] || return 0
+    ninja -C "$1" -t query tests/cudasim/lib/libcudart.so.13 &>/dev/null ||
+        die "PyPI's PyTorch needs a build with CUDA 13; or set TORCH_PYTHON to a Python whose" \
+            "PyTorch has your toolkit's major version"
+    need_packages python3-venv
+    echo "Using PyTorch from the cache folder; the first time, that installs about 5 GB" >&2
+    TORCH_PYTHON=$(python_tools torch-tools torch==2.11.0 transformers==5.27.1 accelerate==1.16.0 \
+        pytest && command -v python)
+}
+
 # show_help_if_asked ARGUMENT: prints the comment that heads the calling script.
 show_help_if_asked() {
     if [[ $1 == -h || $1 == --help ]]; then
