@@ -1,6 +1,7 @@
 """One private daemon for all tests of the installed package. tests/python/run runs them."""
 
 import os
+import signal
 import subprocess
 import sysconfig
 import tempfile
@@ -8,6 +9,14 @@ from pathlib import Path
 
 import pytest
 from support import HAS_GPU, IS_SIMULATED, Children, wait_until
+
+
+def pytest_configure():
+    """What nohup or a shell's "&" ignores or blocks would pass to every child."""
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    for number in signal.valid_signals() - {signal.SIGPIPE, signal.SIGXFSZ}:
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, signal.SIG_DFL)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -3,6 +3,7 @@
 #include <CUnit/TestRun.h>
 #include <inttypes.h>
 #include <regex.h>
+#include <signal.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -75,8 +76,22 @@ static bool is_chosen(const char *name, int argc, char **argv) {
     return argc < 2;
 }
 
+/* What nohup, a shell's "&" or a service manager ignores or blocks would pass to every program
+ * that a test starts. Handlers stay, as a sanitizer has its own. */
+static void reset_inherited_signals(void) {
+    for (int number = 1; number < NSIG; number++) {
+        struct sigaction action;
+        if (sigaction(number, NULL, &action) == 0 && action.sa_handler == SIG_IGN)
+            signal(number, SIG_DFL);
+    }
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+}
+
 int tests_run(const char *suite_name, const struct test *tests, size_t count, int argc,
               char **argv) {
+    reset_inherited_signals();
     setvbuf(stdout, NULL, _IOLBF, 0);
     if (CU_initialize_registry() != CUE_SUCCESS)
         return EXIT_FAILURE;

@@ -140,6 +140,18 @@ static void it_outlasts_a_daemon(void) {
     top_end(0);
 }
 
+/* As under nohup, and worse. The runner must hide it from what the tests start. */
+__attribute__((constructor)) static void inherit_unusual_signals(void) {
+    sigset_t blocked;
+    sigemptyset(&blocked);
+    sigaddset(&blocked, SIGTERM);
+    sigaddset(&blocked, SIGTSTP);
+    sigprocmask(SIG_BLOCK, &blocked, NULL);
+    signal(SIGHUP, SIG_IGN);
+    signal(SIGINT, SIG_IGN);
+    signal(SIGCHLD, SIG_IGN);
+}
+
 static const struct scenario scenarios[] = {
     SCENARIO(the_terminal_is_always_given_back, HOST),
     SCENARIO(it_shows_who_holds_and_who_waits, HOST),
