@@ -92,6 +92,7 @@ import('pkgconfig').generate(
 )
 subdir('cmake')
 
+subdir('python/site')
 subdir('ctl')
 subdir('exporter')
 if have_cuda

@@ -9,27 +9,35 @@
 #include <unistd.h>
 
 #include "client/ctl/linkage.h"
+#include "client/ctl/python_path.h"
 #include "common/log.h"
 
 #define PRELOAD_NAME "libgpucache-preload.so"
+#define SITE_NAME "sitecustomize.py"
 
-/* Beside the library that this program uses when installed, and below it in a build. */
-static int find_preload(char path[PATH_MAX], struct error *error) {
-    static const char *const near[] = {"", "preload/"};
-    if (CUDA_MAJOR == 0)
-        return error_set(error, STATUS_FAILED,
-                         "--preload needs a gpucache that was built with CUDA");
+/* Finds a file by its place in the folder of the library that this program uses, when installed or
+ * in a build. */
+static int find_near_library(char path[PATH_MAX], const char *installed, const char *built,
+                             struct error *error) {
+    const char *const places[] = {installed, built};
     char library[PATH_MAX];
     Dl_info info;
     const char *folder = dladdr(gpucache_version(), &info) && realpath(info.dli_fname, library)
                              ? dirname(library)
                              : "";
-    for (size_t i = 0; i < LENGTH(near); i++)
-        if (snprintf(path, PATH_MAX, "%s/%s" PRELOAD_NAME, folder, near[i]) < PATH_MAX &&
+    for (size_t i = 0; i < LENGTH(places); i++)
+        if (snprintf(path, PATH_MAX, "%s/%s", folder, places[i]) < PATH_MAX &&
             access(path, R_OK) == 0)
             return STATUS_OK;
-    return error_set(error, STATUS_FAILED, PRELOAD_NAME " is not in %s; install gpucache again",
+    return error_set(error, STATUS_FAILED, "%s is not in %s; install gpucache again", installed,
                      folder);
+}
+
+static int find_preload(char path[PATH_MAX], struct error *error) {
+    if (CUDA_MAJOR == 0)
+        return error_set(error, STATUS_FAILED,
+                         "--preload needs a gpucache that was built with CUDA");
+    return find_near_library(path, PRELOAD_NAME, "preload/" PRELOAD_NAME, error);
 }
 
 /* Last, because a sanitizer's runtime must be first. */
@@ -61,8 +69,19 @@ static void warn_if_out_of_reach(const char *command) {
                     command, linkage.shared, CUDA_MAJOR, linkage.shared);
 }
 
+/* The variable is enough for a Python that has the package. The folder reaches the others. */
+static int adopt_torch(char *const *command, struct error *error) {
+    char path[PATH_MAX];
+    int status =
+        find_near_library(path, "gpucache/site/" SITE_NAME, "python/site/" SITE_NAME, error);
+    if (status != STATUS_OK || (status = python_path_prepend(dirname(path), error)) != STATUS_OK)
+        return status;
+    python_path_warn_if_dropped(command);
+    return environment_set("GPUCACHE_TORCH", "1", error);
+}
+
 int adopt_command(const struct arguments *arguments, struct error *error) {
-    int status = arguments->torch ? environment_set("GPUCACHE_TORCH", "1", error) : STATUS_OK;
+    int status = arguments->torch ? adopt_torch(arguments->operands, error) : STATUS_OK;
     char path[PATH_MAX];
     if (status == STATUS_OK && arguments->preload &&
         (status = find_preload(path, error)) == STATUS_OK &&

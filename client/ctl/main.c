@@ -90,7 +90,7 @@ static const struct flag_spec {
                    IN(wait)},
     [FLAG_PRELOAD] = {"preload", NULL, "serve the command's cudaMalloc and its relatives",
                       IN(preload)},
-    [FLAG_TORCH] = {"torch", NULL, "serve PyTorch, where the Python package is installed",
+    [FLAG_TORCH] = {"torch", NULL, "serve PyTorch in each Python that the command starts",
                     IN(torch)},
     [FLAG_OWNER] = {"owner", "USER", "whose buffer it is (default: yours)", IN(owner)},
     [FLAG_MODE] = {"mode", "MODE", "as for a file: 0600 (default), 0640, 0644, 0660, 0664, 0666",

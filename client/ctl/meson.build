@@ -36,6 +36,7 @@ gpucachectl_exe = executable(
   'main.c',
   'output_file.c',
   'put.c',
+  'python_path.c',
   'remove_cgroup.c',
   'reservation.c',
   'run.c',

@@ -60,6 +60,11 @@ install_subdir(
   install_dir: site_dir,
   install_tag: 'wheel',
 )
+install_data(
+  site_files,
+  install_dir: package_dir / 'lib' / site_folder,
+  install_tag: 'wheel',
+)
 install_data('gpucache-torch.pth', install_dir: site_dir, install_tag: 'wheel')
 install_data(
   '../include/gpucache.h',

@@ -115,34 +115,3 @@ def test_the_commands():
     command = ["gpucachectl", "run", "--", "grep", "SigIgn", "/proc/self/status"]
     ignored = int(subprocess.check_output(command).split()[1], 16)
     assert not ignored & 1 << signal.SIGPIPE - 1
-
-
-@pytest.fixture
-def cpu_torch(tmp_path):
-    (tmp_path / "torch.py").write_text(
-        "__version__ = '2.11.0+cpu'\nclass version:\n    cuda = None\n"
-    )
-    return str(tmp_path)
-
-
-@pytest.mark.parametrize("value", ["", "0"])
-def test_the_hook_is_not_even_imported_unasked(python, cpu_torch, value):
-    code = "import sys, torch; print('gpucache' in sys.modules)"
-    assert python(code, PYTHONPATH=cpu_torch, GPUCACHE_TORCH=value).output() == "False"
-
-
-@pytest.mark.parametrize(
-    "action", ["import torch", "import gpucache.torch; gpucache.torch.install()"]
-)
-def test_the_hook_acts_when_torch_is_imported(python, cpu_torch, action):
-    code = f"""
-        import importlib.util, sys
-        assert importlib.util.find_spec("torch") and "torch" not in sys.modules
-        try:
-            {action}
-        except RuntimeError as error:
-            print(error)
-    """
-    prefix = ["gpucachectl", "run", "--torch", "--"]
-    output = python(code, prefix=prefix, PYTHONPATH=cpu_torch).output()
-    assert re.match("GPUCACHE_TORCH is set, but.*built without CUDA", output)

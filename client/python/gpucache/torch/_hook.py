@@ -1,29 +1,71 @@
-"""Installs the allocator just after PyTorch is imported. GPUCACHE_TORCH=1 has this imported."""
+"""Installs the allocator just after PyTorch is imported, if GPUCACHE_TORCH asks for it.
 
-import importlib.util
+The package's .pth file imports this. For a Python that has no such file, `gpucachectl run --torch`
+brings a copy. So it works outside the package too, and imports nothing before PyTorch is.
+"""
+
+import os
 import sys
-from importlib.machinery import ModuleSpec
-from types import ModuleType
-from typing import Any
 
-from gpucache.torch._install import install
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+    from typing import Any
+
+_OLDEST_PYTHON = (3, 10)
+
+
+def _find_package() -> bool:
+    """Finds this Python's own package, or else the one that gpucachectl came in."""
+    import importlib.util
+
+    own = importlib.util.find_spec("gpucache")
+    if own and own.origin:  # and not a mere folder of that name
+        return True
+    # In a wheel this copy is in gpucache/lib/gpucache/site.
+    folder = os.path.abspath(os.path.join(__file__, *[os.pardir] * 4))
+    if sys.version_info < _OLDEST_PYTHON or not os.path.exists(
+        os.path.join(folder, "torch", "_install.py")
+    ):
+        return False
+    spec: Any = importlib.util.spec_from_file_location(
+        "gpucache", os.path.join(folder, "__init__.py")
+    )
+    sys.modules["gpucache"] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules["gpucache"])
+    return True
+
+
+def _serve() -> None:
+    if not _find_package():
+        # Not a warning of Python's, which a filter could hide or make an error.
+        print(
+            f"gpucache: warning: PyTorch is not served, because {sys.executable} lacks the "
+            "package gpucache-client; install it there with pip (it needs Python 3.10 or later)",
+            file=sys.stderr,
+        )
+        return
+    from gpucache.torch import install
+
+    try:
+        install()
+    except RuntimeError as error:
+        raise RuntimeError(f"GPUCACHE_TORCH is set, but: {error}") from None
 
 
 class _Loader:
-    def __init__(self, loader: Any) -> None:
+    def __init__(self, loader: "Any") -> None:
         self._loader = loader
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> "Any":
         return getattr(self._loader, name)
 
-    def exec_module(self, module: ModuleType) -> None:
+    def exec_module(self, module: "ModuleType") -> None:
         if module.__spec__ is not None:
             module.__spec__.loader = module.__loader__ = self._loader
         self._loader.exec_module(module)
-        try:
-            install()
-        except RuntimeError as error:
-            raise RuntimeError(f"GPUCACHE_TORCH is set, but: {error}") from None
+        _serve()
 
 
 class _Finder:
@@ -31,17 +73,23 @@ class _Finder:
 
     _is_searching = False
 
-    def find_spec(self, name: str, *where: object) -> ModuleSpec | None:
+    def find_spec(self, name: str, *where: object) -> "ModuleSpec | None":
         if name != "torch" or self._is_searching or name in sys.modules:
             return None
+        import importlib.util
+
         self._is_searching = True
         try:
-            spec: Any = importlib.util.find_spec(name)
+            spec = importlib.util.find_spec(name)
         finally:
             self._is_searching = False
-        if spec is not None and spec.loader is not None:
-            spec.loader = _Loader(spec.loader)
-        return spec if isinstance(spec, ModuleSpec) else None
+        if spec is not None and spec.loader is not None and spec.origin is not None:
+            loader: Any = _Loader(spec.loader)
+            spec.loader = loader
+        return spec
 
 
-sys.meta_path.insert(0, _Finder())
+if "torch" in sys.modules:  # by another .pth file
+    _serve()
+else:
+    sys.meta_path.insert(0, _Finder())
