@@ -1,8 +1,11 @@
 """shared_state_dict() on the CPU, where PyTorch is installed."""
 
+import errno
 import gc
 import io
+import re
 import threading
+from pathlib import Path
 
 import gpucache
 import pytest
@@ -18,6 +21,100 @@ def test_all_kinds_of_tensors(name):
 
 def test_a_model_across_processes(python, name):
     weights_checks.a_model_across_processes(python, "cpu", name)
+
+
+def check_that_writes_stay_private(name):
+    weights = {"small": torch.ones(3), "large": torch.ones(1 << 20)}
+    results = []
+    for _ in range(3):  # The first is the writer's.
+        results.append(shared_state_dict(name, lambda: weights))
+        for tensor in results[-1].values():
+            assert (tensor == 1).all()
+            tensor += len(results)
+    for number, state in enumerate(results, 1):
+        assert all((tensor == 1 + number).all() for tensor in state.values())
+
+
+def test_a_write_shows_in_no_other_result(name):
+    check_that_writes_stay_private(name)
+
+
+def test_an_old_kernel_gives_copies(name, monkeypatch):
+    def refuse(address, size):
+        raise OSError(errno.EINVAL, "Invalid argument")
+
+    monkeypatch.setattr("gpucache._remap._map_again", refuse)
+    with pytest.warns(RuntimeWarning, match="Linux 5.13"):
+        check_that_writes_stay_private(name)
+
+
+def test_the_buffer_is_open_as_long_as_a_tensor_lives(name):
+    def mappings():
+        return Path("/proc/self/maps").read_text().count("memfd:")
+
+    def users():
+        return next(each.users for each in gpucache.list_buffers() if each.name == name)
+
+    gc.collect()
+    before = mappings()
+    tensor = shared_state_dict(name, lambda: {"a": torch.ones(1)})["a"]
+    assert users() == 1 and mappings() > before
+    del tensor
+    assert (users(), mappings()) == (0, before)
+
+
+def documented_pattern():
+    manual = (Path(__file__).parents[2] / "docs/python.md").read_text()
+    return re.search(r"## Shared weights\n.*?```python\n(.*?)```", manual, re.DOTALL)[1]
+
+
+def all_tensors(model):
+    return dict(model.named_parameters()) | dict(model.named_buffers())
+
+
+def check_the_documented_pattern(text, model_class, name):
+    """It runs as the loader, and then as one that must not load."""
+    private = model_class.from_pretrained(name)
+    tokens = torch.arange(100, 132).view(2, 16)
+    for code in (
+        text,
+        text.replace(".from_pretrained(name)\n    return", ".fail()\n    return"),
+    ):
+        exec(code, variables := {})  # noqa: S102
+        model = variables["model"]
+        with torch.no_grad():
+            assert torch.equal(model(tokens)[0], private(tokens)[0])
+        # A tied parameter is listed once.
+        expected = all_tensors(private)
+        assert list(all_tensors(model)) == list(expected)
+        for key, tensor in all_tensors(model).items():
+            assert torch.equal(tensor, expected[key]), key
+            assert weights_checks.place_of(tensor)
+    assert code != text
+    gpucache.remove_buffer("host", f"{name} v1")
+
+
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+def test_the_documented_pattern_with_buffers_that_are_not_persistent():
+    transformers = pytest.importorskip("transformers")
+    check_the_documented_pattern(documented_pattern(), transformers.AutoModel, MINILM)
+
+
+def test_the_documented_pattern_with_tied_weights(tmp_path):
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 2}
+    config = transformers.LlamaConfig(
+        vocab_size=200, num_hidden_layers=1, tie_word_embeddings=True, **sizes
+    )
+    transformers.LlamaForCausalLM(config).bfloat16().save_pretrained(tmp_path)
+    text = documented_pattern().replace(MINILM, str(tmp_path))
+    check_the_documented_pattern(
+        text.replace("AutoModel", "AutoModelForCausalLM"),
+        transformers.AutoModelForCausalLM,
+        str(tmp_path),
+    )
 
 
 def test_a_waiter_takes_over_from_a_failed_load(name):

@@ -80,6 +80,20 @@ def samples(torch):
     }
 
 
+def place_of(tensor):
+    """On the CPU each call maps the buffer anew, so a place is a file and an offset."""
+    address = tensor.data_ptr()
+    if tensor.is_cuda or not address:
+        return address
+    with open("/proc/self/maps") as maps:
+        for span, _, offset, device, inode, *_ in map(str.split, maps):
+            start, end = (int(edge, 16) for edge in span.split("-"))
+            if start <= address < end:
+                assert inode != "0", "it is a private copy"
+                return device, inode, int(offset, 16) + address - start
+    raise AssertionError("it is not mapped")
+
+
 def all_kinds_of_tensors(torch, device, name):
     original = samples(torch)
     first = gpucache.torch.shared_state_dict(name, lambda: original, device)
@@ -91,9 +105,10 @@ def all_kinds_of_tensors(torch, device, name):
         assert facts == (expected.dtype, expected.shape, expected.stride(), device), key
         wide = torch.complex128 if expected.is_complex() else torch.float64
         assert torch.equal(tensor.cpu().to(wide), expected.to(wide)), key
-        assert tensor.data_ptr() == first[key].data_ptr(), key
+        assert place_of(tensor) == place_of(first[key]), key
     start = second["matrix"].data_ptr()
-    assert second["tied"].data_ptr() == second["transposed"].data_ptr() == start
+    assert second["tied"] is second["matrix"]
+    assert second["transposed"].data_ptr() == start
     assert second["strided"].data_ptr() == start + 4 * (101 * 7 + 3)
     (info,) = (each for each in gpucache.list_buffers() if each.name == name)
     assert info.size < 1 << 20, "more than the tail of its storage was copied"

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from gpucache import Buffer
+    from gpucache._export import Bytes
 
 _FORMAT = "gpucache.torch state_dict 1"
 _LENGTH_BYTES = 8
@@ -32,7 +33,7 @@ def _aligned(size: int) -> int:
     return -(-size // _ALIGNMENT) * _ALIGNMENT
 
 
-def _bytes_at(buffer: Buffer, offset: int, size: int) -> Any:
+def _bytes_at(buffer: Bytes, offset: int, size: int) -> Any:
     return _torch().from_dlpack(buffer._unguarded_capsule(offset, size))
 
 
@@ -129,24 +130,28 @@ def _fill(buffer: Buffer, state: Mapping[str, Any], only_from: Any) -> None:
 
 
 def _attach(buffer: Buffer, device: Any) -> dict[str, Tensor]:
+    from gpucache import _remap  # needs the compiled module, which a checkout lacks
+
     torch = _torch()
-
-    def read(offset: int, size: int) -> bytes:
-        return bytes(_bytes_at(buffer, offset, size).tolist())
-
     if buffer.metadata != _FORMAT:
         raise ValueError(
             f"the buffer {buffer.info.name!r} was not made by this version of "
             "shared_state_dict(); choose another name, or remove it"
         )
+    data = _remap.private_view(buffer) if device.type == "cpu" else buffer
+
+    def read(offset: int, size: int) -> bytes:
+        return bytes(_bytes_at(data, offset, size).tolist())
+
     length = int.from_bytes(read(0, _LENGTH_BYTES), "little")
     index = json.loads(read(_LENGTH_BYTES, length))
     base = _aligned(_LENGTH_BYTES + length)
     storages = [
-        _bytes_at(buffer, base + offset, size).untyped_storage()
+        _bytes_at(data, base + offset, size).untyped_storage()
         for offset, size in index["spans"]
     ]
     state: Any = OrderedDict()
+    tied: dict[object, Any] = {}
     for entry in index["tensors"]:
         dtype = vars(torch).get(entry["dtype"])
         if not isinstance(dtype, torch.dtype):
@@ -157,6 +162,8 @@ def _attach(buffer: Buffer, device: Any) -> dict[str, Tensor]:
         if "span" in entry:
             tensor = torch.empty(0, dtype=dtype, device=device)
             tensor.set_(storages[entry["span"]], entry["offset"], *layout)
+            view = entry["span"], entry["offset"], dtype, tensor.shape, tensor.stride()
+            tensor = tied.setdefault(view, tensor)
         else:
             tensor = torch.empty(entry["shape"], dtype=dtype, device=device)
         state[entry["key"]] = tensor
@@ -175,14 +182,17 @@ def shared_state_dict(
     """Returns the tensors that are published under `name`, calling `load` if nobody has yet.
 
     One process loads while the others wait; if it fails or dies, the next takes over. All get
-    tensors on the same memory; give them to `model.load_state_dict(state, assign=True)`. They stay
-    published until gpucache.remove_buffer(), so put the version of the weights in the name.
+    tensors on the same memory, and tied keys get one tensor. They stay published until
+    gpucache.remove_buffer(), so put the version of the weights in the name.
+
+    For a model that is built on the meta device, `load` must return its buffers too: a state_dict
+    leaves out those that are not persistent. The manual has the pattern.
 
     `device` is where the shared copy is, wherever `load` puts its own. Without it, that is the
     default device, and `load` must use it too. `options` are a Buffer's, such as "ttl_ms=1h".
 
-    Do not write to the tensors. On the CPU a write makes a private copy of the page. On a GPU it
-    faults, which ends all CUDA work in this process. Other processes see it in neither case.
+    On the CPU a write makes a copy of the page, which only this call's tensors see. On a GPU it
+    faults, which ends all CUDA work in this process.
     """
     torch = _torch()
     # An empty tensor resolves the default device, and gives "cuda" its ordinal.
