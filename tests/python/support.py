@@ -1,5 +1,6 @@
 """What the tests share."""
 
+import contextlib
 import ctypes
 import os
 import select
@@ -80,6 +81,8 @@ class Children:
 class Runtime:
     """The CUDA runtime that the package has loaded, with the simulator's counters."""
 
+    pointer = ctypes.c_void_p
+
     def __init__(self):
         from gpucache import _library
 
@@ -88,10 +91,19 @@ class Runtime:
     def call(self, name, *arguments):
         assert getattr(self.library, name)(*arguments) == 0, name
 
-    def stream(self):
+    def stream(self, is_blocking=False):
         stream = ctypes.c_void_p()
-        self.call("cudaStreamCreateWithFlags", ctypes.byref(stream), 1)
+        self.call("cudaStreamCreateWithFlags", ctypes.byref(stream), not is_blocking)
         return stream.value
+
+    @contextlib.contextmanager
+    def capturing(self, stream):
+        """Fails if the capture is spoiled."""
+        graph = ctypes.c_void_p()
+        self.call("cudaStreamBeginCapture", ctypes.c_void_p(stream), 0)
+        yield
+        self.call("cudaStreamEndCapture", ctypes.c_void_p(stream), ctypes.byref(graph))
+        self.call("cudaGraphDestroy", graph)
 
     def fill(self, address, byte, size, stream):
         arguments = ctypes.c_void_p(address), byte, ctypes.c_size_t(size)

@@ -58,8 +58,9 @@ def test_cupy_computes_in_the_daemons_memory(cupy):
     assert (stats.requested - before, stats.local) == (8 * MIB, 0), stats
     assert int((array * 2).sum()) == MIB * (MIB - 1)
     assert cupy.empty(0).size == 0
-    assert cupy.get_default_memory_pool().total_bytes() == 0
+    assert cupy.get_default_memory_pool().used_bytes() == 8 * MIB
     del array
+    cupy.get_default_memory_pool().free_all_blocks()
     assert requested() == before
 
 
@@ -89,6 +90,31 @@ def test_cupy_frees_in_stream_order(cupy, fill_late):
     assert (second.get() == 2).all()
 
 
+def test_cupy_gives_up_only_what_the_gpu_is_done_with(cupy, fill_late):
+    side = cupy.cuda.Stream(non_blocking=True)
+    array = cupy.empty(64 * MIB, np.int32)
+    with side:
+        fill_late(array[:MIB], 1)
+    before = cupy.cuda.runtime.memGetInfo()[0]
+    del array
+    cupy.get_default_memory_pool().free_all_blocks()
+    assert side.done
+    assert cupy.cuda.runtime.memGetInfo()[0] >= before + 256 * MIB
+
+
+@pytest.mark.parametrize("non_blocking", [False, True])
+def test_cupy_captures_a_graph(cupy, non_blocking):
+    source = cupy.ones(MIB, np.int32)
+    (source + 1).sum()  # compiled now, and cached for another stream
+    with cupy.cuda.Stream(non_blocking=non_blocking) as stream:
+        cupy.cuda.Device().synchronize()
+        stream.begin_capture()
+        result = source + 1
+        cupy.get_default_memory_pool().free_all_blocks()
+        stream.end_capture().launch(stream)
+        assert int(result.sum()) == 2 * MIB
+
+
 def test_cupy_out_of_memory(cupy):
     held = cupy.empty(1200 * MIB, np.uint8)
     with pytest.raises(cupy.cuda.memory.OutOfMemoryError) as caught:
@@ -98,6 +124,7 @@ def test_cupy_out_of_memory(cupy):
     cycle.append(cycle)
     del held, cycle, caught
     assert cupy.empty(1200 * MIB, np.uint8).size
+    cupy.get_default_memory_pool().free_all_blocks()
 
 
 def test_views_share_and_keep_a_block(torch, cupy):

@@ -143,3 +143,16 @@ def test_only_a_view_or_no_stream_makes_a_free_synchronize():
     viewed = pool.allocate(1, stream)
     viewed.__dlpack__(stream=-1)
     assert synchronizes(viewed)
+
+
+@simulated
+def test_a_finalizer_spoils_no_capture(name):
+    cuda, before = Runtime(), live_blocks("cuda:0")
+    pool = gpucache.Pool("cuda:0")
+    garbage = [pool.allocate(1), pool.allocate(1, cuda.stream()).__dlpack__(stream=-1)]
+    garbage += [gpucache.Buffer.create("cuda:0", name, 1), gpucache.Pool("cuda:0")]
+    with cuda.capturing(cuda.stream(is_blocking=True)):
+        garbage.clear()
+    pool.trim()
+    assert live_blocks("cuda:0") == before
+    assert name not in [info.name for info in gpucache.list_buffers()]

@@ -8,7 +8,7 @@ import threading
 import weakref
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint32, c_uint64, c_void_p
 
-from gpucache import _cuda, _export, _library, _native
+from gpucache import _captures, _cuda, _export, _library, _native
 from gpucache._hold import Hold
 from gpucache._library import check, text, unsigned
 
@@ -67,6 +67,16 @@ def _close_buffer(pointer: c_void_p) -> None:
     check(_library.load().gpucache_buffer_close(pointer))
 
 
+class _Handle(Hold):
+    """Closing a GPU's buffer synchronizes the device."""
+
+    __slots__ = ("guard",)
+
+    def __init__(self) -> None:
+        self.guard = _captures.Guard()
+        super().__init__(self.guard.guarded(_close_buffer))
+
+
 class Buffer(_export.Bytes):
     """An open named buffer, from create(), open() or acquire().
 
@@ -75,16 +85,18 @@ class Buffer(_export.Bytes):
 
     info: BufferInfo  # as of the opening, or of the last allocate() or publish()
 
-    def __init__(self, hold: Hold) -> None:
+    def __init__(self, hold: _Handle) -> None:
         super().__init__(hold, (_export.CPU, 0), _cuda.ANY)
         self._lock = threading.Lock()  # A handle is for one thread at a time.
         self._describe(hold)
         self._device = _export.dlpack_device(self.info.memory)
+        if self._device[0] == _export.CUDA:
+            hold.guard.watch(self._device[1])
 
     @classmethod
     def create(cls, memory: str, name: str, size: int, options: str = "") -> "Buffer":
         """Makes a zeroed buffer to fill and publish. Raises FileExistsError if there is one."""
-        hold = Hold(_close_buffer)
+        hold = _Handle()
         check(
             _library.load().gpucache_buffer_create(
                 byref(hold.pointer),
@@ -99,7 +111,7 @@ class Buffer(_export.Bytes):
     @classmethod
     def open(cls, memory: str, name: str, options: str = "") -> "Buffer":
         """Opens a published buffer. Raises FileNotFoundError or PermissionError."""
-        hold = Hold(_close_buffer)
+        hold = _Handle()
         wish = _wish(memory, name, options)
         check(_library.load().gpucache_buffer_open(byref(hold.pointer), *wish))
         return cls(hold)
@@ -111,7 +123,7 @@ class Buffer(_export.Bytes):
         Of many callers one fills it and the others wait, until `wait_ms` raises TimeoutError. If
         that one closes it unpublished or dies, the next takes over.
         """
-        hold = Hold(_close_buffer)
+        hold = _Handle()
         check(
             _library.load().gpucache_buffer_acquire(
                 byref(hold.pointer), byref(c_int()), *_wish(memory, name, options)

@@ -8,10 +8,13 @@ from ctypes import byref, c_int, c_void_p
 from gpucache import _library
 
 LEGACY = 1
+PER_THREAD = 2
 OF_ALLOC = -1
 ANY = -2
 
 _EVENT_WITHOUT_TIMING = 2
+_NON_BLOCKING = 1
+_ERROR_CAPTURE_IMPLICIT = 906
 
 
 def stream_handle(stream: object) -> int:
@@ -45,6 +48,25 @@ def current_device() -> int:
     device = c_int()
     _call("cudaGetDevice", byref(device))
     return device.value
+
+
+def create_stream() -> int:
+    stream = c_void_p()
+    _call("cudaStreamCreateWithFlags", byref(stream), _NON_BLOCKING)
+    return stream.value or 0
+
+
+def destroy_stream(stream: int) -> None:
+    _call("cudaStreamDestroy", c_void_p(stream))
+
+
+def is_capturing(stream: int) -> bool:
+    """For the legacy stream, whether any blocking stream of the current device is."""
+    library, state = _library.load(), c_int()
+    status = library.cudaStreamIsCapturing(c_void_p(stream), byref(state))
+    if status != 0:
+        library.cudaGetLastError()
+    return status == _ERROR_CAPTURE_IMPLICIT or (status == 0 and state.value != 0)
 
 
 def make_wait(device: int, waiter: int, stream: int) -> None:

@@ -7,7 +7,7 @@ import importlib
 import operator
 import os
 import sys
-from ctypes import c_char_p, c_size_t, c_void_p
+from ctypes import c_char_p, c_size_t, c_uint64, c_void_p
 from pathlib import Path
 
 from gpucache import _errors, _paths
@@ -21,6 +21,9 @@ _ARGUMENTS: dict[str, list[type]] = {
     "buffer_open": [c_void_p, c_char_p, c_char_p, c_char_p],
     "buffer_publish": [c_void_p, c_char_p, c_void_p],
     "buffer_remove": [c_char_p, c_char_p, c_char_p],
+    "capture_begin": [c_void_p, c_void_p],
+    "capture_end": [c_void_p],
+    "graph_release": [c_uint64, c_void_p],
     "memory_available": [c_char_p, c_void_p, c_void_p],
     "memory_stats": [c_char_p, c_void_p],
     "pool_alloc_ex": [c_void_p, c_void_p, c_size_t, c_void_p, c_size_t, c_char_p],

@@ -2,7 +2,7 @@
 
 from ctypes import byref, c_void_p
 
-from gpucache import _cuda, _export, _library, _stats
+from gpucache import _captures, _cuda, _export, _library, _stats
 from gpucache._hold import Hold
 from gpucache._library import check, text, unsigned
 
@@ -10,14 +10,24 @@ from gpucache._library import check, text, unsigned
 class _Free:
     """Frees a block. Until then it keeps the pool open and the stream's object alive."""
 
-    def __init__(self, pool: Hold, stream: object) -> None:
-        self.pool = pool
+    def __init__(self, pool: "Pool", stream: object) -> None:
+        self.pool = pool._held()
+        self.guard = pool._guard
+        self.must_trim = pool._trims_after_each_free
         self.stream = stream
         self.handle = _cuda.ANY if stream is None else _cuda.OF_ALLOC
 
     def __call__(self, pointer: c_void_p) -> None:
+        if self.handle == _cuda.ANY:
+            self.guard.outside_captures(lambda: self._free(pointer))
+        else:
+            self._free(pointer)
+
+    def _free(self, pointer: c_void_p) -> None:
         library = _library.load()
         check(library.gpucache_pool_free(self.pool.pointer, pointer, self.handle))
+        if self.must_trim:
+            check(library.gpucache_pool_trim(self.pool.pointer))
 
 
 class Block(_export.Bytes):
@@ -28,7 +38,7 @@ class Block(_export.Bytes):
     def __init__(
         self, pool: "Pool", size: int, stream: object, alignment: int, label: str
     ) -> None:
-        self._free = free = _Free(pool._held(), stream)
+        self._free = free = _Free(pool, stream)
         hold = Hold(free)
         super().__init__(hold, pool._device, _cuda.stream_handle(stream))
         self._size = unsigned(size, "size")
@@ -64,8 +74,11 @@ class Block(_export.Bytes):
     def _export(self) -> Hold:
         hold = self._held()
         self._was_exported = True
-        self._free.handle = _cuda.ANY  # A framework may use its view anywhere.
+        self._free_for_any_stream()  # A framework may use its view anywhere.
         return hold
+
+    def _free_for_any_stream(self) -> None:
+        self._free.handle = _cuda.ANY
 
     def __repr__(self) -> str:
         place = "closed" if self.closed else f"at {self._address:#x}"
@@ -76,14 +89,21 @@ def _close_pool(pointer: c_void_p) -> None:
     check(_library.load().gpucache_pool_close(pointer))
 
 
+def _trim(pool: Hold) -> None:
+    check(_library.load().gpucache_pool_trim(pool.pointer))
+
+
 class Pool:
     """A heap over "cuda:N", "managed:N", "pinned" or "host". Threads may share it.
 
     `options` is a list such as "policy=bins,wait_ms=30s", which overrides GPUCACHE_OPTIONS.
     """
 
+    _trims_after_each_free = False
+
     def __init__(self, memory: str, options: str = "") -> None:
-        hold = Hold(_close_pool)
+        self._guard = guard = _captures.Guard()
+        hold = Hold(guard.guarded(_close_pool))
         check(
             _library.load().gpucache_pool_open(
                 byref(hold.pointer), text(memory, "memory"), text(options, "options")
@@ -92,6 +112,8 @@ class Pool:
         self._hold: Hold | None = hold
         self._device = _export.dlpack_device(memory)
         self.memory = memory
+        if memory.lower() != "host":
+            guard.watch(None if self._device[0] == _export.CPU else self._device[1])
 
     def allocate(
         self, size: int, stream: object = None, *, alignment: int = 0, label: str = ""
@@ -100,8 +122,10 @@ class Pool:
 
         With a stream, the block is for work on that stream, and is freed in its order. Without
         one it is for any stream, and freeing it synchronizes the device, as cudaFree() does. So
-        does freeing any block of which a view was made.
+        does freeing any block of which a view was made. During a graph capture such a free is
+        put off.
         """
+        _captures.catch_up()
         return Block(self, size, stream, alignment, label)
 
     def stats(self) -> _stats.Stats:
@@ -113,9 +137,9 @@ class Pool:
         check(_library.load().gpucache_pool_reset_peaks(hold.pointer))
 
     def trim(self) -> None:
-        """Gives up every segment that has no live block."""
+        """Gives every segment that has no live block back to the driver."""
         hold = self._held()
-        check(_library.load().gpucache_pool_trim(hold.pointer))
+        self._guard.outside_captures(lambda: _trim(hold))
 
     def verify(self) -> None:
         """Raises DamageError if the option `guard` or `poison` shows a stray write."""
@@ -130,7 +154,7 @@ class Pool:
         """Gives up the idle memory now, and the rest with the last block, which stay valid."""
         hold, self._hold = self._hold, None
         if hold is not None:
-            check(_library.load().gpucache_pool_trim(hold.pointer))
+            self._guard.outside_captures(lambda: _trim(hold))
 
     def __enter__(self) -> "Pool":  # noqa: PYI034 (typing.Self needs Python 3.11)
         self._held()

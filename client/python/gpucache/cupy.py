@@ -1,16 +1,33 @@
-"""CuPy's device and pinned memory from gpucache. Importing this does not import CuPy."""
+"""CuPy's device and pinned memory from gpucache. Importing this does not import CuPy.
 
+CuPy keeps its own pools, which know its streams. gpucache takes the place of cudaMalloc and
+cudaFree under them.
+"""
+
+import contextlib
+import functools
 import gc
 import importlib
+import os
+import re
 import threading
+from collections.abc import Callable, Iterator
 from typing import Any
 
+from gpucache import _captures, _cuda
 from gpucache._errors import OutOfMemoryError
+from gpucache._library import text
 from gpucache._pool import Block, Pool
 
 __all__ = ["install"]
 
 _CUDA_OUT_OF_MEMORY = 2
+
+
+class _UncachedPool(Pool):
+    """What is freed is the driver's at once, as after cudaFree."""
+
+    _trims_after_each_free = True
 
 
 class _PinnedMemory:
@@ -21,67 +38,152 @@ class _PinnedMemory:
 
 
 class _Allocator:
+    """Serves the misses of CuPy's pools, with blocks that are for any stream."""
+
     def __init__(self, cupy: Any, options: str) -> None:
         self._cupy = cupy
-        self._cuda = cupy.cuda
         self._options = options
-        self._pools: dict[str, Pool] = {}
+        self._pools: dict[tuple[str, bool], Pool] = {}
         self._lock = threading.RLock()
 
-    def _pool(self, memory: str) -> Pool:
+    def _pool(self, memory: str, may_wait: bool) -> Pool:
         with self._lock:
-            if memory not in self._pools:
-                self._pools[memory] = Pool(memory, self._options)
-                # What CuPy cached before would never be used again. Not in install(), because
-                # this initializes CUDA.
-                if memory == "pinned":
-                    self._cupy.get_default_pinned_memory_pool().free_all_blocks()
-                else:
-                    self._cupy.get_default_memory_pool().free_all_blocks()
-            return self._pools[memory]
+            if (memory, may_wait) not in self._pools:
+                # A segment for each block, so that no other block keeps a freed one's memory.
+                chosen = os.environ.get("GPUCACHE_OPTIONS", "")
+                has_policy = re.search(r"(^|[,;])\s*policy\s*=", chosen, re.IGNORECASE)
+                options = [
+                    "" if has_policy else "policy=exact",
+                    self._options,
+                    "" if may_wait else "wait_ms=0",
+                ]
+                pool = _UncachedPool(memory, ",".join(filter(None, options)))
+                self._pools[memory, may_wait] = pool
+            return self._pools[memory, may_wait]
 
-    def _allocate(self, pool: Pool, size: int) -> Block:
-        stream = self._cuda.get_current_stream()
-        # The block keeps its stream alive, which it cannot do for one that CuPy does not own.
-        if type(stream).__name__ == "ExternalStream":
-            stream = None
-        try:
-            return pool.allocate(size, stream)
-        except OutOfMemoryError:
-            # As CuPy's own pool does: arrays in reference cycles may hold the memory.
-            if gc.collect() == 0:
-                raise
-        return pool.allocate(size, stream)
+    def _allocate(self, memory: str, size: int, cache: Any) -> Block:
+        """Takes the steps of CuPy's pool, but here: only the last may wait for other processes."""
+        with contextlib.suppress(OutOfMemoryError):
+            return self._pool(memory, may_wait=False).allocate(size)
+        cache.free_all_blocks()
+        with contextlib.suppress(OutOfMemoryError):
+            return self._pool(memory, may_wait=False).allocate(size)
+        gc.collect()  # Arrays in reference cycles may hold the memory,
+        gc.collect()  # also behind finalizers.
+        cache.free_all_blocks()
+        return self._pool(memory, may_wait=True).allocate(size)
 
     def device(self, size: int) -> Any:
-        device = self._cuda.runtime.getDevice()
-        pool = self._pool(f"cuda:{device}")
+        cuda, cache = self._cupy.cuda, self._cupy.get_default_memory_pool()
+        device = cuda.runtime.getDevice()
         try:
-            block = self._allocate(pool, size)
+            block = self._allocate(f"cuda:{device}", size, cache)
         except OutOfMemoryError as error:
-            held = pool.stats().leased
-            raise self._cuda.memory.OutOfMemoryError(size, held) from error
-        memory = self._cuda.UnownedMemory(block.address, size, block, device)
-        return self._cuda.MemoryPointer(memory, 0)
+            held, limit = cache.used_bytes(), cache.get_limit()
+            raise cuda.memory.OutOfMemoryError(size, held, limit) from error
+        memory = cuda.UnownedMemory(block.address, size, block, device)
+        return cuda.MemoryPointer(memory, 0)
 
     def pinned(self, size: int) -> Any:
+        cuda, cache = self._cupy.cuda, self._cupy.get_default_pinned_memory_pool()
         try:
-            block = self._allocate(self._pool("pinned"), size)
+            block = self._allocate("pinned", size, cache)
         except OutOfMemoryError as error:
             # On this error CuPy's transfers go on without pinned memory.
-            raise self._cuda.runtime.CUDARuntimeError(_CUDA_OUT_OF_MEMORY) from error
-        return self._cuda.PinnedMemoryPointer(_PinnedMemory(block), 0)
+            raise cuda.runtime.CUDARuntimeError(_CUDA_OUT_OF_MEMORY) from error
+        return cuda.PinnedMemoryPointer(_PinnedMemory(block), 0)
+
+
+def _tables_of(pool: Any) -> list[Any]:
+    return [each for each in gc.get_referents(pool) if isinstance(each, (dict, set))]
+
+
+def _replace_allocator(pool: Any, allocator: Callable[[int], Any]) -> None:
+    """Changes the pool in place, since programs keep what get_default_memory_pool() gave them.
+
+    Only __init__() sets the allocator. It also makes new tables of blocks, which get the old ones'.
+    """
+    before = _tables_of(pool)
+    pool.__init__(allocator)
+    for table, old in zip(_tables_of(pool), before):
+        table.update(old)
+
+
+def _device_pools_of(pool: Any) -> Iterator[Any]:
+    """Those that it has made so far. Asking it would initialize CUDA."""
+    for holder in gc.get_referents(pool):
+        if isinstance(holder, (dict, tuple)):
+            for each in gc.get_referents(holder):
+                if type(each).__name__ == "SingleDeviceMemoryPool":
+                    yield each
+
+
+def _serve_device_memory(cuda: Any, pool: Any, allocator: Callable[[int], Any]) -> None:
+    for device_pool in list(_device_pools_of(pool)):
+        limit = device_pool.get_limit()
+        with cuda.Device(device_pool._device_id):
+            _replace_allocator(device_pool, allocator)
+        device_pool.set_limit(size=limit)
+    _replace_allocator(pool, allocator)
+    cuda.set_allocator(pool.malloc)
+
+
+_open_captures: dict[tuple[int, int], _captures.Announcement] = {}
+
+
+def _key_of(stream: Any) -> tuple[int, int]:
+    return stream.ptr, threading.get_ident() if stream.ptr == _cuda.PER_THREAD else 0
+
+
+def _announce_captures(stream_class: Any) -> None:
+    begin, end = stream_class.begin_capture, stream_class.end_capture
+    if hasattr(begin, "announces"):
+        return
+
+    @functools.wraps(begin)
+    def begin_capture(self: Any, *arguments: Any, **keywords: Any) -> None:
+        announcement = _captures.Announcement()
+        try:
+            begin(self, *arguments, **keywords)
+        except BaseException:
+            announcement.end()
+            raise
+        abandoned = _open_captures.get(
+            _key_of(self)
+        )  # of a stream that had this handle
+        _open_captures[_key_of(self)] = announcement
+        if abandoned:
+            abandoned.end()
+
+    @functools.wraps(end)
+    def end_capture(self: Any) -> Any:
+        try:
+            return end(self)
+        finally:
+            # A call from the wrong thread fails, and leaves the capture open.
+            if _key_of(self) in _open_captures and not _cuda.is_capturing(self.ptr):
+                _open_captures.pop(_key_of(self)).end()
+
+    vars(begin_capture)["announces"] = True
+    stream_class.begin_capture, stream_class.end_capture = begin_capture, end_capture
 
 
 def install(options: str = "", *, pinned: bool = True) -> None:
-    """Makes CuPy allocate from gpucache, on all devices. Existing arrays stay as they are.
+    """Makes CuPy's default pools allocate from gpucache, on all devices.
 
-    `options` is a list such as "wait_ms=30s", which overrides GPUCACHE_OPTIONS. It does not
-    initialize CUDA, so a bad option is reported by the first allocation. As with CuPy's own pool,
-    an array is freed in the order of the stream that was current when it was made.
+    Existing arrays, limits and references to the pools stay valid. `options` is a list such as
+    "wait_ms=30s", which overrides GPUCACHE_OPTIONS. It does not initialize CUDA, so a bad option is
+    reported by the first allocation.
     """
+    text(options, "options")
     cupy: Any = importlib.import_module("cupy")  # not a dependency of the package
     allocator = _Allocator(cupy, options)
-    cupy.cuda.set_allocator(allocator.device)
+    _serve_device_memory(cupy.cuda, cupy.get_default_memory_pool(), allocator.device)
     if pinned:
-        cupy.cuda.set_pinned_memory_allocator(allocator.pinned)
+        pool = cupy.get_default_pinned_memory_pool()
+        _replace_allocator(pool, allocator.pinned)
+        cupy.cuda.set_pinned_memory_allocator(pool.malloc)
+    for name in "Stream", "ExternalStream":  # CuPy means to remove the second
+        stream_class = getattr(cupy.cuda, name, None)
+        if hasattr(stream_class, "begin_capture"):
+            _announce_captures(stream_class)

@@ -23,6 +23,8 @@ class _Callbacks:
     def allocate(self, *arguments: Any) -> int:
         stream, (size, *alignment) = _separate(arguments)
         block = self._pool.allocate(size, stream, alignment=max(alignment, default=0))
+        # If the resource is dropped first, the allocation's stream may be gone, or not the last.
+        block._free_for_any_stream()
         if block.address:
             self._blocks[block.address] = block
         return block.address
