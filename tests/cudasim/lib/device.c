@@ -124,7 +124,7 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *pctx, CUdevice dev) {
 }
 
 static int bus_of(int device) {
-    return 1 + (settings.is_mig ? 0 : settings.physical[device]);
+    return FIRST_BUS + (settings.is_mig ? 0 : settings.physical[device]);
 }
 
 static cudaError_t get_bus_id(char *text, int size, int device) {

@@ -1,4 +1,5 @@
-/* libnvidia-ml.so.1: the part of NVML that names a GPU's device nodes, and the nodes themselves.
+/* libnvidia-ml.so.1: the part of NVML that names a GPU's device nodes, the nodes themselves, and
+ * what PyTorch asks of any NVML that it finds.
  *
  * They are plain files under the state folder, laid out as under a real root, so a test takes a GPU
  * from a user with chmod. Like the real library it ignores CUDA_VISIBLE_DEVICES, makes the nodes
@@ -22,6 +23,7 @@ enum {
     INVALID_ARGUMENT = 2,
     NOT_SUPPORTED = 3,
     NOT_FOUND = 6,
+    INSUFFICIENT_SIZE = 7,
     DRIVER_NOT_LOADED = 9,
 };
 enum { PARENT = DEVICES_MAX, FIRST_CAPABILITY = 3, NAME_BYTES = 64 };
@@ -30,7 +32,9 @@ enum { PARENT = DEVICES_MAX, FIRST_CAPABILITY = 3, NAME_BYTES = 64 };
 typedef const char *handle;
 static const char places[DEVICES_MAX + 1];
 static int control = -1;
+static unsigned users; /* each start needs a shutdown of its own */
 
+EXPORTED int nvmlInit(void);
 EXPORTED int nvmlInit_v2(void);
 EXPORTED int nvmlShutdown(void);
 EXPORTED const char *nvmlErrorString(int result);
@@ -39,6 +43,14 @@ EXPORTED int nvmlDeviceGetMinorNumber(handle device, unsigned *minor);
 EXPORTED int nvmlDeviceGetDeviceHandleFromMigDeviceHandle(handle instance, handle *device);
 EXPORTED int nvmlDeviceGetGpuInstanceId(handle instance, unsigned *id);
 EXPORTED int nvmlDeviceGetComputeInstanceId(handle instance, unsigned *id);
+EXPORTED int nvmlDeviceGetCount_v2(unsigned *count);
+EXPORTED int nvmlDeviceGetHandleByIndex_v2(unsigned index, handle *device);
+EXPORTED int nvmlDeviceGetHandleByPciBusId_v2(const char *bus_id, handle *device);
+EXPORTED int nvmlDeviceGetUUID(handle device, char *uuid, unsigned size);
+EXPORTED int nvmlDeviceGetComputeRunningProcesses(handle device, unsigned *count, void *processes);
+EXPORTED int nvmlDeviceGetNvLinkRemoteDeviceType(handle device, unsigned link, void *type);
+EXPORTED int nvmlDeviceGetNvLinkRemotePciInfo_v2(handle device, unsigned link, void *pci);
+EXPORTED int nvmlSystemGetCudaDriverVersion_v2(int *version);
 
 static unsigned minor_of(int physical) {
     return physical == PARENT ? 1 : (unsigned)physical ^ 1;
@@ -92,9 +104,8 @@ static void make_capabilities(int root) {
     make_file(root, "proc/driver/nvidia-caps/mig-minors", 0444, table);
 }
 
+/* It reads the environment each time, since a forked child may choose other GPUs. */
 int nvmlInit_v2(void) {
-    if (control >= 0)
-        return SUCCESS;
     settings_read();
     const char *folder = getenv("CUDASIM_DIR");
     if (!settings.has_driver || !folder || !*folder)
@@ -109,14 +120,22 @@ int nvmlInit_v2(void) {
         make_node(root, "nvidia", minor_of(settings.is_mig ? PARENT : physical), 0666);
     if (settings.is_mig)
         make_capabilities(root);
-    control = openat(root, "dev/nvidiactl", O_RDWR | O_CLOEXEC);
+    if (control < 0)
+        control = openat(root, "dev/nvidiactl", O_RDWR | O_CLOEXEC);
     close(root);
+    users += control >= 0;
     return control >= 0 ? SUCCESS : DRIVER_NOT_LOADED;
+}
+
+int nvmlInit(void) {
+    return nvmlInit_v2();
 }
 
 int nvmlShutdown(void) {
     if (control < 0)
         return UNINITIALIZED;
+    if (--users)
+        return SUCCESS;
     close(control);
     control = -1;
     return SUCCESS;
@@ -131,14 +150,13 @@ const char *nvmlErrorString(int result) {
                                          : "Unknown Error";
 }
 
-static bool has_uuid(int physical, const char *wanted) {
+static const char *uuid_of(int physical, char text[NAME_BYTES]) {
     const cudaUUID_t uuid = settings_uuid(physical);
-    char text[NAME_BYTES];
     char *end = stpcpy(text, settings.is_mig && physical != PARENT ? "MIG" : "GPU");
     for (int i = 0; i < 16; i++)
         end += snprintf(end, 4, i == 0 || (i >= 4 && i <= 10 && i % 2 == 0) ? "-%02x" : "%02x",
                         (unsigned char)uuid.bytes[i]);
-    return strcmp(text, wanted) == 0;
+    return text;
 }
 
 int nvmlDeviceGetHandleByUUID(const char *uuid, handle *device) {
@@ -147,7 +165,8 @@ int nvmlDeviceGetHandleByUUID(const char *uuid, handle *device) {
     for (int physical = 0; physical <= PARENT; physical++) {
         const bool exists =
             physical == PARENT ? settings.is_mig : physical < settings.physical_count;
-        if (exists && has_uuid(physical, uuid)) {
+        char text[NAME_BYTES];
+        if (exists && strcmp(uuid_of(physical, text), uuid) == 0) {
             *device = &places[physical];
             return SUCCESS;
         }
@@ -190,4 +209,65 @@ int nvmlDeviceGetComputeInstanceId(handle instance, unsigned *id) {
     if (result == SUCCESS)
         *id = 0;
     return result;
+}
+
+/* ---- What PyTorch asks ---- */
+
+int nvmlDeviceGetCount_v2(unsigned *count) {
+    if (control < 0)
+        return UNINITIALIZED;
+    *count = settings.is_mig ? 1 : (unsigned)settings.physical_count;
+    return SUCCESS;
+}
+
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, handle *device) {
+    unsigned count;
+    const int result = nvmlDeviceGetCount_v2(&count);
+    if (result != SUCCESS || index >= count)
+        return result != SUCCESS ? result : INVALID_ARGUMENT;
+    *device = &places[settings.is_mig ? PARENT : index];
+    return SUCCESS;
+}
+
+/* The id is DOMAIN:BUS:DEVICE.FUNCTION. */
+int nvmlDeviceGetHandleByPciBusId_v2(const char *bus_id, handle *device) {
+    const char *bus = strchr(bus_id, ':');
+    if (!bus)
+        return INVALID_ARGUMENT;
+    const int result =
+        nvmlDeviceGetHandleByIndex_v2((unsigned)strtoul(bus + 1, NULL, 16) - FIRST_BUS, device);
+    return result == INVALID_ARGUMENT ? NOT_FOUND : result;
+}
+
+int nvmlDeviceGetUUID(handle device, char *uuid, unsigned size) {
+    char text[NAME_BYTES];
+    const int result = check(device, false);
+    if (result != SUCCESS && result != NOT_SUPPORTED)
+        return result;
+    return (unsigned)snprintf(uuid, size, "%s", uuid_of((int)(device - places), text)) < size
+               ? SUCCESS
+               : INSUFFICIENT_SIZE;
+}
+
+/* It lists none, as in a container. */
+int nvmlDeviceGetComputeRunningProcesses(handle device, unsigned *count, void *processes) {
+    (void)processes;
+    *count = 0;
+    return check(device, false);
+}
+
+/* No GPU has NVLink. */
+int nvmlDeviceGetNvLinkRemoteDeviceType(handle device, unsigned link, void *type) {
+    (void)device, (void)link, (void)type;
+    return NOT_SUPPORTED;
+}
+
+int nvmlDeviceGetNvLinkRemotePciInfo_v2(handle device, unsigned link, void *pci) {
+    (void)device, (void)link, (void)pci;
+    return NOT_SUPPORTED;
+}
+
+int nvmlSystemGetCudaDriverVersion_v2(int *version) {
+    *version = CUDART_VERSION;
+    return SUCCESS;
 }

@@ -5,6 +5,8 @@
 
 #include <cuda_runtime_api.h>
 
+enum { FIRST_BUS = 1 }; /* of PCI; each GPU has the next */
+
 /* A "physical" device is a position in CUDASIM_DEVICES; a plain device is this process's ordinal.
  */
 struct settings {
