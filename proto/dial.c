@@ -6,6 +6,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "common/descriptor.h"
+
 void dial_close(struct dial *dial) {
     if (dial->socket >= 0)
         close(dial->socket);
@@ -18,7 +20,7 @@ void dial_close(struct dial *dial) {
 }
 
 static int connect_to(struct dial *dial, const struct sockaddr_un *address) {
-    dial->socket = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    dial->socket = DESCRIPTOR_OF(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
     /* The send timeout also bounds connect(), which blocks on a stopped daemon's full backlog. */
     const struct timeval timeout = {.tv_sec = DIAL_TIMEOUT_MS / 1000};
     if (dial->socket < 0 ||

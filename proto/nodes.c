@@ -6,6 +6,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "common/descriptor.h"
+
 static bool is_numbered(const char *name, const char *stem) {
     const size_t length = strlen(stem);
     return strncmp(name, stem, length) == 0 && name[length] &&
@@ -20,12 +22,8 @@ static int open_node(const char *path) {
     if (!is_gpu && !(name && is_numbered(name, "/nvidia-cap")))
         return -EINVAL;
     const int flags = (is_gpu ? O_RDWR : O_RDONLY) | O_CLOEXEC | O_NOFOLLOW | O_NOCTTY;
-    const int opened = (int)TEMP_FAILURE_RETRY(open(path, flags));
-    if (opened < 0 || opened > STDERR_FILENO)
-        return opened < 0 ? -errno : opened;
-    const int moved = fcntl(opened, F_DUPFD_CLOEXEC, STDERR_FILENO + 1), cause = errno;
-    close(opened);
-    return moved < 0 ? -cause : moved;
+    const int opened = DESCRIPTOR_OF((int)TEMP_FAILURE_RETRY(open(path, flags)));
+    return opened < 0 ? -errno : opened;
 }
 
 int nodes_show(int socket, const Wire__Welcome *welcome, uint32_t index) {

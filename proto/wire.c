@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "common/clock.h"
+#include "common/descriptor.h"
 
 enum { PREFIX_BYTES = 4, READ_BYTES_MIN = 2048 };
 
@@ -52,7 +53,7 @@ static int keep_descriptor(struct wire_reader *reader, struct msghdr *header) {
     else if (!(header->msg_flags & MSG_CTRUNC))
         return 0;
     if (received[1] < 0 && reader->descriptor_count < 2) {
-        reader->descriptors[reader->descriptor_count++] = received[0];
+        reader->descriptors[reader->descriptor_count++] = descriptor_lift(received[0]);
         return 0;
     }
     for (int i = 0; i < 2; i++)
@@ -71,7 +72,9 @@ int wire_read(struct wire_reader *reader, int socket) {
                             .msg_iovlen = 1,
                             .msg_control = &control,
                             .msg_controllen = sizeof control};
+    const unsigned filled = descriptors_fill_standard();
     const ssize_t size = recvmsg(socket, &header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+    descriptors_clear_standard(filled);
     if (size <= 0)
         return size == 0 ? -ECONNRESET : errno == EINTR ? -EAGAIN : -errno;
     reader->end += (size_t)size;

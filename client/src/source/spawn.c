@@ -15,6 +15,7 @@
 #include "client/src/source/command.h"
 #include "client/src/source/state.h"
 #include "common/clock.h"
+#include "common/descriptor.h"
 #include "common/log.h"
 #include "common/text.h"
 
@@ -51,8 +52,8 @@ static int choose_place(struct attempt *attempt, const struct socket_paths *path
 
 /* Returns the descriptor, -EWOULDBLOCK while a daemon has it, or another negative errno value. */
 static int lock_log(const char *path, struct error *error) {
-    const int log =
-        open(path, O_RDWR | O_APPEND | O_CREAT | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, 0600);
+    const int log = DESCRIPTOR_OF(
+        open(path, O_RDWR | O_APPEND | O_CREAT | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, 0600));
     struct stat status = {0};
     int cause = log < 0 || fstat(log, &status) < 0 ? errno : 0;
     if (!cause && (!S_ISREG(status.st_mode) || status.st_uid != geteuid() || status.st_nlink > 1))

@@ -8,6 +8,7 @@
 
 #include "client/src/process.h"
 #include "client/src/watch/watch.h"
+#include "common/descriptor.h"
 #include "common/log.h"
 #include "common/text.h"
 
@@ -38,7 +39,8 @@ static int create_file(struct trace *trace, struct error *error) {
     snprintf(name, sizeof name, "%.*s%s%d.%.*s%s%s", stem, trace->path, *file_name ? "." : "",
              getpid(), kind, trace->memory, trace->memory + kind + (trace->memory[kind] == ':'),
              has_extension ? dot : ".csv");
-    trace->descriptor = open(name, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOFOLLOW, 0644);
+    trace->descriptor =
+        DESCRIPTOR_OF(open(name, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOFOLLOW, 0644));
     if (trace->descriptor < 0)
         return error_set(error, -EINVAL,
                          "the trace %s cannot be created: %s; give `trace` a path in a folder that "
