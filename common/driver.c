@@ -8,16 +8,22 @@
 
 static struct driver driver;
 static bool is_complete;
+static struct driver_contexts contexts;
 
-static bool find(const char *name, void *function) {
+static bool find_version(const char *name, unsigned version, void *function) {
     void *address = NULL; /* stays so for a missing symbol, which is no error */
 #if CUDART_VERSION >= 12050
-    cudaGetDriverEntryPointByVersion(name, &address, 12000, cudaEnableDefault, NULL);
+    cudaGetDriverEntryPointByVersion(name, &address, version, cudaEnableDefault, NULL);
 #else
+    (void)version;
     cudaGetDriverEntryPoint(name, &address, cudaEnableDefault, NULL);
 #endif
     memcpy(function, &address, sizeof address);
     return address;
+}
+
+static bool find(const char *name, void *function) {
+    return find_version(name, 12000, function);
 }
 
 static void load(void) {
@@ -26,6 +32,7 @@ static void load(void) {
                   find("cuDeviceGetUuid", &driver.uuid) &&
                   find("cuMemGetAllocationGranularity", &driver.granularity) &&
                   find("cuMemCreate", &driver.create) && find("cuMemRelease", &driver.release) &&
+                  find("cuMemRetainAllocationHandle", &driver.retain) &&
                   find("cuMemExportToShareableHandle", &driver.export_handle) &&
                   find("cuMemImportFromShareableHandle", &driver.import_handle) &&
                   find("cuMemAddressReserve", &driver.reserve) &&
@@ -37,6 +44,20 @@ const struct driver *driver_get(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, load);
     return is_complete ? &driver : NULL;
+}
+
+static void load_contexts(void) {
+    find("cuDevicePrimaryCtxGetState", &contexts.primary_state);
+    int version = 0;
+    if (find("cuCtxGetCurrent", &contexts.current) &&
+        cudaDriverGetVersion(&version) == cudaSuccess && version >= 12050)
+        find_version("cuCtxRecordEvent", 12050, &contexts.record_event);
+}
+
+const struct driver_contexts *driver_contexts(void) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, load_contexts);
+    return &contexts;
 }
 
 void driver_device_uuid(int device, const struct cudaDeviceProp *properties, uint8_t uuid[16]) {

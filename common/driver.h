@@ -13,6 +13,7 @@ struct driver {
     PFN_cuMemGetAllocationGranularity_v10020 granularity;
     PFN_cuMemCreate_v10020 create;
     PFN_cuMemRelease_v10020 release;
+    PFN_cuMemRetainAllocationHandle_v11000 retain;
     PFN_cuMemExportToShareableHandle_v10020 export_handle;
     PFN_cuMemImportFromShareableHandle_v10020 import_handle;
     PFN_cuMemAddressReserve_v10020 reserve;
@@ -24,6 +25,14 @@ struct driver {
 
 /* NULL if the driver lacks one of them. It creates no context. */
 const struct driver *driver_get(void);
+
+/* The calls on contexts, each NULL if the driver lacks it. The last came with CUDA 12.5. */
+struct driver_contexts {
+    PFN_cuDevicePrimaryCtxGetState_v7000 primary_state;
+    PFN_cuCtxGetCurrent_v4000 current;
+    CUresult (*record_event)(CUcontext context, CUevent event);
+};
+const struct driver_contexts *driver_contexts(void);
 
 /* The UUID that tells devices apart: under MIG the instance's, where the properties may have its
  * parent's. */

@@ -26,14 +26,17 @@ const struct option_spec option_specs[] = {
      .help = "With no daemon, auto says so once, allocates locally and connects later; require "
              "fails; spawn starts one for this user. off never connects."},
     {OPTION(transport), .scopes = SCOPE_POOL, .type = OPTION_CHOICE,
-     .choices = "auto|ipc|vmm|local", .default_text = "auto",
+     .choices = "auto|ipc|vmm|local|exportable", .default_text = "auto",
      .help = "How the daemon's GPU memory gets here. auto takes the first of ipc, vmm and local "
-             "that works. MPI and NCCL need local."},
+             "that works, and local for several ranks or GPUs. exportable is auto without vmm."},
     {OPTION(wait_ms), .scopes = SCOPE_POOL | SCOPE_BUFFER, .type = OPTION_DURATION,
      .default_text = "0",
      .help = "How long a request waits for memory that is live in other processes, or for a "
              "buffer. Idle memory is "
              "reclaimed even at 0."},
+    {OPTION(trim_wait_ms), .scopes = SCOPE_POOL, .type = OPTION_DURATION, .default_text = "forever",
+     .help = "How long a trim or a close waits for kernels and other processes. It is never longer "
+             "than the daemon's lease_timeout_ms, or 5 s with no daemon."},
     {OPTION(idle_ms), .scopes = SCOPE_POOL | SCOPE_MEMORY, .type = OPTION_DURATION,
      .default_text = "5000",
      .help = "A pool gives up a segment that was idle this long. The daemon has a mapping closed "
@@ -46,7 +49,12 @@ const struct option_spec option_specs[] = {
      .max = 1024,
      .help = "On a full memory, a pool eases split_ratio once it has traded this many times its "
              "peak use for segments of other sizes; 0 for never."},
-    {OPTION(max_fenced_bytes), .scopes = SCOPE_POOL, .type = OPTION_AMOUNT, .default_text = "1GiB",
+    {OPTION(fence), .scopes = SCOPE_POOL, .type = OPTION_CHOICE, .choices = "stream|context",
+     .default_text = "stream",
+     .help =
+         "What a freed block waits for before it leaves its stream: the work on that stream, or "
+         "all the process's. With context, announce all captures."},
+    {OPTION(max_fenced_bytes), .scopes = SCOPE_POOL, .type = OPTION_AMOUNT, .default_text = "100%",
      .help = "With more than this freed but still in use on other streams, a stream waits for them "
              "in place of leasing more."},
     {OPTION(bin_growth), .scopes = SCOPE_POOL, .type = OPTION_COUNT, .default_text = "2", .min = 2,
@@ -115,11 +123,14 @@ const struct option_spec option_specs[] = {
     {OPTION(evictable), .scopes = SCOPE_BUFFER, .type = OPTION_SWITCH, .default_text = "off",
      .help = "A new buffer is removed when memory is short and nobody has it open."},
     {OPTION(capacity), .scopes = SCOPE_MEMORY, .type = OPTION_AMOUNT, .default_text = "auto",
-     .help = "What segments may take. auto is a GPU's memory less the headroom, or half the RAM. "
+     .help = "What segments may take. auto is all of a GPU's memory, or half the RAM. "
              "For host it may exceed the RAM."},
     {OPTION(headroom), .scopes = SCOPE_MEMORY, .type = OPTION_AMOUNT, .default_text = "auto",
      .help = "Idle memory goes back to the driver while less than this is free on a GPU. auto is 1 "
              "GiB, or a quarter of a GPU below 4 GiB."},
+    {OPTION(warm_cache), .scopes = SCOPE_MEMORY, .type = OPTION_SWITCH, .default_text = "auto",
+     .help = "Keeps cached what a program trims, closes or leaves by exiting. Programs outside "
+             "gpucache cannot have that memory. auto is off for GPUs."},
     {OPTION(cache_idle_ms), .scopes = SCOPE_MEMORY, .type = OPTION_DURATION,
      .default_text = "60000",
      .help = "A segment that was cached this long goes back to the driver."},

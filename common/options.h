@@ -28,8 +28,15 @@ enum option_type {
 
 enum policy { POLICY_POOL, POLICY_BINS, POLICY_EXACT, POLICY_LINEAR, POLICY_DIRECT, POLICY_PAGED };
 enum daemon_mode { DAEMON_AUTO, DAEMON_REQUIRE, DAEMON_OFF, DAEMON_SPAWN };
-enum transport { TRANSPORT_AUTO, TRANSPORT_IPC, TRANSPORT_VMM, TRANSPORT_LOCAL };
 enum buffer_mode { MODE_0600, MODE_0640, MODE_0644, MODE_0660, MODE_0664, MODE_0666 };
+enum transport {
+    TRANSPORT_AUTO,
+    TRANSPORT_IPC,
+    TRANSPORT_VMM,
+    TRANSPORT_LOCAL,
+    TRANSPORT_EXPORTABLE
+};
+enum fence_scope { FENCE_STREAM, FENCE_CONTEXT };
 enum served_users { USERS_AUTO, USERS_OWN, USERS_ALL };
 
 #define MILLION 1000000
@@ -42,10 +49,10 @@ struct options {
     uint64_t policy;
     uint64_t daemon;
     uint64_t transport;
-    uint64_t wait_ms;
+    uint64_t wait_ms, trim_wait_ms;
     uint64_t idle_ms;
     uint64_t split_ratio, ease_after;
-    uint64_t max_fenced_bytes;
+    uint64_t fence, max_fenced_bytes;
     uint64_t bin_growth, min_bin, max_bin;
     uint64_t initial_size, grow_size, block_size, page_size;
     uint64_t max_alloc, alignment;
@@ -59,7 +66,7 @@ struct options {
 
     uint64_t capacity;
     uint64_t headroom;
-    uint64_t cache_idle_ms;
+    uint64_t warm_cache, cache_idle_ms;
     uint64_t answer_timeout_ms;
     uint64_t lease_timeout_ms;
     uint64_t context_idle_ms;

@@ -181,7 +181,7 @@ static int call_driver(const struct device *device, struct job *job) {
     case JOB_DROP_CONTEXT:
         return drop_context();
     case JOB_MEASURE:
-        break;
+        return need_context(device);
     }
     return 0;
 }

@@ -17,6 +17,7 @@ broker_sources = files(
   'broker/copy.c',
   'broker/deadlock.c',
   'broker/event.c',
+  'broker/giveback.c',
   'broker/identity.c',
   'broker/kept.c',
   'broker/limit.c',

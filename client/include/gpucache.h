@@ -64,8 +64,11 @@ int gpucache_set_default_options(const char *options);
 /* ---- Streams ---- */
 
 /* Promises that `stream` exists until it is detached, and that its captures are announced.
- * Allocating and freeing on it then need no CUDA call. Attaching twice is the same as once. The
- * legacy default stream is always attached; for cudaStreamPerThread both calls do nothing. */
+ * Allocating and freeing on it then need no CUDA call. Attaching twice is the same as once. For
+ * cudaStreamPerThread both calls do nothing.
+ *
+ * Attaching the legacy default stream (NULL) holds for all devices. It promises that the program
+ * does not count on a free there to order its blocking streams, as cudaFreeAsync() would. */
 int gpucache_stream_attach(gpucache_stream stream);
 int gpucache_stream_detach(gpucache_stream stream);
 
@@ -118,13 +121,31 @@ struct gpucache_source {
 int gpucache_pool_open_custom(gpucache_pool **pool, const struct gpucache_source *source,
                               const char *options);
 
-/* Gives up every segment that has no live block. Others get it once the GPU is done with it. */
+/* Gives up every segment that has no live block. A GPU's is the driver's when this returns, unless
+ * another client waits for it. It waits for kernels and other processes at most the daemon's
+ * lease_timeout_ms, and not during a capture; the rest follows later. */
 int gpucache_pool_trim(gpucache_pool *pool);
 
-/* Gives up all the pool's memory. Blocks still live are reported on stderr and become invalid,
- * after the device has been synchronized. No other thread may be using the pool. Closing NULL does
- * nothing. */
+/* Gives up all the pool's memory, as a trim does. Blocks still live are reported on stderr and
+ * become invalid; their memory is kept until the device has been synchronized. No other thread may
+ * be using the pool. Closing NULL does nothing. */
 int gpucache_pool_close(gpucache_pool *pool);
+
+/* ---- Letting another process map a block ---- */
+
+/* What a block of "cuda:N" lies in. Under policy=paged it may span several, all of one size. */
+struct gpucache_segment {
+    size_t size; /* set by the caller to sizeof(struct gpucache_segment) */
+    void *base;
+    size_t bytes;
+    /* For cuMemImportFromShareableHandle(), and the caller's to close. It is -1 where `handle` is
+     * given in its place, for cudaIpcOpenMemHandle(). */
+    int descriptor;
+    unsigned char handle[64];
+};
+/* `address` is in a live block, which must stay so until the other process has closed the segment.
+ * That process can reach all of the segment. -ENODEV if it came from a daemon that has gone. */
+int gpucache_export(const void *address, struct gpucache_segment *segment);
 
 /* ---- Named buffers: memory that is filled once, and opened by many without a copy ----
  *
@@ -190,8 +211,9 @@ int gpucache_buffer_list(void (*visit)(const struct gpucache_buffer_info *info, 
 
 /* ---- Waiting ---- */
 
-/* While a thread waits for other processes, `should_stop` is called on it about 20 times a second,
- * with no lock held. If it returns nonzero the call fails with -EINTR. NULL removes it. */
+/* While a thread waits for other processes or for kernels, `should_stop` is called on it about 20
+ * times a second, with no lock held. If it returns nonzero the call fails with -EINTR. NULL removes
+ * it. */
 int gpucache_set_interrupt(int (*should_stop)(void *context), void *context);
 
 /* ---- Statistics and reports ---- */
@@ -222,7 +244,8 @@ int gpucache_pool_stats(gpucache_pool *pool, struct gpucache_stats *stats);
  * include pools since closed. */
 int gpucache_memory_stats(const char *memory, struct gpucache_stats *stats);
 /* Like cudaMemGetInfo(), but idle memory counts as available, this process's and others', and
- * limits and reservations are heeded. It asks the daemon, so it is no call for a hot loop. */
+ * limits and reservations are heeded. One block could have all of it, so the ranges between live
+ * blocks do not count. It asks the daemon, so it is no call for a hot loop. */
 int gpucache_memory_available(const char *memory, size_t *available, size_t *total);
 /* These set the peaks to the present values. */
 int gpucache_pool_reset_peaks(gpucache_pool *pool);

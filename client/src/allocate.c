@@ -95,7 +95,8 @@ static int place(struct placement *placement, const struct wish *wish, struct er
 
     const bool needs_note = graph || padding || wish->label || (pool->watchers & WATCH_DAMAGE);
     struct note *note = NULL;
-    if (!(placement->arena = pool_arena(pool, use.home)) ||
+    placement->home = use.route->home;
+    if (!(placement->arena = pool_arena(pool, placement->home)) ||
         (needs_note && !(note = note_new(wish->label))))
         return out_of_host_memory(error);
     r = pool_place(placement, error);

@@ -16,9 +16,9 @@ static bool claim_in_arena(struct claim *claim, gpucache_pool *pool, struct aren
 bool claim_in_pool(struct claim *claim, gpucache_pool *pool, void *ptr, gpu_stream handle) {
     const struct route *route = route_find(pool, handle, memory_stream_device(pool->memory));
     const struct thread *thread = thread_cache.thread;
-    struct arena *likely = pool->arenas[route && route->is_lazy ? route->stream->home
-                                        : thread                ? thread->home
-                                                                : 0];
+    struct arena *likely = pool->arenas[pool_first_arena(pool) + (route    ? route->home
+                                                                  : thread ? thread->home
+                                                                           : 0)];
     if (likely && claim_in_arena(claim, pool, likely, ptr))
         return true;
     POOL_FOR_EACH_ARENA (arena, pool)

@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "client/src/claim.h"
+#include "client/src/deferred.h"
 #include "client/src/fence/gate.h"
 #include "client/src/graph.h"
 #include "client/src/hit.h"
@@ -66,16 +67,15 @@ static int add_events(struct freeing *freeing, struct error *error) {
 static int add_current_default(struct freeing *freeing, int device, struct error *error) {
     const int current = gpu_current_device();
     if (current < 0 || current >= GPU_DEVICES_MAX || current == device ||
-        !streams_use_device(current))
+        !(streams_find_devices() >> current & 1))
         return 0;
     struct use use;
     struct fence fence;
     const int r = use_resolve(&use, NULL, freeing->handle, current, error);
     if (r < 0)
         return r;
-    return use.is_capturing || stream_fence(use.stream, &fence) != 0
-               ? NEEDS_SYNCHRONIZE
-               : wait_also(freeing, fence, error);
+    return use.is_capturing || use_fence(&use, &fence) != 0 ? NEEDS_SYNCHRONIZE
+                                                            : wait_also(freeing, fence, error);
 }
 
 static int free_in_capture(const struct freeing *freeing, const struct use *use,
@@ -91,6 +91,14 @@ static int free_in_capture(const struct freeing *freeing, const struct use *use,
     return r < 0 ? r : TAKEN_BY_GRAPH;
 }
 
+/* For a block that any stream may still use. A capture may be among them, which no fence covers. */
+static int fence_all_streams(struct freeing *freeing, int device) {
+    return freeing->claim.pool->options.fence == FENCE_CONTEXT && !gate_has_capture() &&
+                   streams_ownerless_fence(device, true, &freeing->fence) == 0
+               ? 0
+               : NEEDS_SYNCHRONIZE;
+}
+
 static int fence_on_stream(struct freeing *freeing, struct error *error) {
     gpucache_pool *pool = freeing->claim.pool;
     const struct origin origin = freeing->claim.block->origin;
@@ -101,7 +109,7 @@ static int fence_on_stream(struct freeing *freeing, struct error *error) {
     if (device >= 0 &&
         (handle == GPUCACHE_STREAM_ANY || (of_alloc && (origin.key & ORIGIN_WAS_LAZY) &&
                                            !origin_is_attached(pool, &origin, device))))
-        return NEEDS_SYNCHRONIZE;
+        return fence_all_streams(freeing, device);
 
     struct use use;
     const int r = use_resolve(&use, pool, handle, device, error);
@@ -114,11 +122,13 @@ static int fence_on_stream(struct freeing *freeing, struct error *error) {
         return 0;
     /* The handle now names another stream, or another thread's. */
     if (of_alloc && origin.key && (origin.key & ~ORIGIN_WAS_LAZY) != use.stream->key)
-        return NEEDS_SYNCHRONIZE;
-    const int status = stream_fence(use.stream, &freeing->fence);
+        return fence_all_streams(freeing, device);
+    const int status = use_fence(&use, &freeing->fence);
     if (status != 0)
         return cuda_failure(error, "the block cannot be fenced", status);
-    return !of_alloc && is_default_stream(handle) ? add_current_default(freeing, device, error) : 0;
+    return !of_alloc && !use.stream->is_wide && is_default_stream(handle)
+               ? add_current_default(freeing, device, error)
+               : 0;
 }
 
 /* Makes one fence of all. Returns -EBUSY if a capture prevents that. */
@@ -149,6 +159,13 @@ static bool can_be_checked(const struct claim *claim, struct fence fence) {
     return fence_is_complete(fence) || fence.number < fence.timeline->epoch || !gate_has_capture();
 }
 
+static bool should_defer(const struct freeing *freeing) {
+    const struct note *note = freeing->claim.block->note;
+    return freeing->also.count > 0 && freeing->fence.timeline &&
+           stream_of(freeing->fence.timeline)->is_wide && !(note && note->graph) &&
+           !(freeing->claim.pool->watchers & WATCH_DAMAGE);
+}
+
 static int fence_and_put(struct freeing *freeing, struct error *error) {
     const struct claim *claim = &freeing->claim;
     int r = add_recorded_uses(freeing, error);
@@ -159,6 +176,8 @@ static int fence_and_put(struct freeing *freeing, struct error *error) {
     const bool must_synchronize = r == NEEDS_SYNCHRONIZE;
     if ((r = add_events(freeing, error)) < 0)
         return r;
+    if (should_defer(freeing))
+        return deferred_add(claim, freeing->fence, &freeing->also) ? 0 : out_of_host_memory(error);
     if ((r = join_fences(freeing, must_synchronize, error)) == -EBUSY) {
         if ((r = graphs_free_unfenced(claim, &freeing->also, error)) != -EAGAIN)
             return r;
@@ -317,8 +336,8 @@ ALWAYS_INLINE int park(void *ptr, gpu_stream handle, gpucache_pool *pool, const 
     return park_behind(ptr, handle, pool, route, arena, of_alloc, route->timeline->epoch);
 }
 
-/* For an unknown stream. The lock is not held across CUDA calls, so it looks for the block twice:
- * the first time, lest a free that is no hit record two events. */
+/* For an unknown stream, and the legacy one. The lock is not held across CUDA calls, so it looks
+ * for the block twice: the first time, lest a free that is no hit record two events. */
 NOINLINE static int record_and_park(void *ptr, gpu_stream handle, gpucache_pool *pool,
                                     struct route *route, bool of_alloc) {
     if (!find_hit(route, route->arena, ptr, of_alloc) || !route_find_lane(route))
@@ -340,14 +359,15 @@ NOINLINE static int free_by_route(void *ptr, gpu_stream handle, gpucache_pool *p
         return free_slowly(ptr, handle, pool);
     route_prefer(route);
     const bool of_alloc = handle == GPUCACHE_STREAM_OF_ALLOC;
-    return route_is_unknown(route) ? record_and_park(ptr, handle, pool, route, of_alloc)
-                                   : park(ptr, handle, pool, route, route->arena, of_alloc);
+    return route_is_unknown(route) || route->orders_blocking
+               ? record_and_park(ptr, handle, pool, route, of_alloc)
+               : park(ptr, handle, pool, route, route->arena, of_alloc);
 }
 
 int gpucache_free(void *ptr, gpucache_stream stream) {
     const struct route *route = thread_cache.default_route;
     struct arena *arena = route->arena;
-    if (LIKELY(route->plain_handle == stream) && LIKELY(lock_try(&arena->lock)))
+    if (LIKELY(route->plain_handle_of_free == stream) && LIKELY(lock_try(&arena->lock)))
         return park(ptr, stream, NULL, route, arena, false);
     return free_by_route(ptr, stream, NULL);
 }
@@ -355,7 +375,7 @@ int gpucache_free(void *ptr, gpucache_stream stream) {
 int gpucache_pool_free(gpucache_pool *pool, void *ptr, gpucache_stream stream) {
     const struct route *route = thread_cache.pool_route;
     struct arena *arena = route->arena;
-    if (LIKELY(route->pool == pool) && LIKELY(route->plain_handle == stream) &&
+    if (LIKELY(route->pool == pool) && LIKELY(route->plain_handle_of_free == stream) &&
         LIKELY(route_is_valid(route)) && LIKELY(lock_try(&arena->lock)))
         return park(ptr, stream, pool, route, arena, false);
     return free_by_route(ptr, stream, pool ? pool : NO_POOL);

@@ -13,7 +13,8 @@ typedef struct CUevent_st *gpu_event;
 #define GPU_STREAM_LEGACY ((gpu_stream)1)
 #define GPU_STREAM_PER_THREAD ((gpu_stream)2)
 
-enum { GPU_OUT_OF_MEMORY = 2, GPU_NOT_READY = 600, GPU_DEVICES_MAX = 64 };
+enum { GPU_OUT_OF_MEMORY = 2, GPU_NOT_READY = 600, GPU_CAPTURE_FORBIDS = 900 };
+enum { GPU_DEVICES_MAX = 64 };
 
 /* The number of devices, or -ENODEV and why there is none. */
 int gpu_device_count(struct error *error);
@@ -26,7 +27,7 @@ const char *gpu_error_text(int status);
 struct gpu_scope {
     int device_before; /* or -1 if it was not changed */
     int mode_before;
-    bool error_was_pending;
+    bool error_was_pending, keeps_device;
 };
 void gpu_enter(struct gpu_scope *scope, int device);
 void gpu_leave(const struct gpu_scope *scope);
@@ -42,6 +43,12 @@ struct gpu_description {
 /* Creates no context, and needs no scope. */
 int gpu_describe(int device, struct gpu_description *description);
 
+/* A bit for each device on which the process has a context. It needs no scope. */
+uint64_t gpu_active_devices(void);
+
+/* At exit: whether CUDA has been shut down, and has so closed what was imported. */
+bool gpu_has_ended(void);
+
 int gpu_synchronize(void);
 int gpu_malloc(void **address, uint64_t size);
 int gpu_malloc_managed(void **address, uint64_t size);
@@ -53,7 +60,13 @@ int gpu_fill(void *address, int byte, uint64_t size, gpu_stream stream);
 int gpu_read(void *out, const void *address, uint64_t size, gpu_stream stream);
 int gpu_free(void *address);
 int gpu_import(void **address, const uint8_t *handle);
+/* Opens it for the current device too, which is a peer of `owner`. */
+int gpu_import_on_peer(void **address, const uint8_t *handle, int owner);
+bool gpu_can_reach(int device, int owner);
 int gpu_close_import(void *address);
+/* For memory of the process's own: a segment's cudaIpc handle, or a page's descriptor. */
+int gpu_export(uint8_t *handle, void *address);
+int gpu_export_page(int *descriptor, void *address);
 /* Maps what a vmm descriptor stands for, on `device` and on each peer that can reach it. */
 int gpu_map(void **address, int descriptor, uint64_t size, int device);
 int gpu_make_read_only(void *address, uint64_t size, int device);
@@ -70,6 +83,10 @@ uint64_t gpu_free_bytes(void);
 int gpu_event_create(gpu_event *event);
 int gpu_event_import(gpu_event *event, const uint8_t *handle);
 int gpu_event_record(gpu_event event, gpu_stream stream);
+/* Records all the work in the device's context, and spoils any capture there. Not every driver can.
+ */
+bool gpu_can_record_context(void);
+int gpu_event_record_context(gpu_event event, int device);
 int gpu_event_query(gpu_event event);
 void gpu_event_destroy(gpu_event event);
 
@@ -79,6 +96,8 @@ void gpu_stream_destroy(gpu_stream stream);
 int gpu_stream_query(gpu_stream stream);
 int gpu_stream_synchronize(gpu_stream stream);
 int gpu_stream_wait(gpu_stream stream, gpu_event event);
+/* Whether it orders itself with the legacy stream; also if CUDA cannot tell. */
+bool gpu_stream_is_blocking(gpu_stream stream);
 int gpu_stream_id(gpu_stream stream, uint64_t *id);
 /* Leaves *device alone where the runtime cannot tell. */
 void gpu_stream_device(gpu_stream stream, int *device);

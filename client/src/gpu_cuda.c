@@ -65,7 +65,9 @@ static int exchange_capture_mode(int mode) {
 void gpu_enter(struct gpu_scope *scope, int device) {
     scope->error_was_pending = cudaPeekAtLastError() != cudaSuccess;
     const int current = gpu_current_device();
+    scope->keeps_device = keeps_device;
     scope->device_before = current == device || keeps_device ? -1 : current;
+    keeps_device = false; /* a scope within this one must come back to its device */
     /* The device first: the exchange may create a context on whichever is current. */
     if (current != device)
         cudaSetDevice(device);
@@ -74,6 +76,7 @@ void gpu_enter(struct gpu_scope *scope, int device) {
 
 void gpu_leave(const struct gpu_scope *scope) {
     exchange_capture_mode(scope->mode_before);
+    keeps_device = scope->keeps_device;
     if (scope->device_before >= 0)
         cudaSetDevice(scope->device_before);
     if (!scope->error_was_pending)
@@ -89,6 +92,24 @@ int gpu_describe(int device, struct gpu_description *description) {
     driver_device_uuid(device, &properties, description->uuid);
     description->total_bytes = properties.totalGlobalMem;
     return 0;
+}
+
+uint64_t gpu_active_devices(void) {
+    const int count = atomic_load(&device_count);
+    uint64_t devices = 0;
+    for (int device = 0; device < count && driver_contexts()->primary_state; device++) {
+        unsigned flags;
+        int is_active = 0;
+        driver_contexts()->primary_state(device, &flags, &is_active);
+        devices |= (uint64_t)(is_active != 0) << device;
+    }
+    return devices;
+}
+
+/* The runtime first: once it is gone, it may have unloaded the driver's library. */
+bool gpu_has_ended(void) {
+    int count;
+    return cudaGetDeviceCount(&count) == cudaErrorCudartUnloading || gpu_active_devices() == 0;
 }
 
 int gpu_synchronize(void) {
@@ -133,8 +154,42 @@ int gpu_import(void **address, const uint8_t *handle) {
     return (int)cudaIpcOpenMemHandle(address, copy, cudaIpcMemLazyEnablePeerAccess);
 }
 
+/* The opening may enable peer access, and the program's own call for that would then fail. So it is
+ * left as found; CUDA has no call that only asks. */
+int gpu_import_on_peer(void **address, const uint8_t *handle, int owner) {
+    const bool was_off = cudaDeviceEnablePeerAccess(owner, 0) == cudaSuccess;
+    const int status = gpu_import(address, handle);
+    if (was_off)
+        cudaDeviceDisablePeerAccess(owner);
+    return status;
+}
+
+bool gpu_can_reach(int device, int owner) {
+    int can = 0;
+    return cudaDeviceCanAccessPeer(&can, device, owner) == cudaSuccess && can;
+}
+
 int gpu_close_import(void *address) {
     return (int)cudaIpcCloseMemHandle(address);
+}
+
+int gpu_export(uint8_t *handle, void *address) {
+    cudaIpcMemHandle_t copy;
+    const cudaError_t status = cudaIpcGetMemHandle(&copy, address);
+    if (status == cudaSuccess)
+        memcpy(handle, &copy, sizeof copy);
+    return (int)status;
+}
+
+int gpu_export_page(int *descriptor, void *address) {
+    const struct driver *driver = driver_get();
+    CUmemGenericAllocationHandle handle;
+    CUresult result = driver->retain(&handle, address);
+    if (result != CUDA_SUCCESS)
+        return (int)result;
+    result = driver->export_handle(descriptor, handle, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
+    driver->release(handle);
+    return (int)result;
 }
 
 /* A device with no path to the memory refuses, which is no error. */
@@ -164,15 +219,29 @@ void gpu_free_addresses(void *address, uint64_t size) {
     driver_get()->free_address((CUdeviceptr)address, size);
 }
 
+static bool has_attribute(int device, CUdevice_attribute attribute) {
+    int value = 0;
+    return driver_get()->attribute(&value, attribute, device) == CUDA_SUCCESS && value;
+}
+
+/* Like cudaMalloc's, it can be exported and registered for RDMA, where the device allows that. */
+static CUresult create_page(CUmemGenericAllocationHandle *handle, uint64_t size, int device) {
+    CUmemAllocationProp own = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                               .location = {CU_MEM_LOCATION_TYPE_DEVICE, device}};
+    if (has_attribute(device, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED))
+        own.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+    own.allocFlags.gpuDirectRDMACapable =
+        has_attribute(device, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED);
+    return driver_get()->create(handle, size, &own, 0);
+}
+
 int gpu_map_page(void *address, int descriptor, uint64_t size, int device) {
     const struct driver *driver = driver_get();
-    const CUmemAllocationProp own = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
-                                     .location = {CU_MEM_LOCATION_TYPE_DEVICE, device}};
     CUmemGenericAllocationHandle handle = 0;
     int status = enter_driver(device);
     if (status == 0)
         status =
-            (int)(descriptor < 0 ? driver->create(&handle, size, &own, 0)
+            (int)(descriptor < 0 ? create_page(&handle, size, device)
                                  : driver->import_handle(&handle, (void *)(intptr_t)descriptor,
                                                          CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR));
     if (status != 0)
@@ -229,6 +298,18 @@ int gpu_event_record(gpu_event event, gpu_stream stream) {
     return (int)cudaEventRecord(event, stream);
 }
 
+bool gpu_can_record_context(void) {
+    return driver_contexts()->record_event;
+}
+
+int gpu_event_record_context(gpu_event event, int device) {
+    CUcontext context = NULL;
+    int status = (int)driver_contexts()->current(&context);
+    if (status == 0 && !context && (status = (int)cudaSetDevice(device)) == 0)
+        status = (int)driver_contexts()->current(&context);
+    return status ? status : (int)driver_contexts()->record_event(context, event);
+}
+
 int gpu_event_query(gpu_event event) {
     return (int)cudaEventQuery(event);
 }
@@ -255,6 +336,11 @@ int gpu_stream_synchronize(gpu_stream stream) {
 
 int gpu_stream_wait(gpu_stream stream, gpu_event event) {
     return (int)cudaStreamWaitEvent(stream, event, 0);
+}
+
+bool gpu_stream_is_blocking(gpu_stream stream) {
+    unsigned flags = 0;
+    return cudaStreamGetFlags(stream, &flags) != cudaSuccess || !(flags & cudaStreamNonBlocking);
 }
 
 int gpu_stream_id(gpu_stream stream, uint64_t *id) {

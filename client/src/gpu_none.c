@@ -22,6 +22,8 @@ void gpu_leave(const struct gpu_scope *scope) {}
 void gpu_never_restore_device(void) {}
 void gpu_after_fork(void) {}
 int gpu_describe(int device, struct gpu_description *description) { return NO_DEVICE; }
+uint64_t gpu_active_devices(void) { return 0; }
+bool gpu_has_ended(void) { return true; }
 int gpu_synchronize(void) { return NO_DEVICE; }
 int gpu_malloc(void **address, uint64_t size) { return NO_DEVICE; }
 int gpu_malloc_managed(void **address, uint64_t size) { return NO_DEVICE; }
@@ -32,6 +34,10 @@ int gpu_read(void *out, const void *address, uint64_t size, gpu_stream stream) {
 int gpu_free(void *address) { return NO_DEVICE; }
 int gpu_import(void **address, const uint8_t *handle) { return NO_DEVICE; }
 int gpu_close_import(void *address) { return NO_DEVICE; }
+int gpu_import_on_peer(void **address, const uint8_t *handle, int owner) { return NO_DEVICE; }
+bool gpu_can_reach(int device, int owner) { return false; }
+int gpu_export(uint8_t *handle, void *address) { return NO_DEVICE; }
+int gpu_export_page(int *descriptor, void *address) { return NO_DEVICE; }
 int gpu_map(void **address, int descriptor, uint64_t size, int device) { return NO_DEVICE; }
 int gpu_make_read_only(void *address, uint64_t size, int device) { return NO_DEVICE; }
 int gpu_unmap(void *address, uint64_t size) { return NO_DEVICE; }
@@ -43,6 +49,8 @@ int gpu_unmap_page(void *address, uint64_t size) { return NO_DEVICE; }
 int gpu_event_create(gpu_event *event) { return NO_DEVICE; }
 int gpu_event_import(gpu_event *event, const uint8_t *handle) { return NO_DEVICE; }
 int gpu_event_record(gpu_event event, gpu_stream stream) { return NO_DEVICE; }
+bool gpu_can_record_context(void) { return false; }
+int gpu_event_record_context(gpu_event event, int device) { return NO_DEVICE; }
 int gpu_event_query(gpu_event event) { return NO_DEVICE; }
 void gpu_event_destroy(gpu_event event) {}
 int gpu_stream_create(gpu_stream *stream) { return NO_DEVICE; }
@@ -50,6 +58,7 @@ void gpu_stream_destroy(gpu_stream stream) {}
 int gpu_stream_query(gpu_stream stream) { return NO_DEVICE; }
 int gpu_stream_synchronize(gpu_stream stream) { return NO_DEVICE; }
 int gpu_stream_wait(gpu_stream stream, gpu_event event) { return NO_DEVICE; }
+bool gpu_stream_is_blocking(gpu_stream stream) { return true; }
 int gpu_stream_id(gpu_stream stream, uint64_t *id) { return NO_DEVICE; }
 void gpu_stream_device(gpu_stream stream, int *device) {}
 int gpu_stream_is_capturing(gpu_stream stream, bool *capturing) { return NO_DEVICE; }

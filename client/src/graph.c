@@ -34,6 +34,7 @@ struct capture {
     gpu_stream origin;
     uint64_t thread;  /* for cudaStreamPerThread */
     uint64_t cuda_id; /* once it is known */
+    bool is_blocking;
 };
 
 static struct graphs {
@@ -266,7 +267,7 @@ static int release(struct graph *graph, const struct use *use, struct error *err
             return r;
     }
     struct fence fence = NO_FENCE;
-    int status = use->stream ? stream_fence(use->stream, &fence) : 0;
+    int status = use->stream ? use_fence(use, &fence) : 0;
     if (status == 0 && !fence_set_add(&graph->fences, fence))
         return out_of_host_memory(error);
     if (status == 0 && graph->fences.count > 0)
@@ -332,7 +333,16 @@ void graphs_forget_pool(const gpucache_pool *pool) {
 
 /* ---- Announcing ---- */
 
-static int begin(gpu_stream handle, gpucache_graph *id, struct error *error) {
+static bool is_blocking(const struct use *use) {
+    struct gpu_scope scope;
+    gpu_enter(&scope, use->route->device);
+    const bool result = use->is_capturing || gpu_stream_is_blocking(use->handle);
+    gpu_leave(&scope);
+    return result;
+}
+
+static int begin(const struct use *use, gpucache_graph *id, struct error *error) {
+    gpu_stream handle = use->handle;
     if (find_capture_begun_on(handle))
         return error_set(
             error, -EINVAL,
@@ -345,12 +355,15 @@ static int begin(gpu_stream handle, gpucache_graph *id, struct error *error) {
         free(capture);
         return out_of_host_memory(error);
     }
-    *capture = (struct capture){.graph = graph, .origin = handle, .thread = thread_of(handle)};
+    *capture = (struct capture){.graph = graph,
+                                .origin = handle,
+                                .thread = thread_of(handle),
+                                .is_blocking = is_blocking(use)};
     list_append(&graphs.captures, &capture->link);
     *id = graph->id.key;
     /* Lazy fences cannot be recorded during the capture, so those that are open are recorded now.
      */
-    if (gate_open_capture())
+    if (gate_open_capture(capture->is_blocking))
         streams_record_lazy();
     routes_invalidate();
     return 0;
@@ -368,7 +381,7 @@ int gpucache_capture_begin(gpucache_stream stream, gpucache_graph *graph) {
     if (r == 0) {
         source_make_room_for_capture(use.route->device);
         pthread_mutex_lock(&graphs.lock);
-        r = begin(use.handle, graph, &call.error);
+        r = begin(&use, graph, &call.error);
         pthread_mutex_unlock(&graphs.lock);
     }
     return api_result(&call, r);
@@ -383,8 +396,8 @@ int gpucache_capture_end(gpucache_stream stream) {
                                       "no capture is announced on the stream %p", (void *)stream);
     if (capture) {
         list_remove(&capture->link);
+        gate_close_capture(capture->is_blocking);
         free(capture);
-        gate_close_capture();
         routes_invalidate();
     }
     pthread_mutex_unlock(&graphs.lock);

@@ -1,4 +1,5 @@
 /* Choosing the idle segments to give up: on demand, and as they grow old. */
+#include "client/src/deferred.h"
 #include "client/src/heap/hole.h"
 #include "client/src/pool.h"
 #include "common/clock.h"
@@ -40,6 +41,10 @@ enum choice {
     CHOOSE_SMALLEST, /* and one for the rest */
     CHOICES,
 };
+
+static unsigned steps_of(struct demand demand) {
+    return demand.only_settled ? CHOICES : 2 * CHOICES;
+}
 
 struct giving {
     const struct memory *memory;
@@ -124,27 +129,21 @@ static bool give_from_pool(gpucache_pool *pool, void *context) {
 
 uint64_t pool_give_up(gpucache_pool *pool, struct demand demand) {
     struct giving giving = {.memory = pool->memory, .custom = pool->custom, .demand = demand};
-    while (giving.step < 2 * CHOICES && give_from_pool(pool, &giving))
+    while (giving.step < steps_of(demand) && give_from_pool(pool, &giving))
         giving.step++;
     return giving.given;
 }
 
 uint64_t pools_give_up(struct memory *memory, struct demand demand) {
     struct giving giving = {.memory = memory, .demand = demand};
-    for (; giving.step < 2 * CHOICES && giving.demand.bytes > 0; giving.step++)
+    for (; giving.step < steps_of(demand) && giving.demand.bytes > 0; giving.step++)
         pools_visit(give_from_pool, &giving);
     return giving.given;
 }
 
-void pool_finish_giving_up(const gpucache_pool *pool) {
-    source_finish(pool->memory, 0);
-    if (pool->options.daemon != DAEMON_OFF)
-        session_synchronize();
-}
-
 static uint64_t share_of_idle_limit(const gpucache_pool *pool) {
     const uint64_t limit = pool->idle_limit;
-    return __builtin_popcount(pool->arena_bits) == 1 || pool->leased <= limit ? limit : 0;
+    return __builtin_popcountll(pool->arena_bits) == 1 || pool->leased <= limit ? limit : 0;
 }
 
 void pool_share_idle_limit(gpucache_pool *pool) {
@@ -216,6 +215,9 @@ static void decay_pages(gpucache_pool *pool, struct arena *arena, uint64_t now_m
 static bool decay_pool(gpucache_pool *pool, void *context) {
     struct decay *decay = context;
     const uint64_t idle_ms = pool->options.idle_ms;
+    deferred_collect(pool);
+    if (pool->deferred_count > 0)
+        decay->next_ms = min_u64(decay->next_ms, decay->now_ms + DEFERRED_POLL_MS);
     POOL_FOR_EACH_ARENA (arena, pool) {
         lock_acquire(&arena->lock);
         if (pool->shape.page_size)

@@ -1,6 +1,7 @@
 #include "client/src/keeper.h"
 
 #include "client/src/pool.h"
+#include "client/src/reach.h"
 #include "client/src/source/state.h"
 #include "client/src/watch/watch.h"
 #include "common/clock.h"
@@ -10,13 +11,6 @@ enum {
     EXIT_FENCES_MS = 1000, /* for kernels still running at exit */
     EXIT_WAIT_MS = 2000,
 };
-
-static struct memory *memory_number(unsigned i) {
-    source_lock();
-    struct memory *memory = i < source.memory_count ? source.memories[i] : NULL;
-    source_unlock();
-    return memory;
-}
 
 static void start_reclaim(struct memory *memory) {
     source_lock();
@@ -68,11 +62,11 @@ static bool has_unfinished_releases(struct memory *memory) {
 }
 
 /* What a dead process holds goes to the driver, even if it is pending. So only a release that is
- * complete before the exit leaves the segment warm for the next job. */
+ * complete before the exit can serve a waiting client as it is, or keep a cache warm. */
 static _Noreturn void finish(void) {
     const uint64_t deadline_ms = clock_ms() + EXIT_FENCES_MS;
     struct memory *memory;
-    for (unsigned i = 0; (memory = memory_number(i)); i++) {
+    for (unsigned i = 0; (memory = source_memory_number(i)); i++) {
         pools_give_up(memory, (struct demand){.bytes = UINT64_MAX, .from = FROM_LEASED});
         for (;;) {
             source_flush(memory, false);
@@ -115,6 +109,7 @@ void *keeper_run(void *unused) {
         if (page_is_new)
             pools_publish();
         if (must_tick) {
+            reach_watch();
             const uint64_t tick_ms = pools_decay(clock_ms());
             source_lock();
             source.tick_ms = min_u64(source.tick_ms, tick_ms);
@@ -122,7 +117,7 @@ void *keeper_run(void *unused) {
         }
         poll_ms = TIME_NEVER;
         struct memory *memory;
-        for (unsigned i = 0; (memory = memory_number(i)); i++)
+        for (unsigned i = 0; (memory = source_memory_number(i)); i++)
             if (tend(memory))
                 poll_ms = clock_ms() + poll_interval_ms;
         poll_interval_ms = min_u64(poll_interval_ms + 1, POLL_MS_MAX);

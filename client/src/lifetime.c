@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/src/deferred.h"
 #include "client/src/graph.h"
 #include "client/src/heap/hole.h"
 #include "client/src/process.h"
@@ -63,6 +64,7 @@ static int copy_source(struct custom_source **copied, const struct gpucache_sour
 
 /* Gives up all the pool's memory. It is not among the open ones. */
 static void destroy(gpucache_pool *pool) {
+    deferred_forget(pool);
     damage_close(pool);
     pool_give_up(pool, (struct demand){.bytes = UINT64_MAX, .from = FROM_ANY});
     graphs_forget_pool(pool);
@@ -84,8 +86,8 @@ static void destroy(gpucache_pool *pool) {
             counters_release(arena->mirror);
         arena_free(arena);
     }
-    if (pool->is_started)
-        pool_finish_giving_up(pool);
+    if (pool->is_started && pool->leases > 0 && !pool->custom)
+        source_give_back(pool->memory, &pool->options);
     if (pool->custom)
         source_close_custom(pool->memory, pool->custom, clock_ms() + CUSTOM_CLOSE_MS);
     report_forget_news(pool);
@@ -114,7 +116,8 @@ static int create(gpucache_pool **created, const char *memory_name,
     if (r < 0 || (r = pools_find_memory(memory_name, &memory, error)) < 0)
         return r;
     if (options.policy == POLICY_PAGED &&
-        (source || memory->kind == MEMORY_PINNED || memory->kind == MEMORY_MANAGED))
+        (source || memory->kind == MEMORY_PINNED || memory->kind == MEMORY_MANAGED ||
+         (memory->kind == MEMORY_CUDA && reach_has_mpi())))
         options.policy = POLICY_POOL; /* so that one GPUCACHE_OPTIONS serves all pools */
     process_watch_exit(memory->kind != MEMORY_HOST, options.stats_at_close);
     if (source || memory->kind == MEMORY_MANAGED)
@@ -124,6 +127,11 @@ static int create(gpucache_pool **created, const char *memory_name,
         return out_of_host_memory(error);
     pool->memory = memory;
     pool->options = options;
+    pool->may_turn_local =
+        memory->kind == MEMORY_CUDA && options.daemon != DAEMON_OFF &&
+        (options.transport == TRANSPORT_AUTO || options.transport == TRANSPORT_EXPORTABLE);
+    if (memory->kind == MEMORY_CUDA)
+        reach_update();
     text_clean(pool->name, sizeof pool->name,
                !source        ? memory->name
                : source->name ? source->name
@@ -213,9 +221,10 @@ int gpucache_pool_open_custom(gpucache_pool **pool, const struct gpucache_source
 static void trim(gpucache_pool *pool) {
     if (process_is_exiting())
         return;
+    deferred_flush(pool);
     damage_drain(pool);
     pool_give_up(pool, (struct demand){.bytes = UINT64_MAX, .from = FROM_ANY});
-    pool_finish_giving_up(pool);
+    source_give_back(pool->memory, &pool->options);
 }
 
 int gpucache_pool_trim(gpucache_pool *pool) {
@@ -256,6 +265,7 @@ int gpucache_pool_close(gpucache_pool *pool) {
     if (r < 0)
         return api_result(&call, r);
     routes_invalidate();
+    deferred_flush(pool);
     report_at_end(pool, true);
     observe_close(pool);
     census_bequeath(pool);

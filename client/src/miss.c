@@ -2,20 +2,24 @@
  *
  *   1. blocks that other streams have finished with;
  *   2. idle segments of other arenas;
- *   3. a new segment, or a wait for other streams if much is fenced or the node has none to spare;
- *   4. any free range of the pool, against the placement rules;
- *   5. a wait for other processes.
+ *   3. a new segment, from memory that is free or that other processes have idle;
+ *   4. a wait for other streams, which comes before 3 beyond max_fenced_bytes;
+ *   5. a new segment in place of the process's own idle ones;
+ *   6. any free range of the pool, against the placement rules;
+ *   7. a wait for the process's own kernels, however long, if they hold up enough memory;
+ *   8. a wait for other processes.
  *
  * No arena's lock is held during a CUDA call or a message. */
 #include <errno.h>
 
+#include "client/src/deferred.h"
 #include "client/src/fence/gate.h"
 #include "client/src/watch/watch.h"
 #include "common/clock.h"
 
 enum {
-    CPU_WAIT_MS = 5000, /* for our own kernels, before giving up */
-    RETRY_US = 200,     /* for a range of our own that could not be had */
+    AWAIT_SLICE_MS = 20, /* before looking again at what else could be done */
+    RETRY_US = 200,      /* for a range of our own that could not be had */
     IDLE_CANDIDATES_MAX = 64,
 };
 
@@ -122,9 +126,9 @@ static bool take_at_once(struct placement *placement) {
     arena_refresh(own, placement->request.timeline);
     if (take(placement, own) || take_run(placement, own, &no_fences, false))
         return true;
-    POOL_FOR_EACH_ARENA (other, placement->pool)
-        if (other != own && (take_own_from(placement, other) || adopt_from(placement, other)))
-            return true;
+    POOL_FOR_EACH_SERVING_ARENA(other, placement->pool)
+    if (other != own && (take_own_from(placement, other) || adopt_from(placement, other)))
+        return true;
     return false;
 }
 
@@ -172,16 +176,28 @@ static void look_in(const struct placement *placement, struct arena *arena,
 
 static void find_prospect(const struct placement *placement, struct prospect *prospect) {
     look_in(placement, placement->arena, prospect);
-    POOL_FOR_EACH_ARENA (other, placement->pool)
-        if (other != placement->arena)
-            look_in(placement, other, prospect);
+    POOL_FOR_EACH_SERVING_ARENA(other, placement->pool)
+    if (other != placement->arena)
+        look_in(placement, other, prospect);
+}
+
+/* A fence that has no event waits for a capture to end, which may be this thread's own. */
+static bool await(struct placement *placement, const struct fence_set *fences) {
+    const uint64_t capture_deadline_ms = clock_ms() + KERNEL_WAIT_MS;
+    struct error ignored;
+    while (!fences_await(fences, clock_ms() + AWAIT_SLICE_MS))
+        if (fences_have_failed(fences) || patience_poll(&placement->patience, &ignored) < 0 ||
+            (clock_ms() >= capture_deadline_ms && !fences_are_recorded(fences)))
+            return false;
+    return true;
 }
 
 /* A wait on the legacy stream would spoil a blocking stream's capture, so then the CPU waits. */
-static bool wait_for(const struct fence_set *fences, const struct stream *waiter) {
+static bool wait_for(struct placement *placement, const struct fence_set *fences) {
+    const struct stream *waiter = placement->waiter;
     const bool is_gated = waiter && waiter->handle == GPU_STREAM_LEGACY;
     if (!waiter || (is_gated && !gate_enter(GATE_RECORD)))
-        return fences_await(fences, clock_ms() + CPU_WAIT_MS);
+        return await(placement, fences);
     const int status = fences_order_before(fences, waiter->handle, waiter->device);
     if (is_gated)
         gate_leave();
@@ -192,7 +208,7 @@ static bool take_prospect(struct placement *placement, const struct prospect *pr
     if (!prospect->arena)
         return false;
     const bool is_ordered =
-        fences_poll(&prospect->fences) || wait_for(&prospect->fences, placement->waiter);
+        fences_poll(&prospect->fences) || wait_for(placement, &prospect->fences);
     return is_ordered &&
            take_run(placement, prospect->arena, &prospect->fences, prospect->last_resort);
 }
@@ -200,7 +216,7 @@ static bool take_prospect(struct placement *placement, const struct prospect *pr
 /* Sets *may_come if a range would serve, but another thread took it first, or its fence cannot be
  * recorded until a capture ends. */
 static bool try_anything(struct placement *placement, bool *may_come) {
-    POOL_FOR_EACH_ARENA (arena, placement->pool) {
+    POOL_FOR_EACH_SERVING_ARENA(arena, placement->pool) {
         arena_refresh(arena, placement->request.timeline);
         if (take_run(placement, arena, &no_fences, true))
             return true;
@@ -218,9 +234,10 @@ static bool try_anything(struct placement *placement, bool *may_come) {
 }
 
 static bool take_anything(struct placement *placement) {
-    const uint64_t deadline_ms = clock_ms() + CPU_WAIT_MS;
+    const uint64_t deadline_ms = clock_ms() + KERNEL_WAIT_MS;
     for (bool may_come; !try_anything(placement, &may_come); sleep_us(RETRY_US))
-        if (!may_come || clock_ms() >= deadline_ms)
+        if (!may_come || placement->patience.is_interrupted ||
+            (clock_ms() >= deadline_ms && !gate_allows(GATE_CLOSE)))
             return false;
     return true;
 }
@@ -229,32 +246,36 @@ static bool take_anything(struct placement *placement) {
 
 /* With no daemon to do it, this process reclaims from itself. Returns whether to try again. */
 static bool make_room_locally(gpucache_pool *pool, const struct order *order) {
-    if (order->memory->kind != MEMORY_HOST) {
-        if (!gate_enter(GATE_CLOSE))
-            return false;
-        gate_leave();
-    }
+    if (order->memory->kind != MEMORY_HOST && !gate_allows(GATE_CLOSE))
+        return false;
     const struct demand demand = {
         .bytes = order->sizes.least + (order->page ? order->page->following : 0), .from = FROM_ANY};
     const uint64_t given =
         pool->custom ? pool_give_up(pool, demand) : pools_give_up(order->memory, demand);
-    source_finish(order->memory, clock_ms() + CPU_WAIT_MS);
+    source_finish(order->memory, clock_ms() + KERNEL_WAIT_MS);
     return given > 0;
+}
+
+static struct order order_for(struct placement *placement, struct lease_sizes sizes) {
+    const gpucache_pool *pool = placement->pool;
+    return (struct order){.memory = pool->memory,
+                          .mode = (enum daemon_mode)pool->options.daemon,
+                          .transport = pool_has_turned_local(pool)
+                                           ? TRANSPORT_LOCAL
+                                           : (enum transport)pool->options.transport,
+                          .custom = pool->custom,
+                          .sizes = sizes,
+                          .patience = &placement->patience};
 }
 
 int pool_obtain(struct placement *placement, struct lease_sizes sizes,
                 const struct page_order *page, enum urgency urgency, struct mapping **mapping,
                 struct error *error) {
     gpucache_pool *pool = placement->pool;
-    struct order order = {.memory = pool->memory,
-                          .mode = (enum daemon_mode)pool->options.daemon,
-                          .transport = (enum transport)pool->options.transport,
-                          .custom = pool->custom,
-                          .sizes = sizes,
-                          .page = page,
-                          .patience = &placement->patience,
-                          .only_if_spare = urgency == ONLY_IF_SPARE,
-                          .may_wait = urgency != WAITING && pool->options.wait_ms > 0};
+    struct order order = order_for(placement, sizes);
+    order.page = page;
+    order.only_if_spare = urgency == ONLY_IF_SPARE;
+    order.may_wait = urgency != WAITING && pool->options.wait_ms > 0;
     int r;
     /* Once more after nothing was left to give: what was already on its way back has now gone. */
     for (bool has_more = true; (r = source_obtain(&order, mapping, error)) == -ENOMEM &&
@@ -308,18 +329,33 @@ static bool is_far_ahead(const struct placement *placement, const struct prospec
            !fences_poll(&prospect->fences);
 }
 
+/* A reclaim would take the very range that we could wait for. So the daemon is to ask only others,
+ * and of our own idle segments we choose those that need no wait. */
+static int grow_without_own_kernels(struct placement *placement, struct error *error) {
+    gpucache_pool *pool = placement->pool;
+    const int r = grow(placement, ONLY_IF_SPARE, error);
+    const struct demand demand = {
+        .bytes = placement->request.size, .from = FROM_ANY, .only_settled = true};
+    if (!is_shortage(r) ||
+        (pool->custom ? pool_give_up(pool, demand) : pools_give_up(pool->memory, demand)) == 0)
+        return r;
+    source_send_back(pool->memory, clock_ms() + AWAIT_SLICE_MS);
+    return grow(placement, ONLY_IF_SPARE, error);
+}
+
 static int grow_or_wait(struct placement *placement, struct error *error) {
+    gpucache_pool *pool = placement->pool;
     struct prospect prospect = {0};
     find_prospect(placement, &prospect);
     int r = -ENOMEM;
-    if (prospect.arena) {
-        /* A reclaim would take the very range that we could wait for, so ask only for what is
-         * spare. */
-        if (!is_far_ahead(placement, &prospect))
-            r = grow(placement, ONLY_IF_SPARE, error);
-        if (r < 0 && r != -EINTR && take_prospect(placement, &prospect))
-            r = 0;
+    if ((prospect.arena || pool->deferred_count > 0) && !is_far_ahead(placement, &prospect))
+        r = grow_without_own_kernels(placement, error);
+    if (r < 0 && r != -EINTR && pool->deferred_count > 0) {
+        deferred_flush(pool);
+        find_prospect(placement, &prospect);
     }
+    if (r < 0 && r != -EINTR && take_prospect(placement, &prospect))
+        r = 0;
     fence_set_clear(&prospect.fences);
     return r < 0 && r != -EINTR ? grow(placement, WITHOUT_WAITING, error) : r;
 }
@@ -330,24 +366,55 @@ static int start_in_child(gpucache_pool *pool, struct error *error) {
     return r;
 }
 
-int pool_place(struct placement *placement, struct error *error) {
+static int place_without_others(struct placement *placement, struct error *error) {
     gpucache_pool *pool = placement->pool;
-    if (take(placement, placement->arena) || take_at_once(placement) || take_oversized(placement))
-        return 0;
-    placement->patience = patience_start(pool->options.wait_ms);
-    int r = pool->is_started ? 0 : start_in_child(pool, error);
     const uint64_t leased = pool->leased;
-    if (r == 0)
-        r = grow_or_wait(placement, error);
+    const int r = grow_or_wait(placement, error);
     const uint64_t traded = excess(leased + placement->request.size, pool->leased);
     if (r == 0 && placement->is_new && traded > 0)
         thrash_note(pool, traded);
-    if (r < 0 && r != -EINTR && take_anything(placement))
+    return r < 0 && r != -EINTR && take_anything(placement) ? 0 : r;
+}
+
+/* The daemon gives up on kernels after lease_timeout_ms. Alone, the program would wait for its own.
+ */
+static int place_behind_own_kernels(struct placement *placement, struct error *error) {
+    const gpucache_pool *pool = placement->pool;
+    const struct order order =
+        order_for(placement, shape_lease_sizes(&pool->shape, placement->request.size));
+    for (int outcome = RETURNS_NONE;;) {
+        const uint64_t returns = source_returns(pool->memory);
+        const int r = place_without_others(placement, error);
+        const int last = outcome;
+        outcome = is_shortage(r) ? source_await_returns(&order, returns, error) : RETURNS_NONE;
+        if (outcome < 0)
+            return outcome;
+        /* A grant that cannot be opened is returned at once, each time. */
+        if (outcome == RETURNS_NONE || (outcome == RETURNS_JUST_MISSED && last == outcome))
+            return r;
+    }
+}
+
+int pool_place(struct placement *placement, struct error *error) {
+    gpucache_pool *pool = placement->pool;
+    if (take(placement, placement->arena))
         return 0;
+    deferred_collect(pool);
+    if (pool->memory->kind == MEMORY_CUDA)
+        reach_update();
+    if (!(placement->arena = pool_arena(pool, placement->home)))
+        return out_of_host_memory(error);
+    if (take_at_once(placement) || take_oversized(placement))
+        return 0;
+    placement->patience = patience_start(pool->options.wait_ms);
+    int r = pool->is_started ? 0 : start_in_child(pool, error);
+    if (r == 0)
+        r = place_behind_own_kernels(placement, error);
     if (is_shortage(r) && pool->options.wait_ms > 0) {
         r = grow(placement, WAITING, error);
         if (r < 0 && r != -EINTR && take_anything(placement))
             return 0;
     }
-    return r;
+    return r < 0 && placement->patience.is_interrupted ? patience_poll(&placement->patience, error)
+                                                       : r;
 }

@@ -14,6 +14,7 @@ struct note {
     bool is_shared;  /* with another stream of that capture, so the capture may not reuse it */
     uint64_t offset; /* the padding in front; while the block is live, its address is past that */
     struct fence_set uses; /* on other streams */
+    unsigned uses_left;    /* when the finished ones were last dropped */
     char label[];
 };
 

@@ -55,6 +55,7 @@ struct arena *pool_arena(gpucache_pool *pool, unsigned home) {
     /* A second arena would lease a second huge segment. */
     if (pool->options.policy == POLICY_LINEAR)
         home = 0;
+    home += pool_first_arena(pool);
     struct arena *arena = pool->arenas[home];
     if (arena)
         return arena;
@@ -67,7 +68,7 @@ struct arena *pool_arena(gpucache_pool *pool, unsigned home) {
             arena->mirror = counters;
         arena_publish(arena);
         pool->arenas[home] = arena;
-        pool->arena_bits |= (uint32_t)1 << home;
+        pool->arena_bits |= (uint64_t)1 << home;
         pool_share_idle_limit(pool);
     }
     pthread_mutex_unlock(&pools.visit_lock);
@@ -170,7 +171,7 @@ void pool_update_watchers(gpucache_pool *pool) {
 }
 
 void pool_reset(gpucache_pool *pool) {
-    for (size_t i = 0; i < ARENAS_MAX; i++)
+    for (size_t i = 0; i < LENGTH(pool->arenas); i++)
         pool->arenas[i] = NULL;
     pool->arena_bits = 0;
     pool->leased = pool->local = pool->segments = pool->leases = pool->allocate_ns = pool->free_ns =
@@ -183,6 +184,9 @@ void pool_reset(gpucache_pool *pool) {
     pool->new_count = pool->held_count = pool->held_bytes = 0;
     pool->damage_stream = NULL;
     list_init(&pool->held);
+    list_init(&pool->deferred);
+    pool->deferred_count = 0;
+    pthread_mutex_init(&pool->deferred_lock, NULL);
     pthread_mutex_init(&pool->lock, NULL);
     pthread_mutex_init(&pool->damage_lock, NULL);
 }

@@ -3,6 +3,7 @@
 
 #include "client/include/gpucache.h"
 #include "client/src/heap/arena.h"
+#include "client/src/reach.h"
 #include "client/src/source/source.h"
 
 /* What keeps a pool's calls off the fast path. */
@@ -31,10 +32,12 @@ struct gpucache_pool {
     char name[64];
     struct options options;
     struct shape shape;
-    bool is_default;
-    struct trace *trace;                        /* or NULL */
-    _Atomic(struct arena *) arenas[ARENAS_MAX]; /* made on first use */
-    _Atomic uint32_t arena_bits;
+    bool is_default, may_turn_local;
+    struct trace *trace; /* or NULL */
+    /* Made on first use. The second half takes over when the pool turns to local segments, so that
+     * no new block comes from an imported one. */
+    _Atomic(struct arena *) arenas[2 * ARENAS_MAX];
+    _Atomic uint64_t arena_bits;
     atomic_uint watchers;
     uint64_t cache_limit;
     _Atomic uint64_t idle_limit; /* the same, but 0 while caching is off */
@@ -51,18 +54,36 @@ struct gpucache_pool {
     uint64_t new_count;
     char first_failure[256];
 
+    pthread_mutex_t deferred_lock;
+    struct list deferred; /* see deferred.h */
+    _Atomic uint64_t deferred_count;
+
     pthread_mutex_t damage_lock;
     gpu_stream damage_stream;
     struct list held; /* freed blocks under `poison`, oldest first */
     uint64_t held_count, held_bytes;
 };
 
-/* Declares `item`, for each of the pool's arenas. */
+/* Whether transport=auto now means local. */
+static inline bool pool_has_turned_local(const gpucache_pool *pool) {
+    return pool->may_turn_local && reach_is_wide();
+}
+
+/* Where new blocks come from. */
+static inline unsigned pool_first_arena(const gpucache_pool *pool) {
+    return pool_has_turned_local(pool) ? ARENAS_MAX : 0;
+}
+
+/* Each declares `item`: for all the pool's arenas, or for those that new blocks come from. */
 /* NOLINTBEGIN(bugprone-macro-parentheses): a declarator takes none */
-#define POOL_FOR_EACH_ARENA(item, pool)                                                            \
-    for (uint32_t item##_bits = (pool)->arena_bits; item##_bits; item##_bits &= item##_bits - 1)   \
-        for (struct arena *item = (pool)->arenas[__builtin_ctz(item##_bits)]; item; item = NULL)
+#define POOL_FOR_EACH_ARENA_FROM(item, pool, first)                                                \
+    for (uint64_t item##_bits = (pool)->arena_bits & UINT64_MAX << (first); item##_bits;           \
+         item##_bits &= item##_bits - 1)                                                           \
+        for (struct arena *item = (pool)->arenas[__builtin_ctzll(item##_bits)]; item; item = NULL)
 /* NOLINTEND(bugprone-macro-parentheses) */
+#define POOL_FOR_EACH_ARENA(item, pool) POOL_FOR_EACH_ARENA_FROM(item, pool, 0)
+#define POOL_FOR_EACH_SERVING_ARENA(item, pool)                                                    \
+    POOL_FOR_EACH_ARENA_FROM(item, pool, pool_first_arena(pool))
 
 /* Whether a block may be reused by the stream that freed it while that stream's work is pending. */
 static inline bool pool_reuses_in_order(const gpucache_pool *pool) {
@@ -123,13 +144,12 @@ struct demand {
         FROM_COUNTED, /* also what was allocated while there was none */
         FROM_ANY,
     } from;
+    bool only_settled; /* what the GPU is done with */
 };
 
 /* Each queues segments for source_flush(), and returns the bytes queued. */
 uint64_t pool_give_up(gpucache_pool *pool, struct demand demand);
 uint64_t pools_give_up(struct memory *memory, struct demand demand);
-/* Sends on what was given up, as far as that needs no wait for the GPU. */
-void pool_finish_giving_up(const gpucache_pool *pool);
 /* Tells each arena below how many idle bytes the pool's limit is sure to hold. */
 void pool_share_idle_limit(gpucache_pool *pool);
 /* Gives up the arena's idle segments while the pool is over its limit; first `newest`, which is
@@ -148,6 +168,7 @@ void arena_refresh(struct arena *arena, const struct timeline *except);
 struct placement {
     gpucache_pool *pool;
     struct arena *arena; /* the asker's own; then the one that the block is in */
+    unsigned home;       /* of the asker's own */
     struct request request;
     /* A stream that may be made to wait for other streams' fences, or NULL if only the CPU can. */
     const struct stream *waiter;
@@ -163,7 +184,7 @@ int pool_reserve(gpucache_pool *pool, uint64_t size, struct error *error);
 int pool_place(struct placement *placement, struct error *error);
 
 enum urgency {
-    ONLY_IF_SPARE,
+    ONLY_IF_SPARE, /* as in struct order */
     WITHOUT_WAITING,
     WAITING, /* for what is left of wait_ms */
 };

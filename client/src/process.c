@@ -67,6 +67,12 @@ static void at_exit(void) {
     traces_flush();
 }
 
+/* It runs after all exit handlers, any of which may still use live blocks. */
+__attribute__((destructor)) static void at_end(void) {
+    if (process_is_exiting())
+        source_leave();
+}
+
 void process_watch_exit(bool cuda_has_started, bool has_stats_to_print) {
     if (has_stats_to_print)
         prints_at_exit = true;

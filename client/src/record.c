@@ -22,6 +22,23 @@ static int find_usage(struct usage *usage, const struct use *use, struct error *
     return status ? cuda_failure(error, "the stream's work cannot be fenced", status) : 0;
 }
 
+/* A block that lives long may meet ever new streams, so the uses that are over are dropped. */
+static void drop_finished(struct fence_set *uses) {
+    for (unsigned i = 0; i < uses->count;) {
+        struct fence *use = &uses->fences[i];
+        struct stream *stream = stream_of(use->timeline);
+        struct fence known = use->number != FENCE_AT_FREE ? *use
+                             : stream->lazy               ? NO_FENCE
+                                                          : stream_fence_while_lazy(stream);
+        if (known.timeline && fences_poll(&(struct fence_set){&known, 1, 1})) {
+            timeline_drop(use->timeline);
+            *use = uses->fences[--uses->count];
+        } else {
+            i++;
+        }
+    }
+}
+
 /* Only the block's claimer touches its note, but those who list blocks read the pointer. */
 static int note_usage(const struct claim *claim, const struct usage *usage, struct error *error) {
     struct note *note = claim->block->note ? claim->block->note : note_new(NULL);
@@ -30,6 +47,10 @@ static int note_usage(const struct claim *claim, const struct usage *usage, stru
     lock_acquire(&claim->arena->lock);
     claim->block->note = note;
     lock_release(&claim->arena->lock);
+    if (note->uses.count > 2 * note->uses_left) { /* so that a backlog is not polled at each call */
+        drop_finished(&note->uses);
+        note->uses_left = note->uses.count;
+    }
     if (!usage->graph)
         return fence_set_add(&note->uses, usage->fence) ? 0 : out_of_host_memory(error);
     if (note->graph && note->graph != usage->graph && graphs_has(note->graph))

@@ -7,7 +7,7 @@
 #include "client/src/process.h"
 
 /* No hit takes it: it is stale, and not plain. */
-static struct route no_route = {.plain_handle = &no_route};
+static struct route no_route = {.plain_handle = &no_route, .plain_handle_of_free = &no_route};
 static pthread_key_t thread_key;
 static _Atomic uint64_t last_serial;
 static __thread bool error_was_lost __attribute__((tls_model("initial-exec")));

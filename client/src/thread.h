@@ -9,7 +9,7 @@
 struct route {
     gpu_stream handle; /* as the caller gives it */
     /* The same if a hit needs no CUDA call and rounds with a mask; else one that no caller has. */
-    const void *plain_handle;
+    const void *plain_handle, *plain_handle_of_free;
     gpucache_pool *pool;
     uint64_t generation;
     uint64_t size_max, round_mask; /* of a hit, as in the pool's shape */
@@ -21,7 +21,9 @@ struct route {
 
     int device;
     struct stream *stream; /* held; for a stream that is not lazy, the last with this handle */
+    unsigned home;
     bool is_lazy;
+    bool orders_blocking; /* the legacy stream, unless it is attached: a free records an event */
 };
 
 /* Whether nothing is known of the stream, so that each call must ask CUDA about it. */

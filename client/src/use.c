@@ -19,15 +19,11 @@ int cuda_failure(struct error *error, const char *what, int status) {
 int memory_synchronize(const struct memory *memory, struct error *error) {
     if (memory->kind == MEMORY_HOST)
         return 0;
-    streams_note_device(memory_stream_device(memory));
-    const int current = gpu_current_device();
-    if (memory->kind == MEMORY_MANAGED && current >= 0 && current < GPU_DEVICES_MAX)
-        streams_note_device(current);
     if (!gate_enter(GATE_SYNCHRONIZE))
         return error_set(error, -EBUSY,
                          "the device cannot be synchronized during a graph capture; name a stream, "
                          "or wait until it ends");
-    const int status = streams_synchronize(memory->kind == MEMORY_CUDA ? memory->device : -1);
+    const int status = streams_synchronize(memory_stream_device(memory));
     gate_leave();
     return status ? cuda_failure(error, "the device cannot be synchronized", status) : 0;
 }
@@ -49,14 +45,14 @@ static bool open_lane(struct route *route, struct arena *arena) {
 }
 
 /* Lets hits take the route, unless the pool or a capture needs more of each call. */
-static void open_for_hits(struct route *route, gpucache_pool *pool, unsigned home) {
+static void open_for_hits(struct route *route, gpucache_pool *pool) {
     const bool is_legacy = route->is_lazy && route->stream->handle == GPU_STREAM_LEGACY;
     if (pool->watchers || pool->options.alignment > pool->shape.alignment ||
         (route->device >= 0 && !pool->shape.same_stream))
         return;
     if (process_is_exiting() || (route->is_lazy && !is_legacy && gate_has_capture()))
         return;
-    struct arena *arena = pool_arena(pool, home);
+    struct arena *arena = pool_arena(pool, route->home);
     if (!arena || (!route_is_unknown(route) && !open_lane(route, arena)))
         return;
 
@@ -68,8 +64,20 @@ static void open_for_hits(struct route *route, gpucache_pool *pool, unsigned hom
     route->current_device = must_check ? route->device : -1;
     route->round_mask = route->pool->shape.round_mask;
     route->size_max = pool->shape.size_max;
-    if (!must_check && !route_is_unknown(route) && pool->shape.rounding_is_plain)
-        route->plain_handle = route->handle;
+    if (must_check || route_is_unknown(route) || !pool->shape.rounding_is_plain)
+        return;
+    route->plain_handle = route->handle;
+    if (!route->orders_blocking)
+        route->plain_handle_of_free = route->handle;
+}
+
+/* Takes the reference over, and returns one to the stream whose timeline the pool's frees use. */
+static struct stream *fenced_as(const gpucache_pool *pool, struct stream *stream) {
+    if (!stream || !pool || pool->options.fence != FENCE_CONTEXT)
+        return stream;
+    struct stream *twin = streams_wide_twin(stream);
+    timeline_drop(&stream->timeline);
+    return twin;
 }
 
 static int find_route(struct route **found, gpucache_pool *pool, gpu_stream handle, int device,
@@ -81,25 +89,30 @@ static int find_route(struct route **found, gpucache_pool *pool, gpu_stream hand
     struct thread *thread = thread_self();
     if (!thread)
         return out_of_host_memory(error);
-    struct stream *stream = NULL;
-    if (device >= 0) {
-        const bool is_legacy = !handle || handle == GPU_STREAM_LEGACY;
-        if (gpu_device_count(error) < 0)
-            return -ENODEV;
-        stream = is_legacy ? streams_legacy(device) : streams_attached(handle);
-        if (is_legacy && !stream)
-            return out_of_host_memory(error);
-    }
+    const bool is_legacy = device >= 0 && is_legacy_stream(handle);
+    if (device >= 0 && gpu_device_count(error) < 0)
+        return -ENODEV;
+    struct stream *stream = is_legacy     ? streams_legacy(device)
+                            : device >= 0 ? streams_attached(handle)
+                                          : NULL;
+    const bool is_lazy = stream || is_legacy;
+    const unsigned home = stream ? stream->home : thread->home;
+    if (is_lazy && !(stream = fenced_as(pool, stream)))
+        return out_of_host_memory(error);
     struct route *route = *found = route_new(thread, generation);
     route->handle = handle;
     route->pool = pool;
     route->device = device;
     route->stream = stream;
-    route->is_lazy = stream != NULL;
+    route->home = home;
+    route->is_lazy = is_lazy;
+    route->orders_blocking = is_legacy && !stream->is_wide && !streams_legacy_is_attached();
     if (stream)
         route->origin = origin_of(route);
+    if (device >= 0)
+        reach_update(); /* which may outdate the route, but not for this call */
     if (pool)
-        open_for_hits(route, pool, stream ? stream->home : thread->home);
+        open_for_hits(route, pool);
     return 0;
 }
 
@@ -121,7 +134,7 @@ static int identify(struct route *route, struct error *error) {
         return 0;
     if (route->stream)
         timeline_drop(&route->stream->timeline);
-    route->stream = streams_by_key(route->handle, key, route->device);
+    route->stream = fenced_as(route->pool, streams_by_key(route->handle, key, route->device));
     if (!route->stream)
         return out_of_host_memory(error);
     route->origin = origin_of(route);
@@ -141,14 +154,23 @@ static int inspect(struct route *route, bool *is_capturing, struct error *error)
     return r;
 }
 
-/* Of a hit's CUDA calls, only this one is made with a lock held. */
-static int record_uncancelled(struct stream *stream, uint64_t *fence_number) {
+/* Of a hit's CUDA calls, only these are made with a lock held. */
+static int fence_uncancelled(const struct route *route, uint64_t *fence_number) {
     API_CALL(call);
-    return stream_record_in_scope(stream, fence_number);
+    struct stream *stream = route->stream;
+    if (!route->orders_blocking && !stream->is_wide)
+        return stream_record_in_scope(stream, fence_number);
+    struct fence fence = NO_FENCE;
+    const int status =
+        stream->is_wide ? stream_fence(stream, &fence) : stream_record_legacy(stream, &fence);
+    *fence_number = fence.number;
+    return status;
 }
 
 bool use_confirm(const struct route *route, uint64_t *fence_number) {
-    struct stream *stream = route->stream;
+    if (route->orders_blocking)
+        return fence_uncancelled(route, fence_number) == 0;
+    const struct stream *stream = route->stream;
     if (stream->device != route->device)
         return false;
     struct gpu_scope scope;
@@ -159,7 +181,7 @@ bool use_confirm(const struct route *route, uint64_t *fence_number) {
                    read_key(route, &key) == 0 && key == stream->key;
     if (is_same) {
         gate_notice_no_capture(route->handle);
-        is_same = !fence_number || record_uncancelled(stream, fence_number) == 0;
+        is_same = !fence_number || fence_uncancelled(route, fence_number) == 0;
     }
     gpu_leave(&scope);
     return is_same;
@@ -181,8 +203,16 @@ int use_resolve(struct use *use, gpucache_pool *pool, gpu_stream handle, int dev
     const bool is_known = route->is_lazy || !use->is_capturing;
     use->stream = is_known ? route->stream : NULL;
     use->origin = is_known ? route->origin : (struct origin){use->handle, 0};
-    use->home = route->is_lazy ? route->stream->home : thread_cache.thread->home;
     return 0;
+}
+
+int use_fence(const struct use *use, struct fence *fence) {
+    if (!use->route->orders_blocking)
+        return stream_fence(use->stream, fence);
+    const int status = stream_record_legacy(use->stream, fence);
+    /* Nothing orders the blocking streams now, so not even this stream may reuse the block. */
+    return status == GPU_NOT_READY ? streams_ownerless_fence(use->stream->device, false, fence)
+                                   : status;
 }
 
 int use_resolve_current(struct use *use, gpu_stream handle, struct error *error) {
@@ -212,10 +242,20 @@ static int not_while_capturing(struct error *error) {
                      "the stream is capturing a graph; do this before or after the capture");
 }
 
+static int set_default_attached(gpu_stream handle, bool is_attached) {
+    if (is_legacy_stream(handle) && streams_legacy_is_attached() != is_attached) {
+        streams_set_legacy_attached(is_attached);
+        routes_invalidate();
+    }
+    return 0;
+}
+
 int gpucache_stream_attach(gpucache_stream stream) {
     API_CALL(call);
-    if (is_default_stream(stream) || process_is_exiting())
+    if (process_is_exiting())
         return 0;
+    if (is_default_stream(stream))
+        return set_default_attached(stream, true);
     struct use use = {0};
     int r = use_resolve_current(&use, stream, &call.error);
     const bool is_new = r == 0 && !(use.origin.key & ORIGIN_WAS_LAZY);
@@ -228,15 +268,20 @@ int gpucache_stream_attach(gpucache_stream stream) {
     return api_result(&call, r);
 }
 
-static bool let_lanes_go(gpucache_pool *pool, void *timeline) {
+static bool let_lanes_go(gpucache_pool *pool, void *detached) {
+    timeline_hold(&((struct stream *)detached)->timeline);
+    struct stream *stream = fenced_as(pool, detached);
+    if (!stream)
+        return true;
     POOL_FOR_EACH_ARENA (arena, pool) {
         lock_acquire(&arena->lock);
-        struct lane *lane = arena_find_lane(arena, timeline);
+        struct lane *lane = arena_find_lane(arena, &stream->timeline);
         arena_flush(arena);
         if (lane)
             lane->permanent = false;
         lock_release(&arena->lock);
     }
+    timeline_drop(&stream->timeline);
     return true;
 }
 
@@ -251,7 +296,7 @@ static int detach(struct stream *stream, struct error *error) {
 
     streams_detach(stream);
     routes_invalidate();
-    pools_visit(let_lanes_go, &stream->timeline);
+    pools_visit(let_lanes_go, stream);
     /* The last chance to fence what was freed lazily. */
     struct fence fence;
     const int status = stream_record(stream, &fence);
@@ -264,8 +309,10 @@ static int detach(struct stream *stream, struct error *error) {
 
 int gpucache_stream_detach(gpucache_stream handle) {
     API_CALL(call);
-    if (is_default_stream(handle) || process_is_exiting())
+    if (process_is_exiting())
         return 0;
+    if (is_default_stream(handle))
+        return set_default_attached(handle, false);
     struct stream *stream = streams_attached(handle);
     if (!stream)
         return api_result(&call, error_set(&call.error, -EINVAL, "the stream %p is not attached",

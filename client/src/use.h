@@ -10,15 +10,18 @@ struct use {
     struct stream *stream;
     bool is_capturing;
     struct origin origin;
-    unsigned home;
     struct route *route;
 };
 
 /* In an origin's key: the stream was lazy, so it may have been detached and destroyed since. */
 #define ORIGIN_WAS_LAZY ((uint64_t)1 << 63)
 
+static inline bool is_legacy_stream(gpu_stream handle) {
+    return !handle || handle == GPU_STREAM_LEGACY;
+}
+
 static inline bool is_default_stream(gpu_stream handle) {
-    return !handle || handle == GPU_STREAM_LEGACY || handle == GPU_STREAM_PER_THREAD;
+    return is_legacy_stream(handle) || handle == GPU_STREAM_PER_THREAD;
 }
 
 static inline bool is_real_stream(gpu_stream handle) {
@@ -31,7 +34,9 @@ int use_resolve(struct use *use, gpucache_pool *pool, gpu_stream handle, int dev
                 struct error *error);
 /* The same on the current device, for calls that have no pool. */
 int use_resolve_current(struct use *use, gpu_stream handle, struct error *error);
-/* For a hit on an unknown stream: whether the handle still names the route's stream, which is not
+/* A fence for a free on the stream, which is not capturing. Returns 0 or a CUDA error. */
+int use_fence(const struct use *use, struct fence *fence);
+/* For a hit that needs CUDA: whether the handle still names the route's stream, which is not
  * capturing. If so, and `fence_number` is not NULL, it records a fence. On any doubt or failure it
  * returns false, and use_resolve() has the answer. */
 bool use_confirm(const struct route *route, uint64_t *fence_number);

@@ -48,6 +48,9 @@ struct segment {
     struct account *holder; /* while leased or pending */
     struct waiter *waiter;  /* while allocating, if somebody still waits */
     bool tainted;           /* its holder left without a fence, so it must never be leased again */
+    /* From a release until the next lease: in its last holder's `left`, or in memory->unwanted. */
+    struct list left_link;
+    struct account *giver; /* of an unwanted one, while it may wait for that; or NULL */
     struct list marks;
     struct resource resource;
     struct job job;
@@ -97,6 +100,9 @@ struct account {
     uint64_t leased, pending, orphaned, segment_count;
     Wire__Transport transport; /* of its last lease */
     struct list leases, marks;
+    unsigned give_backs; /* that wait for their answer */
+    bool has_ended;      /* its process has, and the events say so */
+    struct list left;    /* the segments that it was the last to hold */
     struct slot *slots[WIRE_SLOTS_MAX];
     struct admission admission;
 
@@ -168,7 +174,7 @@ struct waiter {
     uint64_t request_id;
     uint64_t size, min_size, max_size;
     uint64_t following; /* of the same block, in later leases */
-    bool only_if_spare, may_wait, is_page, is_continued;
+    bool only_if_spare, from_others, may_wait, is_page, is_continued;
     uint64_t arrival_ms;
     uint64_t patience_ms; /* until then it waits for memory that is live */
     uint64_t deadline_ms; /* and until then for memory that is on its way */
@@ -205,9 +211,12 @@ struct memory {
     bool default_outranks_file[QUOTA_KINDS]; /* as in struct allowance */
     bool has_had_strangers;                  /* it has served a domain other than the daemon's */
     struct list bins[CACHE_BINS];
+    bool keeps_warm;
+    struct list unwanted, give_backs; /* see giveback.c */
 
     struct list accounts, owing, earmarks, unused_marks, busy_slots, idle_slots;
     struct list waiters; /* oldest first */
+    uint64_t awaited;    /* by them, and so kept from clients that hold nothing */
     bool gathering;      /* one of them is about to be served, and counts on what is idle */
 
     bool names_changed;
@@ -224,7 +233,7 @@ struct memory {
     bool measuring;
     struct job measure_job;
 
-    bool has_context, dropping_context;
+    bool has_context, making_context, dropping_context;
     uint64_t context_idle_since_ms; /* or 0 while it is needed */
     struct job drop_job;
 
@@ -358,6 +367,16 @@ uint64_t cache_evictable(const struct memory *memory);
 void cache_evict(struct memory *memory, uint64_t bytes);
 void cache_decay(struct memory *memory);
 
+/* giveback.c: cached segments leave with their last holder */
+/* The segment is leaving its holder, or with NULL has never had one. */
+void segment_note_left(struct segment *segment, struct account *holder, bool for_driver);
+int give_back_request(struct account *account, uint64_t request_id, const Wire__GiveBack *request);
+/* The session has ended. */
+void give_back_cancel(const struct account *account);
+/* Its process has ended, or is about to. */
+void account_abandon(struct account *account);
+void give_backs_advance(struct memory *memory);
+
 /* slot.c: releases that wait for an IPC event */
 void slot_open(struct account *account, unsigned number, uint64_t request_id);
 void slot_start(struct slot *slot);
@@ -389,9 +408,10 @@ struct prospects {
 /* Who is asked. */
 struct appeal {
     uint64_t round;
-    const struct payer *asker;  /* or NULL, which spares no reservation */
-    const struct quota *within; /* only its members; or NULL */
-    bool is_for_headroom;       /* if it has no asker; or else for a lowered limit or capacity */
+    const struct payer *asker;    /* or NULL, which spares no reservation */
+    const struct quota *within;   /* only its members; or NULL */
+    const struct account *spared; /* or NULL */
+    bool is_for_headroom;         /* if it has no asker; or else for a lowered limit or capacity */
 };
 struct prospects reclaim_prospects(const struct memory *memory, struct appeal appeal);
 void reclaim_ask(struct memory *memory, uint64_t bytes, uint64_t wanted_size, struct appeal appeal);
@@ -404,6 +424,7 @@ uint64_t retiring_soon(const struct memory *memory);
 /* upkeep.c: what a GPU needs without any request */
 void headroom_keep(struct memory *memory);
 void context_keep(struct memory *memory);
+void context_make(struct memory *memory);
 
 /* waiter.c: how requests for memory begin and end. Each that adds one returns 0 or -ENOMEM. */
 int waiter_add_lease(struct account *account, uint64_t request_id, const Wire__Lease *lease);
@@ -470,4 +491,4 @@ reporter report_obstacle;
 
 /* stats.c */
 int stats_send(const struct client *asker, uint64_t request_id);
-void stats_send_room(struct account *account, uint64_t request_id);
+void stats_send_room(struct account *account, uint64_t request_id, bool with_context);

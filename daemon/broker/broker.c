@@ -27,6 +27,8 @@ static void memory_init(struct memory *memory, const struct device *device,
         list_init(&memory->segments[i]);
     for (size_t i = 0; i < CACHE_BINS; i++)
         list_init(&memory->bins[i]);
+    list_init(&memory->unwanted);
+    list_init(&memory->give_backs);
     list_init(&memory->accounts);
     list_init(&memory->owing);
     list_init(&memory->earmarks);
@@ -154,7 +156,7 @@ void memory_submit(struct memory *memory, struct job *job, enum job_kind kind,
     if (kind == JOB_ALLOCATE)
         job->must_zero =
             resource->transport == WIRE__TRANSPORT__TRANSPORT_VMM || memory->has_had_strangers;
-    if (kind == JOB_ALLOCATE || kind == JOB_CREATE_EVENT)
+    if (kind == JOB_ALLOCATE || kind == JOB_CREATE_EVENT || kind == JOB_MEASURE)
         memory->has_context = memory->device->kind == WIRE__KIND__KIND_CUDA;
     memory->broker->host.submit(memory->broker->host.context, memory->index, job);
 }
@@ -182,7 +184,7 @@ void broker_job_done(struct broker *broker, unsigned index, struct job *job) {
         break;
     case JOB_MEASURE:
         memory->free_bytes = job->free_bytes;
-        memory->measuring = false;
+        memory->measuring = memory->making_context = false;
         break;
     case JOB_CREATE_EVENT:
     case JOB_QUERY_EVENT:
@@ -223,6 +225,7 @@ static void make_pass(struct broker *broker) {
         limits_enforce(memory);
         queue_serve(memory);
         naming_serve(memory);
+        give_backs_advance(memory);
         headroom_keep(memory);
         cache_decay(memory);
         slots_poll(memory);

@@ -33,6 +33,7 @@ struct client *broker_add_client(struct broker *broker, struct identity *identit
         list_init(&account->memory_link);
         list_init(&account->leases);
         list_init(&account->marks);
+        list_init(&account->left);
         list_init(&account->owing_link);
         list_init(&account->earmark_link);
     }
@@ -108,6 +109,7 @@ void broker_end_session(struct client *client) {
     for (unsigned i = 0; i < client->broker->memory_count; i++) {
         struct account *account = &client->accounts[i];
         reclaim_finish(account);
+        give_back_cancel(account);
         account_set_earmark(account, 0);
         for (unsigned s = 0; s < WIRE_SLOTS_MAX; s++)
             if (account->slots[s])
@@ -119,39 +121,15 @@ void broker_end_session(struct client *client) {
     }
 }
 
-/* An exit that leaves nothing behind is no event. */
-static void note_death(const struct account *account) {
-    const uint64_t held = account_held(account);
-    if (list_is_empty(&account->memory_link) || !account->client->page)
-        return;
-    const bool has_exited = atomic_load(&account->client->page->is_exiting);
-    if (has_exited && held == 0)
-        return;
-    struct error detail;
-    error_set(&detail, 0, "%s, with %s live",
-              has_exited ? "exited" : "ended by a signal, _exit() or exec()",
-              BYTES(account_usage(account).live));
-    event_of_account(account, (struct happening){.cause = has_exited ? DEATH_EXIT : DEATH_ABRUPT,
-                                                 .size = held,
-                                                 .detail = detail.text});
-}
-
 void broker_bury(struct client *client) {
     broker_end_session(client);
     for (unsigned i = 0; i < client->broker->memory_count; i++)
-        note_death(&client->accounts[i]);
+        account_abandon(&client->accounts[i]);
     orphans_forget(client);
     buffers_close(client, true);
     for (unsigned i = 0; i < client->broker->memory_count; i++) {
-        struct account *account = &client->accounts[i];
-        /* Nothing proves that its kernels have stopped, so what it held is never recached. */
-        LIST_FOR_EACH (struct mark, mark, &account->marks, account_link)
-            mark_clear(mark);
-        for (unsigned s = 0; s < WIRE_SLOTS_MAX; s++)
-            if (account->slots[s])
-                slot_disown(account->memory, account->slots[s]);
-        list_remove(&account->memory_link);
-        list_remove(&account->owing_link);
+        list_remove(&client->accounts[i].memory_link);
+        list_remove(&client->accounts[i].owing_link);
     }
     payer_close(&client->payer);
     list_remove(&client->link);

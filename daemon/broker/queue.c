@@ -117,8 +117,11 @@ static enum progress serve_from_spare(struct turn *turn) {
 /* ---- What others have ---- */
 
 static struct appeal appeal_of(const struct turn *turn) {
-    return (struct appeal){
-        .round = turn->waiter->round, .asker = turn->waiter->payer, .within = turn->within};
+    const struct waiter *waiter = turn->waiter;
+    return (struct appeal){.round = waiter->round,
+                           .asker = waiter->payer,
+                           .within = turn->within,
+                           .spared = waiter->from_others ? waiter->account : NULL};
 }
 
 /* Returns false, having done nothing, unless enough can be had. */
@@ -126,10 +129,12 @@ static bool gather(const struct turn *turn) {
     const struct waiter *waiter = turn->waiter;
     struct memory *memory = turn->memory;
     const struct prospects prospects = reclaim_prospects(memory, appeal_of(turn));
-    const uint64_t lacking =
-        excess(turn->missing, prospects.soon + prospects.late + prospects.askable);
+    /* A client that has another way waits for no long kernel, and takes no buffer. */
+    const uint64_t late = waiter->only_if_spare ? 0 : prospects.late;
+    const uint64_t lacking = excess(turn->missing, prospects.soon + late + prospects.askable);
     if (lacking > 0) {
-        if (lacking > buffers_evictable(memory, turn->within, waiter->payer))
+        if (waiter->only_if_spare ||
+            lacking > buffers_evictable(memory, turn->within, waiter->payer))
             return false;
         buffers_evict(memory, lacking, turn->within, waiter->payer);
     }
@@ -166,8 +171,10 @@ static enum progress serve(struct turn *turn) {
         waiter->size = waiter->min_size;
         progress = serve_from_spare(turn);
     }
-    if (progress != BLOCKED || waiter->only_if_spare)
+    if (progress != BLOCKED)
         return progress;
+    if (waiter->only_if_spare)
+        return waiter->from_others && gather(turn) ? ON_ITS_WAY : BLOCKED;
     if (gather(turn) || gather_within_reservation(turn))
         return ON_ITS_WAY;
     /* What a stopped client pins cannot be freed, so better too large a segment than none. */
@@ -289,6 +296,7 @@ void queue_serve(struct memory *memory) {
             !is_due(broker, waiter->arrival_ms + memory->options.lease_timeout_ms))
             promised_before_all += bytes;
     }
+    memory->awaited = promised_before_newcomers;
     if (list_is_empty(&memory->waiters))
         memory->driver_limit = memory->lasting_driver_limit = UINT64_MAX;
 }

@@ -10,6 +10,8 @@ enum { PENDING_SOON_MS = 50 }; /* then pending memory no longer keeps us from as
 /* The most that the account can usefully give. */
 static uint64_t useful_bytes(const struct account *account, struct appeal appeal) {
     const struct payer *payer = &account->client->payer;
+    if (account == appeal.spared)
+        return 0;
     if (appeal.within)
         return payer_is_member(payer, appeal.within) ? UINT64_MAX : 0;
     return appeal.asker ? payer_spare(payer, appeal.asker, account->memory) : UINT64_MAX;

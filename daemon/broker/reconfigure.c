@@ -10,8 +10,8 @@ void memory_configure(struct memory *memory, const struct options *options) {
     const bool is_gpu = memory->device->kind == WIRE__KIND__KIND_CUDA;
     memory->options = *options;
     memory->headroom = is_gpu ? amount_bytes(options->headroom, total, min_u64(GIB, total / 4)) : 0;
-    memory->capacity = amount_bytes(options->capacity, total,
-                                    is_gpu ? excess(total, memory->headroom) : total / 2);
+    memory->capacity = amount_bytes(options->capacity, total, is_gpu ? total : total / 2);
+    memory->keeps_warm = options->warm_cache == OPTION_AUTO ? !is_gpu : options->warm_cache;
     memory->cache_limit = options_cache_limit(options, is_gpu ? total : memory->capacity,
                                               memory->device->kind == WIRE__KIND__KIND_HOST);
 }

@@ -63,6 +63,7 @@ static int on_release(struct client *client, const Wire__Release *release, struc
     for (size_t i = 0; i < release->n_segments; i++) {
         struct segment *segment = segment_by_id(client->broker, release->segments[i]);
         account->reclaim_yield += segment->size;
+        segment_note_left(segment, account, release->for_driver);
         if (slot)
             segment_await(segment, slot);
         else
@@ -109,6 +110,25 @@ static int on_open_slot(struct client *client, uint64_t id, const Wire__Slot *sl
     return 0;
 }
 
+static int on_give_back(struct client *client, uint64_t id, const Wire__GiveBack *request,
+                        struct error *error) {
+    struct account *account = account_in(client, request->memory, error);
+    return account ? give_back_request(account, id, request) : -EBADMSG;
+}
+
+static void on_get_descriptor(struct client *client, uint64_t id, uint64_t segment_id) {
+    const struct segment *segment = segment_by_id(client->broker, segment_id);
+    if (!segment || segment->state != SEGMENT_LEASED || segment->holder->client != client ||
+        segment->resource.descriptor < 0) {
+        client_refuse(client, id, -ENOENT, "this process holds no such segment");
+        return;
+    }
+    Wire__Empty empty = WIRE__EMPTY__INIT;
+    Wire__Message message = WIRE_MESSAGE(DONE, done, id, &empty);
+    message.has_fd = true;
+    client_send(client, &message, segment->resource.descriptor);
+}
+
 static int on_holder_message(struct client *client, const Wire__Message *message,
                              struct error *error) {
     if (!client->page || client->listing != (message->body_case == WIRE__MESSAGE__BODY_KEPT))
@@ -121,6 +141,11 @@ static int on_holder_message(struct client *client, const Wire__Message *message
         return on_lease(client, message->id, message->lease, error);
     case WIRE__MESSAGE__BODY_RELEASE:
         return on_release(client, message->release, error);
+    case WIRE__MESSAGE__BODY_GIVE_BACK:
+        return on_give_back(client, message->id, message->give_back, error);
+    case WIRE__MESSAGE__BODY_GET_DESCRIPTOR:
+        on_get_descriptor(client, message->id, message->get_descriptor->segment);
+        return 0;
     case WIRE__MESSAGE__BODY_RECLAIMED:
         return on_reclaimed(client, message->id, error);
     case WIRE__MESSAGE__BODY_SURVEYED:
@@ -146,11 +171,12 @@ static int on_holder_message(struct client *client, const Wire__Message *message
     }
 }
 
-static int on_get_room(struct client *client, uint64_t id, uint32_t memory, struct error *error) {
-    struct account *account = account_in(client, memory, error);
+static int on_get_room(struct client *client, uint64_t id, const Wire__GetRoom *request,
+                       struct error *error) {
+    struct account *account = account_in(client, request->memory, error);
     if (!account)
         return -EBADMSG;
-    stats_send_room(account, id);
+    stats_send_room(account, id, request->with_context);
     return 0;
 }
 
@@ -180,7 +206,7 @@ static int on_message(struct client *client, const Wire__Message *message, struc
         survey_request(client, message->id);
         return 0;
     case WIRE__MESSAGE__BODY_GET_ROOM:
-        return on_get_room(client, message->id, message->get_room->memory, error);
+        return on_get_room(client, message->id, message->get_room, error);
     case WIRE__MESSAGE__BODY_TRIM:
         return trim_request(client, message->id, message->trim);
     case WIRE__MESSAGE__BODY_SET_LIMIT:

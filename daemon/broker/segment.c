@@ -48,6 +48,7 @@ static struct segment *new_segment(struct memory *memory, uint64_t size,
     *segment = (struct segment){
         .memory = memory, .size = size, .resource = {.transport = transport, .descriptor = -1}};
     list_init(&segment->place_link);
+    list_init(&segment->left_link);
     list_init(&segment->marks);
     map_insert(&memory->broker->segments, &segment->id, ++memory->broker->serial);
     memory->reserved += size;
@@ -99,6 +100,7 @@ struct segment *segment_by_id(struct broker *broker, uint64_t id) {
 void segment_delete(struct segment *segment) {
     assert(list_is_empty(&segment->marks));
     leave_state(segment);
+    list_remove(&segment->left_link);
     segment->memory->reserved -= segment->size;
     segment->memory->local -= segment_is_local(segment) ? segment->size : 0;
     segment->memory->segment_count--;
@@ -121,6 +123,7 @@ int segment_lease(struct segment *segment, struct account *account) {
     }
     assert(!mark->closing);
     list_remove(&mark->unused_link);
+    list_remove(&segment->left_link);
     change_state(segment, SEGMENT_LEASED, account);
     list_append(&account->leases, &segment->place_link);
     return 0;
@@ -165,6 +168,7 @@ void segment_retire(struct segment *segment) {
 
 void segment_abandon(struct segment *segment) {
     segment->tainted = true;
+    segment_note_left(segment, segment->holder, true);
     segment_retire(segment);
 }
 

@@ -25,18 +25,29 @@ void context_keep(struct memory *memory) {
     }
 }
 
+static void measure(struct memory *memory) {
+    memory->measuring = true;
+    memory->measure_ms = memory->broker->now_ms;
+    memory->measure_round = ++memory->broker->serial;
+    memory_submit(memory, &memory->measure_job, JOB_MEASURE, NULL, 0);
+}
+
+void context_make(struct memory *memory) {
+    memory->context_idle_since_ms = 0;
+    if (memory->device->kind != WIRE__KIND__KIND_CUDA || memory->has_context || memory->measuring)
+        return;
+    memory->making_context = true;
+    measure(memory);
+}
+
 /* Gives up idle memory while too little of the device is free. Live memory may use the headroom:
  * refusing a job for the sake of a program that may never come would help nobody. */
 void headroom_keep(struct memory *memory) {
     struct broker *broker = memory->broker;
     if (memory->headroom == 0 || !memory->has_context || memory->reserved == 0)
         return;
-    if (!memory->measuring && is_due(broker, memory->measure_ms + MEASURE_INTERVAL_MS)) {
-        memory->measuring = true;
-        memory->measure_ms = broker->now_ms;
-        memory->measure_round = ++broker->serial;
-        memory_submit(memory, &memory->measure_job, JOB_MEASURE, NULL, 0);
-    }
+    if (!memory->measuring && is_due(broker, memory->measure_ms + MEASURE_INTERVAL_MS))
+        measure(memory);
     if (memory->free_bytes >= memory->headroom || memory->gathering)
         return;
 

@@ -205,6 +205,7 @@ int waiter_add_lease(struct account *account, uint64_t request_id, const Wire__L
                             .size = lease->size,
                             .min_size = lease->min_size,
                             .only_if_spare = lease->only_if_spare,
+                            .from_others = lease->only_if_spare && lease->from_others,
                             .may_wait = lease->may_wait};
     if (lease->is_page) {
         wanted.is_page = true;
@@ -293,6 +294,7 @@ static void use_new_segment(struct segment *segment, struct waiter *waiter) {
         memory->lasting_driver_limit = UINT64_MAX;
     if (!segment->resource.is_for_buffer) {
         segment_cache(segment);
+        segment_note_left(segment, NULL, true);
         if (waiter)
             waiter_grant(waiter, segment);
     } else if (waiter) {

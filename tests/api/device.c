@@ -4,7 +4,7 @@
 
 #include "common/clock.h"
 
-enum { GATES_MAX = 32, GATE_TIMEOUT_MS = 30000, SOON_US = 30000 };
+enum { GATES_MAX = 32, GATE_TIMEOUT_MS = 30000, SOON_US = 30000, LATE_US = 400000 };
 enum { BUSY_PATTERN = 0x600df00d, OTHER_PATTERN = 0x0badbeef };
 
 static uint32_t *mismatch_count, *gates[GATES_MAX];
@@ -41,6 +41,12 @@ cudaStream_t new_stream(void) {
 cudaStream_t new_attached_stream(void) {
     cudaStream_t stream = new_stream();
     OK(gpucache_stream_attach(stream));
+    return stream;
+}
+
+cudaStream_t new_blocking_stream(void) {
+    cudaStream_t stream;
+    OK(cudaStreamCreate(&stream));
     return stream;
 }
 
@@ -83,14 +89,18 @@ void open_gates(void) {
         MUST(kernel_gate_open(gates[gates_opened++]));
 }
 
-static void *open_after_pause(void *unused) {
-    sleep_us(SOON_US);
+static void *open_after(void *pause_us) {
+    sleep_us((long)pause_us);
     open_gates();
-    return unused;
+    return NULL;
 }
 
 pthread_t open_gates_soon(void) {
-    return start_thread(open_after_pause, NULL);
+    return start_thread(open_after, (void *)SOON_US);
+}
+
+pthread_t open_gates_late(void) {
+    return start_thread(open_after, (void *)LATE_US);
 }
 
 bool gates_are_open(void) {

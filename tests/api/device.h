@@ -13,6 +13,8 @@ const struct cudasim *need_simulator(void);
 /* Neither orders itself with the legacy stream. */
 cudaStream_t new_stream(void);
 cudaStream_t new_attached_stream(void);
+/* This one does. */
+cudaStream_t new_blocking_stream(void);
 /* Makes later work on `waiter` follow the work now on `first`. In a capture it forks or joins. */
 void order_after(cudaStream_t waiter, cudaStream_t first);
 
@@ -27,6 +29,9 @@ void close_gate(cudaStream_t stream);
 void open_gates(void);
 /* Opens them from another thread, once the caller has had time to start waiting. Join it. */
 pthread_t open_gates_soon(void);
+/* The same, after a daemon with SHORT_LEASES has given up on a request several times over. */
+#define SHORT_LEASES "lease_timeout_ms=100"
+pthread_t open_gates_late(void);
 bool gates_are_open(void);
 
 /* Keeps the block in use until the gates open: a write to it before then is a mismatch. */

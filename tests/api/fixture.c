@@ -137,6 +137,14 @@ void start_daemon(void) {
     sandbox_daemon_start((const char *const[]){capacity, "headroom=0", daemon_setting, NULL});
 }
 
+void restart_daemon_with(const char *setting) {
+    if (!with_daemon())
+        return;
+    MUST(sandbox_daemon_stop(SIGTERM) == 0);
+    daemon_setting = setting;
+    start_daemon();
+}
+
 void pause_briefly(void) {
     sleep_us(2000);
 }

@@ -65,6 +65,8 @@ bool overlap(const void *a, size_t a_size, const void *b, size_t b_size);
 
 /* After sandbox_daemon_stop(), starts the next one. */
 void start_daemon(void);
+/* Before the first pool: replaces the daemon, if there is one, by one with this setting too. */
+void restart_daemon_with(const char *setting);
 /* The test's alarm ends a wait for what never comes. */
 #define AWAIT(condition)                                                                           \
     while (!(condition))                                                                           \

@@ -2,7 +2,7 @@
 api_topics = ['contract', 'placement', 'system_calls', 'threads']
 api_topics += ['model', 'paged', 'policies']
 api_topics += ['custom', 'damage', 'reports', 'stats', 'trace']
-api_topics += ['buffers', 'waiting']
+api_topics += ['buffers', 'descriptors', 'waiting']
 api_deps = [proto_dep, gpucache_dep, sandbox_dep, cc.find_library('dl', required: false)]
 api_sources = ['fixture.c', 'node.c', 'output.c']
 api_env = environment()
@@ -12,6 +12,7 @@ api_needs = [gpucached_exe, gpucachectl_exe]
 if have_cuda
   api_topics += ['calls', 'devices', 'graphs', 'pending', 'per_thread', 'random', 'streams']
   api_topics += ['fences', 'kinds', 'transports', 'unknown']
+  api_topics += ['blocking', 'context', 'export', 'neighbours', 'reach', 'room']
   api_deps += kernels_dep
   api_sources += 'device.c'
   api_env.set('LD_LIBRARY_PATH', cudasim_dir)

@@ -32,7 +32,8 @@ static void check_no_calls(const cudaStream_t streams[2]) {
     CHECK_EQ(simulator->calls("any") - all, simulator->calls("cudaGetDevice") - finding);
 }
 
-static void a_hit_on_the_default_stream_only_finds_the_device(void) {
+static void a_hit_on_the_attached_legacy_stream_only_finds_the_device(void) {
+    OK(gpucache_stream_attach(NULL));
     check_no_calls((cudaStream_t[]){NULL, cudaStreamLegacy});
 }
 
@@ -46,15 +47,20 @@ static void hits_need_no_call_again_after_a_capture(void) {
     OK(gpucache_capture_begin(stream, &graph));
     run_round(NULL, stream, stream);
     OK(gpucache_capture_end(stream));
+    OK(gpucache_stream_attach(NULL));
     check_no_calls((cudaStream_t[]){stream, NULL});
 }
 
-static void an_unknown_stream_costs_one_record_for_each_free(void) {
+static void a_hit_under_context_fences_only_finds_the_device(void) {
+    OK(gpucache_set_default_options("fence=context"));
+    check_no_calls((cudaStream_t[]){new_attached_stream(), NULL});
+}
+
+static void check_one_record_for_each_free(const cudaStream_t streams[2]) {
     static const char *const never[] = {"cudaEventCreateWithFlags", "cudaEventQuery",
                                         "cudaStreamWaitEvent",      "cudaStreamSynchronize",
                                         "cudaEventSynchronize",     "cudaDeviceSynchronize"};
     const struct cudasim *simulator = need_simulator();
-    const cudaStream_t streams[] = {new_stream(), cudaStreamPerThread};
     gpucache_pool *pool = new_pool(NULL);
     for (int i = 0; i < 10; i++)
         run_all(pool, streams);
@@ -69,8 +75,18 @@ static void an_unknown_stream_costs_one_record_for_each_free(void) {
         CHECK_EQ(simulator->calls(never[i]), before[i]);
 }
 
+static void an_unknown_stream_costs_one_record_for_each_free(void) {
+    check_one_record_for_each_free((cudaStream_t[]){new_stream(), cudaStreamPerThread});
+}
+
+static void the_legacy_stream_costs_one_record_for_each_free(void) {
+    check_one_record_for_each_free((cudaStream_t[]){NULL, cudaStreamLegacy});
+}
+
 static const struct test tests[] = {
-    TEST(a_hit_on_the_default_stream_only_finds_the_device),
+    TEST(a_hit_under_context_fences_only_finds_the_device),
+    TEST(the_legacy_stream_costs_one_record_for_each_free),
+    TEST(a_hit_on_the_attached_legacy_stream_only_finds_the_device),
     TEST(a_hit_on_an_attached_stream_only_finds_the_device),
     TEST(hits_need_no_call_again_after_a_capture),
     TEST(an_unknown_stream_costs_one_record_for_each_free),

@@ -241,6 +241,7 @@ static void a_bad_source_is_refused(void) {
 static void a_segment_is_freed_only_after_its_kernels(void) {
     if (on_host())
         skip("it needs a GPU");
+    OK(gpucache_set_default_options("trim_wait_ms=20"));
     for (size_t policy = 0; policy < LENGTH(policies); policy++) {
         gpucache_pool *pool = new_custom_pool(policies[policy]);
         cudaStream_t stream = policy % 2 ? new_stream() : new_attached_stream();

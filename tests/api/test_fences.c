@@ -51,6 +51,7 @@ static void same_stream_reuse_is_a_switch(void) {
 
 static void direct_asks_the_driver_for_the_exact_size(void) {
     const struct cudasim *simulator = need_simulator();
+    OK(gpucache_stream_attach(NULL));
     gpucache_pool *pool = new_pool("policy=direct,daemon=off");
     const uint64_t mallocs = simulator->calls("cudaMalloc"), frees = simulator->calls("cudaFree");
     char *block = new_block(pool, 1001, NULL);
@@ -201,6 +202,7 @@ static void a_free_with_events_waits_for_its_stream_too(void) {
 static void one_failed_free_with_events_spoils_no_other(void) {
     const struct cudasim *simulator = need_simulator();
     gpucache_pool *pool = new_pool(NULL);
+    OK(gpucache_stream_attach(NULL));
     const cudaEvent_t event = event_on(NULL);
     char *first = new_block(pool, KIB, NULL), *second = new_block(pool, KIB, NULL);
     simulator->fail("cudaEventRecord", 1, cudaErrorMemoryAllocation, false);

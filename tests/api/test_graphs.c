@@ -80,12 +80,6 @@ static void check_announced(cudaStream_t stream) {
     OK(gpucache_pool_close(pool));
 }
 
-static cudaStream_t new_blocking_stream(void) {
-    cudaStream_t stream;
-    OK(cudaStreamCreate(&stream));
-    return stream;
-}
-
 static void an_announced_capture_reuses_its_own_blocks(void) {
     check_announced(new_stream());
     check_announced(new_attached_stream());
@@ -308,6 +302,7 @@ static void out_of_memory_does_not_spoil_a_capture(void) {
 /* The better fit is freed lazily during the capture, so nothing can wait for it yet. */
 static void a_full_memory_waits_for_a_fence_that_is_recorded(void) {
     need_capacity();
+    OK(gpucache_stream_attach(NULL));
     gpucache_pool *pool = new_pool(KEEP_ALL);
     cudaStream_t stream = new_stream(), eager = new_stream(), asker = new_stream();
     free_block(pool, new_block(pool, CAPACITY, NULL), GPUCACHE_STREAM_ANY);

@@ -64,6 +64,7 @@ static void managed_memory_is_cached_locally(void) {
     CHECK_EQ(stats_of(pool).local, WHOLE);
     check_both_sides_reach(block);
     free_block(pool, block, NULL);
+    OK(cudaDeviceSynchronize());
     CHECK_EQ(new_block(pool, WHOLE, NULL), block);
     CHECK_EQ(type_of(new_block(pool_on("managed", NULL), 1, NULL)), cudaMemoryTypeManaged);
     CHECK_FAILS(gpucache_pool_open(&pool, "managed:99", NULL), -ENODEV, "CUDA_VISIBLE_DEVICES");

@@ -85,6 +85,7 @@ static void scattered_pages_serve_one_large_block(void) {
 }
 
 static void pages_and_segments_turn_into_each_other(void) {
+    restart_daemon_with("warm_cache=on");
     gpucache_pool *paged = new_pool(PAGED), *plain = new_pool("policy=exact,transport=vmm");
     for (uint32_t round = 0; round < 4; round++) {
         gpucache_pool *pool = round % 2 ? paged : plain;

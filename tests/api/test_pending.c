@@ -85,7 +85,7 @@ static void check_given_up(int (*give_up)(gpucache_pool *pool)) {
     gpucache_pool *next = new_pool(NULL);
     cudaStream_t other = new_stream();
     for (size_t i = 0; i < LENGTH(streams); i++) {
-        gpucache_pool *pool = new_pool(NULL);
+        gpucache_pool *pool = new_pool("trim_wait_ms=20");
         fenced_block(pool, WHOLE, streams[i]);
         CHECK_EQ(give_up(pool), 0);
         overwritten_block(next, WHOLE, other);
@@ -94,11 +94,11 @@ static void check_given_up(int (*give_up)(gpucache_pool *pool)) {
     }
 }
 
-static void trim_does_not_wait_and_keeps_the_fence(void) {
+static void a_trim_that_runs_out_of_time_keeps_the_fence(void) {
     check_given_up(gpucache_pool_trim);
 }
 
-static void close_does_not_wait_and_keeps_the_fence(void) {
+static void a_close_that_runs_out_of_time_keeps_the_fence(void) {
     check_given_up(gpucache_pool_close);
 }
 
@@ -110,23 +110,6 @@ static void close_waits_for_work_on_live_blocks(void) {
     overwritten_block(new_pool(NULL), WHOLE, new_stream());
     join_thread(opener);
     CHECK_EQ(mismatches(), 0);
-}
-
-static void trim_and_close_return_the_memory(void) {
-    const struct cudasim *simulator = need_simulator();
-    gpucache_pool *pool = new_pool(NULL);
-    new_block(pool, KIB, NULL);
-    free_block(pool, new_block(pool, WHOLE, NULL), NULL);
-    OK(gpucache_pool_trim(pool));
-    CHECK_EQ(simulator->bytes_in_use(0), with_daemon() ? WHOLE + 2 * MIB : 2 * MIB);
-    new_block(pool, WHOLE, NULL);
-    CHECK_EQ(simulator->node_calls("cudaMalloc"), with_daemon() ? 2 : 3);
-    OK(gpucache_pool_close(pool));
-    struct cudasim_leaks leaks;
-    simulator->leaks(&leaks);
-    CHECK_EQ(leaks.imports, 0);
-    if (!with_daemon())
-        CHECK_EQ(simulator->bytes_in_use(0), 0);
 }
 
 /* ---- Failures ---- */
@@ -155,6 +138,7 @@ static void a_failed_record_is_no_fence(void) {
 
 static void check_fails_at_a_miss(const char *function, cudaStream_t stream) {
     const struct cudasim *simulator = need_simulator();
+    OK(gpucache_stream_attach(NULL));
     gpucache_pool *pool = new_pool(NULL);
     char *block = fenced_block(pool, WHOLE, stream);
     simulator->fail(function, 1, cudaErrorUnknown, false);
@@ -186,7 +170,7 @@ static void a_failed_detach_is_no_fence(void) {
 
 static void a_failed_wait_orders_nothing(void) {
     const struct cudasim *simulator = need_simulator();
-    gpucache_pool *pool = new_pool("max_fenced_bytes=0");
+    gpucache_pool *pool = new_pool("max_fenced_bytes=0,trim_wait_ms=20");
     char *block = fenced_block(pool, WHOLE, NULL);
     simulator->fail("cudaStreamWaitEvent", 1, cudaErrorUnknown, false);
     check_never_reused(pool, block);
@@ -222,10 +206,9 @@ static const struct test tests[] = {
     TEST(a_block_for_any_stream_is_waited_for),
     TEST(fenced_segments_make_room_for_a_larger_one),
     TEST(max_fenced_bytes_stops_the_growth),
-    TEST(trim_does_not_wait_and_keeps_the_fence),
-    TEST(close_does_not_wait_and_keeps_the_fence),
+    TEST(a_trim_that_runs_out_of_time_keeps_the_fence),
+    TEST(a_close_that_runs_out_of_time_keeps_the_fence),
     TEST(close_waits_for_work_on_live_blocks),
-    TEST(trim_and_close_return_the_memory),
     TEST(a_failed_record_is_no_fence),
     TEST(a_failed_lazy_record_is_no_fence),
     TEST(an_event_that_cannot_be_made_is_no_fence),

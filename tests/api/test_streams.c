@@ -255,6 +255,7 @@ static void the_default_pool_serves_malloc(void) {
 
 static void a_free_that_waits_notices_a_broken_device(void) {
     const struct cudasim *simulator = need_simulator();
+    OK(gpucache_stream_attach(NULL));
     gpucache_pool *pool = new_pool("guard=on");
     char *block = new_block(pool, KIB, NULL);
     simulator->fail("any", 1, cudaErrorIllegalAddress, true);

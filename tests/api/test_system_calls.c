@@ -66,6 +66,7 @@ static void *hit_under_filter(void *pool) {
 static void a_hit_makes_no_system_call(void) {
     if (IS_SANITIZED)
         skip("a sanitizer makes system calls of its own");
+    OK(gpucache_stream_attach(NULL));
     OK(sigaction(SIGSYS, &(struct sigaction){.sa_handler = count_trap}, NULL));
     OK(pthread_detach(start_thread(hit_under_filter, new_pool(NULL))));
     while (!is_done)

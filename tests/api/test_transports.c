@@ -78,6 +78,8 @@ static void a_transport_that_is_not_offered_is_an_error(void) {
 
 /* The simulator also reports an unmap or a free under a kernel. */
 static void only_ipc_gives_up_what_the_gpu_still_uses(void) {
+    restart_daemon_with("warm_cache=on");
+    OK(gpucache_set_default_options("trim_wait_ms=0"));
     for (size_t i = 0; i < LENGTH(transports); i++) {
         const bool is_ipc = strcmp(transports[i], "ipc") == 0;
         gpucache_pool *pool = pool_by(transports[i]);
@@ -97,6 +99,7 @@ static void only_ipc_gives_up_what_the_gpu_still_uses(void) {
 
 static void a_vmm_segment_is_leased_again_without_an_import(void) {
     const struct cudasim *simulator = need_simulator();
+    restart_daemon_with("warm_cache=on");
     gpucache_pool *pool = pool_by("vmm");
     for (int round = 0; round < 3; round++) {
         free_block(pool, new_block(pool, WHOLE, NULL), GPUCACHE_STREAM_ANY);

@@ -163,15 +163,16 @@ static void the_next_daemon_counts_a_local_grant(void) {
 static void available_memory_counts_what_is_idle_and_heeds_limits(void) {
     const pid_t holder = start_holder(WHOLE);
     gpucache_pool *pool = new_pool(NULL);
-    new_block(pool, 16 * MIB, NULL);
+    new_block(pool, 16 * MIB, NULL); /* in a segment of 32 */
     free_block(pool, new_block(pool, 100 * MIB, NULL), NULL);
     size_t available, total;
     OK(gpucache_memory_available("host", &available, &total));
-    CHECK_EQ(available, CAPACITY - WHOLE - 16 * MIB);
+    CHECK_EQ(available, CAPACITY - WHOLE - 32 * MIB);
     CHECK_EQ(total, CAPACITY);
     node_limit_clients("150MiB");
     OK(gpucache_memory_available("host", &available, &total));
-    CHECK_EQ(available, (150 - 16) * MIB);
+    CHECK_EQ(available, (150 - 32) * MIB);
+    new_block(pool, available, NULL);
     CHECK_EQ(total, 150 * MIB);
     CHECK_FAILS(gpucache_memory_available("host", NULL, &total), -EINVAL, "available");
     end_holder(holder);

@@ -111,22 +111,23 @@ static void put_field(struct frame *frame, const ProtobufCFieldDescriptor *field
     }
 }
 
-static const ProtobufCFieldDescriptor *choose_request(unsigned choice) {
+static const ProtobufCFieldDescriptor *choose_request(unsigned choice, struct input *input) {
     const ProtobufCFieldDescriptor *first = protobuf_c_message_descriptor_get_field(
         &wire__message__descriptor, WIRE__MESSAGE__BODY_KEPT);
     unsigned count = 1;
     while (first[count].id < FIRST_ANSWER)
         count++;
-    EXPECT(count - FIRST_REQUESTS <= CHOICES % FIRST_REQUESTS);
-    /* Later requests share the choices that are left over, so that the corpus keeps its meaning. */
+    /* Later requests share the choices that are left over, so that the corpus keeps its meaning.
+     * The last of those takes another byte, and so reaches them all. */
     if (choice < CHOICES / FIRST_REQUESTS * FIRST_REQUESTS)
         return &first[choice % FIRST_REQUESTS];
-    return &first[FIRST_REQUESTS + choice % (count - FIRST_REQUESTS)];
+    const unsigned later = choice == CHOICES - 1 ? input_byte(input) : choice % FIRST_REQUESTS;
+    return &first[FIRST_REQUESTS + later % (count - FIRST_REQUESTS)];
 }
 
 void compose_frame(struct frame *frame, struct input *input, const struct hints *hints) {
     const unsigned choice = input_byte(input);
-    const ProtobufCFieldDescriptor *body = choose_request(choice % CHOICES);
+    const ProtobufCFieldDescriptor *body = choose_request(choice % CHOICES, input);
     frame->size = PREFIX_BYTES;
     const struct recent *asked = body->id == WIRE__MESSAGE__BODY_RECLAIMED  ? &hints->reclaims
                                  : body->id == WIRE__MESSAGE__BODY_SURVEYED ? &hints->surveys

@@ -33,6 +33,7 @@ foreach topic : [
   'events',
   'holders',
   'limits',
+  'neighbours',
   'peers',
   'pressure',
   'restarts',

@@ -51,6 +51,8 @@ bool on_simulator(void);
 /* Starts the daemon, with these settings over a capacity of 100 MiB, no headroom, no decay, and
  * timeouts that a busy machine does not reach. */
 #define DAEMON(...) daemon_start((const char *const[]){__VA_ARGS__, NULL})
+/* For a scenario that fills the cache by a trim or an exit. */
+#define WARM "warm_cache=on"
 void daemon_start(const char *const *settings);
 /* For a scenario whose clients start the daemon: it becomes a child of the test, as of init, and
  * finds the simulator from its own current folder. */

@@ -29,7 +29,7 @@ static size_t namespaces_held(void) {
 
 /* Linux gives a namespace's number to the next new one, unless somebody has its file open. */
 static void a_dead_containers_number_is_held_while_its_memory_is_cached(void) {
-    DAEMON(NULL);
+    DAEMON(WARM);
     for (size_t dead = 1; dead <= 3; dead++) {
         struct actor *tenant = actor_start_as(CONTAINED(0), "policy=exact");
         DO(tenant, "move-in 0 6");

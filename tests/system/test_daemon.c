@@ -15,7 +15,7 @@ static const char *start_in_vain(void) {
 }
 
 static void sigterm_leaves_nothing_behind(void) {
-    DAEMON(NULL);
+    DAEMON(WARM);
     struct actor *a = actor_start("");
     DO(a, "alloc 0 80");
     DO(a, "free 0");
@@ -103,7 +103,7 @@ static void a_grant_that_does_not_open_goes_back(void) {
 
 /* Closing waits for A's kernel, so only another thread can read A's grant meanwhile. */
 static void a_close_that_waits_blocks_no_grant(void) {
-    DAEMON(NULL);
+    DAEMON(WARM);
     struct actor *a = actor_start(""), *b = actor_start("");
     DO(a, "stall cudaIpcCloseMemHandle -1");
     DO(a, "alloc 0 60");

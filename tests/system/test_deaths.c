@@ -115,7 +115,7 @@ static void killed_while_the_driver_allocates(void) {
 }
 
 static void killed_while_owing_an_unmap(void) {
-    DAEMON(NULL);
+    DAEMON(WARM);
     struct actor *a = actor_start(""), *b = actor_start("");
     DO(a, "alloc 0 80");
     DO(a, "free 0");

@@ -40,7 +40,7 @@ static void wait_ms_waits_for_live_memory(void) {
 }
 
 static void an_endless_kernel_gets_a_refusal(void) {
-    DAEMON("lease_timeout_ms=100");
+    DAEMON(WARM, "lease_timeout_ms=100");
     struct actor *a = actor_start("wait_ms=20s"), *b = actor_start("");
     DO(a, "alloc 0 80");
     DO(a, "hold");
@@ -73,7 +73,7 @@ static void a_stopped_client_is_skipped(void) {
 }
 
 static void what_a_stopped_client_pins_still_serves(void) {
-    DAEMON("answer_timeout_ms=100");
+    DAEMON(WARM, "answer_timeout_ms=100");
     struct actor *a = actor_start(""), *b = actor_start("");
     DO(a, "alloc 0 80");
     DO(a, "free 0");
@@ -115,7 +115,7 @@ static void cached_segments_decay_to_the_driver(void) {
 }
 
 static void unused_mappings_decay(void) {
-    DAEMON("idle_ms=20");
+    DAEMON(WARM, "idle_ms=20");
     struct actor *a = actor_start("");
     DO(a, "alloc 0 60");
     DO(a, "alloc 1 20");
@@ -129,8 +129,8 @@ static void unused_mappings_decay(void) {
 
 static void headroom_is_kept_for_outsiders(void) {
     setenv("CUDASIM_DEVICES", "256", 1);
-    DAEMON("cuda.capacity=auto", "cuda.headroom=64MiB");
-    CHECK_EQ(books()->capacity, 192 * MIB);
+    DAEMON(WARM, "cuda.capacity=auto", "cuda.headroom=64MiB");
+    CHECK_EQ(books()->capacity, 256 * MIB);
     struct actor *a = actor_start(""), *outsider = actor_spawn();
     for (int i = 0; i < 4; i++)
         DO(a, "alloc %d 40", i);

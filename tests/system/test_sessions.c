@@ -47,7 +47,7 @@ static void off_never_connects(void) {
 }
 
 static void outlive_the_daemon(int signal) {
-    DAEMON(NULL);
+    DAEMON(WARM);
     struct actor *a = actor_start("daemon=auto");
     DO(a, "alloc 0 60");
     DO(a, "alloc 1 20");
@@ -59,7 +59,7 @@ static void outlive_the_daemon(int signal) {
     CHECK_EQ(ASK(a, "local"), 18 * MIB);
     DO(a, "check");
 
-    DAEMON(NULL);
+    DAEMON(WARM);
     AWAIT(account_of(a->pid)->orphaned == 78 * MIB); /* with what it allocated meanwhile */
     DO(a, "free 1");
     AWAIT(books()->orphaned == 60 * MIB);
@@ -176,7 +176,7 @@ static void a_child_leaves_gpu_blocks_alone(void) {
 
 /* Handlers run in reverse: this one comes before the library's. */
 static void frees_early_in_exit_stay_warm(void) {
-    DAEMON(NULL);
+    DAEMON(WARM);
     struct actor *a = actor_start("");
     DO(a, "alloc 0 80");
     DO(a, "at-exit");

@@ -124,7 +124,7 @@ static void run_job(void) {
 }
 
 static void a_second_run_starts_warm(void) {
-    DAEMON(NULL);
+    DAEMON(WARM);
     run_job();
     const Wire__MemoryStats first = *books();
     REQUIRE(first.cached > 0 && first.cached == first.peak_reserved);

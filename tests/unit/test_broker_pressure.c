@@ -233,9 +233,9 @@ static void headroom_is_kept_while_a_request_waits_for_live_memory(void) {
     CHECK_EQ(GPU_STATS->cached, 0);
 }
 
-static void automatic_capacity_leaves_room(void) {
+static void the_headroom_costs_no_capacity(void) {
     start("capacity=auto,headroom=auto");
-    CHECK_EQ(broker_capacity(rig.broker, GPU), 768 * MIB);
+    CHECK_EQ(broker_capacity(rig.broker, GPU), GPU_MIB * MIB);
     CHECK_EQ(broker_capacity(rig.broker, HOST), 2 * GIB);
 }
 
@@ -356,7 +356,7 @@ static const struct test tests[] = {
     TEST(a_driver_failure_is_passed_on),
     TEST(headroom_takes_the_cache_then_idle_memory_and_never_live),
     TEST(headroom_is_kept_while_a_request_waits_for_live_memory),
-    TEST(automatic_capacity_leaves_room),
+    TEST(the_headroom_costs_no_capacity),
     TEST(mappings_and_then_segments_decay),
     TEST(the_cache_keeps_its_limit),
     TEST(the_smaller_cache_limit_wins),

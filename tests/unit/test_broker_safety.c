@@ -63,7 +63,7 @@ static void death_frees_what_was_held_and_drops_its_requests(void) {
     peer_bury(a);
     rig_settle();
     const Wire__MemoryStats *stats = GPU_STATS;
-    CU_ASSERT(stats->reserved == 10 * MIB && stats->cached == 10 * MIB && stats->waiters == 0);
+    CU_ASSERT(stats->reserved == 0 && stats->waiters == 0);
     CHECK_EQ(rig_event_count(), PEER_SLOTS);
 }
 

@@ -125,7 +125,7 @@ static void a_bad_limit_names_its_line(void) {
     check_refused("reserve.user.0 = much\n", "reserve cannot be \"much\"");
     CHECK_EQ(read_text("reserve.user.1 = 60%\nreserve.user.2 = 60%\n"), 0);
     CHECK_EQ(set_limits(), -EINVAL);
-    CHECK_HAS(error.text, ":2: 60 GiB cannot be reserved in cuda:0");
+    CHECK_HAS(error.text, ":2: 60.6 GiB cannot be reserved in cuda:0");
 }
 
 static void a_gpu_may_be_named_by_its_uuid(void) {

@@ -14,8 +14,8 @@ struct sighting {
 static struct gate {
     pthread_mutex_t lock;
     pthread_cond_t emptied;
-    unsigned inside;
-    atomic_uint announced;
+    unsigned inside, opening;
+    atomic_uint announced, announced_blocking;
     atomic_bool has_sightings;
     struct sighting sightings[16];
 } gate = {.lock = PTHREAD_MUTEX_INITIALIZER, .emptied = PTHREAD_COND_INITIALIZER};
@@ -37,7 +37,9 @@ static bool has_unannounced(void) {
 
 bool gate_enter(enum gate_use use) {
     pthread_mutex_lock(&gate.lock);
-    const bool allowed = !gate.announced && (use != GATE_CLOSE || !has_unannounced());
+    const bool allowed = use == GATE_LEGACY
+                             ? !gate.announced_blocking && !gate.opening
+                             : !gate.announced && (use != GATE_CLOSE || !has_unannounced());
     gate.inside += allowed;
     pthread_mutex_unlock(&gate.lock);
     return allowed;
@@ -50,16 +52,27 @@ void gate_leave(void) {
     pthread_mutex_unlock(&gate.lock);
 }
 
-bool gate_open_capture(void) {
+bool gate_allows(enum gate_use use) {
+    const bool allowed = gate_enter(use);
+    if (allowed)
+        gate_leave();
+    return allowed;
+}
+
+bool gate_open_capture(bool is_blocking) {
     pthread_mutex_lock(&gate.lock);
     const bool is_first = gate.announced++ == 0;
+    gate.announced_blocking += is_blocking;
+    gate.opening++;
     while (gate.inside > 0)
         pthread_cond_wait(&gate.emptied, &gate.lock);
+    gate.opening--;
     pthread_mutex_unlock(&gate.lock);
     return is_first;
 }
 
-void gate_close_capture(void) {
+void gate_close_capture(bool is_blocking) {
+    gate.announced_blocking -= is_blocking;
     gate.announced--;
 }
 
@@ -76,6 +89,13 @@ void gate_notice_capture(const void *stream) {
     *chosen = (struct sighting){stream, clock_ms() + UNANNOUNCED_MS};
     gate.has_sightings = true;
     pthread_mutex_unlock(&gate.lock);
+}
+
+bool gate_has_unannounced_capture(void) {
+    pthread_mutex_lock(&gate.lock);
+    const bool found = has_unannounced();
+    pthread_mutex_unlock(&gate.lock);
+    return found;
 }
 
 void gate_notice_no_capture(const void *stream) {

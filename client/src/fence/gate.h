@@ -8,25 +8,30 @@ enum gate_use {
     /* Recording on a lazy stream: the event could be captured, or spoil a blocking stream's
        capture. */
     GATE_RECORD,
+    /* Recording on the legacy stream for a free. Only a blocking stream's capture forbids it. */
+    GATE_LEGACY,
     /* Synchronizing a device because the application asks for it. */
     GATE_SYNCHRONIZE,
-    /* Closing or freeing a segment, which may synchronize. Unannounced captures forbid it too. */
+    /* Closing or freeing a segment, which may synchronize, and fencing a whole context. Unannounced
+       captures forbid these too. */
     GATE_CLOSE,
 };
 
 /* Returns false, and does not enter, if a capture forbids the use. */
 bool gate_enter(enum gate_use use);
 void gate_leave(void);
+bool gate_allows(enum gate_use use);
 
 /* An announced capture. Opening waits for those inside, and returns whether it is the only one. */
-bool gate_open_capture(void);
-void gate_close_capture(void);
+bool gate_open_capture(bool is_blocking);
+void gate_close_capture(bool is_blocking);
 bool gate_has_capture(void);
 
 /* Nothing tells us when a capture that was not announced ends. So it counts until its stream is
  * seen outside it, or for UNANNOUNCED_MS after it was last seen. */
 enum { UNANNOUNCED_MS = 5000 };
 void gate_notice_capture(const void *stream);
+bool gate_has_unannounced_capture(void);
 /* With NULL, all such captures are over. */
 void gate_notice_no_capture(const void *stream);
 

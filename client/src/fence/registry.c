@@ -1,10 +1,14 @@
 /* Finds the one struct stream that stands for a CUDA stream. */
+#include "client/src/fence/gate.h"
 #include "client/src/fence/stream.h"
 
 enum { SWEEP_COUNT_MIN = 64, JOINERS_MAX = 32 };
 
 /* Legacy streams have keys that no stream id or thread has. */
 #define KEY_OF_LEGACY(device) ((uint64_t)1 << 61 | (uint64_t)(device))
+/* A twin is found by its stream's key with these. */
+#define TWIN_IS_WIDE ((uint64_t)1 << 60)
+#define TWIN_IS_OWNERLESS ((uint64_t)1 << 59)
 
 static struct registry {
     pthread_mutex_t lock;
@@ -17,6 +21,7 @@ static struct registry {
 } registry = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 static atomic_uint home_users[ARENAS_MAX];
+static atomic_bool legacy_is_attached;
 
 void streams_after_fork(void) {
     registry = (struct registry){.lock = PTHREAD_MUTEX_INITIALIZER};
@@ -47,7 +52,8 @@ static void sweep(void) {
     if (registry.by_key.count < registry.sweep_count)
         return;
     MAP_FOR_EACH (struct stream, stream, &registry.by_key, by_key) {
-        if (!stream->lazy && stream->timeline.references == 1) {
+        const bool lasts = stream->is_twin ? stream->handle == GPU_STREAM_LEGACY : stream->lazy;
+        if (!lasts && stream->timeline.references == 1) {
             map_remove(&registry.by_key, &stream->by_key);
             stream_free(stream);
         }
@@ -78,12 +84,59 @@ struct stream *streams_legacy(int device) {
     return streams_by_key(GPU_STREAM_LEGACY, KEY_OF_LEGACY(device), device);
 }
 
+static struct stream *find_twin(gpu_stream handle, uint64_t key, int device, uint64_t kind) {
+    pthread_mutex_lock(&registry.lock);
+    struct stream *twin = MAP_FIND(&registry.by_key, key | kind, struct stream, by_key);
+    if (!twin && (twin = stream_new(handle, key, device))) {
+        twin->lazy = twin->will_record = twin->is_twin = true;
+        twin->is_wide = kind & TWIN_IS_WIDE;
+        streams_note_device(device);
+        map_insert(&registry.by_key, &twin->by_key, key | kind);
+    }
+    hold(twin);
+    pthread_mutex_unlock(&registry.lock);
+    return twin;
+}
+
+struct stream *streams_wide_twin(const struct stream *stream) {
+    return find_twin(stream->handle, stream->key, stream->device, TWIN_IS_WIDE);
+}
+
+int streams_ownerless_fence(int device, bool is_wide, struct fence *fence) {
+    struct stream *twin = find_twin(GPU_STREAM_LEGACY, KEY_OF_LEGACY(device), device,
+                                    TWIN_IS_OWNERLESS | (is_wide ? TWIN_IS_WIDE : 0));
+    if (!twin)
+        return GPU_OUT_OF_MEMORY;
+    timeline_drop(&twin->timeline); /* a legacy stream's are never swept */
+    return stream_fence(twin, fence);
+}
+
 void streams_note_device(int device) {
     registry.devices |= (uint64_t)1 << device;
 }
 
-bool streams_use_device(int device) {
-    return registry.devices >> device & 1;
+uint64_t streams_find_devices(void) {
+    return registry.devices | gpu_active_devices();
+}
+
+static bool is_capturing(gpu_stream handle, int device) {
+    struct gpu_scope scope;
+    bool capturing;
+    gpu_enter(&scope, device);
+    gpu_stream_is_capturing(handle, &capturing);
+    gpu_leave(&scope);
+    return capturing;
+}
+
+bool streams_are_capturing(void) {
+    bool found = false;
+    for (uint64_t devices = streams_find_devices(); devices && !found; devices &= devices - 1)
+        found = is_capturing(GPU_STREAM_LEGACY, __builtin_ctzll(devices));
+    pthread_mutex_lock(&registry.lock);
+    MAP_FOR_EACH (struct stream, stream, &registry.by_handle, by_handle)
+        found = found || is_capturing(stream->handle, stream->device);
+    pthread_mutex_unlock(&registry.lock);
+    return found;
 }
 
 struct stream *streams_attached(gpu_stream handle) {
@@ -116,10 +169,20 @@ void streams_detach(struct stream *stream) {
     pthread_mutex_unlock(&registry.lock);
 }
 
+void streams_set_legacy_attached(bool is_attached) {
+    legacy_is_attached = is_attached;
+}
+
+bool streams_legacy_is_attached(void) {
+    return legacy_is_attached;
+}
+
 void streams_record_lazy(void) {
+    const bool may_record_wide = !gate_has_unannounced_capture() && !streams_are_capturing();
     pthread_mutex_lock(&registry.lock);
     MAP_FOR_EACH (struct stream, stream, &registry.by_key, by_key)
-        stream_record_if_lazy(stream);
+        if (!stream->is_wide || may_record_wide)
+            stream_record_if_lazy(stream);
     pthread_mutex_unlock(&registry.lock);
 }
 
@@ -153,20 +216,14 @@ static int choose_joiner(int device, struct stream **chosen) {
 
 int streams_synchronize(int device) {
     int status = 0;
-    for (int d = 0; d < GPU_DEVICES_MAX && status == 0; d++) {
-        if (device < 0 ? !streams_use_device(d) : d != device)
-            continue;
+    for (uint64_t devices = streams_find_devices() | (uint64_t)1 << device; devices && status == 0;
+         devices &= devices - 1) {
         struct gpu_scope scope;
-        gpu_enter(&scope, d);
+        gpu_enter(&scope, __builtin_ctzll(devices));
         status = gpu_synchronize();
         gpu_leave(&scope);
     }
     return status;
-}
-
-int streams_synchronize_with_peers(int device) {
-    streams_note_device(device);
-    return streams_synchronize(-1);
 }
 
 int streams_join(const struct fence_set *set, const gpu_event *events, size_t event_count,

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "client/src/fence/context.h"
 #include "client/src/fence/gate.h"
 #include "common/bytes.h"
 #include "common/clock.h"
@@ -42,6 +43,11 @@ static unsigned ring_position(const struct stream *stream, unsigned age) {
     return (stream->oldest + age) % STREAM_EVENTS;
 }
 
+static int record_event(const struct stream *stream, gpu_event event) {
+    return stream->is_wide ? contexts_record(event, stream->device, streams_find_devices())
+                           : gpu_event_record(event, stream->handle);
+}
+
 /* With the ring full the newest event is recorded again, which only makes its fence later. */
 static void record_as(struct stream *stream, uint64_t number) {
     const bool is_full = stream->recorded == STREAM_EVENTS;
@@ -50,7 +56,7 @@ static void record_as(struct stream *stream, uint64_t number) {
     gpu_event created;
     if (!stream->failure && !*event && (stream->failure = gpu_event_create(&created)) == 0)
         *event = created;
-    if (stream->failure || (stream->failure = gpu_event_record(*event, stream->handle)))
+    if (stream->failure || (stream->failure = record_event(stream, *event)))
         return;
     stream->events[position].number = number;
     stream->recorded += !is_full;
@@ -81,6 +87,21 @@ int stream_record(struct stream *stream, struct fence *fence) {
     return status;
 }
 
+int stream_record_legacy(struct stream *stream, struct fence *fence) {
+    if (!gate_enter(GATE_LEGACY))
+        return GPU_NOT_READY;
+    struct gpu_scope scope;
+    bool is_capturing;
+    gpu_enter(&scope, stream->device);
+    int status = gpu_stream_is_capturing(stream->handle, &is_capturing);
+    fence->timeline = &stream->timeline;
+    if (status == 0)
+        status = is_capturing ? GPU_NOT_READY : stream_record_in_scope(stream, &fence->number);
+    gpu_leave(&scope);
+    gate_leave();
+    return status;
+}
+
 int stream_fence(struct stream *stream, struct fence *fence) {
     *fence = (struct fence){&stream->timeline, atomic_load(&stream->timeline.epoch)};
     /* Still lazy after the epoch was read, so a detach has yet to record it. */
@@ -101,7 +122,23 @@ int stream_failure(struct stream *stream) {
     return failure;
 }
 
+/* Its handle may be gone. A capture that we could not see refuses the event, and then ends. */
+static void record_wide(struct stream *stream) {
+    if (stream->failure || !gpu_can_record_context())
+        return;
+    record_as(stream, close_epoch(stream));
+    stream->owes_event = stream->failure == GPU_CAPTURE_FORBIDS;
+    if (stream->owes_event) {
+        stream->failure = 0;
+        gate_notice_capture(stream);
+    }
+}
+
 static void record_lazily(struct stream *stream) {
+    if (stream->is_wide) {
+        record_wide(stream);
+        return;
+    }
     /* Captures on a lazy stream should be announced. This catches most that were not. */
     bool capturing = false;
     if (stream->failure || !atomic_load(&stream->lazy) ||
@@ -109,7 +146,7 @@ static void record_lazily(struct stream *stream) {
         return;
     const uint64_t number = close_epoch(stream);
     /* An event takes a moment to complete even on an idle stream, and the caller wants it now. */
-    if (gpu_stream_query(stream->handle) == 0) {
+    if (!stream->is_twin && gpu_stream_query(stream->handle) == 0) {
         atomic_store(&stream->timeline.completed, number);
         stream->oldest = stream->recorded = 0;
     } else {
@@ -126,15 +163,20 @@ void stream_record_if_lazy(struct stream *stream) {
     leave(stream, &scope);
 }
 
+static bool is_recorded(struct fence fence) {
+    return fence.number < atomic_load(&fence.timeline->epoch) &&
+           !stream_of(fence.timeline)->owes_event;
+}
+
 /* Enters the stream, with an event recorded for the fence if that is possible now. */
 static void enter_recorded(struct fence fence, struct gpu_scope *scope) {
     struct stream *stream = stream_of(fence.timeline);
     const bool may_record =
-        fence.number >= atomic_load(&fence.timeline->epoch) && gate_enter(GATE_RECORD);
+        !is_recorded(fence) && (stream->is_wide ? contexts_enter_gate() : gate_enter(GATE_RECORD));
     enter(stream, scope);
     if (!may_record)
         return;
-    if (fence.number >= atomic_load(&fence.timeline->epoch))
+    if (!is_recorded(fence))
         record_lazily(stream);
     gate_leave();
 }
@@ -173,7 +215,38 @@ bool fences_have_failed(const struct fence_set *set) {
     return false;
 }
 
+bool fences_are_recorded(const struct fence_set *set) {
+    for (unsigned i = 0; i < set->count; i++)
+        if (!is_recorded(set->fences[i]))
+            return false;
+    return true;
+}
+
+static void synchronize_for(struct stream *stream) {
+    if (!contexts_enter_gate())
+        return;
+    const uint64_t number = close_epoch(stream);
+    const int status = streams_synchronize(stream->device);
+    gate_leave();
+    pthread_mutex_lock(&stream->lock);
+    if (status != 0)
+        stream->failure = status;
+    else if (number > atomic_load(&stream->timeline.completed))
+        atomic_store(&stream->timeline.completed, number);
+    pthread_mutex_unlock(&stream->lock);
+}
+
+void fences_force(const struct fence_set *set) {
+    for (unsigned i = 0; i < set->count; i++) {
+        const struct fence fence = set->fences[i];
+        if (!fence_is_complete(fence) && stream_of(fence.timeline)->is_wide &&
+            !gpu_can_record_context())
+            synchronize_for(stream_of(fence.timeline));
+    }
+}
+
 bool fences_await(const struct fence_set *set, uint64_t deadline_ms) {
+    fences_force(set);
     for (uint64_t pause_us = 20; !fences_poll(set); pause_us = min_u64(2 * pause_us, 1000)) {
         if (clock_ms() >= deadline_ms || fences_have_failed(set))
             return false;
@@ -201,6 +274,7 @@ static int order_before(struct fence fence, gpu_stream waiter, int device) {
 
 int fences_order_before(const struct fence_set *set, gpu_stream waiter, int device) {
     int status = 0;
+    fences_force(set);
     for (unsigned i = 0; i < set->count && status == 0; i++)
         status = order_before(set->fences[i], waiter, device);
     return status;

@@ -55,8 +55,10 @@ static void release(struct memory *memory, uint64_t session, struct list *mappin
                             (m = LIST_POP(mappings, struct mapping, queue_link));) {
         ids[body.n_segments++] = m->id;
         m->state = MAPPING_SPARE;
-        m->is_handback = false;
+        body.for_driver |= m->is_trimmed;
+        m->is_handback = m->is_trimmed = false;
         memory->handbacks--;
+        memory->returns++;
     }
     if (slot_number)
         memory->slots[slot_number - 1].busy = true;
@@ -190,6 +192,8 @@ void source_flush(struct memory *memory, bool use_slots) {
     source_unlock();
 
     LIST_FOR_EACH (struct mapping, mapping, &all, queue_link) {
+        if (use_slots)
+            fences_force(&mapping->fences);
         const bool is_complete = fences_poll(&mapping->fences);
         /* Unlike a segment, a page does not stay mapped: its place may be wanted for another. */
         const bool is_stuck = is_complete && mapping->range && range_vacate(mapping) != 0;
@@ -218,7 +222,7 @@ void source_flush(struct memory *memory, bool use_slots) {
     pthread_mutex_unlock(&source.flush_lock);
 }
 
-static bool has_handbacks(const struct memory *memory) {
+bool source_has_handbacks(const struct memory *memory) {
     source_lock();
     const bool has = memory->handbacks > 0;
     source_unlock();
@@ -228,8 +232,8 @@ static bool has_handbacks(const struct memory *memory) {
 void source_finish(struct memory *memory, uint64_t deadline_ms) {
     for (;;) {
         source_flush(memory, true);
-        if (!has_handbacks(memory) || !mappings_close_queued() || !has_handbacks(memory) ||
-            clock_ms() >= deadline_ms)
+        if (!source_has_handbacks(memory) || !mappings_close_queued() ||
+            !source_has_handbacks(memory) || clock_ms() >= deadline_ms)
             return;
         sleep_us(FINISH_PAUSE_US);
     }

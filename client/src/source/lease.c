@@ -29,7 +29,9 @@ static uint32_t transports_wanted(const struct memory *memory, enum transport op
         return WIRE__TRANSPORT__TRANSPORT_LOCAL;
     if (memory->device < 0)
         return WIRE__TRANSPORT__TRANSPORT_MEMFD | WIRE__TRANSPORT__TRANSPORT_LOCAL;
-    if (option == TRANSPORT_AUTO)
+    if (option == TRANSPORT_EXPORTABLE && !is_paged)
+        return WIRE__TRANSPORT__TRANSPORT_IPC | WIRE__TRANSPORT__TRANSPORT_LOCAL;
+    if (option == TRANSPORT_AUTO || option == TRANSPORT_EXPORTABLE)
         return (is_paged ? 0 : WIRE__TRANSPORT__TRANSPORT_IPC) | WIRE__TRANSPORT__TRANSPORT_VMM |
                WIRE__TRANSPORT__TRANSPORT_LOCAL;
     return option == TRANSPORT_IPC ? WIRE__TRANSPORT__TRANSPORT_IPC
@@ -101,10 +103,10 @@ static int tell_driver_refused(struct attempt *attempt, struct error *error) {
         !attempt->driver_refused || attempt->driver_free > attempt->most_driver_free;
     attempt->driver_refused = true;
     attempt->most_driver_free = max_u64(attempt->most_driver_free, attempt->driver_free);
-    if (order->only_if_spare)
-        return -ENOMEM;
     if (is_progress)
         return -EAGAIN;
+    if (order->only_if_spare)
+        return -ENOMEM;
     if (order_wait_ms(order) > 0)
         return patience_pause(order->patience, error) < 0 ? -EINTR : -EAGAIN;
     error_append(error,
@@ -121,8 +123,10 @@ static int open_grant(struct attempt *attempt, const struct call *call, struct e
         (order->page ? mapping->size != order->sizes.least : mapping->size < order->sizes.least)
             ? error_set(error, -EIO, "the daemon's grant has the wrong size")
             : mapping_open(mapping, call->answer->grant, order->page, error);
-    if (r == 0)
+    if (r == 0) {
+        mapping_open_on_peers(mapping);
         return 0;
+    }
     /* Handed back, or the daemon would count a lease that we do not know. */
     if (attempt->transport == WIRE__TRANSPORT__TRANSPORT_LOCAL) {
         mapping_discard(mapping);
@@ -151,7 +155,7 @@ static int lease_once(struct attempt *attempt, struct mapping **mapping, struct 
     body.size = attempt->driver_refused ? order->sizes.least : order->sizes.preferred;
     body.min_size = order->sizes.least;
     body.wait_ms = order_wait_ms(order);
-    body.only_if_spare = order->only_if_spare;
+    body.only_if_spare = body.from_others = order->only_if_spare;
     body.may_wait = order->may_wait;
     body.driver_refused = attempt->driver_refused;
     body.driver_free = attempt->driver_free;

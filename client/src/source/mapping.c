@@ -63,6 +63,7 @@ void mapping_delete(struct mapping *mapping) {
         keeper_wake();
     if (mapping->custom)
         mapping->custom->segments--;
+    mapping->memory->returns += mapping->state == MAPPING_CLOSING;
     descriptor_close(&mapping->descriptor);
     fence_set_clear(&mapping->fences);
     list_remove(&mapping->link);
@@ -175,8 +176,10 @@ static int unmap(struct mapping *mapping) {
             functions->free(mapping->address, mapping->size, functions->context);
         return 0;
     }
-    if (mapping->transport == WIRE__TRANSPORT__TRANSPORT_IPC)
-        return gpu_close_import(mapping->address);
+    if (mapping->transport == WIRE__TRANSPORT__TRANSPORT_IPC) {
+        const int status = mapping_close_on_peers(mapping);
+        return status ? status : gpu_close_import(mapping->address);
+    }
     if (mapping->transport == WIRE__TRANSPORT__TRANSPORT_VMM)
         return gpu_unmap(mapping->address, mapping->size);
     if (mapping->memory->device >= 0)
@@ -184,12 +187,6 @@ static int unmap(struct mapping *mapping) {
     const int status =
         mapping->memory->kind == MEMORY_PINNED ? gpu_unregister(mapping->address) : 0;
     return status ? status : munmap(mapping->address, mapping->size);
-}
-
-static int synchronize(const struct mapping *mapping) {
-    return mapping->transport == WIRE__TRANSPORT__TRANSPORT_VMM || mapping->range
-               ? streams_synchronize_with_peers(mapping->device)
-               : streams_synchronize(mapping->memory->device);
 }
 
 /* Returns false if the daemon must not be told that it is closed. */
@@ -201,7 +198,8 @@ static bool close_segment(struct mapping *mapping) {
     struct gpu_scope scope;
     gpu_enter(&scope, mapping->device);
     const bool is_closed =
-        (!mapping->needs_synchronize || synchronize(mapping) == 0) && unmap(mapping) == 0;
+        (!mapping->needs_synchronize || streams_synchronize(mapping->device) == 0) &&
+        unmap(mapping) == 0;
     gpu_leave(&scope);
     return is_closed;
 }
@@ -226,7 +224,8 @@ int mapping_open(struct mapping *mapping, const Wire__Grant *grant, const struct
     case WIRE__TRANSPORT__TRANSPORT_IPC:
         if (grant->handle.len != WIRE_HANDLE_BYTES)
             return error_set(error, -EIO, "the daemon's grant has no cudaIpc handle");
-        return map_device(mapping, grant->handle.data, error);
+        memcpy(mapping->handle, grant->handle.data, WIRE_HANDLE_BYTES);
+        return map_device(mapping, mapping->handle, error);
     case WIRE__TRANSPORT__TRANSPORT_VMM:
         return map_vmm(mapping, error);
     case WIRE__TRANSPORT__TRANSPORT_MEMFD:
@@ -255,6 +254,7 @@ static void finish_closing(struct mapping *mapping, bool is_closed) {
     } else {
         mapping->memory->handbacks -= mapping->is_handback;
         mapping->is_handback = false;
+        mapping->state = MAPPING_HELD; /* for good */
         keeper_wake();
     }
     source_unlock();
@@ -322,22 +322,22 @@ void *closer_run(void *unused) {
 
 /* ---- Addresses and forks ---- */
 
-static bool list_has_address(const struct list *mappings, const void *address) {
+struct mapping *mapping_at(const struct list *mappings, const void *address) {
     LIST_FOR_EACH (struct mapping, mapping, mappings, link)
         if (mapping->address && (uintptr_t)address - (uintptr_t)mapping->address < mapping->size)
-            return true;
-    return false;
+            return mapping;
+    return NULL;
 }
 
 bool source_has_address(const void *address) {
     source_lock();
-    const bool found = list_has_address(&source.mappings, address);
+    const bool found = mapping_at(&source.mappings, address);
     source_unlock();
     return found;
 }
 
 bool source_inherited(const void *address) {
-    return list_has_address(&inherited, address);
+    return mapping_at(&inherited, address);
 }
 
 void source_before_fork(void) {

@@ -45,6 +45,13 @@ const char *memory_denial(const struct memory *memory) {
     return "";
 }
 
+struct memory *source_memory_number(unsigned i) {
+    source_lock();
+    struct memory *memory = i < source.memory_count ? source.memories[i] : NULL;
+    source_unlock();
+    return memory;
+}
+
 uint64_t memory_capacity(const struct memory *memory, bool of_daemon) {
     source_lock();
     const uint64_t bytes = of_daemon && memory->index >= 0 ? memory->capacity : memory->total_bytes;

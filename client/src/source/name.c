@@ -2,12 +2,12 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "common/descriptor.h"
 #include "common/macros.h"
 #include "common/text.h"
 
@@ -16,16 +16,25 @@ static const char *variable(const char *name) {
     return value ? value : "";
 }
 
+/* torchrun comes first: under Slurm or MPI it is one task, which starts several ranks. */
+static const struct rank variables[] = {
+    {"PyTorch", "RANK", "WORLD_SIZE"},
+    {"MPI", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
+    {"MPI", "MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"},
+    {"MPI", "PMI_RANK", "PMI_SIZE"},
+    {"Slurm", "SLURM_PROCID", "SLURM_NTASKS"},
+    {"MPI", "PMIX_RANK", "PMIX_SIZE"},
+};
+
+bool process_has_ranks(void) {
+    for (size_t i = 0; i < LENGTH(variables); i++)
+        if (strtol(variable(variables[i].size), NULL, 10) > 1)
+            return true;
+    /* A program that starts its own ranks tells them only where to meet. */
+    return *variable("MASTER_ADDR") && !*variable("WORLD_SIZE");
+}
+
 struct rank process_rank(void) {
-    /* torchrun comes first: under Slurm or MPI it is one task, which starts several ranks. */
-    static const struct rank variables[] = {
-        {"PyTorch", "RANK", "WORLD_SIZE"},
-        {"MPI", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
-        {"MPI", "MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"},
-        {"MPI", "PMI_RANK", "PMI_SIZE"},
-        {"Slurm", "SLURM_PROCID", "SLURM_NTASKS"},
-        {"MPI", "PMIX_RANK", "PMIX_SIZE"},
-    };
     for (size_t i = *variable("WORLD_SIZE") ? 0 : 1; i < LENGTH(variables); i++)
         if (*variable(variables[i].rank))
             return (struct rank){variables[i].launcher, variable(variables[i].rank),
@@ -56,7 +65,7 @@ static const char *find_script(const char *word, const char *end) {
 static const char *python_script(char *line, size_t capacity) {
     if (strncmp(program_invocation_short_name, "python", strlen("python")) != 0)
         return "";
-    const int file = open("/proc/self/cmdline", O_RDONLY | O_CLOEXEC);
+    const int file = DESCRIPTOR_OF(open("/proc/self/cmdline", O_RDONLY | O_CLOEXEC));
     if (file < 0)
         return "";
     const ssize_t length = read(file, line, capacity - 1);

@@ -1,6 +1,8 @@
 /* What people call this process. */
 #pragma once
 
+#include <stdbool.h>
+
 struct process_name {
     char text[64];
 };
@@ -13,3 +15,5 @@ struct rank {
     const char *rank, *size;
 };
 struct rank process_rank(void);
+/* Whether the job has several. */
+bool process_has_ranks(void);

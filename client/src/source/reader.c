@@ -97,6 +97,7 @@ static bool on_released(const Wire__Slot *released) {
     if (!memory || released->slot < 1 || released->slot > WIRE_SLOTS_MAX)
         return false;
     memory->slots[released->slot - 1].busy = false;
+    memory->returns++;
     if (memory->handbacks > 0)
         keeper_wake();
     return true;
@@ -128,6 +129,10 @@ static bool on_message(Wire__Message **message, int *descriptor) {
         (m->body_case == WIRE__MESSAGE__BODY_BUFFER &&
          !buffer_on_answer(call, m->buffer, descriptor)))
         return false;
+    if (call->descriptor) {
+        *call->descriptor = *descriptor;
+        *descriptor = -1;
+    }
     call->answer = *message;
     *message = NULL;
     call->done = true;

@@ -1,15 +1,19 @@
 /* Asking the daemon how much room there is, and making some before a capture. */
 #include "client/src/fence/gate.h"
 #include "client/src/source/state.h"
+#include "common/clock.h"
 #include "common/text.h"
 
-int source_ask_for_room(const struct memory *memory, enum daemon_mode mode, Wire__Room *room,
-                        struct error *error) {
+enum { EARLY_PAUSE_US = 2000 };
+
+static int ask_once(const struct memory *memory, enum daemon_mode mode, bool with_context,
+                    Wire__Room *room, struct error *error) {
     struct terms terms;
     if (mode == DAEMON_OFF || session_reach(memory, effort_of(mode), &terms, error) < 0)
         return -ENOTCONN;
     Wire__GetRoom body = WIRE__GET_ROOM__INIT;
     body.memory = terms.index;
+    body.with_context = with_context;
     struct call call = {0};
     session_call(terms.session, &WIRE_MESSAGE(GET_ROOM, get_room, 0, &body), &call,
                  terms.timeout_ms);
@@ -20,7 +24,19 @@ int source_ask_for_room(const struct memory *memory, enum daemon_mode mode, Wire
     return r == -ECONNRESET ? -ENOTCONN : r < 0 ? -EIO : 0;
 }
 
+int source_ask_for_room(const struct memory *memory, enum daemon_mode mode, bool with_context,
+                        Wire__Room *room, struct error *error) {
+    const uint64_t deadline_ms = clock_ms() + DIAL_TIMEOUT_MS;
+    int r;
+    while ((r = ask_once(memory, mode, with_context, room, error)) == 0 && room->is_early &&
+           clock_ms() < deadline_ms)
+        sleep_us(EARLY_PAUSE_US);
+    return r;
+}
+
 uint64_t room_on_device(const struct memory *memory, const Wire__Room *room) {
+    if (memory->device < 0)
+        return room->available;
     return min_u64(room->available, memory_driver_free(memory) + room->reclaimable);
 }
 
@@ -65,7 +81,7 @@ void source_make_room_for_capture(int device) {
     Wire__Room room = WIRE__ROOM__INIT;
     struct error ignored;
     /* A capture usually repeats work that has just run, and so needs about as much again. */
-    if (memory && source_ask_for_room(memory, DAEMON_AUTO, &room, &ignored) == 0 &&
+    if (memory && source_ask_for_room(memory, DAEMON_AUTO, false, &room, &ignored) == 0 &&
         room_on_device(memory, &room) < 2 * spare_bytes)
         trim_cache(memory);
 }

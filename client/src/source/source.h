@@ -59,6 +59,7 @@ struct memory {
     bool told_local;
     struct list outgoing; /* mappings on their way back, waiting for a fence or a slot */
     uint64_t handbacks;   /* those, and those that we are closing unasked */
+    uint64_t returns;     /* rises whenever a segment has got further on its way back */
     struct reclaim reclaim;
     uint64_t slot_retry_ms;
     struct slot slots[WIRE_SLOTS_MAX];
@@ -85,12 +86,15 @@ struct mapping {
 
     enum mapping_state state;
     bool is_handback;
+    bool is_trimmed;        /* so it is for the driver, not the daemon's cache */
     bool needs_synchronize; /* it had live blocks, for which there is no fence */
     unsigned failed_closes;
     /* Kept after a release: if the session ends, only these tell when it can be closed. */
     struct fence_set fences;
-    struct range *range; /* that it is a page of, while it is mapped there; or NULL */
-    int descriptor;      /* from the grant until it is mapped, or -1 */
+    struct range *range;               /* that it is a page of, while it is mapped there; or NULL */
+    int descriptor;                    /* from the grant until it is mapped, or -1 */
+    uint8_t handle[WIRE_HANDLE_BYTES]; /* under ipc */
+    uint64_t peers, peers_tried;       /* other devices that have it open; under peer_lock */
     struct list link, queue_link;
     struct map_entry entry; /* by id, while it is of the current session */
 };
@@ -98,6 +102,8 @@ struct mapping {
 /* ---- Memories (memory.c) ---- */
 
 int memory_by_name(const char *name, struct memory **memory, struct error *error);
+/* Each that has been named, and then NULL. */
+struct memory *source_memory_number(unsigned i);
 /* The daemon's capacity if that is asked for and there is one; else the memory's size. */
 uint64_t memory_capacity(const struct memory *memory, bool of_daemon);
 /* What the driver, or for host memory the kernel, has free; 0 if it cannot tell. */
@@ -152,7 +158,7 @@ struct order {
     struct lease_sizes sizes;
     const struct page_order *page; /* or NULL */
     struct patience *patience;
-    bool only_if_spare;
+    bool only_if_spare; /* it takes nothing of this process's, and waits for no kernel */
     bool may_wait; /* it does not wait for memory, but another order that does follows a shortage */
     bool was_local; /* set by source_obtain() */
 };
@@ -174,18 +180,43 @@ int source_obtain(struct order *order, struct mapping **mapping, struct error *e
 
 /* ---- Giving them back (handback.c) ---- */
 
+/* For the process's own kernels, where there is no daemon to say or a capture may be in the way. */
+enum { KERNEL_WAIT_MS = 5000 };
+
 /* Queues a segment that has left its heap, and takes over the set. */
 void source_hand_back(struct mapping *mapping, struct fence_set *fences);
 /* Queues one that still had live blocks. It is closed, so it can harm no later holder. */
 void source_abandon(struct mapping *mapping);
 /* Releases what can be released now, and queues for closing what can be closed. */
 void source_flush(struct memory *memory, bool use_slots);
+bool source_has_handbacks(const struct memory *memory);
 /* Flushes and closes on the caller's thread until nothing is left or the time is up. */
 void source_finish(struct memory *memory, uint64_t deadline_ms);
 
 /* Waits until the functions have all their segments back, and frees `custom`. What the GPU still
  * uses at the deadline is leaked. */
 void source_close_custom(struct memory *memory, struct custom_source *custom, uint64_t deadline_ms);
+
+/* ---- Waiting for what is on its way back (giveback.c) ---- */
+
+/* Waits until what is queued has been released or closed, or until then. */
+void source_send_back(struct memory *memory, uint64_t deadline_ms);
+/* Has what was queued, and what this process has left in the daemon's cache, go to the driver. It
+ * waits for that at most trim_wait_ms, and not during a capture. */
+void source_give_back(struct memory *memory, const struct options *options);
+/* The process's last act: the same for all its GPU memory, live or not. */
+void source_leave(void);
+
+uint64_t source_returns(const struct memory *memory);
+/* After a shortage, which came when source_returns() was `before`. If the process's own kernels
+ * hold up enough memory, it waits for them. Returns one of these, or -EINTR. */
+enum { RETURNS_NONE, RETURNS_AWAITED, RETURNS_JUST_MISSED };
+int source_await_returns(const struct order *order, uint64_t before, struct error *error);
+
+/* ---- Other GPUs (peers.c) ---- */
+
+/* Lets each of `devices` reach the segments that came by cudaIpc. */
+void source_open_on_peers(uint64_t devices);
 
 /* ---- Room (room.c) ---- */
 

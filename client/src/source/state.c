@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "common/clock.h"
+#include "common/descriptor.h"
 
 struct source source;
 
@@ -14,6 +15,7 @@ void source_init(void) {
         .spawn_lock = PTHREAD_MUTEX_INITIALIZER,
         .flush_lock = PTHREAD_MUTEX_INITIALIZER,
         .close_lock = PTHREAD_MUTEX_INITIALIZER,
+        .peer_lock = PTHREAD_MUTEX_INITIALIZER,
         .send_lock = PTHREAD_MUTEX_INITIALIZER,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .mappings = LIST_INIT(source.mappings),
@@ -77,7 +79,9 @@ int source_start_thread(bool *is_running, void *(*run)(void *), const char *name
         return error_set(error, -ENOMEM,
                          "cannot start a background thread: %s; raise the limit on processes",
                          strerror(status));
+    const unsigned filled = descriptors_fill_standard(); /* it opens a file of /proc */
     pthread_setname_np(thread, name);
+    descriptors_clear_standard(filled);
     pthread_detach(thread);
     *is_running = true;
     return 0;

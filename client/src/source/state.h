@@ -1,7 +1,8 @@
 /* The state that the source's parts and the keeper share.
  *
- * Locks are taken in this order: flush_lock, close_lock, send_lock, lock. `lock` is never held
- * across a CUDA call or a send, so the thread that reads the socket never waits for either. */
+ * Locks are taken in this order: flush_lock, close_lock, peer_lock, send_lock, lock. `lock` is
+ * never held across a CUDA call or a send, so the thread that reads the socket never waits for
+ * either. */
 #pragma once
 
 #include "client/src/jobs.h"
@@ -23,6 +24,7 @@ struct call {
     bool done;
     Wire__Message *answer;   /* NULL if the session has ended */
     struct mapping *mapping; /* of a grant */
+    int *descriptor;         /* NULL, or where the answer's goes */
     struct buffer *buffer;   /* that it is about, or that it has opened */
 };
 
@@ -43,7 +45,7 @@ struct source {
     pthread_mutex_t spawn_lock; /* for `spawning`; only `lock` is taken under it */
     struct spawning spawning;
 
-    pthread_mutex_t flush_lock, close_lock, send_lock, lock;
+    pthread_mutex_t flush_lock, close_lock, peer_lock, send_lock, lock;
 
     struct memory *memories[MEMORIES_MAX];
     unsigned memory_count;
@@ -51,6 +53,7 @@ struct source {
     struct map current; /* the mappings of this session, by id */
     struct list closing;
     uint64_t last_own_id;
+    uint64_t peers_tried; /* the devices that were last given the imported segments */
     struct list buffers, closing_buffers;
 
     /* The session. Its number changes when it ends, which outdates all that belonged to it. */
@@ -108,7 +111,8 @@ void memory_match(struct memory *memory);
 /* Why a daemon that has the memory does not serve it to this process, or "". */
 const char *memory_denial(const struct memory *memory);
 
-/* mapping.c. The first four need the lock. */
+/* mapping.c. The first five need the lock. */
+struct mapping *mapping_at(const struct list *mappings, const void *address);
 struct mapping *mapping_new(struct memory *memory, uint64_t size);
 void mapping_delete(struct mapping *mapping);
 void mapping_queue_outgoing(struct mapping *mapping);
@@ -153,6 +157,10 @@ int range_place(struct mapping *mapping, struct range *range, uintptr_t address,
                 struct error *error);
 int range_vacate(struct mapping *mapping);
 
+/* peers.c. The first needs no lock, and the second returns 0 or a CUDA error. */
+void mapping_open_on_peers(struct mapping *mapping);
+int mapping_close_on_peers(struct mapping *mapping);
+
 /* lease.c */
 /* Returns 0 or -ENODEV. */
 int transport_choose(const struct memory *memory, enum transport option, bool is_paged,
@@ -170,10 +178,11 @@ void admission_seek_locked(uint64_t session, const struct memory *memory);
 void kept_send(uint64_t session);
 
 /* room.c */
-/* Returns -ENOTCONN if no daemon serves the memory. */
-int source_ask_for_room(const struct memory *memory, enum daemon_mode mode, Wire__Room *room,
-                        struct error *error);
-/* The part of it that the driver could supply too. */
+/* Returns -ENOTCONN if no daemon serves the memory. `with_context` has the daemon make its context
+ * first, so that the driver no longer counts that memory as free. */
+int source_ask_for_room(const struct memory *memory, enum daemon_mode mode, bool with_context,
+                        Wire__Room *room, struct error *error);
+/* The part of it that a GPU's driver could supply too. */
 uint64_t room_on_device(const struct memory *memory, const Wire__Room *room);
 
 /* session.c */

@@ -12,7 +12,10 @@ static int find_available(struct memory *memory, size_t *available, size_t *tota
     const enum daemon_mode mode =
         memory->kind == MEMORY_MANAGED ? DAEMON_OFF : (enum daemon_mode)options.daemon;
     Wire__Room room = WIRE__ROOM__INIT;
-    const int r = source_ask_for_room(memory, mode, &room, error);
+    const bool imports = options.transport != TRANSPORT_LOCAL &&
+                         (options.transport == TRANSPORT_IPC ||
+                          options.transport == TRANSPORT_VMM || !reach_is_wide());
+    const int r = source_ask_for_room(memory, mode, imports, &room, error);
     if (r == -ENOTCONN && mode == DAEMON_REQUIRE)
         return error_prefix(error, -ENODEV, "daemon=require, but ");
     if (r < 0 && r != -ENOTCONN)
@@ -20,17 +23,12 @@ static int find_available(struct memory *memory, size_t *available, size_t *tota
 
     struct gpucache_stats own;
     census_of_memory(memory, &own);
-    uint64_t unused;
-    if (r == -ENOTCONN)
-        unused = memory_driver_free(memory) + own.idle;
-    else if (memory->device < 0)
-        unused = room.available;
-    else
-        unused = room_on_device(memory, &room);
-    /* To the daemon and the driver, a segment with a live block is all in use. */
-    const uint64_t between_blocks = excess(own.free, own.idle);
+    /* Ranges between live blocks do not count: no one block could have them all. */
+    const uint64_t unused =
+        r == 0 ? room_on_device(memory, &room) : memory_driver_free(memory) + own.idle;
+    const uint64_t unit = options.policy == POLICY_PAGED ? options.page_size : SEGMENT_UNIT;
     *total = r == 0 ? room.total : memory->total_bytes;
-    *available = min_u64(unused + between_blocks, *total);
+    *available = min_u64(unused, *total) / unit * unit;
     return 0;
 }
 

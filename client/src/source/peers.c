@@ -1,0 +1,79 @@
+/* Peer access to segments that came by cudaIpc. Unlike the process's own memory, an import is
+ * mapped only for the device that opened it. So each other device in use opens it too. */
+#include "client/src/source/state.h"
+#include "common/log.h"
+
+static bool is_import(const struct mapping *mapping) {
+    return mapping->transport == WIRE__TRANSPORT__TRANSPORT_IPC && mapping->address;
+}
+
+static bool open_on(const struct mapping *mapping, int peer) {
+    struct gpu_scope scope;
+    void *address = NULL;
+    gpu_enter(&scope, peer);
+    const bool is_open = gpu_import_on_peer(&address, mapping->handle, mapping->device) == 0;
+    if (is_open && address != mapping->address)
+        gpu_close_import(address);
+    gpu_leave(&scope);
+    return is_open && address == mapping->address;
+}
+
+static void open_on_each(struct mapping *mapping, uint64_t devices) {
+    static bool has_warned;
+    devices &= ~mapping->peers_tried & ~((uint64_t)1 << mapping->device);
+    mapping->peers_tried |= devices;
+    for (; devices; devices &= devices - 1) {
+        const int peer = __builtin_ctzll(devices);
+        if (!gpu_can_reach(peer, mapping->device))
+            continue;
+        if (open_on(mapping, peer)) {
+            mapping->peers |= (uint64_t)1 << peer;
+        } else if (!has_warned) {
+            has_warned = true;
+            log_warning("kernels on cuda:%d cannot reach the blocks that %s has from the daemon; "
+                        "if they must, set transport=local",
+                        peer, mapping->memory->name);
+        }
+    }
+}
+
+void mapping_open_on_peers(struct mapping *mapping) {
+    if (!is_import(mapping))
+        return;
+    pthread_mutex_lock(&source.peer_lock);
+    open_on_each(mapping, source.peers_tried);
+    pthread_mutex_unlock(&source.peer_lock);
+}
+
+/* While peer_lock is held no import can be closed, so the walk keeps its place in the list. */
+void source_open_on_peers(uint64_t devices) {
+    pthread_mutex_lock(&source.peer_lock);
+    const bool has_news = devices & ~source.peers_tried;
+    source.peers_tried |= devices;
+    source_lock();
+    for (struct list *link = source.mappings.next; has_news && link != &source.mappings;
+         link = link->next) {
+        struct mapping *mapping = CONTAINER_OF(link, struct mapping, link);
+        if (mapping->state != MAPPING_HELD || !is_import(mapping))
+            continue;
+        source_unlock();
+        open_on_each(mapping, devices);
+        source_lock();
+    }
+    source_unlock();
+    pthread_mutex_unlock(&source.peer_lock);
+}
+
+int mapping_close_on_peers(struct mapping *mapping) {
+    pthread_mutex_lock(&source.peer_lock); /* after which the walk passes this mapping by */
+    pthread_mutex_unlock(&source.peer_lock);
+    for (; mapping->peers; mapping->peers &= mapping->peers - 1) {
+        struct gpu_scope scope;
+        gpu_enter(&scope, __builtin_ctzll(mapping->peers));
+        const int status = gpu_close_import(mapping->address);
+        gpu_leave(&scope);
+        if (status != 0)
+            return status;
+    }
+    return 0;
+}
