@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <cstring>
 #include <future>
 
 #include "tests/torch/rig.hpp"
@@ -68,6 +69,68 @@ template <void (*body)()> static void checked() {
     CHECK_EQ(cudasim()->violations(), 0);
 }
 
+// ---- Sending ----
+
+// On PyTorch's own allocator. Returns the number of what went wrong.
+static int receive(int from_sender) {
+    std::string text(4096, 0);
+    const ssize_t length = read(from_sender, text.data(), text.size());
+    ptrdiff_t offset = 0;
+    if (length <= static_cast<ssize_t>(sizeof offset))
+        return 1;
+    std::memcpy(&offset, text.data(), sizeof offset);
+    start_cuda();
+    const auto base = caching::getIpcDevPtr(text.substr(sizeof offset, length - sizeof offset));
+    char *block = static_cast<char *>(base.get()) + offset;
+    uint32_t *differences = nullptr;
+    if (kernels_load() || kernel_word_new(&differences) ||
+        kernel_check(block, 20 * MiB, MiB, 1, differences, nullptr) ||
+        kernel_fill(block, 20 * MiB, MiB, 2, nullptr) || cudaDeviceSynchronize())
+        return 2;
+    return *differences ? 3 : 0;
+}
+
+static int send_and_read_back(const char *options) {
+    int channel[2];
+    const pid_t receiver = pipe(channel) == 0 ? fork() : -1;
+    if (receiver == 0) {
+        close(channel[1]);
+        _exit(receive(channel[0]));
+    }
+    if (gpucache_torch_install(options, nullptr))
+        return 4;
+    start_cuda();
+    const DataPtr before = allocate(3 * MiB), block = allocate(20 * MiB);
+    if (kernels_load() || kernel_word_new(&mismatches) ||
+        kernel_fill(block.get(), 20 * MiB, MiB, 1, nullptr) || cudaDeviceSynchronize())
+        return 5;
+    const auto [offset, handle] = caching::shareIpcHandle(block.get());
+    const std::string text =
+        std::string(reinterpret_cast<const char *>(&offset), sizeof offset) + handle;
+    if (write(channel[1], text.data(), text.size()) < 0)
+        return 6;
+    if (const int status = sandbox_wait(receiver))
+        return status;
+    return kernel_check(block.get(), 20 * MiB, MiB, 2, mismatches, nullptr) ||
+                   cudaDeviceSynchronize() || *mismatches
+               ? 7
+               : 0;
+}
+
+// The handles' form is PyTorch's own, and differs between its releases. This must come first, since
+// a child can use CUDA only if its parent had not.
+static void pytorchs_allocator_opens_what_is_sent() {
+    start_daemon();
+    for (const char *options :
+         {"policy=linear,initial_size=64MiB", "transport=vmm", "transport=local", "policy=paged",
+          "policy=paged,transport=local"}) {
+        const pid_t sender = fork();
+        if (sender == 0)
+            _exit(send_and_read_back(options));
+        CHECK_EQ(sandbox_wait(sender), 0);
+    }
+}
+
 // ---- Waiting ----
 
 static std::atomic<int> signals_handled, times_python_was_asked;
@@ -107,7 +170,7 @@ static int wait_under_ctrl_c() {
     return 0;
 }
 
-// It must come first, since a child can use CUDA only if its parent had not.
+// It must come next, for the same reason.
 static void ctrl_c_ends_a_wait_without_python() {
     start_daemon();
     int go[2];
@@ -133,8 +196,7 @@ static void memory_comes_from_the_daemon() {
     const DataPtr block = allocate(40 * MiB);
     CHECK_EQ(library_stats().live, 40 * MiB);
     CHECK_EQ(library_stats().local, 0);
-    // With several devices the transport is `local`, under which the process calls the driver.
-    CHECK_EQ(cudasim()->calls("cudaMalloc") - mallocs, c10::cuda::device_count() > 1);
+    CHECK_EQ(cudasim()->calls("cudaMalloc"), mallocs); // however many devices are visible
     CU_ASSERT(!allocate(0).get());
     caching::get()->raw_deallocate(caching::get()->raw_allocate(1));
 }
@@ -275,12 +337,12 @@ static void the_fraction_limits_live_memory() {
     CU_ASSERT(fits(41 * MiB));
 }
 
-static void idle_memory_is_available() {
+static void idle_memory_is_counted_once() {
     DataPtr block = allocate(100 * MiB);
     CHECK_EQ(available(), CAPACITY - 100 * MiB);
     block.clear();
     CHECK_EQ(reserved(), 100 * MiB);
-    CHECK_EQ(available(), CAPACITY);
+    CHECK_EQ(available() + reserved() - allocated(), CAPACITY);
     size_t ignored = 0;
     CHECK_HAS(gpucache_torch_available(256, &ignored, &ignored), "Invalid device");
 }
@@ -323,14 +385,14 @@ static void the_profiler_sees_each_change() {
     CU_ASSERT((profiler->seen == std::vector<int64_t>{512, 512, -512, 0}));
 }
 
-static void only_a_bypassed_block_can_be_sent() {
+static void a_block_of_any_owner_can_be_sent() {
     const auto refusal = [](const DataPtr &block) {
         return thrown<c10::Error>([&] { caching::shareIpcHandle(block.get()); });
     };
-    CHECK_HAS(refusal(allocate(MiB)).c_str(), "gpucache.torch.bypass()");
+    CU_ASSERT(refusal(allocate(MiB)).empty());
     const MempoolId_t pool = new_pool();
     caching::beginAllocateToPool(0, pool, [](cudaStream_t) { return true; });
-    CHECK_HAS(refusal(allocate(MiB)).c_str(), "gpucache.torch.bypass()");
+    CU_ASSERT(refusal(allocate(MiB)).empty());
     caching::endAllocateToPool(0, pool);
     caching::releasePool(0, pool);
 
@@ -349,6 +411,7 @@ static void only_a_bypassed_block_can_be_sent() {
     { #function, checked < function> }
 
 static const test tests[] = {
+    TEST(pytorchs_allocator_opens_what_is_sent),
     TEST(ctrl_c_ends_a_wait_without_python),
     CHECKED(memory_comes_from_the_daemon),
     CHECKED(a_hit_touches_no_stream_or_event),
@@ -360,10 +423,10 @@ static const test tests[] = {
     CHECKED(a_forked_child_frees_nothing),
     CHECKED(running_out_throws_and_can_be_survived),
     CHECKED(the_fraction_limits_live_memory),
-    CHECKED(idle_memory_is_available),
+    CHECKED(idle_memory_is_counted_once),
     CHECKED(statistics_follow_the_blocks),
     CHECKED(the_profiler_sees_each_change),
-    CHECKED(only_a_bypassed_block_can_be_sent),
+    CHECKED(a_block_of_any_owner_can_be_sent),
     CHECKED(a_graph_keeps_its_memory_until_it_is_gone),
     CHECKED(joined_streams_and_other_threads_use_the_graphs_pool),
     CHECKED(a_capture_survives_misses_frees_and_trims),

@@ -37,7 +37,7 @@ class InstallTest(unittest.TestCase):
             __file__=str(self.folder / "torch" / "__init__.py"),
             __version__="2.11.0+cu990",
             version=SimpleNamespace(cuda="99.0"),
-            cuda=SimpleNamespace(is_initialized=lambda: False),
+            cuda=SimpleNamespace(is_initialized=lambda: False, Stream=type("Stream", (), {})),
             _C=SimpleNamespace(_cudart=SimpleNamespace()),
         )
         self.enterContext(mock.patch.dict(sys.modules, torch=self.torch))

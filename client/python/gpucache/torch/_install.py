@@ -21,6 +21,7 @@ class _Shim:
         self._library = ctypes.CDLL(str(path))
         self._library.gpucache_torch_install.restype = ctypes.c_char_p
         self._library.gpucache_torch_available.restype = ctypes.c_char_p
+        self._library.gpucache_torch_note_stream.restype = ctypes.c_char_p
         self._library.gpucache_torch_bypass.restype = ctypes.c_bool
 
     @staticmethod
@@ -41,6 +42,10 @@ class _Shim:
         )
         return free.value, total.value
 
+    def note_stream(self, device: int, handle: int) -> None:
+        arguments = ctypes.c_int(device), ctypes.c_void_p(handle)
+        self._check(self._library.gpucache_torch_note_stream(*arguments))
+
     def bypass(self, is_on: bool) -> bool:
         return bool(self._library.gpucache_torch_bypass(ctypes.c_bool(is_on)))
 
@@ -48,6 +53,18 @@ class _Shim:
 _lock = threading.Lock()
 _shim: _Shim | None = None
 _options = ""
+
+
+def _watch_streams(torch: Any, shim: _Shim) -> None:
+    """Another library may capture on a stream that has never allocated, and must not be spoilt."""
+
+    def note(stream: Any, *_: object, **arguments: object) -> None:
+        is_new = not arguments.keys() & {"stream_id", "stream_ptr"}
+        if is_new and not isinstance(stream, torch.cuda.ExternalStream):
+            torch.cuda.init()
+            shim.note_stream(stream.device_index, stream.cuda_stream)
+
+    torch.cuda.Stream.__init__ = note
 
 
 def _install(options: str) -> _Shim:
@@ -70,6 +87,7 @@ def _install(options: str) -> _Shim:
     shim.install(options)
     # mem_get_info() does not ask the allocator. This reaches it under every name that it has.
     torch._C._cudart.cudaMemGetInfo = shim.available
+    _watch_streams(torch, shim)
     return shim
 
 
@@ -107,7 +125,7 @@ def install(options: str | None = None) -> None:
 def bypass() -> Iterator[None]:
     """Within it, this thread's new CUDA tensors come from PyTorch's own allocator.
 
-    Only such tensors can be sent to another process. Without install() it changes nothing.
+    The daemon neither counts nor reclaims them. Without install() it changes nothing.
     """
     if _shim is None:
         yield

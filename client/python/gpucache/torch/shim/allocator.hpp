@@ -5,6 +5,7 @@
 
 #include <cstdlib>
 
+#include "exports.hpp"
 #include "statistics.hpp"
 
 namespace gpucache_torch {
@@ -17,7 +18,7 @@ class Allocator final : public Forwarder {
     static inline thread_local bool is_bypassed;
 
     Allocator(CUDAAllocator &native, std::string options)
-        : Forwarder(native), options_(std::move(options)) {
+        : Forwarder(native), options_(std::move(options)), exports_(native) {
     }
 
     std::string name() override {
@@ -26,7 +27,7 @@ class Allocator final : public Forwarder {
 
     void init(int device_count) override {
         native_.init(device_count);
-        const std::string options = pool_options(device_count);
+        const std::string options = pool_options();
         while (devices_.size() < static_cast<size_t>(device_count)) {
             const auto index = static_cast<DeviceIndex>(devices_.size());
             devices_.push_back(std::make_unique<Device>(native_, ledger_, index, options));
@@ -68,6 +69,7 @@ class Allocator final : public Forwarder {
             return;
         const std::optional<Block> block = ledger_.remove(ptr);
         TORCH_CHECK(block, "invalid device pointer: ", ptr);
+        exports_.forget(ptr);
         Device &owner = device(block->device);
         if (block->owner != Owner::HEAP) {
             native_.raw_delete(ptr);
@@ -109,11 +111,21 @@ class Allocator final : public Forwarder {
 
     ShareableHandle shareIpcHandle(void *ptr) override {
         const Block block = find(ptr);
-        TORCH_CHECK(
-            block.owner != Owner::HEAP && !device(block.device).pools.source().contains(ptr),
-            "A CUDA tensor in gpucache's memory cannot be sent to another process. Create or "
-            "clone it under `with gpucache.torch.bypass():`, or send tensor.cpu().");
-        return native_.shareIpcHandle(ptr);
+        const bool is_ours =
+            block.owner == Owner::HEAP || device(block.device).pools.source().contains(ptr);
+        return is_ours ? exports_.share(ptr, block) : native_.shareIpcHandle(ptr);
+    }
+
+    // Opening a pool has gpucache look at the GPUs in use, and let each reach what it has imported.
+    void enablePeerAccess(DeviceIndex index, DeviceIndex peer) override {
+        native_.enablePeerAccess(index, peer);
+        device(index).heap.open();
+        device(peer).heap.open();
+    }
+
+    // gpucache then keeps clear of a capture that another library begins on the stream.
+    void note_stream(DeviceIndex index, cudaStream_t handle) {
+        device(index).heap.attach(handle);
     }
 
     // ---- The cache and its limits ----
@@ -122,10 +134,8 @@ class Allocator final : public Forwarder {
         native_.emptyCache(pool);
         if (pool != MempoolId_t{0, 0})
             return;
-        for (const auto &each : devices_) {
-            each->pools.give_back();
-            each->heap.trim();
-        }
+        for (const auto &each : devices_)
+            empty(*each);
     }
 
     void enable(bool value) override {
@@ -145,11 +155,16 @@ class Allocator final : public Forwarder {
 
     // cuDNN's benchmark takes this as the most that a workspace may have.
     void cacheInfo(DeviceIndex index, size_t *largest) override {
-        *largest = std::max(*largest, std::min(available(index).first, allowance(index)));
+        *largest =
+            std::max(*largest, std::min(device(index).heap.available().first, allowance(index)));
     }
 
+    // As under PyTorch's allocator, what is reserved is not free. Callers add it themselves.
     std::pair<size_t, size_t> available(DeviceIndex index) {
-        return device(index).heap.available();
+        const Heap &heap = device(index).heap;
+        const size_t idle_before = heap.stats().idle;
+        const auto [free, total] = heap.available();
+        return {free - std::min(free, std::max<size_t>(idle_before, heap.stats().idle)), total};
     }
 
 #if TORCH_SINCE(10)
@@ -247,13 +262,18 @@ class Allocator final : public Forwarder {
         }
     }
 
-    // NCCL exports the memory that it is given, and kernels read other devices' memory. Neither is
-    // sure to work on what was imported from the daemon. Later options override earlier ones.
-    std::string pool_options(int device_count) const {
-        const char *ranks = std::getenv("WORLD_SIZE"), *preset = std::getenv("GPUCACHE_OPTIONS");
-        if (device_count <= 1 && (!ranks || std::strtol(ranks, nullptr, 10) <= 1))
-            return options_;
-        return c10::str("transport=local,", preset ? preset : "", ",", options_);
+    // PyTorch promises that a block is reused only on its stream, and programs count on it: they
+    // free what another stream still uses. And any tensor may be sent to another process, which by
+    // descriptor takes a permission that it may lack. Later options override earlier ones.
+    std::string pool_options() const {
+        const char *preset = std::getenv("GPUCACHE_OPTIONS");
+        return c10::str("transport=exportable,", preset ? preset : "", ",fence=context,", options_);
+    }
+
+    // Returns whether there may have been anything.
+    static bool empty(Device &device) {
+        const bool had_pools = device.pools.give_back();
+        return device.heap.trim(!device.pools.captures().is_under_way()) || had_pools;
     }
 
     Device &device(DeviceIndex index) {
@@ -284,7 +304,7 @@ class Allocator final : public Forwarder {
         cudaStream_t handle = stream.stream();
         const bool is_foreign = is_external(stream, handle);
         if (!is_foreign)
-            device(stream.device_index()).heap.attach(stream, handle);
+            device(stream.device_index()).heap.attach(handle);
         return place(size, stream.device_index(), handle, is_foreign);
     }
 
@@ -326,13 +346,16 @@ class Allocator final : public Forwarder {
         return ptr;
     }
 
-    void *from_native(const Block &block) {
+    void *from_native(const Block &block, bool may_retry = true) {
         SegmentSource::refusal.clear();
         try {
             return native_.raw_alloc_with_stream(block.requested, block.stream);
         } catch (c10::OutOfMemoryError &error) {
+            // Without a refusal it asked the driver, to which our idle memory looks taken.
             if (!SegmentSource::refusal.empty())
                 error.add_context("gpucache: " + SegmentSource::refusal);
+            else if (may_retry && empty(device(block.device)))
+                return from_native(block, false);
             throw;
         }
     }
@@ -389,6 +412,7 @@ class Allocator final : public Forwarder {
 
     const std::string options_;
     Ledger ledger_;
+    Exports exports_;
     std::vector<std::unique_ptr<Device>> devices_; // filled when CUDA is initialized
     std::mutex observers_mutex_;
     std::vector<OutOfMemoryObserver> observers_;

@@ -42,6 +42,14 @@ class Heap {
         return {c10::kCUDA, device_};
     }
 
+    gpucache_pool *open() {
+        const std::lock_guard lock(mutex_);
+        gpucache_pool *pool = pool_;
+        if (!pool)
+            check(gpucache_pool_open(&pool, memory_.c_str(), options_.c_str()));
+        return pool_ = pool;
+    }
+
     // Returns gpucache's result. The pool is opened here, so a device that is not used stays so.
     int allocate(void **ptr, size_t size, gpucache_stream stream) {
         Interruptible interruptible;
@@ -50,9 +58,11 @@ class Heap {
     }
 
     // This fails while the stream is capturing, which only makes its blocks slower.
-    void attach(CUDAStream stream, cudaStream_t handle) {
-        auto &known = attached_[static_cast<size_t>(stream.id()) % attached_.size()];
-        if (!handle || known.load(std::memory_order_acquire) == handle)
+    void attach(cudaStream_t handle) {
+        if (!handle)
+            return;
+        auto &known = attached_[place_of(handle)];
+        if (known.load(std::memory_order_acquire) == handle)
             return;
         const c10::DeviceGuard guard(device());
         if (gpucache_stream_attach(handle) == 0)
@@ -60,10 +70,12 @@ class Heap {
     }
 
     bool is_lasting(cudaStream_t handle) const {
-        return !handle || std::find(attached_.begin(), attached_.end(), handle) != attached_.end();
+        return !handle || attached_[place_of(handle)] == handle;
     }
 
     void free(void *ptr, const Block &block) {
+        if (!block.uses.empty())
+            has_other_uses_ = true;
         free_on(ptr, record_uses(ptr, block) ? stream_for_free(block) : GPUCACHE_STREAM_ANY);
     }
 
@@ -72,9 +84,23 @@ class Heap {
             complain(gpucache_last_error());
     }
 
-    void trim() {
-        if (pool_)
-            check(gpucache_pool_trim(pool_));
+    // Like PyTorch's allocator in cudaFree(), it waits for all kernels if there is something to
+    // free, which may have left the pool already. Returns whether there is.
+    bool trim(bool may_wait) {
+        if (!pool_)
+            return false;
+        const gpucache_stats before = stats();
+        const bool has_any = has_other_uses_.exchange(false) || before.idle > 0 ||
+                             before.leases - before.segments != returns_at_trim_;
+        if (has_any && may_wait) {
+            const c10::DeviceGuard guard(device());
+            C10_CUDA_CHECK(cudaDeviceSynchronize());
+        }
+        check(gpucache_pool_trim(pool_));
+        const gpucache_stats after = stats();
+        if (may_wait)
+            returns_at_trim_ = after.leases - after.segments;
+        return has_any;
     }
 
     void set_caching(bool is_on) {
@@ -106,12 +132,12 @@ class Heap {
     }
 
   private:
-    gpucache_pool *open() {
-        const std::lock_guard lock(mutex_);
-        gpucache_pool *pool = pool_;
-        if (!pool)
-            check(gpucache_pool_open(&pool, memory_.c_str(), options_.c_str()));
-        return pool_ = pool;
+    // Where the handle is, or would go.
+    size_t place_of(cudaStream_t handle) const {
+        size_t place = reinterpret_cast<uintptr_t>(handle) * 0x9e3779b97f4a7c15 >> 54;
+        for (cudaStream_t found; (found = attached_[place]) && found != handle;)
+            place = (place + 1) % attached_.size();
+        return place;
     }
 
     // record_stream() covers all that is queued before the free, so gpucache is told only now.
@@ -136,8 +162,10 @@ class Heap {
     std::mutex mutex_; // for opening, and for `options_`
     std::string options_;
     std::atomic<gpucache_pool *> pool_{nullptr};
-    // By stream id. Two streams in one slot cost time, and nothing else.
+    // Open addressing. PyTorch has 128 streams for a device, so it never fills.
     std::array<std::atomic<cudaStream_t>, 1024> attached_{};
+    std::atomic<bool> has_other_uses_{false}; // of blocks freed since the last trim
+    std::atomic<uint64_t> returns_at_trim_{0};
 };
 
 } // namespace gpucache_torch

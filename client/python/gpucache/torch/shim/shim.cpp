@@ -58,6 +58,12 @@ const char *gpucache_torch_available(int device, size_t *available, size_t *tota
     });
 }
 
+// One of PyTorch's own streams, which are never destroyed.
+const char *gpucache_torch_note_stream(int device, cudaStream_t stream) {
+    return reason_of_failure(
+        [=] { Allocator::instance->note_stream(static_cast<c10::DeviceIndex>(device), stream); });
+}
+
 // For the calling thread. Returns what it was before.
 bool gpucache_torch_bypass(bool is_on) {
     return std::exchange(Allocator::is_bypassed, is_on);
