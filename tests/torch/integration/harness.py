@@ -53,11 +53,17 @@ class Peer:
             gpucache.torch.install()
         while True:
             try:
-                function, arguments = self._calls.get()
-                self._results.put((function(*arguments), None))
+                self._results.put((self._answer(*self._calls.get()), None))
             except Exception:  # noqa: BLE001, the caller raises it
                 self._results.put((None, traceback.format_exc()))
-            arguments = None
+
+    @staticmethod
+    def _answer(function, arguments):
+        return function(*arguments)
+
+    def end(self):
+        os.kill(self.pid, signal.SIGKILL)
+        os.waitpid(self.pid, 0)
 
     def call(self, function, *arguments):
         self._calls.put((function, arguments))
@@ -111,8 +117,11 @@ class Run:
         os.setpgid(0, 0)
         os.environ.update(self._environment)
         # Before CUDA starts, which a fork does not survive.
-        for name in set(PEERS) & set(inspect.signature(program).parameters):
-            arguments[name] = Peer(self.allocator if name == "neighbour" else "native")
+        peers = {
+            name: Peer(self.allocator if name == "neighbour" else "native")
+            for name in PEERS
+            if name in inspect.signature(program).parameters
+        }
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
         faulthandler.register(signal.SIGALRM, sys.__stderr__, chain=True)
         signal.alarm(2 * TIMEOUT_S)
@@ -120,9 +129,13 @@ class Run:
             gpucache.torch.install()
         assert torch.cuda.get_allocator_backend() == self.allocator
         try:
-            outcome = program(**arguments), None
+            outcome = program(**arguments, **peers), None
         except Exception:  # noqa: BLE001, the parent reports it
             outcome = None, traceback.format_exc()
+        for (
+            peer
+        ) in peers.values():  # PyTorch requires a sender to outlive its receivers
+            peer.end()
         (self._folder / "outcome").write_bytes(pickle.dumps(outcome))
 
     def finish(self):
