@@ -387,3 +387,18 @@ static cudaError_t close_import(void *pointer) {
 cudaError_t cudaIpcCloseMemHandle(void *devPtr) {
     API(IpcCloseMemHandle, NEEDS_NO_CAPTURE, close_import(devPtr));
 }
+
+static cudaError_t find_range(CUdeviceptr *base, size_t *size, CUdeviceptr address) {
+    const struct region *region = region_find((void *)address, 1);
+    if (!region || !region_is_on_device(region))
+        return cudaErrorSymbolNotFound; /* CUDA_ERROR_NOT_FOUND */
+    if (base)
+        *base = (CUdeviceptr)region->address;
+    if (size)
+        *size = region->size;
+    return cudaSuccess;
+}
+
+CUresult cuMemGetAddressRange(CUdeviceptr *pbase, size_t *psize, CUdeviceptr dptr) {
+    DRIVER_API(cuMemGetAddressRange, NEEDS_CONTEXT, find_range(pbase, psize, dptr));
+}

@@ -42,7 +42,7 @@
     X(cuMemImportFromShareableHandle) X(cuMemMap) X(cuMemRelease) X(cuMemRetainAllocationHandle)   \
     X(cuMemSetAccess) X(cuMemUnmap) X(cuStreamWriteValue64) X(cuCtxGetCurrent) X(cuCtxRecordEvent) \
     X(cuCtxSetCurrent) X(cuDeviceGet) X(cuDevicePrimaryCtxRetain) X(cuMemsetD32Async)              \
-    X(cuStreamWriteValue32)
+    X(cuStreamWriteValue32) X(cuMemGetAddressRange)
 #define AS_ENUMERATOR(name) FUNCTION_##name,
 enum function {
     FUNCTION_ANY, FUNCTIONS(AS_ENUMERATOR) DRIVER_FUNCTIONS(AS_ENUMERATOR) FUNCTION_COUNT
