@@ -7,7 +7,8 @@
 #include "common/clock.h"
 
 enum {
-    POLL_MS_MAX = 50,      /* for fences that no slot took */
+    POLL_MS_MAX = 50, /* for fences that no slot took */
+    ANSWER_MS = 20,   /* for the segments that a reclaim gave up, before it is answered anyway */
     EXIT_FENCES_MS = 1000, /* for kernels still running at exit */
     EXIT_WAIT_MS = 2000,
 };
@@ -15,29 +16,45 @@ enum {
 static void start_reclaim(struct memory *memory) {
     source_lock();
     const struct reclaim reclaim = memory->reclaim;
-    memory->reclaim.started = true;
+    if (!reclaim.started_ms)
+        memory->reclaim.started_ms = clock_ms();
     source_unlock();
-    if (reclaim.id && !reclaim.started)
+    if (reclaim.id && !reclaim.started_ms)
         pools_give_up(memory, (struct demand){.bytes = reclaim.bytes,
                                               .wanted_size = reclaim.wanted_size,
                                               .from = FROM_COUNTED});
 }
 
-/* Returns whether segments still wait for their fences. */
+static uint64_t handback_bytes(const struct memory *memory) {
+    uint64_t bytes = 0;
+    LIST_FOR_EACH (struct mapping, mapping, &source.mappings, link)
+        if (mapping->memory == memory && mapping->is_handback && mapping->is_counted)
+            bytes += mapping->size;
+    return bytes;
+}
+
+/* Returns whether it must be called again soon. */
 static bool tend(struct memory *memory) {
     start_reclaim(memory);
     source_flush(memory, true);
 
+    Wire__Reclaimed answer = WIRE__RECLAIMED__INIT;
+    pthread_mutex_lock(&source.send_lock); /* or what is to come could overtake the answer */
     source_lock();
     const struct reclaim reclaim = memory->reclaim;
-    const bool is_answered = reclaim.id && reclaim.started && memory->handbacks == 0;
-    if (is_answered)
+    const bool is_answered =
+        reclaim.id && reclaim.started_ms &&
+        (memory->handbacks == 0 || clock_ms() >= reclaim.started_ms + ANSWER_MS);
+    if (is_answered) {
         memory->reclaim.id = 0;
-    const bool must_poll = !list_is_empty(&memory->outgoing);
+        answer.coming = memory->handbacks ? handback_bytes(memory) : 0;
+    }
+    const bool must_poll = memory->reclaim.id || !list_is_empty(&memory->outgoing);
     source_unlock();
-    Wire__Empty empty = WIRE__EMPTY__INIT;
     if (is_answered)
-        session_send(reclaim.session, &WIRE_MESSAGE(RECLAIMED, reclaimed, reclaim.id, &empty));
+        session_send_locked(reclaim.session,
+                            &WIRE_MESSAGE(RECLAIMED, reclaimed, reclaim.id, &answer));
+    pthread_mutex_unlock(&source.send_lock);
     return must_poll;
 }
 

@@ -112,6 +112,7 @@ struct account {
 
     uint64_t reclaim_id; /* 0 unless one is open */
     uint64_t reclaim_bytes, reclaim_yield, reclaim_since_ms;
+    uint64_t coming; /* of its idle bytes: given up at its last reclaim, and held up by kernels */
     bool reclaim_overdue;
     struct occasion reclaim_occasion;
     uint64_t dry_round;     /* it gave nothing when asked in this round, so is not asked again */
@@ -418,7 +419,9 @@ void reclaim_ask(struct memory *memory, uint64_t bytes, uint64_t wanted_size, st
 void reclaim_everything(struct memory *memory, uint64_t round);
 /* Asks those that have no live memory for all that they hold. */
 void reclaim_from_sleepers(struct memory *memory, struct appeal appeal);
-void reclaim_finish(struct account *account);
+/* The client has handed over these bytes, asked or not. */
+void reclaim_count(struct account *account, uint64_t bytes);
+void reclaim_finish(struct account *account, uint64_t coming);
 uint64_t retiring_soon(const struct memory *memory);
 
 /* upkeep.c: what a GPU needs without any request */

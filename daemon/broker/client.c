@@ -108,7 +108,7 @@ void broker_end_session(struct client *client) {
     list_append(&client->broker->detached, &client->detached_link);
     for (unsigned i = 0; i < client->broker->memory_count; i++) {
         struct account *account = &client->accounts[i];
-        reclaim_finish(account);
+        reclaim_finish(account, 0);
         give_back_cancel(account);
         account_set_earmark(account, 0);
         for (unsigned s = 0; s < WIRE_SLOTS_MAX; s++)

@@ -24,7 +24,7 @@ static struct orphan *orphan_by_id(struct client *client, uint64_t instance, uin
 void orphan_close(struct client *client, uint64_t instance, uint64_t id) {
     struct orphan *orphan = orphan_by_id(client, instance, id);
     if (orphan) {
-        orphan->account->reclaim_yield += orphan->size;
+        reclaim_count(orphan->account, orphan->size);
         forget_orphan(client, orphan);
     }
 }

@@ -22,7 +22,8 @@ static uint64_t askable_bytes(const struct account *account, struct appeal appea
     if (account->leased + account->orphaned == 0 || !client->session || client->listing ||
         account->reclaim_id || account->dry_round >= appeal.round || page_owner_died(client->page))
         return 0;
-    return min_u64(account_usage(account).idle, useful_bytes(account, appeal));
+    return min_u64(excess(account_usage(account).idle, account->coming),
+                   useful_bytes(account, appeal));
 }
 
 struct prospects reclaim_prospects(const struct memory *memory, struct appeal appeal) {
@@ -47,6 +48,9 @@ struct prospects reclaim_prospects(const struct memory *memory, struct appeal ap
             prospects.soon += min_u64(owed, useful);
         if (is_answering)
             prospects.late += excess(min_u64(account_usage(account).idle, useful), owed);
+        else if (account->coming && !account->reclaim_id)
+            prospects.late +=
+                min_u64(min_u64(account->coming, account_usage(account).idle), useful);
         prospects.askable += askable_bytes(account, appeal);
     }
     return prospects;
@@ -136,7 +140,7 @@ static void note_reclaim(const struct account *account) {
                                                                 : "";
     error_set(&detail, 0, "was asked for %s for %s", BYTES(account->reclaim_bytes), purpose);
     struct happening what = {.cause = occasion->cause,
-                             .size = account->reclaim_yield,
+                             .size = account->reclaim_yield + account->coming,
                              .duration_ms =
                                  account->memory->broker->now_ms - account->reclaim_since_ms,
                              .detail = detail.text};
@@ -151,11 +155,19 @@ static void note_reclaim(const struct account *account) {
     event_of_account(account, what);
 }
 
-void reclaim_finish(struct account *account) {
+void reclaim_count(struct account *account, uint64_t bytes) {
+    account->reclaim_yield += bytes;
+    account->coming = excess(account->coming, bytes);
+}
+
+void reclaim_finish(struct account *account, uint64_t coming) {
+    coming = min_u64(coming, account->leased + account->orphaned);
+    const bool has_promised_more = coming > account->coming;
+    account->coming = coming;
     if (account->reclaim_id)
         note_reclaim(account);
     /* Rounds and ids come from one counter: this covers every round begun before it was asked. */
-    if (account->reclaim_id && account->reclaim_yield == 0)
+    if (account->reclaim_id && account->reclaim_yield == 0 && !has_promised_more)
         account->dry_round = account->reclaim_id;
     account->reclaim_id = 0;
     account->reclaim_overdue = false;

@@ -62,7 +62,7 @@ static int on_release(struct client *client, const Wire__Release *release, struc
     struct slot *slot = release->slot ? account->slots[release->slot - 1] : NULL;
     for (size_t i = 0; i < release->n_segments; i++) {
         struct segment *segment = segment_by_id(client->broker, release->segments[i]);
-        account->reclaim_yield += segment->size;
+        reclaim_count(account, segment->size);
         segment_note_left(segment, account, release->for_driver);
         if (slot)
             segment_await(segment, slot);
@@ -74,10 +74,10 @@ static int on_release(struct client *client, const Wire__Release *release, struc
     return 0;
 }
 
-static int on_reclaimed(struct client *client, uint64_t id, struct error *error) {
+static int on_reclaimed(struct client *client, uint64_t id, uint64_t coming, struct error *error) {
     for (unsigned i = 0; i < client->broker->memory_count; i++) {
         if (id && client->accounts[i].reclaim_id == id) {
-            reclaim_finish(&client->accounts[i]);
+            reclaim_finish(&client->accounts[i], coming);
             return 0;
         }
     }
@@ -89,7 +89,7 @@ static void on_unmapped(struct client *client, const Wire__Unmapped *unmapped) {
     if (unmapped->instance == client->broker->instance) {
         struct mark *mark = mark_by_id(client, unmapped->segment);
         if (mark && mark->segment->holder == mark->account)
-            mark->account->reclaim_yield += mark->segment->size;
+            reclaim_count(mark->account, mark->segment->size);
         if (mark)
             mark_clear(mark);
         return;
@@ -147,7 +147,7 @@ static int on_holder_message(struct client *client, const Wire__Message *message
         on_get_descriptor(client, message->id, message->get_descriptor->segment);
         return 0;
     case WIRE__MESSAGE__BODY_RECLAIMED:
-        return on_reclaimed(client, message->id, error);
+        return on_reclaimed(client, message->id, message->reclaimed->coming, error);
     case WIRE__MESSAGE__BODY_SURVEYED:
         return survey_receive(client, message->id, message->surveyed, error);
     case WIRE__MESSAGE__BODY_UNMAPPED:

@@ -188,7 +188,6 @@ static void read_answer(struct process *process, const Wire__Message *message,
 
 static void read_message(struct process *process, const Wire__Message *message,
                          struct chunk *chunk) {
-    Wire__Empty empty = WIRE__EMPTY__INIT;
     switch (message->body_case) {
     case WIRE__MESSAGE__BODY_WELCOME:
         break;
@@ -198,7 +197,8 @@ static void read_message(struct process *process, const Wire__Message *message,
         pool_give_back(&process->pools[message->reclaim->memory],
                        process->is_stingy ? 0 : message->reclaim->bytes);
         process->is_answering = false;
-        process_send(process, &WIRE_MESSAGE(RECLAIMED, reclaimed, message->id, &empty));
+        process_send(process, &WIRE_MESSAGE(RECLAIMED, reclaimed, message->id,
+                                            &(Wire__Reclaimed)WIRE__RECLAIMED__INIT));
         break;
     case WIRE__MESSAGE__BODY_UNMAP:
         seen.unmap++;

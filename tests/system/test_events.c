@@ -55,8 +55,8 @@ static void a_session_that_is_ended_is_an_event(void) {
     DAEMON(NULL);
     struct dial dial;
     daemon_dial(&dial, true);
-    Wire__Empty empty = WIRE__EMPTY__INIT;
-    REQUIRE(wire_send(dial.socket, &WIRE_MESSAGE(RECLAIMED, reclaimed, 1, &empty)) == 0);
+    REQUIRE(wire_send(dial.socket, &WIRE_MESSAGE(RECLAIMED, reclaimed, 1,
+                                                 &(Wire__Reclaimed)WIRE__RECLAIMED__INIT)) == 0);
     AWAIT(EVENTS("--kind=refusal") == 1);
     CHECK_HAS(text_at(row_with(ctl_json(), "events", "reason", "session"), "detail"),
               "out of turn");

@@ -93,11 +93,33 @@ static void a_neighbours_idle_memory_is_room(void) {
     DO(b, "resume");
 }
 
+/* These transports have no event to release a segment behind. */
+static void a_long_kernel_delays_a_reclaim_and_fails_none(void) {
+    static const char *const options[] = {"transport=vmm", "transport=local"};
+    DAEMON("answer_timeout_ms=1s");
+    for (size_t i = 0; i < LENGTH(options); i++) {
+        struct actor *a = actor_start(options[i]), *b = actor_start("");
+        DO(a, "alloc 0 80");
+        DO(a, "hold");
+        DO(a, "free 0");
+        tell(b, "alloc 0 80");
+        AWAIT(books()->waiters == 1);
+        for (const uint64_t until_ms = clock_ms() + 1200; clock_ms() < until_ms;)
+            STAYS(!has_answered(b));
+        CHECK_HAS(account_of(a->pid)->state, "active");
+        DO(a, "resume");
+        DONE(b);
+        actor_exit(a);
+        actor_exit(b);
+    }
+}
+
 static const struct scenario scenarios[] = {
     SCENARIO(an_exit_returns_idle_live_and_cached_memory, GPU),
     SCENARIO(what_has_decayed_leaves_with_its_last_holder, GPU),
     SCENARIO(a_waiting_client_gets_what_is_trimmed, GPU),
     SCENARIO(a_stopped_client_delays_a_trim_only_briefly, GPU),
+    SCENARIO(a_long_kernel_delays_a_reclaim_and_fails_none, GPU),
     SCENARIO(host_memory_stays_warm, HOST),
     SCENARIO(a_neighbours_idle_memory_is_room, GPU),
 };

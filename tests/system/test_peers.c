@@ -71,7 +71,9 @@ static void a_bad_message_ends_only_its_session(void) {
     check_refused(AS_CLIENT, &leasing, "no memory 99");
 
     Wire__Empty empty = WIRE__EMPTY__INIT;
-    check_refused(AS_CLIENT, &WIRE_MESSAGE(RECLAIMED, reclaimed, 1, &empty), "not asked");
+    check_refused(AS_CLIENT,
+                  &WIRE_MESSAGE(RECLAIMED, reclaimed, 1, &(Wire__Reclaimed)WIRE__RECLAIMED__INIT),
+                  "not asked");
     check_refused(AS_CLIENT, &WIRE_MESSAGE(PONG, pong, 1, &empty), "not a request");
 
     /* Ids count up from 1, so A's segment is among these. */

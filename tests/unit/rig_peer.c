@@ -232,8 +232,8 @@ static void answer_reclaim(struct peer *peer, uint64_t id, uint64_t bytes) {
         if (view->use == IDLE && !view->is_old && peer_release(peer, c))
             bytes = excess(bytes, c->size);
     }
-    Wire__Empty empty = WIRE__EMPTY__INIT;
-    peer_send(peer, &WIRE_MESSAGE(RECLAIMED, reclaimed, id, &empty));
+    peer_send(peer,
+              &WIRE_MESSAGE(RECLAIMED, reclaimed, id, &(Wire__Reclaimed)WIRE__RECLAIMED__INIT));
 }
 
 bool peer_read(struct peer *peer) {

@@ -123,8 +123,12 @@ static void bad_slots_and_stray_answers_change_nothing(void) {
     for (size_t i = 0; i < LENGTH(slots); i++)
         check_rejected(a->client, &WIRE_MESSAGE(OPEN_SLOT, open_slot, 9, &slots[i]), "has no slot");
     Wire__Empty empty = WIRE__EMPTY__INIT;
-    check_rejected(a->client, &WIRE_MESSAGE(RECLAIMED, reclaimed, 0, &empty), "was not asked");
-    check_rejected(a->client, &WIRE_MESSAGE(RECLAIMED, reclaimed, 9, &empty), "was not asked");
+    check_rejected(a->client,
+                   &WIRE_MESSAGE(RECLAIMED, reclaimed, 0, &(Wire__Reclaimed)WIRE__RECLAIMED__INIT),
+                   "was not asked");
+    check_rejected(a->client,
+                   &WIRE_MESSAGE(RECLAIMED, reclaimed, 9, &(Wire__Reclaimed)WIRE__RECLAIMED__INIT),
+                   "was not asked");
     check_rejected(a->client, &WIRE_MESSAGE(PONG, pong, 9, &empty), "is not a request");
 }
 

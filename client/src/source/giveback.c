@@ -146,16 +146,15 @@ static bool is_only_slow(const struct memory *memory, struct backlog backlog) {
 static bool could_fit(const struct order *order, struct backlog backlog) {
     if (order->custom)
         return true;
-    /* The daemon counts what is pending. It counts on no more from a client that is slow. */
-    const uint64_t held_up =
-        backlog.outgoing + (backlog.closing ? backlog.closing + backlog.spare : 0);
+    /* The daemon counts what is pending or outgoing, but nothing whose close is overdue. */
+    const uint64_t closing = backlog.closing ? backlog.closing + backlog.spare : 0;
     Wire__Room room = WIRE__ROOM__INIT;
     struct error ignored;
     const uint64_t unused =
         source_ask_for_room(order->memory, order->mode, false, &room, &ignored) == 0
             ? room_on_device(order->memory, &room)
-            : memory_driver_free(order->memory);
-    return unused + held_up >= order->sizes.least;
+            : memory_driver_free(order->memory) + backlog.outgoing;
+    return unused + closing >= order->sizes.least;
 }
 
 int source_await_returns(const struct order *order, uint64_t before, struct error *error) {

@@ -86,8 +86,7 @@ static bool on_reclaim(uint64_t id, const Wire__Reclaim *reclaim) {
     struct memory *memory = memory_at(reclaim->memory);
     if (!memory)
         return false;
-    memory->reclaim =
-        (struct reclaim){id, source.session, reclaim->bytes, reclaim->wanted_size, false};
+    memory->reclaim = (struct reclaim){id, source.session, reclaim->bytes, reclaim->wanted_size, 0};
     keeper_wake();
     return true;
 }

@@ -22,7 +22,7 @@ struct slot {
 struct reclaim {
     uint64_t id; /* 0 if nothing */
     uint64_t session, bytes, wanted_size;
-    bool started;
+    uint64_t started_ms; /* or 0 */
 };
 
 enum memory_kind { MEMORY_HOST, MEMORY_PINNED, MEMORY_CUDA, MEMORY_MANAGED };
