@@ -122,10 +122,10 @@ def test_no_other_thread_gets_the_block():
     assert values(copy) == [MINE]
 
 
-def free_while_read(size):
+def free_while_read(size, ms=1000):
     """Returns a copy that is yet to be made, from a block that another stream has freed."""
     source, copy = source_and_copy(torch.cuda.Stream(), size)
-    delay(1000)
+    delay(ms)
     return copy.copy_(source)
 
 
@@ -142,7 +142,8 @@ def test_on_a_full_gpu_another_stream_waits_for_the_block(policy):
 @compared(gpus="256", options="transport={transport}")
 def test_a_neighbours_reclaim_waits_for_the_reader(neighbour, transport):
     neighbour.call(keep_filled, 0, 0)
-    copy = free_while_read(96 * MIB)
+    # Longer than the daemon waits for an answer, and shorter than it waits for kernels.
+    copy = free_while_read(96 * MIB, ms=2000)
     offer_idle_memory()
     neighbour.call(keep_filled, 1, 96 * MIB)
     assert values(copy) == [MINE]
