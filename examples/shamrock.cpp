@@ -15,8 +15,8 @@ static void sample(const gpucache_usage *usage, void *track) {
 static void exercise(const char *memory) {
     std::vector<std::uint64_t> track;
     track.reserve(16); /* so that the callback cannot throw */
-    /* Leave out policy=direct to have freed memory reused. CUDA-aware MPI needs transport=local. */
-    const gpucache::pool pool(memory, "policy=direct,transport=local,timing=on,max_alloc=64MiB");
+    /* Leave out policy=direct to have freed memory reused. */
+    const gpucache::pool pool(memory, "policy=direct,timing=on,max_alloc=64MiB");
     gpucache::check(gpucache_pool_set_callback(pool.get(), sample, &track));
 
     /* Was internal_alloc<kind>(size, scheduler, alignment). */

@@ -66,6 +66,8 @@ static void prepare(struct member *member) {
         if (allocator->attach)
             check(allocator->attach(member->streams[i]));
     }
+    if (uses_default_stream && allocator->attach)
+        check(allocator->attach(NULL));
     /* One block stays live, so that the loop never empties the allocator. */
     if (member->script->is_hot_loop)
         check(allocator->allocate(member->blocks, HOT_BYTES, member->streams[1]));

@@ -166,6 +166,7 @@ static int open_pool(struct player *player, const struct arguments *arguments, b
 
 static int open_streams(struct player *player, struct error *error) {
     int r = gpu_select(player->device, error);
+    gpucache_stream_attach(NULL);
     for (uint32_t i = 1; r == 0 && i < player->trace->stream_count; i++) {
         r = gpu_stream_create(&player->streams[i], error);
         if (r < 0)

@@ -2,6 +2,7 @@
 #include <sys/mman.h>
 
 #include "client/src/buffer/table.h"
+#include "client/src/fence/context.h"
 #include "client/src/fence/gate.h"
 #include "client/src/use.h"
 
@@ -92,7 +93,7 @@ int buffer_unmap(struct buffer *buffer) {
         return 0;
     if (buffer->memory->device < 0)
         return munmap(buffer->address, buffer->segment_size) == 0 ? 0 : -EIO;
-    if (!gate_enter(GATE_CLOSE))
+    if (!contexts_enter_gate())
         return -EBUSY;
     struct gpu_scope scope;
     gpu_enter(&scope, buffer->memory->device);

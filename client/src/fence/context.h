@@ -3,8 +3,8 @@
 
 #include "client/src/gpu.h"
 
-/* Enters the gate unless a capture may be open, which such an event would spoil. No stream's lock
- * may be held. */
+/* Enters the gate unless a capture may be open, which such an event would spoil, as may a wait for
+ * the device. It asks CUDA, so neither a stream's lock nor the source's may be held. */
 bool contexts_enter_gate(void);
 
 /* In a scope on `device`, whose event it is. It covers each of `devices`, since a kernel may use a

@@ -17,7 +17,7 @@ static bool is_held_by_capture(const struct memory *memory) {
     return memory->kind != MEMORY_HOST && (!gate_allows(GATE_CLOSE) || streams_are_capturing());
 }
 
-static void tell_daemon(const struct memory *memory, uint64_t wait_ms, bool is_last) {
+void give_back_cached(const struct memory *memory, uint64_t wait_ms, bool is_last) {
     Wire__GiveBack body = WIRE__GIVE_BACK__INIT;
     body.wait_ms = wait_ms;
     body.is_last = is_last;
@@ -60,7 +60,7 @@ void source_give_back(struct memory *memory, const struct options *options) {
     const uint64_t deadline_ms = is_held_by_capture(memory) ? 0 : started_ms + wait_ms;
     source_send_back(memory, deadline_ms);
     if (options->daemon != DAEMON_OFF)
-        tell_daemon(memory, excess(deadline_ms, clock_ms()), false);
+        give_back_cached(memory, excess(deadline_ms, clock_ms()), false);
 }
 
 /* ---- At the exit ---- */
@@ -89,7 +89,7 @@ void source_leave(void) {
                                  ? gpu_has_ended()
                                  : transports & WIRE__TRANSPORT__TRANSPORT_VMM;
         if (is_last || !(transports & WIRE__TRANSPORT__TRANSPORT_IPC))
-            tell_daemon(memory, LEAVE_WAIT_MS, is_last);
+            give_back_cached(memory, LEAVE_WAIT_MS, is_last);
     }
 }
 

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "client/src/buffer/table.h"
+#include "client/src/fence/context.h"
 #include "client/src/fence/gate.h"
 #include "client/src/source/state.h"
 #include "common/clock.h"
@@ -276,16 +277,19 @@ bool close_may_be_retried(unsigned *failures, uint64_t size) {
 
 bool mappings_close_queued(void) {
     struct list held_back = LIST_INIT(held_back);
+    bool is_forbidden = false;
     pthread_mutex_lock(&source.close_lock);
     source_lock();
     for (struct mapping *mapping;
          !source.exiting && (mapping = LIST_POP(&source.closing, struct mapping, queue_link));) {
         const bool is_gated = mapping->memory->kind != MEMORY_HOST;
-        if (is_gated && !gate_enter(GATE_CLOSE)) {
+        source_unlock();
+        is_forbidden = is_forbidden || (is_gated && !contexts_enter_gate());
+        if (is_gated && is_forbidden) {
+            source_lock();
             list_append(&held_back, &mapping->queue_link);
             continue;
         }
-        source_unlock();
         const bool is_closed = close_segment(mapping);
         if (is_gated)
             gate_leave();

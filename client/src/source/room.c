@@ -56,8 +56,8 @@ static const struct memory *find_spares(int device, uint64_t *bytes) {
     return memory;
 }
 
-/* Only the daemon can have a spare mapping closed: it may be granting that segment again. It
- * refuses a user who may not trim, and the capture then has less room. */
+/* Only the daemon can have a spare mapping closed: it may be granting that segment again. A user
+ * who may not trim can still give back what this process was the last to hold. */
 static void trim_cache(const struct memory *memory) {
     struct terms terms;
     struct error ignored;
@@ -69,6 +69,8 @@ static void trim_cache(const struct memory *memory) {
     body.cache_only = true;
     struct call call = {0};
     session_call(terms.session, &WIRE_MESSAGE(TRIM, trim, 0, &body), &call, terms.timeout_ms);
+    if (call_result(&call, WIRE__MESSAGE__BODY_TRIMMED, &ignored) == -EPERM)
+        give_back_cached(memory, terms.timeout_ms - DIAL_TIMEOUT_MS, false);
     wire_message_free(call.answer);
 }
 

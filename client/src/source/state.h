@@ -174,6 +174,9 @@ bool admission_is_needed(const struct memory *memory);
 void admission_seek(uint64_t session, const struct memory *memory);
 void admission_seek_locked(uint64_t session, const struct memory *memory);
 
+/* giveback.c: sends a GiveBack, and waits for its answer. */
+void give_back_cached(const struct memory *memory, uint64_t wait_ms, bool is_last);
+
 /* kept.c, with send_lock held, which keeps what it lists from being deleted. */
 void kept_send(uint64_t session);
 
