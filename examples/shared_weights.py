@@ -22,7 +22,20 @@ PROCESSES = 4
 
 
 def load() -> Any:
-    return GPT2LMHeadModel.from_pretrained(MODEL).state_dict()
+    """With the buffers that a state_dict leaves out, which would stay on the meta device."""
+    model = GPT2LMHeadModel.from_pretrained(MODEL)
+    return model.state_dict() | dict(model.named_buffers(remove_duplicate=False))
+
+
+def assign(model: Any, state: Any) -> None:
+    parameters: dict[Any, Any] = {}  # Tied keys have one tensor, and get one Parameter.
+    for key, tensor in state.items():
+        path, _, attribute = key.rpartition(".")
+        module = model.get_submodule(path)
+        if isinstance(old := getattr(module, attribute), torch.nn.Parameter):
+            new = torch.nn.Parameter(tensor, old.requires_grad)
+            tensor = parameters.setdefault(tensor, new)
+        setattr(module, attribute, tensor)
 
 
 def load_a_private_copy() -> Any:
@@ -46,7 +59,7 @@ def serve(connection: Connection, name: str | None) -> None:
         state = gpucache.torch.shared_state_dict(name, load)
     else:
         state = load_a_private_copy()
-    model.load_state_dict(state, assign=True)
+    assign(model, state)
     wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
     connection.send(
         f"ready after {1000 * wall:.0f} ms, {1000 * cpu:.0f} ms of it on the CPU"

@@ -145,8 +145,10 @@ def test_what_is_given_up_is_the_drivers(run):
     child = run("""
         gpucache.cupy.install()
         kept, *given_up = (alloc(size * MIB) for size in (4, 4, 4, 100))
+        before = cupy.cuda.runtime.memGetInfo()[0]
         del given_up
         pool.free_all_blocks()
+        assert cupy.cuda.runtime.memGetInfo()[0] >= before + 108 * MIB
         assert gpucache.memory_stats("cuda:0").leased == 4 * MIB
     """)
     succeeds(child)
@@ -221,9 +223,9 @@ def test_nothing_spoils_a_capture(run, kind, mode):
     code = """
         gpucache.cupy.install()
         stream = Stream(non_blocking=sys.argv[1] != "blocking")
-        blocks = [gpucache.Pool("cuda:0").allocate(MIB)]
+        blocks = [gpucache.Pool("cuda:0").allocate(MIB, each) for each in (None, Stream.null)]
         blocks.append(gpucache.Buffer.create("cuda:0", "unpublished", MIB))
-        alloc(200 * MIB), cupy.cuda.alloc_pinned_memory(MIB)
+        alloc(100 * MIB), cupy.cuda.alloc_pinned_memory(MIB)
 
         def give_up():
             pool.free_all_blocks()

@@ -1,6 +1,7 @@
 """CuPy and PyTorch on a real GPU. The daemon's capacity there is 2 GiB."""
 
 import gc
+import sys
 
 import gpucache
 import gpucache.cupy
@@ -42,6 +43,8 @@ def fill_late(cupy):
 
 def requested(memory="cuda:0"):
     gc.collect()
+    if "cupy" in sys.modules:
+        sys.modules["cupy"].get_default_memory_pool().free_all_blocks()
     return gpucache.memory_stats(memory).requested
 
 
@@ -60,7 +63,6 @@ def test_cupy_computes_in_the_daemons_memory(cupy):
     assert cupy.empty(0).size == 0
     assert cupy.get_default_memory_pool().used_bytes() == 8 * MIB
     del array
-    cupy.get_default_memory_pool().free_all_blocks()
     assert requested() == before
 
 
@@ -102,17 +104,18 @@ def test_cupy_gives_up_only_what_the_gpu_is_done_with(cupy, fill_late):
     assert cupy.cuda.runtime.memGetInfo()[0] >= before + 256 * MIB
 
 
-@pytest.mark.parametrize("non_blocking", [False, True])
-def test_cupy_captures_a_graph(cupy, non_blocking):
+def test_cupy_captures_a_graph(cupy):
     source = cupy.ones(MIB, np.int32)
-    (source + 1).sum()  # compiled now, and cached for another stream
-    with cupy.cuda.Stream(non_blocking=non_blocking) as stream:
+    for non_blocking in False, True:
+        (source + 1).sum()  # compiled now, and cached for another stream
         cupy.cuda.Device().synchronize()
-        stream.begin_capture()
-        result = source + 1
-        cupy.get_default_memory_pool().free_all_blocks()
-        stream.end_capture().launch(stream)
-        assert int(result.sum()) == 2 * MIB
+        with cupy.cuda.Stream(non_blocking=non_blocking) as stream:
+            stream.begin_capture()
+            result = source + 1
+            cupy.get_default_memory_pool().free_all_blocks()
+            graph = stream.end_capture()
+            graph.launch(stream)
+            assert int(result.sum()) == 2 * MIB
 
 
 def test_cupy_out_of_memory(cupy):

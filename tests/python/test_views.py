@@ -2,6 +2,8 @@
 
 import ctypes
 import gc
+import importlib.util
+import os
 import threading
 
 import gpucache
@@ -146,13 +148,49 @@ def test_only_a_view_or_no_stream_makes_a_free_synchronize():
 
 
 @simulated
-def test_a_finalizer_spoils_no_capture(name):
-    cuda, before = Runtime(), live_blocks("cuda:0")
-    pool = gpucache.Pool("cuda:0")
-    garbage = [pool.allocate(1), pool.allocate(1, cuda.stream()).__dlpack__(stream=-1)]
-    garbage += [gpucache.Buffer.create("cuda:0", name, 1), gpucache.Pool("cuda:0")]
+def test_looking_for_captures_makes_no_context(python):
+    code = """
+        import gpucache, support, threading
+        from gpucache import _cuda
+        support.Runtime().call("cudaSetDevice", 1)
+        pool = gpucache.Pool("cuda:1")
+        thread = threading.Thread(target=pool._guard.must_wait)
+        thread.start()
+        thread.join()
+        print(_cuda.has_context(0), _cuda.has_context(1))
+    """
+    assert python(code).output() == "False True"
+
+
+@simulated
+@pytest.mark.parametrize("memory", ["cuda:0", "cuda:1"])
+def test_a_finalizer_spoils_no_capture(name, memory):
+    cuda, before = Runtime(), live_blocks(memory)
+    pool = gpucache.Pool(memory)
+    garbage = [pool.allocate(1), pool.allocate(1, 0).__dlpack__(stream=-1)]
+    garbage += [gpucache.Buffer.create(memory, name, 1), gpucache.Pool(memory)]
     with cuda.capturing(cuda.stream(is_blocking=True)):
         garbage.clear()
     pool.trim()
-    assert live_blocks("cuda:0") == before
+    assert live_blocks(memory) == before
     assert name not in [info.name for info in gpucache.list_buffers()]
+
+
+@simulated
+@pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch")
+def test_a_view_that_dies_in_pytorchs_capture(python):
+    code = """
+        import gpucache, torch
+        pool, graph = gpucache.Pool("cuda:0"), torch.cuda.CUDAGraph()
+        view = torch.from_dlpack(pool.allocate(4096))
+        output = torch.empty(8, device="cuda").fill_(1)
+        with torch.cuda.graph(graph):
+            del view
+            output.fill_(2)
+        graph.replay()
+        pool.trim()
+        print(output.cpu()[0].item(), pool.stats().blocks)
+    """
+    stand_in = f"{os.environ['LD_LIBRARY_PATH']}/libnoblas.so"
+    child = python(code, LD_PRELOAD=stand_in, CUDASIM_STRICT="0")
+    assert child.output() == "2.0 0"

@@ -91,7 +91,7 @@ class Buffer(_export.Bytes):
         self._describe(hold)
         self._device = _export.dlpack_device(self.info.memory)
         if self._device[0] == _export.CUDA:
-            hold.guard.watch(self._device[1])
+            hold.guard.watch()
 
     @classmethod
     def create(cls, memory: str, name: str, size: int, options: str = "") -> "Buffer":

@@ -51,25 +51,22 @@ def _this_thread_sees_a_capture(device: int) -> bool:
 class Guard:
     """Makes the calls of one pool or buffer. Until watch() it takes them for host memory's."""
 
-    def __init__(self) -> None:
-        self._pid = 0
-        self._device: int | None = None
+    _pid = 0
 
-    def watch(self, device: int | None) -> None:
-        """None is for memory that every device uses."""
-        self._pid, self._device = os.getpid(), device
+    def watch(self) -> None:
+        self._pid = os.getpid()
 
     def must_wait(self) -> bool:
         if self._pid != os.getpid():  # or a forked child, where CUDA does not work
             return False
         if _announced:
             return True
+        # The library synchronizes each device that is in use, and not only the memory's.
         try:
-            current = _cuda.current_device()
+            device = _cuda.current_device()
+            return _cuda.has_context(device) and _this_thread_sees_a_capture(device)
         except OSError:  # The call itself will say what is wrong.
             return False
-        # Asking about another device than the memory's could make a context there.
-        return self._device in (None, current) and _this_thread_sees_a_capture(current)
 
     def outside_captures(self, action: Callable[[], None]) -> None:
         if self.must_wait():
@@ -118,13 +115,14 @@ class Announcement:
     """Tells the library of a framework's capture, so that no thread of it spoils that.
 
     It names a stream of its own: the graph's end cannot be learned, so the memory that the real
-    capture allocates must stay with the graphs that were not announced.
+    capture allocates must stay with the graphs that were not announced. That stream is
+    blocking, as any stream that joins the capture may be.
     """
 
     def __init__(self) -> None:
         self._guard = Guard()
-        self._guard.watch(None)
-        self._stream, self._graph = _cuda.create_stream(), c_uint64()
+        self._guard.watch()
+        self._stream, self._graph = _cuda.create_blocking_stream(), c_uint64()
         try:
             check(
                 _library.load().gpucache_capture_begin(self._stream, byref(self._graph))

@@ -2,7 +2,9 @@
 
 import ctypes
 import errno
+import functools
 import sys
+from collections.abc import Callable
 from ctypes import byref, c_int, c_void_p
 
 from gpucache import _library
@@ -13,7 +15,7 @@ OF_ALLOC = -1
 ANY = -2
 
 _EVENT_WITHOUT_TIMING = 2
-_NON_BLOCKING = 1
+_DRIVER_API_VERSION = 12000
 _ERROR_CAPTURE_IMPLICIT = 906
 
 
@@ -50,9 +52,35 @@ def current_device() -> int:
     return device.value
 
 
-def create_stream() -> int:
+@functools.cache
+def _driver_function(name: str) -> Callable[..., int]:
+    address, flags = c_void_p(), ctypes.c_uint64(0)
+    wanted = name.encode(), byref(address)
+    if hasattr(_library.load(), "cudaGetDriverEntryPointByVersion"):
+        _call(
+            "cudaGetDriverEntryPointByVersion",
+            *wanted,
+            _DRIVER_API_VERSION,
+            flags,
+            None,
+        )
+    else:
+        _call("cudaGetDriverEntryPoint", *wanted, flags, None)
+    if not address.value:
+        raise OSError(errno.EIO, f"the driver lacks {name}")
+    return ctypes.CFUNCTYPE(c_int)(address.value)
+
+
+def has_context(device: int) -> bool:
+    """Unlike most calls of the runtime, this makes none."""
+    flags, is_active = c_int(), c_int()
+    get_state = _driver_function("cuDevicePrimaryCtxGetState")
+    return get_state(device, byref(flags), byref(is_active)) == 0 and bool(is_active)
+
+
+def create_blocking_stream() -> int:
     stream = c_void_p()
-    _call("cudaStreamCreateWithFlags", byref(stream), _NON_BLOCKING)
+    _call("cudaStreamCreate", byref(stream))
     return stream.value or 0
 
 

@@ -113,7 +113,7 @@ class Pool:
         self._device = _export.dlpack_device(memory)
         self.memory = memory
         if memory.lower() != "host":
-            guard.watch(None if self._device[0] == _export.CPU else self._device[1])
+            guard.watch()
 
     def allocate(
         self, size: int, stream: object = None, *, alignment: int = 0, label: str = ""
