@@ -35,6 +35,8 @@ gpucache_probe = executable(
   'probe_capture.c',
   'probe_driver.c',
   'probe_events.c',
+  'probe_fences.c',
+  'probe_imports.c',
   'probe_libraries.c',
   'probe_memory.c',
   'probe_mps.c',

@@ -23,9 +23,9 @@ struct outcome {
     char notes[4096];
 };
 
-static const struct probe *const tables[] = {memory_probes,  event_probes,  capture_probes,
-                                             process_probes, mps_probes,    driver_probes,
-                                             vmm_probes,     tenant_probes, library_probes};
+static const struct probe *const tables[] = {
+    fence_probes, import_probes, memory_probes, event_probes,  capture_probes, process_probes,
+    mps_probes,   driver_probes, vmm_probes,    tenant_probes, library_probes};
 static void (*running)(void);
 static int report_fd = -1;
 
@@ -164,7 +164,8 @@ static bool check_arguments(int argc, char **argv) {
         return true;
     fprintf(stderr, "usage: gpucache-probe [NAME]...\nThe probes are:\n");
     for (size_t i = 0; probe_at(i); i++)
-        fprintf(stderr, "  %-24s %s\n", probe_at(i)->name, probe_at(i)->assumption);
+        fprintf(stderr, "  %-24s %s%s\n", probe_at(i)->name,
+                probe_at(i)->is_vital ? "(vital) " : "", probe_at(i)->assumption);
     return false;
 }
 

@@ -22,8 +22,9 @@ struct probe {
 };
 
 /* Each ends with an entry that has no name. */
-extern const struct probe memory_probes[], event_probes[], capture_probes[], process_probes[],
-    mps_probes[], driver_probes[], vmm_probes[], tenant_probes[], library_probes[];
+extern const struct probe fence_probes[], import_probes[], memory_probes[], event_probes[],
+    capture_probes[], process_probes[], mps_probes[], driver_probes[], vmm_probes[],
+    tenant_probes[], library_probes[];
 
 /* These work in the probe's peers too. */
 __attribute__((format(printf, 1, 2))) void observe(const char *format, ...);
@@ -65,6 +66,8 @@ cudaStream_t new_stream(void);
 uint32_t *hold_stream(cudaStream_t stream, unsigned ms);
 /* Whether kernels can write the segment and read the same back. */
 bool segment_works(void *segment);
+/* Whether a kernel on the current device reads that fill. */
+bool block_holds(const void *block, size_t size, uint32_t pattern);
 /* Zeroed memory that peers started later share. */
 void *new_shared_page(void);
 
@@ -72,6 +75,8 @@ void *new_shared_page(void);
  * not use, and writes to a function pointer. */
 const struct driver *load_driver(void);
 void find_driver_call(const char *name, void *function);
+/* For one that came with that version of CUDA, such as 12050. */
+void find_newer_driver_call(const char *name, int version, void *function);
 
 /* VMM memory, on the current device. A refusal by the driver ends the probe as broken. */
 CUmemAllocationProp shareable_properties(void);

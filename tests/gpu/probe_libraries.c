@@ -81,13 +81,6 @@ static void reexport_vmm(void) {
     reexport(ORIGIN_VMM);
 }
 
-static bool holds(const void *block, size_t size, uint32_t pattern) {
-    uint32_t *wrong;
-    MUST(kernel_word_new(&wrong));
-    return !kernel_check(block, size, 0, pattern, wrong, NULL) && !cudaDeviceSynchronize() &&
-           kernel_word_read(wrong) == 0;
-}
-
 static void copy_to_peer(enum origin wanted) {
     if (count_devices() < 2)
         skip("there is only one GPU");
@@ -100,14 +93,14 @@ static void copy_to_peer(enum origin wanted) {
     MUST(cudaMalloc(&copy, SEGMENT_BYTES));
     bool works =
         !observe_code("cudaMemcpyPeer", cudaMemcpyPeer(copy, 1, segment, 0, SEGMENT_BYTES)) &&
-        holds(copy, SEGMENT_BYTES, PATTERN);
+        block_holds(copy, SEGMENT_BYTES, PATTERN);
     observe("the copy is %s; the GPUs are %speers", works ? "right" : "wrong",
             is_reachable ? "" : "not ");
     if (wanted == ORIGIN_VMM && is_reachable) {
         const CUresult result = driver_set_access((CUdeviceptr)segment, SEGMENT_BYTES, 1,
                                                   CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
         observe("cuMemSetAccess for the peer gave %d", result);
-        works &= !result && holds(segment, SEGMENT_BYTES, PATTERN);
+        works &= !result && block_holds(segment, SEGMENT_BYTES, PATTERN);
     }
     conclude(works);
 }
@@ -183,7 +176,7 @@ static void run_rank(int fd) {
     const int reduced = nccl.all_reduce(segment, segment + half, half / sizeof(uint32_t),
                                         NCCL_UINT32, NCCL_SUM, communicator, stream);
     const bool works = !reduced && !cudaStreamSynchronize(stream) &&
-                       holds(segment + half, half, PATTERN * (uint32_t)rank_count);
+                       block_holds(segment + half, half, PATTERN * (uint32_t)rank_count);
     observe("rank %d: ncclCommRegister gave %d, ncclAllReduce %d, and the sum is %s", device,
             registered, reduced, works ? "right" : "wrong");
     PEER_SEND(fd, works);

@@ -139,6 +139,13 @@ bool segment_works(void *segment) {
            !cudaStreamSynchronize(NULL) && kernel_word_read(wrong) == 0;
 }
 
+bool block_holds(const void *block, size_t size, uint32_t pattern) {
+    uint32_t *wrong;
+    MUST(kernel_word_new(&wrong));
+    return !kernel_check(block, size, 0, pattern, wrong, NULL) && !cudaDeviceSynchronize() &&
+           kernel_word_read(wrong) == 0;
+}
+
 void *new_shared_page(void) {
     void *page = mmap(NULL, (size_t)getpagesize(), PROT_READ | PROT_WRITE,
                       MAP_SHARED | MAP_ANONYMOUS, -1, 0);
@@ -152,16 +159,25 @@ const struct driver *load_driver(void) {
     return driver_get();
 }
 
-void find_driver_call(const char *name, void *function) {
+void find_newer_driver_call(const char *name, int version, void *function) {
     void *address = NULL;
+    int driver_version;
+    MUST(cudaDriverGetVersion(&driver_version));
+    if (driver_version < version || CUDART_VERSION < version)
+        skip("the driver or the toolkit is too old");
 #if CUDART_VERSION >= 12050
-    MUST(cudaGetDriverEntryPointByVersion(name, &address, API_VERSION, cudaEnableDefault, NULL));
+    MUST(cudaGetDriverEntryPointByVersion(name, &address, (unsigned)version, cudaEnableDefault,
+                                          NULL));
 #else
     MUST(cudaGetDriverEntryPoint(name, &address, cudaEnableDefault, NULL));
 #endif
     if (!address)
         skip("the driver API is out of reach");
     memcpy(function, (const void *)&address, sizeof address);
+}
+
+void find_driver_call(const char *name, void *function) {
+    find_newer_driver_call(name, API_VERSION, function);
 }
 
 static int current_device(void) {
