@@ -2,11 +2,14 @@
 
     GPUCACHE_BUILD_DIR=BUILD PYTHONPATH=client/python python3 tests/torch/gpu_check.py [CASE...]
 
-It starts its own daemons on private sockets, and needs about 20 GiB of GPU memory.
+It starts its own daemons on private sockets, and needs about 20 GiB of GPU memory. Cases that can
+share processes, and so contexts, do. With --list it names the cases. On the simulator, which does
+no arithmetic, it is only a rehearsal: no results are compared.
 """
 
 import contextlib
 import faulthandler
+import functools
 import json
 import math
 import os
@@ -16,6 +19,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import textwrap
 import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
@@ -24,7 +28,9 @@ from pathlib import Path
 import gpu_features
 from gpu_features import FEATURES, GIB
 
-LIMIT_S = int(os.environ.get("GPU_CHECK_LIMIT_S", "90"))  # for each process
+LIMIT_S = int(os.environ.get("GPU_CHECK_LIMIT_S", "90"))  # for each answer
+IS_SIMULATED = "CUDASIM_DIR" in os.environ
+ANSWER = "answer: "
 PROCESSES = min(len(os.sched_getaffinity(0)), 14)
 
 
@@ -35,12 +41,13 @@ class Sandbox:
         self.folder = scratch / name
         self.folder.mkdir()
         self.processes = []
+        self.workers = {}  # by allocator, for the cases that share them
         self.environment = {
             **os.environ,
             "GPUCACHE_SOCKET": str(self.folder / "socket"),
             "GPUCACHE_OPTIONS": os.environ.get("GPUCACHE_OPTIONS", "")
             + ",daemon=require",
-            "XDG_CACHE_HOME": str(scratch),
+            "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME", str(scratch)),
             "TORCHINDUCTOR_CACHE_DIR": str(self.folder / "inductor"),
             "TORCHINDUCTOR_COMPILE_THREADS": "1",
             "TRITON_CACHE_DIR": str(self.folder / "triton"),
@@ -94,43 +101,61 @@ class Sandbox:
         )
 
 
-def result_of(worker):
-    lines = worker.communicate(timeout=LIMIT_S + 5)[0].splitlines()
-    assert worker.returncode == 0, (
-        f"{worker.args[-1]} ended with {worker.returncode}: {lines[-9:]}"
-    )
-    return json.loads(lines[-1])
+def request(worker, words):
+    print(words, file=worker.stdin, flush=True)
 
 
-def ask(worker, request):
-    print(request, file=worker.stdin, flush=True)
-    line = worker.stdout.readline()
-    assert line, f"{worker.args[-1]} ended with {worker.wait()} at: {request}"
-    return json.loads(line)
+def answer_of(worker):
+    lines = []
+    while line := worker.stdout.readline():
+        if line.startswith(ANSWER):
+            return json.loads(line.removeprefix(ANSWER))
+        lines.append(line)
+    raise AssertionError(f"{worker.args[-1]} ended with {worker.wait()}: {lines[-9:]}")
 
 
-def check_feature(sandbox, name):
-    feature = FEATURES[name]
-    sandbox.environment |= feature.environment
-    sandbox.start_daemon(feature.capacity)
+def ask(worker, words):
+    request(worker, words)
+    return answer_of(worker)
+
+
+def are_equal(ours, native, tolerance=0):
+    if IS_SIMULATED:
+        return True
+    if not tolerance:
+        # In lists, JSON's one NaN equals itself. A result that has it proves nothing.
+        return ours == native and "NaN" not in json.dumps(ours)
+    pairs = zip(ours, native, strict=True)
+    return all(math.isclose(a, b, rel_tol=tolerance) for a, b in pairs)
+
+
+def check_feature(sandbox, name, is_last):
+    """It uses the daemon and the workers that an earlier case has left in the sandbox."""
+    feature, workers = FEATURES[name], sandbox.workers
+    if not workers:
+        sandbox.environment |= feature.environment
+        sandbox.start_daemon(feature.capacity)
     allocators = ["gpucache", "native"] if feature.compared else ["gpucache"]
-    workers = [sandbox.start_worker(name, allocator) for allocator in allocators]
-    results = [result_of(worker) for worker in workers]
+    for allocator in allocators:
+        if allocator not in workers:
+            workers[allocator] = sandbox.start_worker("features", allocator)
+        request(workers[allocator], name)
+    results = [answer_of(workers[allocator]) for allocator in allocators]
     ours, native = results[0], results[-1]
-    if feature.tolerance:
-        pairs = zip(ours, native, strict=True)
-        is_same = all(math.isclose(a, b, rel_tol=feature.tolerance) for a, b in pairs)
-    else:
-        is_same = ours == native
-    assert is_same, f"gpucache gave {ours}\nnative gave {native}"
+    assert are_equal(ours, native, feature.tolerance), (
+        f"gpucache gave {ours}\nnative gave {native}"
+    )
+    for allocator, worker in workers.items() if is_last else ():
+        worker.communicate(timeout=LIMIT_S + 5)
+        assert worker.returncode == 0, f"{allocator} ended with {worker.returncode}"
     complaints = [
         line for line in sandbox.logs().splitlines() if line.startswith("gpucache:")
     ]
     assert not complaints, "the library complained"
-    return ""
+    return f"losses {ours}" if name == "training" and not IS_SIMULATED else ""
 
 
-def take_turns(sandbox, name):
+def take_turns(sandbox):
     """Two jobs train in turn where there is room for one and a half of them."""
     sandbox.start_daemon()
     native, ours = (
@@ -138,11 +163,11 @@ def take_turns(sandbox, name):
         for allocator in ("native", "gpucache")
     )
 
-    def tell(jobs, request):
+    def tell(jobs, words):
         with ThreadPoolExecutor() as executor:
             list(
                 executor.map(
-                    lambda seed: ask(jobs[seed], request.format(seed % 2)),
+                    lambda seed: ask(jobs[seed], words.format(seed % 2)),
                     range(len(jobs)),
                 )
             )
@@ -160,20 +185,23 @@ def take_turns(sandbox, name):
     room = 3 * cache // 2
     ask(native[0], f"leave_free {room}")
     first, second = losses(native, 1)
-    assert first == expected[0] and "out of memory" in second, (
+    assert are_equal(first, expected[0]) and "out of memory" in second, (
         f"native gave {first}, {second}"
     )
     tell(native, "empty_cache")
 
     found = losses(ours, 3)
-    assert found == expected, f"gpucache gave {found}\nnative gave {expected}"
+    assert all(isinstance(turn, list) for turn in found), found
+    assert are_equal(found, expected), f"gpucache gave {found}\nnative gave {expected}"
+    if IS_SIMULATED:
+        return ""
     return (
         f"two jobs that cache {cache / GIB:.1f} GiB each, in {room / GIB:.1f} GiB: the native "
         f"allocator runs out; under gpucache all {2 * len(found)} losses equal those with room"
     )
 
 
-def speed(sandbox, name):
+def speed(sandbox):
     """The median of 9 rounds, in which the allocators alternate. It asserts no time."""
     sandbox.start_daemon()
     jobs = [
@@ -183,66 +211,87 @@ def speed(sandbox, name):
     for job in jobs:
         ask(job, "reset 0")
     figures = []
-    for label, request in (
+    for label, words in (
         ("a training step", "time_step"),
         ("torch.empty", "time_empty"),
     ):
-        rounds = [[ask(job, request) for job in jobs] for _ in range(9)]
+        rounds = [[ask(job, words) for job in jobs] for _ in range(9)]
         ours, native = (
             1e6 * statistics.median(times) for times in zip(*rounds, strict=True)
         )
         figures.append(f"{label} {ours:.2f} us, native {native:.2f} us")
-    return "; ".join(figures)
+    return "" if IS_SIMULATED else "; ".join(figures)
 
 
-ALONE = {"speed": speed, "take_turns": take_turns}
+JOBS = {"take_turns": take_turns, "speed": speed}  # which need the whole GPU
 
 
-def check(scratch, name):
-    sandbox, start = Sandbox(scratch, name), time.monotonic()
-    try:
-        is_passed, note = True, ALONE.get(name, check_feature)(sandbox, name)
-    except Exception:  # noqa: BLE001
-        is_passed, note = False, f"\n{traceback.format_exc(limit=-1)}{sandbox.logs()}"
-    finally:
+def report(verdict, name, note):
+    print(f"{verdict} {name}: {note}\n", end="", flush=True)
+
+
+def check(scratch, names):
+    """Runs cases in turn in one sandbox, and after a failure in a new one. Counts the failures."""
+    sandbox, failures = None, 0
+    for name in names:
+        sandbox, start = sandbox or Sandbox(scratch, name), time.monotonic()
+        try:
+            if name in JOBS:
+                note = JOBS[name](sandbox)
+            else:
+                note = check_feature(sandbox, name, is_last=name == names[-1])
+            report("PASS", name, f"{time.monotonic() - start:.0f} s {note}".rstrip())
+        except Exception:  # noqa: BLE001
+            details = f"{traceback.format_exc(limit=-1)}{sandbox.logs()}"
+            report("FAIL", name, f"\n{textwrap.indent(details, '  ')}")
+            sandbox.close()
+            sandbox, failures = None, failures + 1
+    if sandbox:
         sandbox.close()
-    verdict = "PASS" if is_passed else "FAIL"
-    print(
-        f"{verdict} {name} ({time.monotonic() - start:.0f} s) {note}\n",
-        end="",
-        flush=True,
-    )
-    return is_passed
+    return failures
 
 
 def work(role, allocator):
+    """Answers each line of input."""
     faulthandler.enable()
     faulthandler.dump_traceback_later(LIMIT_S, exit=True)
+    ours = allocator == "gpucache"
     if role == "trainer":
         import gpu_trainer
 
-        gpu_trainer.serve(allocator == "gpucache")
+        answer = gpu_trainer.start(ours)
     else:
-        print(json.dumps(gpu_features.run(role, allocator == "gpucache")), flush=True)
+        answer = functools.partial(gpu_features.run, ours=ours)
+    faulthandler.cancel_dump_traceback_later()
+    for line in sys.stdin:
+        faulthandler.dump_traceback_later(LIMIT_S, exit=True)
+        print(f"\n{ANSWER}{json.dumps(answer(*line.split()))}", flush=True)
+        faulthandler.cancel_dump_traceback_later()
 
 
 def main(names):
-    known = [*FEATURES, *ALONE]
+    known = [*FEATURES, *JOBS]
+    if names == ["--list"]:
+        return print(*known, sep="\n")
     if set(names) - set(known) or "GPUCACHE_BUILD_DIR" not in os.environ:
         sys.exit(f"{__doc__}\nCases: {' '.join(known)}")
-    names, start = (
-        [name for name in known if name in names or not names],
-        time.monotonic(),
-    )
+    start, shared, apart, alone = time.monotonic(), [], [], []
+    for name in dict.fromkeys(names or known):
+        if name in JOBS or FEATURES[name].alone:
+            alone.append(name)
+        elif IS_SIMULATED and FEATURES[name].computes:
+            report("SKIP", name, "the simulator does no arithmetic")
+        else:
+            (shared if FEATURES[name].shares_processes else apart).append(name)
     with tempfile.TemporaryDirectory(prefix="gpucache-torch.") as folder:
-        scratch = Path(folder)
+        run = functools.partial(check, Path(folder))
         # The first cases all find the shim missing, and one of them compiles it.
         with ThreadPoolExecutor(max(2 * PROCESSES // 3, 1)) as executor:
-            together = [name for name in names if name not in ALONE]
-            passed = list(executor.map(lambda name: check(scratch, name), together))
-        passed += [check(scratch, name) for name in names if name in ALONE]
-    print(f"{sum(passed)} of {len(passed)} passed in {time.monotonic() - start:.0f} s")
-    return 0 if all(passed) else 1
+            failures = sum(executor.map(run, [shared, *([name] for name in apart)]))
+        failures += sum(run([name]) for name in alone)
+    count = len(shared + apart + alone)
+    print(f"{count - failures} of {count} passed in {time.monotonic() - start:.0f} s")
+    return 1 if failures else 0
 
 
 if __name__ == "__main__":

@@ -3,7 +3,9 @@
 A case that is compared also runs under PyTorch's own allocator, and must return the same.
 """
 
+import ctypes
 import gc
+import json
 import os
 import subprocess
 import sys
@@ -26,6 +28,16 @@ class Feature:
     options: str = ""
     capacity: str = ""  # of a daemon of its own
     environment: dict = field(default_factory=dict)
+    fresh: bool = False  # needs a process in which no other case has run
+    alone: bool = False  # needs the whole GPU
+    computes: bool = (
+        False  # asserts on arithmetic, or needs kernels that the simulator lacks
+    )
+
+    @property
+    def shares_processes(self):
+        own = self.options or self.capacity or self.environment
+        return not (own or self.fresh or self.alone)
 
 
 FEATURES = {}
@@ -49,6 +61,8 @@ def run(name, ours):
     result = FEATURES[name].function(ours)
     torch.cuda.synchronize()
     assert torch.cuda.get_allocator_backend() == ("gpucache" if ours else "native")
+    gc.collect()
+    torch.cuda.empty_cache()
     return result
 
 
@@ -62,6 +76,13 @@ def error_of(kind, function):
     except kind as error:
         return str(error)
     raise AssertionError(f"no {kind.__name__} was raised")
+
+
+def gpucachectl(*arguments):
+    tool = os.path.join(os.environ["GPUCACHE_BUILD_DIR"], "client/ctl/gpucachectl")
+    return subprocess.run(
+        [tool, *arguments], check=False, capture_output=True, timeout=20
+    )
 
 
 def network(width=256):
@@ -90,13 +111,13 @@ def train(model, forward, rows=(512,) * 6):
 # ---- The slowest first ----
 
 
-@feature(tolerance=1e-3)
+@feature(tolerance=1e-3, fresh=True, computes=True)
 def compiled(ours):
     model = network()
     return train(model, torch.compile(model))
 
 
-@feature(tolerance=1e-3)
+@feature(tolerance=1e-3, fresh=True, computes=True)
 def reduce_overhead(ours):
     from torch._inductor.cudagraph_trees import get_manager
 
@@ -106,7 +127,7 @@ def reduce_overhead(ours):
     return losses
 
 
-@feature(tolerance=1e-3)
+@feature(tolerance=1e-3, fresh=True, computes=True)
 def checkpoints(ours):
     """A new branch after a replay makes torch.compile restore a pool's earlier state."""
     from torch._inductor import config
@@ -128,7 +149,7 @@ def checkpoints(ours):
     return sums
 
 
-@feature(tolerance=1e-2)
+@feature(tolerance=1e-2, fresh=True, computes=True)
 def cudnn_benchmark(ours):
     torch.backends.cudnn.benchmark = True
     torch.manual_seed(1)
@@ -138,9 +159,9 @@ def cudnn_benchmark(ours):
     return train(model, lambda x: model(x.view(8, 16, 32, 32)))
 
 
-@feature(environment={"WORLD_SIZE": "2"})
+@feature(environment={"WORLD_SIZE": "2"}, computes=True)
 def nccl(ours):
-    """One rank, with the transport that a job of several gets."""
+    """One rank, in the environment that a launcher gives a job of several."""
     distributed = torch.distributed
     distributed.init_process_group(
         "nccl", store=distributed.HashStore(), rank=0, world_size=1
@@ -151,36 +172,42 @@ def nccl(ours):
     return losses
 
 
-def double_in_place(queue):
+def is_all(tensor, value):
+    """On the CPU, so that it holds on the simulator too."""
+    return bool((tensor.cpu() == value).all())
+
+
+def receive_and_overwrite(queue, ours):
     import gpucache.torch
     import torch
 
-    gpucache.torch.install()
-    queue.get().mul_(2)
+    if ours:
+        gpucache.torch.install()
+    tensor = queue.get(timeout=20)
+    assert is_all(tensor, 1)
+    tensor.fill_(2)
     torch.cuda.synchronize()
 
 
-@feature(compared=False)
+@feature(compared=False, fresh=True)
 def send_tensor(ours):
-    import gpucache.torch
-
+    """To a receiver with gpucache, and to one without."""
     context = torch.multiprocessing.get_context("spawn")
-    queue = context.SimpleQueue()
-    receiver = context.Process(target=double_in_place, args=(queue,), daemon=True)
-    receiver.start()
-    tensor = torch.ones(1000, device="cuda")
-    assert "gpucache.torch.bypass()" in error_of(
-        RuntimeError, lambda: queue.put(tensor)
-    )
-    with gpucache.torch.bypass():
-        sendable = tensor.clone()
-    queue.put(sendable)
-    receiver.join()
-    assert receiver.exitcode == 0
-    assert sendable.sum().item() == 2000
+    sent = []
+    for is_ours in True, False:
+        queue, tensor = context.Queue(), empty(1000).fill_(1)
+        receiver = context.Process(
+            target=receive_and_overwrite, args=(queue, is_ours), daemon=True
+        )
+        receiver.start()
+        queue.put(tensor)
+        sent.append((receiver, tensor, queue))
+    for receiver, tensor, _ in sent:
+        receiver.join()
+        assert receiver.exitcode == 0 and is_all(tensor, 2)
 
 
-@feature()
+@feature(fresh=True)
 def profiler(ours):
     empty(1)
     with torch.profiler.profile(profile_memory=True) as profile:
@@ -203,7 +230,7 @@ def training(ours):
     return train(model, forward, rows=(512, 4096, 100, 30000, 512, 7))
 
 
-@feature()
+@feature(fresh=True)
 def statistics(ours):
     cuda = torch.cuda
     small, large, nothing = empty(1000), empty(64 * MIB), empty(0)
@@ -249,14 +276,65 @@ def out_of_memory(ours):
 
 @feature(compared=False, capacity="4GiB")
 def mem_get_info(ours):
+    """Callers add what is reserved but not allocated, so it must not count as free already."""
     before = torch.cuda.mem_get_info()[0]
     tensor = empty(2 * GIB)
     during = torch.cuda.mem_get_info()[0]
     del tensor
     after = torch.cuda.mem_get_info()[0]
-    assert torch.cuda.memory_reserved() >= 2 * GIB, "the memory was to stay cached"
-    assert before == after == during + 2 * GIB, (before, during, after)
+    assert torch.cuda.memory_reserved() == 2 * GIB, "the memory was to stay cached"
+    assert before - 2 * GIB == during == after, (before, during, after)
     assert torch.accelerator.get_memory_info()[0] == after
+
+
+@feature()
+def total_memory(ours):
+    return torch.cuda.mem_get_info()[1]
+
+
+def free_at_the_driver():
+    runtime = ctypes.CDLL(f"libcudart.so.{torch.version.cuda.split('.')[0]}")
+    free, total = ctypes.c_size_t(), ctypes.c_size_t()
+    assert runtime.cudaMemGetInfo(ctypes.byref(free), ctypes.byref(total)) == 0
+    return free.value
+
+
+@feature(compared=False, alone=True)
+def whole_gpu(ours):
+    """Nearly all of it can be had, and empty_cache() gives that to the driver."""
+    empty(1).fill_(1)  # Both contexts exist now.
+    size = free_at_the_driver() - 256 * MIB
+    empty(size)[-MIB:].fill_(1)
+    assert free_at_the_driver() < GIB
+    torch.cuda.empty_cache()
+    assert free_at_the_driver() >= size
+
+
+@feature(compared=False, fresh=True)
+def default_transport(ours):
+    """However many GPUs are visible."""
+    kept = empty(MIB)
+    clients = json.loads(gpucachectl("stats", "--json").stdout)["clients"]
+    transports = [each["transport"] for each in clients if each["pid"] == os.getpid()]
+    assert transports == ["ipc"] and kept.is_cuda, transports
+
+
+@feature(compared=False, capacity="1GiB")
+def wait_after_free(ours):
+    """As FSDP2 does, it frees what another stream still reads, and only then waits for that."""
+    reader, other = torch.cuda.Stream(), torch.cuda.Stream()
+    tensor, seen = empty(600 * MIB), empty(MIB)
+    tensor[:MIB].fill_(1)
+    reader.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(reader):
+        torch.cuda._sleep(3 * CYCLES_100_MS)
+        seen.copy_(tensor[:MIB])
+    del tensor
+    torch.cuda.current_stream().wait_stream(reader)
+    with torch.cuda.stream(other):
+        empty(600 * MIB)[:MIB].fill_(2)  # There is no other memory.
+    torch.cuda.synchronize()
+    assert is_all(seen, 1)
 
 
 @feature(compared=False, capacity="2GiB", options="wait_ms=20s")
@@ -286,7 +364,7 @@ def waiting(ours):
     assert got
 
 
-@feature()
+@feature(computes=True)
 def record_stream(ours):
     side = torch.cuda.Stream()
     sums = []
@@ -320,8 +398,6 @@ def threads(ours):
 
 @feature()
 def external_stream(ours):
-    import ctypes
-
     empty(1)
     handle = ctypes.c_void_p()
     torch.cuda.check_error(
@@ -335,7 +411,7 @@ def external_stream(ours):
     return total
 
 
-@feature()
+@feature(fresh=True)
 def mem_pool(ours):
     pool = torch.cuda.MemPool()
     with torch.cuda.use_mem_pool(pool):
@@ -346,7 +422,7 @@ def mem_pool(ours):
     return [*seen, torch.cuda.memory_reserved()]
 
 
-@feature(compared=False)
+@feature(compared=False, fresh=True, computes=True)
 def fork_and_exit(ours):
     assert not torch.cuda.is_initialized()
     for is_initialized in (False, True):
@@ -381,11 +457,6 @@ def warm_up(function):
     torch.cuda.current_stream().wait_stream(side)
 
 
-def trim_daemon():
-    tool = os.path.join(os.environ["GPUCACHE_BUILD_DIR"], "client/ctl/gpucachectl")
-    subprocess.run([tool, "trim"], check=False, capture_output=True, timeout=20)
-
-
 def replayed(graph, source, output):
     """Between replays, other tensors overwrite all that the graph has let go of."""
     results = []
@@ -396,9 +467,7 @@ def replayed(graph, source, output):
         ]
         graph.replay()
         results.append(output.sum().item())
-        assert all(bool((other == 7).all()) for other in others), (
-            "the replay wrote to a tensor"
-        )
+        assert all(is_all(other, 7) for other in others), "the replay wrote to a tensor"
         del others
         torch.cuda.empty_cache()
     return results
@@ -440,7 +509,7 @@ def graph_side_stream(ours):
     return replayed(graph, source, output)
 
 
-@feature()
+@feature(fresh=True)
 def graph_shared_pool(ours):
     source, first, second = batch(0), torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
     with torch.cuda.graph(first):
@@ -464,7 +533,7 @@ def graphed_callables(ours):
     return train(model, torch.cuda.make_graphed_callables(model, (batch(0),)))
 
 
-@feature(compared=False, capacity="4GiB", options="idle_ms=50")
+@feature(compared=False, capacity="4GiB", options="idle_ms=50", computes=True)
 def graph_under_reclaim(ours):
     """Memory is asked back during a capture, and another thread allocates."""
     source, graph = batch(0), torch.cuda.CUDAGraph()
@@ -475,7 +544,7 @@ def graph_under_reclaim(ours):
         other = threading.Thread(target=lambda: empty(512 * MIB))
         other.start()
         other.join()
-        trim_daemon()
+        gpucachectl("trim")
         time.sleep(0.3)
         output = output + empty(64 * MIB).fill_(1)[:256]
     expected = [(batch(step) * 2 + 1).sum().item() for step in range(3)]

@@ -1,7 +1,5 @@
-"""A process of gpu_check.py that answers each line of input, a method's name, with one of JSON."""
+"""A training job of gpu_check.py, whose requests are the names of its methods."""
 
-import json
-import sys
 import time
 
 import gpucache.torch
@@ -60,10 +58,8 @@ class Trainer:
         return (time.perf_counter() - start) / count
 
 
-def serve(ours):
+def start(ours):
     if ours:
         gpucache.torch.install()
     trainer = Trainer()
-    for line in sys.stdin:
-        name, *arguments = line.split()
-        print(json.dumps(getattr(trainer, name)(*arguments)), flush=True)
+    return lambda name, *arguments: getattr(trainer, name)(*arguments)
