@@ -56,3 +56,4 @@ test(
   suite: 'cudasim',
   timeout: 180,
 )
+test('gpu-check-schedule', find_program('test-run-bundle'), suite: 'cudasim', timeout: 120)

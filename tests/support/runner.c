@@ -93,6 +93,12 @@ int tests_run(const char *suite_name, const struct test *tests, size_t count, in
               char **argv) {
     reset_inherited_signals();
     setvbuf(stdout, NULL, _IOLBF, 0);
+    if (getenv("TEST_LIST")) {
+        for (size_t i = 0; i < count; i++)
+            if (is_chosen(tests[i].name, argc, argv))
+                printf("CASE %s\n", tests[i].name);
+        return EXIT_SUCCESS;
+    }
     if (CU_initialize_registry() != CUE_SUCCESS)
         return EXIT_FAILURE;
     CU_pSuite suite = CU_add_suite(suite_name, NULL, NULL);

@@ -15,7 +15,7 @@ struct test {
 /* Runs the tests named in argv, or all of them, as far as they match the regular expression in
  * TEST_ONLY and not the one in TEST_EXCEPT. Prints "PASS name", "FAIL name" or
  * "SKIP name: why" for each, then "N passed, N failed, N skipped". Returns main's exit status.
- * Tests begin with no signal ignored or blocked. */
+ * Tests begin with no signal ignored or blocked. With TEST_LIST set it only prints "CASE name". */
 int tests_run(const char *suite, const struct test *tests, size_t count, int argc, char **argv);
 #define TESTS_MAIN(suite, tests)                                                                   \
     int main(int argc, char **argv) {                                                              \
