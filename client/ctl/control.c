@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "client/ctl/status.h"
-#include "client/src/jobs.h"
+#include "client/src/base/jobs.h"
 #include "common/bytes.h"
 #include "common/clock.h"
 

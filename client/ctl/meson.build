@@ -6,7 +6,7 @@ subdir('replay')
 control_dep = declare_dependency(
   link_with: static_library(
     'control',
-    '../src/jobs.c',
+    '../src/base/jobs.c',
     'control.c',
     'status.c',
     'watch/exposition.c',

@@ -13,7 +13,7 @@
 
 #include "client/ctl/adopt.h"
 #include "client/ctl/reservation.h"
-#include "client/src/jobs.h"
+#include "client/src/base/jobs.h"
 #include "common/clock.h"
 
 /* As in a shell. */

@@ -39,7 +39,7 @@ foreach name : ['buffers', 'jobs']
     executable(
       'test-' + name,
       'test_' + name + '.c',
-      '../../client/src/jobs.c',
+      '../../client/src/base/jobs.c',
       c_args: '-DWITH_CUDA=@0@'.format(have_cuda.to_int()),
       link_with: ctl_fixture,
       dependencies: [ctl_json_dep, proto_dep],

@@ -5,7 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "client/src/jobs.h"
+#include "client/src/base/jobs.h"
 #include "common/bytes.h"
 #include "common/clock.h"
 #include "common/macros.h"

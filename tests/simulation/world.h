@@ -7,6 +7,7 @@
 #pragma once
 
 #include "client/src/heap/hole.h"
+#include "common/bytes.h"
 #include "common/clock.h"
 #include "daemon/broker/broker.h"
 #include "tests/support/runner.h"

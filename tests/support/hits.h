@@ -1,4 +1,4 @@
-/* A hit's steps on a bare arena, as client/src/allocate.c and free.c take them. */
+/* A hit's steps on a bare arena, as client/src/api/allocate.c and free.c take them. */
 #pragma once
 
 #include "client/src/heap/hit.h"

@@ -18,7 +18,7 @@ unit_tests = {
   'config': broker_dep,
   'heap': declare_dependency(sources: [heap_sources, files('../../client/src/heap/check.c')], dependencies: common_dep),
   'map': common_dep,
-  'name': declare_dependency(sources: files('../../client/src/source/name.c'), dependencies: common_dep),
+  'name': declare_dependency(sources: files('../../client/src/base/name.c'), dependencies: common_dep),
   'options': common_dep,
   'options_doc': common_dep,
   'paths': common_dep,

@@ -4,7 +4,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "client/src/source/name.h"
+#include "client/src/base/name.h"
 #include "common/macros.h"
 #include "tests/support/runner.h"
 

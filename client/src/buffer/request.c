@@ -1,13 +1,17 @@
 #include "client/src/buffer/request.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
-#include "client/src/pool.h"
-#include "client/src/process.h"
+#include "client/src/base/state.h"
+#include "client/src/buffer/view.h"
+#include "client/src/pool/defaults.h"
+#include "client/src/remote/call.h"
+#include "client/src/remote/session.h"
 #include "common/accounts.h"
 #include "common/clock.h"
-#include "common/text.h"
 
 /* ---- Arguments ---- */
 
@@ -30,19 +34,12 @@ static int read_options(struct buffer_wish *wish, const char *list, struct error
     return wish->has_owner ? user_find(options.owner, &wish->owner, error) : 0;
 }
 
-int wish_read(struct buffer_wish *wish, const char *memory, const char *name, const char *options,
+int wish_read(struct buffer_wish *wish, const char *name, const char *options,
               struct error *error) {
     *wish = (struct buffer_wish){.name = name};
     if (!name || !*name || strnlen(name, WIRE_NAME_BYTES_MAX + 1) > WIRE_NAME_BYTES_MAX)
         return error_set(error, -EINVAL, "a buffer's name has 1 to %d bytes", WIRE_NAME_BYTES_MAX);
-    int r = read_options(wish, options ? options : "", error);
-    if (r < 0 || (r = pools_find_memory(memory, &wish->memory, error)) < 0)
-        return r;
-    if (wish->memory->kind != MEMORY_HOST && wish->memory->kind != MEMORY_CUDA)
-        return error_set(error, -EINVAL, "%s memory has no named buffers; use host or cuda:N",
-                         wish->memory->name);
-    process_watch_exit(wish->memory->kind != MEMORY_HOST, false);
-    return source_start(error);
+    return read_options(wish, options ? options : "", error);
 }
 
 /* ---- Messages ---- */
@@ -74,6 +71,7 @@ static int address_to_daemon(const struct buffer_wish *wish, struct terms *terms
 /* Asks in the handle's session, and keeps the answer. */
 static int ask(gpucache_buffer *handle, Wire__Message *message, struct call *call,
                uint64_t timeout_ms, struct error *error) {
+    call->on_buffer = buffer_on_answer;
     session_call(handle->session, message, call, timeout_ms);
     const int r = call_result(call, WIRE__MESSAGE__BODY_BUFFER, error);
     wire_message_free(r == 0 ? handle->answer : call->answer);
@@ -108,9 +106,9 @@ int request_open(gpucache_buffer *handle, const struct buffer_wish *wish, Wire__
 }
 
 static uint64_t answer_timeout_ms(const struct memory *memory) {
-    source_lock();
+    state_lock();
     const uint64_t timeout_ms = time_after(memory->lease_timeout_ms, DIAL_TIMEOUT_MS);
-    source_unlock();
+    state_unlock();
     return timeout_ms;
 }
 
@@ -147,4 +145,22 @@ int request_remove(const struct buffer_wish *wish, struct error *error) {
     r = call_result(&call, WIRE__MESSAGE__BODY_DONE, error);
     wire_message_free(call.answer);
     return r == -ECONNRESET ? buffers_need_daemon(error) : r;
+}
+
+struct gpucache_buffer_info buffer_info_of(const Wire__Buffer *described, const char *memory) {
+    const uint32_t asker = described->squashed_asker ? described->squashed_asker : geteuid();
+    return (struct gpucache_buffer_info){.size = sizeof(struct gpucache_buffer_info),
+                                         .bytes = described->size,
+                                         .name = described->name,
+                                         .memory = memory,
+                                         .metadata = described->metadata,
+                                         .owner = described->owner,
+                                         .group = described->group,
+                                         .mode = described->mode,
+                                         .users = described->users,
+                                         .is_published = described->published,
+                                         .is_evictable = described->evictable,
+                                         .age_ms = described->age_ms,
+                                         .expires_in_ms = described->expires_in_ms,
+                                         .is_own = described->owner == asker};
 }

@@ -22,8 +22,8 @@ struct gpucache_buffer {
     struct map_entry entry;
 };
 
-int wish_read(struct buffer_wish *wish, const char *memory, const char *name, const char *options,
-              struct error *error);
+/* All but the memory. */
+int wish_read(struct buffer_wish *wish, const char *name, const char *options, struct error *error);
 
 /* Fills in a zeroed handle, and maps a published buffer. These three also return -ECONNRESET if the
  * daemon is lost. */
@@ -39,5 +39,5 @@ int buffers_need_daemon(struct error *error);
 /* For session_connect(). */
 unsigned buffers_effort(void);
 
-/* list.c. The texts in `info` point into `described`. */
+/* The texts in `info` point into `described`. */
 struct gpucache_buffer_info buffer_info_of(const Wire__Buffer *described, const char *memory);

@@ -1,11 +1,22 @@
 #include "client/src/buffer/table.h"
 
+#include <errno.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/src/backing/descriptor.h"
+#include "client/src/base/state.h"
+#include "client/src/buffer/view.h"
+#include "client/src/remote/call.h"
+#include "client/src/source/closing.h"
+#include "common/bytes.h"
+
+struct buffer_table buffers = {LIST_INIT(buffers.open), LIST_INIT(buffers.closing)};
+
 static struct buffer *find_open(const struct memory *memory, uint64_t id) {
-    LIST_FOR_EACH (struct buffer, buffer, &source.buffers, link)
+    LIST_FOR_EACH (struct buffer, buffer, &buffers.open, link)
         if (buffer->id == id && buffer->memory == memory && buffer->handles > 0)
             return buffer;
     return NULL;
@@ -19,7 +30,7 @@ static struct buffer *add(const struct call *call, uint64_t id) {
         .memory = call->memory, .id = id, .map_lock = PTHREAD_MUTEX_INITIALIZER, .descriptor = -1};
     snprintf(buffer->name, sizeof buffer->name, "%s", call->name);
     list_init(&buffer->queue_link);
-    list_append(&source.buffers, &buffer->link);
+    list_append(&buffers.open, &buffer->link);
     return buffer;
 }
 
@@ -31,7 +42,7 @@ bool buffer_on_answer(struct call *call, const Wire__Buffer *answer, int *descri
         if (!call->buffer && !(call->buffer = add(call, answer->id)))
             return false;
         call->buffer->handles++;
-        call->buffer->session = source.session;
+        call->buffer->session = connection.session;
     }
     struct buffer *buffer = call->buffer;
     if (!buffer || buffer->id != answer->id)
@@ -47,7 +58,7 @@ bool buffer_on_answer(struct call *call, const Wire__Buffer *answer, int *descri
 }
 
 bool buffer_has_twin(const struct buffer *buffer) {
-    LIST_FOR_EACH (struct buffer, other, &source.buffers, link)
+    LIST_FOR_EACH (struct buffer, other, &buffers.open, link)
         if (other != buffer && other->id == buffer->id && other->session == buffer->session)
             return true;
     return false;
@@ -59,7 +70,7 @@ bool buffer_has_twin(const struct buffer *buffer) {
 static bool may_be_reopened(const struct buffer *buffer, uint64_t last_settled_id) {
     if (!buffer->is_published || buffer_has_twin(buffer))
         return false;
-    LIST_FOR_EACH (struct call, call, &source.calls, link)
+    LIST_FOR_EACH (struct call, call, &connection.calls, link)
         if (!call->done && call->id > last_settled_id && call->name &&
             call->memory == buffer->memory && strcmp(call->name, buffer->name) == 0)
             return true;
@@ -71,13 +82,13 @@ static bool may_be_reopened(const struct buffer *buffer, uint64_t last_settled_i
  */
 static void settle_openings(const struct buffer *buffer) {
     for (uint64_t last_settled_id = 0;; session_synchronize()) {
-        pthread_mutex_lock(&source.send_lock);
-        source_lock();
+        pthread_mutex_lock(&connection.send_lock);
+        state_lock();
         if (!may_be_reopened(buffer, last_settled_id))
             return;
-        last_settled_id = source.last_call_id;
-        source_unlock();
-        pthread_mutex_unlock(&source.send_lock);
+        last_settled_id = connection.last_call_id;
+        state_unlock();
+        pthread_mutex_unlock(&connection.send_lock);
     }
 }
 
@@ -86,12 +97,12 @@ static void forget(struct buffer *buffer) {
     const bool must_tell = !buffer->is_inherited && !buffer_has_twin(buffer);
     descriptor_close(&buffer->descriptor);
     list_remove(&buffer->link);
-    source_unlock();
+    state_unlock();
     Wire__CloseBuffer body = WIRE__CLOSE_BUFFER__INIT;
     body.id = buffer->id;
     if (must_tell)
         session_send_locked(buffer->session, &WIRE_MESSAGE(CLOSE_BUFFER, close_buffer, 0, &body));
-    pthread_mutex_unlock(&source.send_lock);
+    pthread_mutex_unlock(&connection.send_lock);
     free(buffer);
 }
 
@@ -105,47 +116,47 @@ static bool try_to_close(struct buffer *buffer) {
 }
 
 static void queue_closing(struct buffer *buffer) {
-    source_lock();
-    list_append(&source.closing_buffers, &buffer->queue_link);
-    source_wake(WAKE_CLOSER);
-    source_unlock();
+    state_lock();
+    list_append(&buffers.closing, &buffer->queue_link);
+    state_wake(WAKE_CLOSER);
+    state_unlock();
 }
 
 void buffer_drop(struct buffer *buffer) {
-    source_lock();
+    state_lock();
     const bool is_last = --buffer->handles == 0;
-    source_unlock();
+    state_unlock();
     /* At exit CUDA may have shut down, and the end of the process closes the buffer. */
-    if (is_last && !source.exiting && !try_to_close(buffer))
+    if (is_last && !process_is_exiting() && !try_to_close(buffer))
         queue_closing(buffer);
 }
 
 bool buffers_close_queued(void) {
     struct list held_back = LIST_INIT(held_back);
-    pthread_mutex_lock(&source.close_lock);
-    source_lock();
-    for (struct buffer *buffer;
-         !source.exiting &&
-         (buffer = LIST_POP(&source.closing_buffers, struct buffer, queue_link));) {
-        source_unlock();
+    pthread_mutex_lock(&mappings.close_lock);
+    state_lock();
+    for (struct buffer *buffer; !process_is_exiting() &&
+                                (buffer = LIST_POP(&buffers.closing, struct buffer, queue_link));) {
+        state_unlock();
         if (!try_to_close(buffer))
             list_append(&held_back, &buffer->queue_link);
-        source_lock();
+        state_lock();
     }
     const bool is_done = list_is_empty(&held_back);
     LIST_FOR_EACH (struct buffer, buffer, &held_back, queue_link)
-        list_move(&source.closing_buffers, &buffer->queue_link);
-    source_unlock();
-    pthread_mutex_unlock(&source.close_lock);
+        list_move(&buffers.closing, &buffer->queue_link);
+    state_unlock();
+    pthread_mutex_unlock(&mappings.close_lock);
     return is_done;
 }
 
 void buffers_after_fork(void) {
-    LIST_FOR_EACH (struct buffer, buffer, &source.buffers, link) {
+    LIST_FOR_EACH (struct buffer, buffer, &buffers.open, link) {
         descriptor_close(&buffer->descriptor);
         buffer->is_inherited = true;
         if (!buffer->is_published || buffer->memory->device >= 0)
             buffer->address = NULL;
         list_remove(&buffer->link);
     }
+    list_init(&buffers.closing);
 }

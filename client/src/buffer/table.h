@@ -2,7 +2,9 @@
  * counts the process once. */
 #pragma once
 
-#include "client/src/source/state.h"
+#include <pthread.h>
+
+#include "client/src/remote/connection.h"
 
 struct buffer {
     struct memory *memory;
@@ -11,7 +13,7 @@ struct buffer {
     pthread_mutex_t map_lock; /* held while it is being mapped */
     unsigned failed_closes;
 
-    /* Under the source's lock. */
+    /* Under the lock. */
     unsigned handles; /* at 0 it is closing, and a new opening makes a twin */
     uint64_t session; /* the last that knows it to be open */
     uint64_t segment_size;
@@ -22,7 +24,12 @@ struct buffer {
     struct list link, queue_link;
 };
 
-/* ---- table.c ---- */
+/* Under the lock. */
+struct buffer_table {
+    struct list open, closing;
+};
+
+extern struct buffer_table buffers;
 
 /* These three need the lock. The first is for the reader: it gives the call its buffer, takes the
  * descriptor if it is needed, and returns false if the session must end. */
@@ -35,12 +42,3 @@ void buffers_after_fork(void);
 void buffer_drop(struct buffer *buffer);
 /* Returns false if a capture holds some back. */
 bool buffers_close_queued(void);
-
-/* ---- view.c: the mapping ---- */
-
-/* Maps it, unless it is mapped or has no memory yet. These two return 0, -ENOMEM or -EIO. */
-int buffer_map(struct buffer *buffer, struct error *error);
-/* Turns the writer's mapping into a reader's. */
-int buffer_freeze(struct buffer *buffer, struct error *error);
-/* Returns 0, -EBUSY if a capture forbids it now, or -EIO. */
-int buffer_unmap(struct buffer *buffer);

@@ -1,10 +1,15 @@
-/* A buffer's mapping in this process: writable for its writer, and then as a reader's. */
+#include "client/src/buffer/view.h"
+
+#include <errno.h>
+#include <pthread.h>
 #include <sys/mman.h>
 
-#include "client/src/buffer/table.h"
-#include "client/src/fence/context.h"
-#include "client/src/fence/gate.h"
-#include "client/src/use.h"
+#include "client/src/backing/descriptor.h"
+#include "client/src/base/state.h"
+#include "client/src/gpu/failure.h"
+#include "client/src/stream/context.h"
+#include "client/src/stream/gate.h"
+#include "client/src/stream/registry.h"
 
 /* Copied on write, so that a reader may hand the memory to code that cannot promise not to write.
  */
@@ -38,7 +43,7 @@ static int map_on_device(struct buffer *buffer, struct error *error) {
     const int descriptor = buffer->descriptor, device = buffer->memory->device;
     const bool is_published = buffer->is_published;
     void *address = NULL;
-    source_unlock();
+    state_unlock();
     int r = descriptor_map_on_device(&address, descriptor, buffer->segment_size, device, error);
     if (r == 0 && is_published && (r = forbid_writes(buffer, address, error)) < 0) {
         struct gpu_scope scope;
@@ -46,7 +51,7 @@ static int map_on_device(struct buffer *buffer, struct error *error) {
         gpu_unmap(address, buffer->segment_size);
         gpu_leave(&scope);
     }
-    source_lock();
+    state_lock();
     if (r == 0) {
         buffer->address = address;
         descriptor_close(&buffer->descriptor);
@@ -57,10 +62,10 @@ static int map_on_device(struct buffer *buffer, struct error *error) {
 int buffer_map(struct buffer *buffer, struct error *error) {
     int r = 0;
     pthread_mutex_lock(&buffer->map_lock);
-    source_lock();
+    state_lock();
     if (!buffer->address && buffer->segment_size > 0)
         r = buffer->memory->device < 0 ? map_on_host(buffer, error) : map_on_device(buffer, error);
-    source_unlock();
+    state_unlock();
     pthread_mutex_unlock(&buffer->map_lock);
     return r;
 }
@@ -71,9 +76,9 @@ int buffer_freeze(struct buffer *buffer, struct error *error) {
     if (mmap(buffer->address, buffer->segment_size, PROT_READ | PROT_WRITE,
              READER_FLAGS | MAP_FIXED, buffer->descriptor, 0) == MAP_FAILED)
         return descriptor_cannot_be_mapped(buffer->segment_size, errno, error);
-    source_lock();
+    state_lock();
     descriptor_close(&buffer->descriptor);
-    source_unlock();
+    state_unlock();
     return 0;
 }
 

@@ -1,4 +1,6 @@
 /* An arena's blocks and lanes, beyond the hit. */
+#include "client/src/heap/arena.h"
+
 #include <assert.h>
 #include <stdlib.h>
 #include <string.h>

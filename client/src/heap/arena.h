@@ -13,8 +13,8 @@
  * do not serve a request that could use their segments. */
 #pragma once
 
+#include "client/src/base/lock.h"
 #include "client/src/heap/lane.h"
-#include "client/src/heap/lock.h"
 #include "client/src/heap/shape.h"
 #include "proto/page.h"
 

@@ -1,8 +1,9 @@
 /* Cross-checks an arena's chains, lanes, table and counters. Only tests link it. */
-#undef NDEBUG
 #include <assert.h>
 
 #include "client/src/heap/hit.h"
+
+#undef NDEBUG
 
 static uint64_t check_lane(const struct lane *lane) {
     uint64_t count = 0;

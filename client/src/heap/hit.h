@@ -2,6 +2,7 @@
 #pragma once
 
 #include "client/src/heap/arena.h"
+#include "common/bytes.h"
 
 ALWAYS_INLINE unsigned first_class_for(const struct arena *arena, uint64_t size) {
     return size < arena->shape.small_below ? SMALL_CLASS_FIRST : 0;

@@ -1,8 +1,9 @@
 /* Ranges: segments of addresses, in which only some pages have memory. The rest are holes. */
+#include "client/src/heap/hole.h"
+
 #include <stdlib.h>
 
 #include "client/src/heap/hit.h"
-#include "client/src/heap/hole.h"
 
 static uintptr_t end_of(const struct block *block) {
     return block->address + block->size;

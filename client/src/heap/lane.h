@@ -1,4 +1,4 @@
-/* Blocks, segments, and the lane: an index of the free blocks that wait on one stream.
+/* The lane: an index of the free blocks that wait on one stream.
  *
  * A lane has a list per size class, 32 classes to each power of two, under a two-level bitmap, so
  * finding, adding and removing a block take the same time however many there are. */
@@ -6,64 +6,9 @@
 
 #include <string.h>
 
-#include "client/src/fence/fence.h"
-#include "common/list.h"
+#include "client/src/base/fence.h"
+#include "client/src/heap/block.h"
 #include "common/map.h"
-
-/* The stream that a block was allocated on. */
-struct origin {
-    struct CUstream_st *stream;
-    uint64_t key; /* tells it from a later stream with the same handle */
-};
-
-/* Headers live in host memory, apart from the range that they describe. */
-struct block {
-    uintptr_t address;
-    uint64_t size;
-    struct lane *lane;          /* NULL unless it is free */
-    struct block *next;         /* free: in its class; live: in its bucket of the arena's table */
-    struct block *left, *right; /* its neighbours in the segment */
-    struct segment *segment;
-    size_t stack_offset; /* of its size, unless it is free; a free need not wait for the hash */
-    struct note *note;   /* what few blocks need; NULL while free */
-    union {
-        struct { /* free or parked */
-            union {
-                struct block **back; /* what points to it */
-                struct block *below; /* on its stack */
-            };
-            uint64_t fence_number;
-            unsigned size_class;
-        };
-        struct { /* live */
-            struct origin origin;
-            uint64_t requested;
-        };
-    };
-};
-
-/* The note of a parked block. */
-#define BLOCK_PARKED ((struct note *)1)
-/* And of addresses that have no memory: see hole.h. */
-#define BLOCK_HOLE ((struct note *)2)
-
-struct segment {
-    uint64_t active;            /* live blocks and pins; with none it is idle */
-    uint64_t users;             /* those, and parked blocks */
-    uint64_t min_request;       /* smaller blocks are not carved from it, lest they pin it */
-    uint64_t usual_min_request; /* the same, but it stays while the segment is shelved */
-    unsigned first_class;       /* 0, or SMALL_CLASS_FIRST where small blocks share it */
-    uint64_t size;
-    uint64_t usable;       /* what blocks cover: less than `size` where a policy does not split */
-    uint64_t shared_size;  /* `size` if it is the daemon's, else 0 */
-    uint64_t idle_seen_ms; /* when a sweep first found it idle, or 0 */
-    uint64_t pinned_by;    /* the last graph that pinned it */
-    struct list idle_link, shelf_link, link;
-    struct block *first;
-    struct mapping *mapping;
-    uint64_t unfilled;   /* bytes of holes that are being filled */
-    struct range *range; /* in its place, under policy=paged; `size` is then 0 */
-};
 
 enum {
     STRANDED_CLASS =

@@ -1,6 +1,9 @@
 #include "client/src/heap/shape.h"
 
+#include <errno.h>
 #include <inttypes.h>
+
+#include "common/bytes.h"
 
 /* Blocks of up to half this size are leased in batches, and any of them may use such a segment. */
 #define BATCH_BYTES (32 * MIB)

@@ -2,7 +2,9 @@
  * of these. */
 #pragma once
 
-#include "common/bytes.h"
+#include <stdbool.h>
+#include <stdint.h>
+
 #include "common/options.h"
 
 enum { BINS_MAX = 47 };

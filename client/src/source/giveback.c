@@ -1,9 +1,16 @@
-/* Waiting for segments that are on their way back: at a trim, at the exit, and in a shortage.
- *
- * The closing is left to the closer's thread, since it may wait for any of the process's kernels.
- */
-#include "client/src/fence/gate.h"
-#include "client/src/source/state.h"
+#include "client/src/source/giveback.h"
+
+#include <errno.h>
+#include <pthread.h>
+
+#include "client/src/base/state.h"
+#include "client/src/remote/connection.h"
+#include "client/src/remote/memories.h"
+#include "client/src/source/handback.h"
+#include "client/src/source/room.h"
+#include "client/src/stream/gate.h"
+#include "client/src/stream/registry.h"
+#include "common/bytes.h"
 #include "common/clock.h"
 
 enum {
@@ -17,38 +24,22 @@ static bool is_held_by_capture(const struct memory *memory) {
     return memory->kind != MEMORY_HOST && (!gate_allows(GATE_CLOSE) || streams_are_capturing());
 }
 
-void give_back_cached(const struct memory *memory, uint64_t wait_ms, bool is_last) {
-    Wire__GiveBack body = WIRE__GIVE_BACK__INIT;
-    body.wait_ms = wait_ms;
-    body.is_last = is_last;
-    source_lock();
-    const uint64_t session = source.session;
-    const bool is_served = memory->index >= 0;
-    body.memory = (uint32_t)memory->index;
-    source_unlock();
-    struct call call = {0};
-    if (is_served)
-        session_call(session, &WIRE_MESSAGE(GIVE_BACK, give_back, 0, &body), &call,
-                     wait_ms + DIAL_TIMEOUT_MS);
-    wire_message_free(call.answer);
-}
-
 /* Returns how long it may be waited for. */
 static uint64_t mark_trimmed(struct memory *memory) {
-    pthread_mutex_lock(&source.flush_lock); /* or some might be out of the list */
-    source_lock();
+    pthread_mutex_lock(&mappings.flush_lock); /* or some might be out of the list */
+    state_lock();
     LIST_FOR_EACH (struct mapping, mapping, &memory->outgoing, queue_link)
         mapping->is_trimmed = true;
     const uint64_t wait_ms = memory->index >= 0 ? memory->lease_timeout_ms : KERNEL_WAIT_MS;
-    source_unlock();
-    pthread_mutex_unlock(&source.flush_lock);
+    state_unlock();
+    pthread_mutex_unlock(&mappings.flush_lock);
     return wait_ms;
 }
 
 void source_send_back(struct memory *memory, uint64_t deadline_ms) {
     for (uint64_t pause_us = PAUSE_US_MIN;; pause_us = min_u64(2 * pause_us, PAUSE_US_MAX)) {
         source_flush(memory, true);
-        if (!source_has_handbacks(memory) || clock_ms() >= deadline_ms || source.exiting)
+        if (!source_has_handbacks(memory) || clock_ms() >= deadline_ms || process_is_exiting())
             return;
         sleep_us((long)pause_us);
     }
@@ -68,11 +59,11 @@ void source_give_back(struct memory *memory, const struct options *options) {
 /* The transports of the memory's segments, as a set. */
 static unsigned transports_in_use(const struct memory *memory) {
     unsigned transports = 0;
-    source_lock();
-    LIST_FOR_EACH (struct mapping, mapping, &source.mappings, link)
+    state_lock();
+    LIST_FOR_EACH (struct mapping, mapping, &mappings.all, link)
         if (mapping->memory == memory && mapping_is_current(mapping))
             transports |= mapping->transport;
-    source_unlock();
+    state_unlock();
     return transports;
 }
 
@@ -81,7 +72,7 @@ static unsigned transports_in_use(const struct memory *memory) {
  * transports lasts as long as it is mapped here. */
 void source_leave(void) {
     const struct memory *memory;
-    for (unsigned i = 0; (memory = source_memory_number(i)); i++) {
+    for (unsigned i = 0; (memory = memory_number(i)); i++) {
         if (memory->kind != MEMORY_CUDA)
             continue;
         const unsigned transports = transports_in_use(memory);
@@ -96,9 +87,9 @@ void source_leave(void) {
 /* ---- In a shortage ---- */
 
 uint64_t source_returns(const struct memory *memory) {
-    source_lock();
+    state_lock();
     const uint64_t returns = memory->returns;
-    source_unlock();
+    state_unlock();
     return returns;
 }
 
@@ -111,17 +102,17 @@ struct backlog {
 
 static struct backlog find_backlog(const struct memory *memory) {
     struct backlog backlog = {0};
-    source_lock();
-    LIST_FOR_EACH (struct mapping, mapping, &source.mappings, link) {
+    state_lock();
+    LIST_FOR_EACH (struct mapping, mapping, &mappings.all, link) {
         const uint64_t size = mapping->memory == memory ? mapping->size : 0;
         backlog.outgoing += mapping->state == MAPPING_OUTGOING ? size : 0;
         backlog.closing += mapping->state == MAPPING_CLOSING ? size : 0;
         backlog.spare += mapping->state == MAPPING_SPARE ? size : 0;
     }
     for (size_t i = 0; i < WIRE_SLOTS_MAX; i++)
-        if (memory->slots[i].session == source.session && memory->slots[i].busy)
+        if (memory->slots[i].session == connection.session && memory->slots[i].busy)
             backlog.slot_streams[backlog.slot_count++] = memory->slots[i].stream;
-    source_unlock();
+    state_unlock();
     return backlog;
 }
 
@@ -170,7 +161,7 @@ int source_await_returns(const struct order *order, uint64_t before, struct erro
             deadline_ms = clock_ms() + KERNEL_WAIT_MS;
         if (patience_pause(order->patience, error) < 0)
             return -EINTR;
-        if (source.exiting || clock_ms() >= deadline_ms)
+        if (process_is_exiting() || clock_ms() >= deadline_ms)
             return RETURNS_NONE;
     }
     return source_returns(memory) != before ? RETURNS_AWAITED : RETURNS_NONE;

@@ -1,10 +1,16 @@
-/* Leasing a segment from the daemon, by the best transport that works. */
-#include <errno.h>
+#include "client/src/source/lease.h"
 
-#include "client/src/source/state.h"
+#include <errno.h>
+#include <string.h>
+
+#include "client/src/backing/ipc.h"
+#include "client/src/base/state.h"
+#include "client/src/remote/call.h"
+#include "client/src/source/closing.h"
+#include "client/src/source/handback.h"
+#include "common/bytes.h"
 #include "common/clock.h"
 #include "common/log.h"
-#include "common/text.h"
 
 /* One request, over all the leases that it takes. */
 struct attempt {
@@ -77,12 +83,12 @@ static int give_up_transport(const struct attempt *attempt, struct error *error)
     session_synchronize();
     const uint32_t wanted =
         transports_wanted(memory, attempt->order->transport, attempt->order->page);
-    source_lock();
-    const bool is_current = attempt->terms.session == source.session;
+    state_lock();
+    const bool is_current = attempt->terms.session == connection.session;
     const bool is_news = !(memory->failed_transports & attempt->transport);
     if (is_current && !is_one(wanted))
         memory->failed_transports |= attempt->transport;
-    source_unlock();
+    state_unlock();
     if (!is_current)
         return session_lost(error);
     error_prefix(error, 0,
@@ -116,14 +122,23 @@ static int tell_driver_refused(struct attempt *attempt, struct error *error) {
     return -ENOMEM;
 }
 
+static int read_grant(const struct order *order, const Wire__Grant *grant, struct mapping *mapping,
+                      struct error *error) {
+    if (order->page ? mapping->size != order->sizes.least : mapping->size < order->sizes.least)
+        return error_set(error, -EIO, "the daemon's grant has the wrong size");
+    if (mapping->transport != WIRE__TRANSPORT__TRANSPORT_IPC || mapping->address)
+        return 0;
+    if (grant->handle.len != WIRE_HANDLE_BYTES)
+        return error_set(error, -EIO, "the daemon's grant has no cudaIpc handle");
+    memcpy(mapping->handle, grant->handle.data, WIRE_HANDLE_BYTES);
+    return 0;
+}
+
 static int open_grant(struct attempt *attempt, const struct call *call, struct error *error) {
     struct mapping *mapping = call->mapping;
     const struct order *order = attempt->order;
-    const int r =
-        (order->page ? mapping->size != order->sizes.least : mapping->size < order->sizes.least)
-            ? error_set(error, -EIO, "the daemon's grant has the wrong size")
-            : mapping_open(mapping, call->answer->grant, order->page, error);
-    if (r == 0) {
+    int r = read_grant(order, call->answer->grant, mapping, error);
+    if (r == 0 && (r = order_open(order, mapping, error)) == 0) {
         mapping_open_on_peers(mapping);
         return 0;
     }

@@ -1,8 +1,11 @@
-/* Getting a segment: a lease from the daemon, or with no daemon the driver's own allocation. */
+#include "client/src/source/obtain.h"
+
 #include <errno.h>
 
-#include "client/src/keeper.h"
-#include "client/src/source/state.h"
+#include "client/src/base/background.h"
+#include "client/src/base/state.h"
+#include "client/src/source/closing.h"
+#include "client/src/source/lease.h"
 #include "common/clock.h"
 #include "common/log.h"
 
@@ -13,28 +16,19 @@ enum { RESTART_GRACE_MS = 3000 };
 static int go_without(struct memory *memory, enum daemon_mode mode, struct error *error) {
     if (mode == DAEMON_REQUIRE)
         return error_prefix(error, -ENODEV, "daemon=require, but ");
-    source_lock();
-    const bool must_tell = !memory->told_local && !source.exiting;
+    state_lock();
+    const bool must_tell = !memory->told_local && !process_is_exiting();
     memory->told_local = true;
-    source_unlock();
+    state_unlock();
     if (must_tell)
         log_warning("allocating %s locally, unshared (daemon=off silences this): %s", memory->name,
                     error->text);
     return 0;
 }
 
-int source_start(struct error *error) {
-    source_lock();
-    int r = source_start_thread(&source.has_keeper, keeper_run, "gpucache-keep", error);
-    if (r == 0)
-        r = source_start_thread(&source.has_closer, closer_run, "gpucache-close", error);
-    source_unlock();
-    return r;
-}
-
 int source_open(struct memory *memory, const struct options *options, struct error *error) {
     const enum daemon_mode mode = (enum daemon_mode)options->daemon;
-    const int r = source_start(error);
+    const int r = background_start(error);
     if (r < 0 || mode == DAEMON_OFF)
         return r;
     struct terms terms;
@@ -49,7 +43,7 @@ int source_open(struct memory *memory, const struct options *options, struct err
  * without this segment. */
 static int add_own_mapping(const struct order *order, uint64_t size, struct mapping **added,
                            struct error *error) {
-    const bool is_counted = order->mode != DAEMON_OFF && !source.exiting;
+    const bool is_counted = order->mode != DAEMON_OFF && !process_is_exiting();
     if (is_counted && order->memory->index >= 0)
         return -EAGAIN;
     struct mapping *mapping = *added = mapping_new(order->memory, size);
@@ -58,7 +52,7 @@ static int add_own_mapping(const struct order *order, uint64_t size, struct mapp
     mapping->transport = WIRE__TRANSPORT__TRANSPORT_LOCAL;
     mapping->is_local = true;
     mapping->is_counted = is_counted;
-    mapping->id = ++source.last_own_id;
+    mapping->id = ++mappings.last_own_id;
     mapping->custom = order->custom;
     if (order->custom)
         order->custom->segments++;
@@ -67,10 +61,10 @@ static int add_own_mapping(const struct order *order, uint64_t size, struct mapp
 
 static int allocate_size(const struct order *order, uint64_t size, struct mapping **mapping,
                          struct error *error) {
-    source_lock();
+    state_lock();
     int r = add_own_mapping(order, size, mapping, error);
-    source_unlock();
-    if (r == 0 && (r = mapping_open(*mapping, NULL, order->page, error)) < 0)
+    state_unlock();
+    if (r == 0 && (r = order_open(order, *mapping, error)) < 0)
         mapping_discard(*mapping);
     return r;
 }

@@ -1,6 +1,13 @@
-/* Asking the daemon how much room there is, and making some before a capture. */
-#include "client/src/fence/gate.h"
-#include "client/src/source/state.h"
+#include "client/src/source/room.h"
+
+#include <errno.h>
+
+#include "client/src/base/state.h"
+#include "client/src/remote/call.h"
+#include "client/src/remote/session.h"
+#include "client/src/source/closing.h"
+#include "client/src/stream/gate.h"
+#include "common/bytes.h"
 #include "common/clock.h"
 #include "common/text.h"
 
@@ -40,19 +47,35 @@ uint64_t room_on_device(const struct memory *memory, const Wire__Room *room) {
     return min_u64(room->available, memory_driver_free(memory) + room->reclaimable);
 }
 
+void give_back_cached(const struct memory *memory, uint64_t wait_ms, bool is_last) {
+    Wire__GiveBack body = WIRE__GIVE_BACK__INIT;
+    body.wait_ms = wait_ms;
+    body.is_last = is_last;
+    state_lock();
+    const uint64_t session = connection.session;
+    const bool is_served = memory->index >= 0;
+    body.memory = (uint32_t)memory->index;
+    state_unlock();
+    struct call call = {0};
+    if (is_served)
+        session_call(session, &WIRE_MESSAGE(GIVE_BACK, give_back, 0, &body), &call,
+                     wait_ms + DIAL_TIMEOUT_MS);
+    wire_message_free(call.answer);
+}
+
 /* Returns the device's memory, if this process has spare mappings of it. */
 static const struct memory *find_spares(int device, uint64_t *bytes) {
     const struct memory *memory = NULL;
     *bytes = 0;
-    source_lock();
-    LIST_FOR_EACH (struct mapping, mapping, &source.mappings, link) {
+    state_lock();
+    LIST_FOR_EACH (struct mapping, mapping, &mappings.all, link) {
         if (mapping->state == MAPPING_SPARE && mapping->memory->kind == MEMORY_CUDA &&
             mapping->memory->device == device) {
             memory = mapping->memory;
             *bytes += mapping->size;
         }
     }
-    source_unlock();
+    state_unlock();
     return memory;
 }
 

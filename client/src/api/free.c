@@ -1,0 +1,391 @@
+/* Freeing: find the block, fence it, and put it back. */
+#include <errno.h>
+#include <stdio.h>
+
+#include "client/src/api/call.h"
+#include "client/src/api/hit.h"
+#include "client/src/base/cancel.h"
+#include "client/src/base/state.h"
+#include "client/src/diagnostics/damage.h"
+#include "client/src/diagnostics/failure.h"
+#include "client/src/diagnostics/observe.h"
+#include "client/src/gpu/failure.h"
+#include "client/src/heap/hit.h"
+#include "client/src/pool/claim.h"
+#include "client/src/pool/deferred.h"
+#include "client/src/pool/graph.h"
+#include "client/src/pool/idle.h"
+#include "client/src/runtime/process.h"
+#include "client/src/stream/gate.h"
+#include "common/clock.h"
+
+/* ---- Fencing it ---- */
+
+/* A free as the caller asks for it. */
+struct freeing {
+    struct claim claim;
+    gpu_stream handle;
+    const gpu_event *events;
+    size_t event_count;
+    struct fence fence;    /* on the free's own stream */
+    struct fence_set also; /* what else the block waits for */
+};
+
+/* The outcomes of a step, besides 0 and errors. */
+enum { NEEDS_SYNCHRONIZE = 1, TAKEN_BY_GRAPH };
+
+static int wait_also(struct freeing *freeing, struct fence fence, struct error *error) {
+    return fence_set_add(&freeing->also, fence) ? 0 : out_of_host_memory(error);
+}
+
+static int add_recorded_uses(struct freeing *freeing, struct error *error) {
+    const struct note *note = freeing->claim.block->note;
+    int r = 0;
+    for (unsigned i = 0; note && i < note->uses.count && r == 0; i++) {
+        const struct fence use = note->uses.fences[i];
+        r = wait_also(freeing,
+                      use.number == FENCE_AT_FREE ? stream_fence_while_lazy(stream_of(use.timeline))
+                                                  : use,
+                      error);
+    }
+    return r;
+}
+
+/* A stream of ours waits for them now, so the caller may then do with them as it likes. */
+static int add_events(struct freeing *freeing, struct error *error) {
+    if (freeing->event_count == 0)
+        return 0;
+    if (gpu_device_count(error) < 0)
+        return -ENODEV;
+    process_watch_exit(true, false);
+    const int own = memory_stream_device(freeing->claim.pool->memory),
+              current = gpu_current_device();
+    struct fence fence;
+    const int status = streams_join(&(struct fence_set){0}, freeing->events, freeing->event_count,
+                                    own >= 0      ? own
+                                    : current > 0 ? current
+                                                  : 0,
+                                    &fence);
+    return status ? cuda_failure(error, "the events cannot be waited for", status)
+                  : wait_also(freeing, fence, error);
+}
+
+/* A default stream follows the current device. With another one current, the caller may mean that
+ * device's or the block's, so the block waits for both; but not for a device that is not in use,
+ * where an event would create a context. */
+static int add_current_default(struct freeing *freeing, int device, struct error *error) {
+    const int current = gpu_current_device();
+    if (current < 0 || current >= GPU_DEVICES_MAX || current == device ||
+        !(streams_find_devices() >> current & 1))
+        return 0;
+    struct use use;
+    struct fence fence;
+    const int r = use_resolve(&use, NULL, freeing->handle, current, error);
+    if (r < 0)
+        return r;
+    return use.is_capturing || use_fence(&use, &fence) != 0 ? NEEDS_SYNCHRONIZE
+                                                            : wait_also(freeing, fence, error);
+}
+
+static int free_in_capture(const struct freeing *freeing, const struct use *use,
+                           struct error *error) {
+    if (freeing->event_count > 0)
+        return error_set(
+            error, -EBUSY,
+            "a free in a graph capture cannot wait for events; make the stream wait for them");
+    struct track track;
+    int r = graphs_find_track(use, &track, error);
+    if (r == 0)
+        r = graphs_free_in_capture(&freeing->claim, &freeing->also, &track, error);
+    return r < 0 ? r : TAKEN_BY_GRAPH;
+}
+
+/* For a block that any stream may still use. A capture may be among them, which no fence covers. */
+static int fence_all_streams(struct freeing *freeing, int device) {
+    return freeing->claim.pool->options.fence == FENCE_CONTEXT && !gate_has_capture() &&
+                   streams_ownerless_fence(device, true, &freeing->fence) == 0
+               ? 0
+               : NEEDS_SYNCHRONIZE;
+}
+
+static int fence_on_stream(struct freeing *freeing, struct error *error) {
+    gpucache_pool *pool = freeing->claim.pool;
+    const struct origin origin = freeing->claim.block->origin;
+    const bool of_alloc =
+        freeing->handle == GPUCACHE_STREAM_OF_ALLOC && pool->memory->kind != MEMORY_HOST;
+    gpu_stream handle = of_alloc ? origin.stream : freeing->handle;
+    const int device = memory_stream_device(pool->memory);
+    if (device >= 0 &&
+        (handle == GPUCACHE_STREAM_ANY || (of_alloc && (origin.key & ORIGIN_WAS_LAZY) &&
+                                           !origin_is_attached(pool, &origin, device))))
+        return fence_all_streams(freeing, device);
+
+    struct use use;
+    const int r = use_resolve(&use, pool, handle, device, error);
+    if (r < 0)
+        return r;
+    route_prefer(use.route);
+    if (use.is_capturing)
+        return free_in_capture(freeing, &use, error);
+    if (!use.stream)
+        return 0;
+    /* The handle now names another stream, or another thread's. */
+    if (of_alloc && origin.key && (origin.key & ~ORIGIN_WAS_LAZY) != use.stream->key)
+        return fence_all_streams(freeing, device);
+    const int status = use_fence(&use, &freeing->fence);
+    if (status != 0)
+        return cuda_failure(error, "the block cannot be fenced", status);
+    return !of_alloc && !use.stream->is_wide && is_default_stream(handle)
+               ? add_current_default(freeing, device, error)
+               : 0;
+}
+
+/* Makes one fence of all. Returns -EBUSY if a capture prevents that. */
+static int join_fences(struct freeing *freeing, bool must_synchronize, struct error *error) {
+    int r = must_synchronize ? memory_synchronize(freeing->claim.pool->memory, error) : 0;
+    if (r == 0 && freeing->also.count == 0)
+        return 0;
+    if (!fence_set_add(&freeing->also, freeing->fence))
+        return out_of_host_memory(error);
+    if (r < 0)
+        return r;
+    const int status =
+        streams_join(&freeing->also, NULL, 0, stream_of(freeing->also.fences[0].timeline)->device,
+                     &freeing->fence);
+    if (status == GPU_NOT_READY)
+        return error_set(
+            error, -EBUSY,
+            "an attached stream that uses the block is capturing a graph; free it afterwards");
+    return status ? cuda_failure(error, "the block cannot be fenced", status) : 0;
+}
+
+/* Whether `guard` or `poison` applies to this free. */
+static bool can_be_checked(const struct claim *claim, struct fence fence) {
+    const struct note *note = claim->block->note;
+    if (!(claim->pool->watchers & WATCH_DAMAGE) || (note->graph && graphs_has(note->graph)))
+        return false;
+    /* A check waits for the fence, which during a capture nobody else could record. */
+    return fence_is_complete(fence) || fence.number < fence.timeline->epoch || !gate_has_capture();
+}
+
+static bool should_defer(const struct freeing *freeing) {
+    const struct note *note = freeing->claim.block->note;
+    return freeing->also.count > 0 && freeing->fence.timeline &&
+           stream_of(freeing->fence.timeline)->is_wide && !(note && note->graph) &&
+           !(freeing->claim.pool->watchers & WATCH_DAMAGE);
+}
+
+static int fence_and_put(struct freeing *freeing, struct error *error) {
+    const struct claim *claim = &freeing->claim;
+    int r = add_recorded_uses(freeing, error);
+    if (r == 0)
+        r = fence_on_stream(freeing, error);
+    if (r < 0 || r == TAKEN_BY_GRAPH)
+        return r < 0 ? r : 0;
+    const bool must_synchronize = r == NEEDS_SYNCHRONIZE;
+    if ((r = add_events(freeing, error)) < 0)
+        return r;
+    if (should_defer(freeing))
+        return deferred_add(claim, freeing->fence, &freeing->also) ? 0 : out_of_host_memory(error);
+    if ((r = join_fences(freeing, must_synchronize, error)) == -EBUSY) {
+        if ((r = graphs_free_unfenced(claim, &freeing->also, error)) != -EAGAIN)
+            return r;
+        r = join_fences(freeing, must_synchronize, error); /* the capture has just ended */
+    }
+    if (r < 0)
+        return r;
+    return can_be_checked(claim, freeing->fence) ? damage_free(claim, freeing->fence, error)
+                                                 : graphs_free(claim, freeing->fence, error);
+}
+
+static int free_claimed(struct freeing *freeing, struct error *error) {
+    const int r = fence_and_put(freeing, error);
+    fence_set_clear(&freeing->also);
+    /* Nothing will ever show that the GPU is done with it, so it stays claimed for good. */
+    if (r == -EIO) {
+        failure_keep_first(freeing->claim.pool, error);
+        error_append(error, "; it is freed, but never reused");
+    } else if (r < 0 && r != -EFAULT) {
+        unclaim(&freeing->claim);
+    }
+    return r;
+}
+
+static int free_watched(struct freeing *freeing, struct error *error) {
+    gpucache_pool *pool = freeing->claim.pool;
+    const struct block *block = freeing->claim.block;
+    char label[LABEL_BYTES_MAX + 1];
+    snprintf(label, sizeof label, "%s", block_label(block));
+    struct observation seen = {.action = GPUCACHE_FREED,
+                               .ptr = (void *)block->address,
+                               .requested = block->requested,
+                               .size = block->size,
+                               .label = label,
+                               .stream =
+                                   traced_stream(pool, freeing->handle == GPUCACHE_STREAM_OF_ALLOC
+                                                           ? block->origin.stream
+                                                           : freeing->handle)};
+    observe_in_order(pool, &seen);
+    const uint64_t started_ns = pool->watchers & WATCH_TIMING ? clock_ns() : 0;
+    const int r = free_claimed(freeing, error);
+    if (started_ns)
+        pool->free_ns += clock_ns() - started_ns;
+    if (r == 0 || r == -EIO || r == -EFAULT) {
+        observe_afterwards(pool, &seen);
+    } else { /* it is live again */
+        seen.action = GPUCACHE_ALLOCATED;
+        observe_in_order(pool, &seen);
+    }
+    return r;
+}
+
+static int free_as_asked(const char *name, gpucache_pool *pool, void *ptr,
+                         struct freeing *freeing) {
+    if (!ptr || process_is_exiting())
+        return 0;
+    API_CALL_NAMED(call, name);
+    int r = pool_check_given(pool, &call.error);
+    if (r < 0)
+        return api_result(&call, r);
+    struct claim *claim = &freeing->claim;
+    if (pool ? claim_in_pool(claim, pool, ptr, freeing->handle)
+             : claim_in_default_pools(claim, ptr, freeing->handle))
+        r = claim->pool->watchers ? free_watched(freeing, &call.error)
+                                  : free_claimed(freeing, &call.error);
+    else if (!mappings_inherited(ptr))
+        r = explain_bad_pointer(ptr, &call.error);
+    return api_result(&call, r);
+}
+
+NOINLINE static int free_slowly(void *ptr, gpu_stream handle, gpucache_pool *pool) {
+    return free_as_asked(pool ? "gpucache_pool_free" : "gpucache_free", pool, ptr,
+                         &(struct freeing){.handle = handle});
+}
+
+int gpucache_pool_free_after(gpucache_pool *pool, void *ptr, gpucache_stream stream,
+                             const gpucache_event *events, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        if (!events || !events[i]) {
+            API_CALL(call);
+            return api_null_argument(&call, events ? "events[i]" : "events");
+        }
+    }
+    return free_as_asked(
+        __func__, pool ? pool : NO_POOL, ptr,
+        &(struct freeing){.handle = stream, .events = events, .event_count = count});
+}
+
+/* ---- Hits. The steps hand the arena's lock on. ---- */
+
+NOINLINE static int tidy_and_leave(const struct route *route, const struct segment *segment) {
+    struct arena *arena = route->arena;
+    if (arena->live == 0)
+        arena_shelve(arena);
+    const bool may_exceed = arena_may_exceed_limit(arena);
+    lock_release(&arena->lock);
+    if (may_exceed) {
+        NO_CANCEL;
+        pool_shed(route->pool, arena, segment);
+    }
+    return 0;
+}
+
+ALWAYS_INLINE int leave(const struct route *route, struct arena *arena, bool is_idle,
+                        const struct segment *segment) {
+    if (is_idle && UNLIKELY(arena->live == 0 || arena_may_exceed_limit(arena)))
+        return tidy_and_leave(route, segment);
+    lock_release(&arena->lock);
+    return 0;
+}
+
+NOINLINE static int offer_and_leave(const struct route *route, struct block **link,
+                                    uint64_t fence_number) {
+    const struct segment *segment = (*link)->segment;
+    return leave(route, route->arena, arena_offer(route->arena, route->lane, link, fence_number),
+                 segment);
+}
+
+/* Its place in the table, or NULL. With `of_alloc`, only a block that was allocated on the route's
+ * stream is a hit. */
+ALWAYS_INLINE struct block **find_hit(const struct route *route, const struct arena *arena,
+                                      void *ptr, bool of_alloc) {
+    if (UNLIKELY(!route_is_valid(route)))
+        return NULL;
+    struct block **link = table_find(arena, (uintptr_t)ptr);
+    const struct block *block = *link;
+    if (UNLIKELY(!block) ||
+        UNLIKELY(block->note || (of_alloc && block->origin.key != route->origin.key)))
+        return NULL;
+    return link;
+}
+
+ALWAYS_INLINE int leave_and_free_slowly(void *ptr, gpu_stream handle, gpucache_pool *pool,
+                                        const struct route *route) {
+    lock_release(&route->arena->lock);
+    return free_slowly(ptr, handle, pool);
+}
+
+ALWAYS_INLINE int park_behind(void *ptr, gpu_stream handle, gpucache_pool *pool,
+                              const struct route *route, struct arena *arena, bool of_alloc,
+                              uint64_t fence_number) {
+    struct block **link = find_hit(route, arena, ptr, of_alloc);
+    if (UNLIKELY(!link))
+        return leave_and_free_slowly(ptr, handle, pool, route);
+    struct block *block = *link;
+    struct stack *stack = lane_stack_at(route->lane, block->stack_offset);
+    if (UNLIKELY(stack->size != block->size))
+        return offer_and_leave(route, link, fence_number);
+    const struct segment *segment = block->segment;
+    return leave(route, arena, block_park(arena, stack, block, fence_number), segment);
+}
+
+ALWAYS_INLINE int park(void *ptr, gpu_stream handle, gpucache_pool *pool, const struct route *route,
+                       struct arena *arena, bool of_alloc) {
+    /* The epoch first: if the route is still valid after that, a detach has yet to record it. */
+    return park_behind(ptr, handle, pool, route, arena, of_alloc, route->timeline->epoch);
+}
+
+/* For an unknown stream, and the legacy one. The lock is not held across CUDA calls, so it looks
+ * for the block twice: the first time, lest a free that is no hit record two events. */
+NOINLINE static int record_and_park(void *ptr, gpu_stream handle, gpucache_pool *pool,
+                                    struct route *route, bool of_alloc) {
+    if (!find_hit(route, route->arena, ptr, of_alloc) || !route_find_lane(route))
+        return leave_and_free_slowly(ptr, handle, pool, route);
+    lock_release(&route->arena->lock);
+    uint64_t fence_number;
+    if (!use_confirm(route, &fence_number) || !route_enter(route))
+        return free_slowly(ptr, handle, pool);
+    if (!(route->lane = route_find_lane(route)))
+        return leave_and_free_slowly(ptr, handle, pool, route);
+    return park_behind(ptr, handle, pool, route, route->arena, of_alloc, fence_number);
+}
+
+/* For an unknown stream or another than the last, one of several devices, or a lock that is taken.
+ */
+NOINLINE static int free_by_route(void *ptr, gpu_stream handle, gpucache_pool *pool) {
+    struct route *route = route_recall(pool, handle);
+    if (!route || !route_enter(route))
+        return free_slowly(ptr, handle, pool);
+    route_prefer(route);
+    const bool of_alloc = handle == GPUCACHE_STREAM_OF_ALLOC;
+    return route_is_unknown(route) || route->orders_blocking
+               ? record_and_park(ptr, handle, pool, route, of_alloc)
+               : park(ptr, handle, pool, route, route->arena, of_alloc);
+}
+
+int gpucache_free(void *ptr, gpucache_stream stream) {
+    const struct route *route = thread_cache.default_route;
+    struct arena *arena = route->arena;
+    if (LIKELY(route->plain_handle_of_free == stream) && LIKELY(lock_try(&arena->lock)))
+        return park(ptr, stream, NULL, route, arena, false);
+    return free_by_route(ptr, stream, NULL);
+}
+
+int gpucache_pool_free(gpucache_pool *pool, void *ptr, gpucache_stream stream) {
+    const struct route *route = thread_cache.pool_route;
+    struct arena *arena = route->arena;
+    if (LIKELY(route->pool == pool) && LIKELY(route->plain_handle_of_free == stream) &&
+        LIKELY(route_is_valid(route)) && LIKELY(lock_try(&arena->lock)))
+        return park(ptr, stream, pool, route, arena, false);
+    return free_by_route(ptr, stream, pool ? pool : NO_POOL);
+}

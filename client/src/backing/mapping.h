@@ -1,0 +1,79 @@
+/* The table of the segments that are open in this process. */
+#pragma once
+
+#include <pthread.h>
+
+#include "client/src/backing/memory.h"
+#include "client/src/base/fence.h"
+#include "common/map.h"
+
+/* The caller's own functions, in the driver's place. */
+struct custom_source {
+    struct gpucache_source functions; /* its texts are not kept */
+    char out_of_memory_advice[768], too_large_advice[768];
+    uint64_t segments; /* under the lock */
+    bool is_closed;    /* under close_lock: the functions may not be called any more */
+};
+
+enum mapping_state {
+    MAPPING_HELD, /* by a heap */
+    MAPPING_OUTGOING,
+    MAPPING_SPARE, /* released, and kept open so that leasing it again is cheap */
+    MAPPING_CLOSING,
+};
+
+/* A segment that is open in this process. */
+struct mapping {
+    struct memory *memory;
+    void *address;
+    uint64_t size;
+    Wire__Transport transport;
+    bool is_local;                  /* no daemon granted it */
+    bool is_counted;                /* by a daemon, or by the next one that comes */
+    struct custom_source *custom;   /* or NULL */
+    int device;                     /* that was current when it was opened */
+    uint64_t instance, id, session; /* a local one has only an id, of our own */
+
+    enum mapping_state state;
+    bool is_handback;
+    bool is_trimmed;        /* so it is for the driver, not the daemon's cache */
+    bool needs_synchronize; /* it had live blocks, for which there is no fence */
+    unsigned failed_closes;
+    /* Kept after a release: if the session ends, only these tell when it can be closed. */
+    struct fence_set fences;
+    struct range *range;               /* that it is a page of, while it is mapped there; or NULL */
+    int descriptor;                    /* from the grant until it is mapped, or -1 */
+    uint8_t handle[WIRE_HANDLE_BYTES]; /* under ipc */
+    uint64_t peers, peers_tried;       /* other devices that have it open; under peer_lock */
+    struct list link, queue_link;
+    struct map_entry entry; /* by id, while it is of the current session */
+};
+
+struct mapping_table {
+    pthread_mutex_t flush_lock, close_lock, peer_lock;
+    uint64_t peers_tried; /* the devices that were last given the imported segments */
+
+    /* Under the lock. */
+    struct list all, closing;
+    struct map current; /* those of this session, by id */
+    uint64_t last_own_id;
+};
+
+extern struct mapping_table mappings;
+
+void mappings_init(void);
+/* In a forked child: forgets the parent's, without a CUDA call. */
+void mappings_after_fork(void);
+
+/* These need the lock. */
+struct mapping *mapping_at(const void *address);
+struct mapping *mapping_new(struct memory *memory, uint64_t size);
+void mapping_delete(struct mapping *mapping);
+void mapping_queue_outgoing(struct mapping *mapping);
+void mapping_queue_closing(struct mapping *mapping);
+
+/* Takes the lock, and closes the descriptor. */
+void mapping_set_address(struct mapping *mapping, void *address);
+bool mappings_have(const void *address);
+/* Whether the address was in a segment of the process that this one was forked from. */
+bool mappings_inherited(const void *address);

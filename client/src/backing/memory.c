@@ -1,0 +1,30 @@
+#include "client/src/backing/memory.h"
+
+#include <errno.h>
+#include <unistd.h>
+
+#include "client/src/gpu/failure.h"
+#include "client/src/stream/gate.h"
+#include "client/src/stream/registry.h"
+
+uint64_t memory_driver_free(const struct memory *memory) {
+    if (memory->device < 0)
+        return (uint64_t)sysconf(_SC_AVPHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+    struct gpu_scope scope;
+    gpu_enter(&scope, memory->device);
+    const uint64_t bytes = gpu_free_bytes();
+    gpu_leave(&scope);
+    return bytes;
+}
+
+int memory_synchronize(const struct memory *memory, struct error *error) {
+    if (memory->kind == MEMORY_HOST)
+        return 0;
+    if (!gate_enter(GATE_SYNCHRONIZE))
+        return error_set(error, -EBUSY,
+                         "the device cannot be synchronized during a graph capture; name a stream, "
+                         "or wait until it ends");
+    const int status = streams_synchronize(memory_stream_device(memory));
+    gate_leave();
+    return status ? cuda_failure(error, "the device cannot be synchronized", status) : 0;
+}

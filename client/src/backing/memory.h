@@ -1,0 +1,73 @@
+/* A memory: one GPU, or the host, as this process sees it. */
+#pragma once
+
+#include "client/include/gpucache.h"
+#include "client/src/gpu/gpu.h"
+#include "common/list.h"
+#include "proto/wire.h"
+
+enum { MEMORIES_MAX = 2 + 2 * GPU_DEVICES_MAX };
+
+/* An IPC event of the daemon's, and the stream of ours on which it is recorded. */
+struct slot {
+    gpu_event event;
+    gpu_stream stream;
+    uint64_t instance; /* of the daemon that made the event */
+    uint64_t session;  /* it is open only in this one */
+    bool busy;         /* from a release until RELEASED, whatever the event itself says */
+};
+
+/* What the daemon has asked for. */
+struct reclaim {
+    uint64_t id; /* 0 if nothing */
+    uint64_t session, bytes, wanted_size;
+    uint64_t started_ms; /* or 0 */
+};
+
+enum memory_kind { MEMORY_HOST, MEMORY_PINNED, MEMORY_CUDA, MEMORY_MANAGED };
+
+struct peaks {
+    uint64_t live, requested, leased;
+    uint64_t leased_at_live;
+};
+
+/* Something to allocate from. There is one of each for the life of the process. */
+struct memory {
+    char name[16];
+    enum memory_kind kind;
+    int device; /* -1 for host and pinned memory */
+    struct gpu_description gpu;
+    uint64_t total_bytes;
+
+    /* Under the lock of the list of pools. */
+    struct peaks peaks;
+    struct gpucache_stats closed; /* the counts of pools that are gone */
+
+    /* Under the lock. */
+    int index; /* in the daemon's list, or -1 if it is not served now */
+    uint64_t capacity, lease_timeout_ms;
+    uint32_t failed_transports; /* in this session */
+    bool told_local;
+    struct list outgoing; /* mappings on their way back, waiting for a fence or a slot */
+    uint64_t handbacks;   /* those, and those that we are closing unasked */
+    uint64_t returns;     /* rises whenever a segment has got further on its way back */
+    struct reclaim reclaim;
+    uint64_t slot_retry_ms;
+    struct slot slots[WIRE_SLOTS_MAX];
+};
+
+/* What the driver, or for host memory the kernel, has free; 0 if it cannot tell. */
+uint64_t memory_driver_free(const struct memory *memory);
+
+/* The device whose default stream a call means: for pinned memory the current one, as it may be
+ * used on any; -1 for host memory, which has no streams. */
+static inline int memory_stream_device(const struct memory *memory) {
+    if (memory->kind != MEMORY_PINNED)
+        return memory->device;
+    const int device = gpu_current_device();
+    return device >= 0 && device < GPU_DEVICES_MAX ? device : 0;
+}
+
+/* Waits for each device that may use the memory. Returns 0, -EBUSY during an announced capture, or
+ * -EIO. */
+int memory_synchronize(const struct memory *memory, struct error *error);

@@ -1,0 +1,25 @@
+/* How long a request may still wait for other processes, and whether its thread wants to stop. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "common/error.h"
+
+struct patience {
+    uint64_t deadline_ms;
+    uint64_t next_poll_ms; /* of the function given to gpucache_set_interrupt() */
+    bool is_interrupted;
+    bool has_met_daemon; /* so one that is missing now was lost between two of its leases */
+};
+
+void patience_set_interrupt(int (*should_stop)(void *context), void *context);
+
+struct patience patience_start(uint64_t wait_ms);
+/* TIME_NEVER for a wait without end. */
+uint64_t patience_left_ms(const struct patience *patience);
+
+/* These may call the application, so no lock may be held. Each returns 0, or -EINTR from then on.
+ * The second first sleeps a little, for a wait that has no daemon to end it. */
+int patience_poll(struct patience *patience, struct error *error);
+int patience_pause(struct patience *patience, struct error *error);

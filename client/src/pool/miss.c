@@ -1,0 +1,418 @@
+#include "client/src/pool/miss.h"
+
+#include <errno.h>
+
+#include "client/src/pool/census.h"
+#include "client/src/pool/deferred.h"
+#include "client/src/pool/idle.h"
+#include "client/src/pool/paging.h"
+#include "client/src/pool/pool.h"
+#include "client/src/pool/thrash.h"
+#include "client/src/source/giveback.h"
+#include "client/src/source/handback.h"
+#include "client/src/source/obtain.h"
+#include "client/src/stream/gate.h"
+#include "common/bytes.h"
+#include "common/clock.h"
+
+enum {
+    AWAIT_SLICE_MS = 20, /* before looking again at what else could be done */
+    RETRY_US = 200,      /* for a range of our own that could not be had */
+    IDLE_CANDIDATES_MAX = 64,
+};
+
+static const struct fence_set no_fences;
+
+static bool found(struct placement *placement, struct arena *arena, struct block *block) {
+    if (block) {
+        placement->arena = arena;
+        placement->block = block;
+    }
+    return block;
+}
+
+static bool take(struct placement *placement, struct arena *arena) {
+    lock_acquire(&arena->lock);
+    struct block *block = arena_prepare(arena) ? arena_take(arena, &placement->request) : NULL;
+    lock_release(&arena->lock);
+    return found(placement, arena, block);
+}
+
+static bool take_run(struct placement *placement, struct arena *arena,
+                     const struct fence_set *awaited, bool last_resort) {
+    struct run_search search = {
+        .request = &placement->request, .awaited = awaited, .last_resort = last_resort};
+    lock_acquire(&arena->lock);
+    struct block *block = arena_prepare(arena) ? arena_find_run(arena, &search) : NULL;
+    if (block)
+        block = arena_take_run(arena, block, &placement->request);
+    lock_release(&arena->lock);
+    return found(placement, arena, block);
+}
+
+/* Gives the asker's arena a segment and carves the block, or hands the segment back. */
+static bool take_segment(struct placement *placement, struct mapping *mapping) {
+    struct arena *arena = placement->arena;
+    struct block *block = NULL;
+    lock_acquire(&arena->lock);
+    /* Only a custom source's address may need aligning, and its segments are padded for that. */
+    const uintptr_t start = (uintptr_t)mapping->address,
+                    address = align_up(start, arena->shape.alignment);
+    if (arena_prepare(arena))
+        block = arena_add_segment(arena, mapping, address, excess(mapping->size, address - start),
+                                  mapping->is_counted, &placement->request);
+    lock_release(&arena->lock);
+    if (!block) {
+        pool_count_out(placement->pool, mapping);
+        source_hand_back(mapping, &(struct fence_set){0});
+    }
+    return found(placement, arena, block);
+}
+
+/* ---- Other arenas ---- */
+
+/* What was freed on the asker's stream into another arena is reusable at once. */
+static bool take_own_from(struct placement *placement, struct arena *other) {
+    lock_acquire(&other->lock);
+    const struct lane *lane =
+        placement->request.timeline ? arena_find_lane(other, placement->request.timeline) : NULL;
+    const bool has_own = lane && !lane_is_empty(lane);
+    lock_release(&other->lock);
+    return has_own && take(placement, other);
+}
+
+/* The smallest idle segment that serves and is settled. Adds what the others wait for. */
+static struct segment *find_idle(struct arena *arena, uint64_t size, struct fence_set *unsettled) {
+    struct segment *best = NULL;
+    unsigned candidates = 0;
+    if (arena->idle_bytes < size)
+        return NULL;
+    arena_flush(arena);
+    LIST_FOR_EACH (struct segment, segment, &arena->idle, idle_link) {
+        if (!segment_serves(arena, segment, size))
+            continue;
+        if (!segment_is_settled(segment))
+            segment_collect_fences(segment, unsettled);
+        else if (!best || segment->size < best->size)
+            best = segment;
+        if (++candidates == IDLE_CANDIDATES_MAX)
+            break;
+    }
+    return best;
+}
+
+/* Only whole segments move. Blocks borrowed from a busy one would tie two threads to one lock. */
+static bool adopt_from(struct placement *placement, struct arena *other) {
+    struct mapping *mapping = NULL;
+    bool look = true;
+    for (int round = 0; round < 2 && look; round++) {
+        struct fence_set unsettled = {0};
+        lock_acquire(&other->lock);
+        struct segment *segment = find_idle(other, placement->request.size, &unsettled);
+        mapping = segment ? arena_remove_segment(other, segment) : NULL;
+        lock_release(&other->lock);
+        look = !mapping && unsettled.count > 0;
+        if (look && round == 0)
+            fences_poll(&unsettled);
+        fence_set_clear(&unsettled);
+    }
+    return mapping && take_segment(placement, mapping);
+}
+
+static bool take_at_once(struct placement *placement) {
+    struct arena *own = placement->arena;
+    arena_refresh(own, placement->request.timeline);
+    if (take(placement, own) || take_run(placement, own, &no_fences, false))
+        return true;
+    POOL_FOR_EACH_SERVING_ARENA(other, placement->pool)
+    if (other != own && (take_own_from(placement, other) || adopt_from(placement, other)))
+        return true;
+    return false;
+}
+
+/* A range that the placement rules forbid, if a thrashing pool can afford what the block pins. */
+static bool take_oversized(struct placement *placement) {
+    const struct request *request = &placement->request;
+    struct arena *arena = placement->arena;
+    if (arena->shape.splitting != SPLIT_BY_RATIO || request->size < arena->shape.small_below)
+        return false;
+    const uint64_t allowance = thrash_allowance(placement->pool);
+    if (allowance == 0)
+        return false;
+    struct run_search search = {.request = request, .awaited = &no_fences, .last_resort = true};
+    lock_acquire(&arena->lock);
+    struct block *block = arena_prepare(arena) ? arena_find_run(arena, &search) : NULL;
+    const bool is_affordable =
+        block && (block->segment->active > 0 || block->segment->size - request->size <= allowance);
+    block = is_affordable ? arena_take_run(arena, block, request) : NULL;
+    lock_release(&arena->lock);
+    return found(placement, arena, block);
+}
+
+/* ---- Waiting for our own streams ---- */
+
+/* A free range that would serve, and what must be waited for first. */
+struct prospect {
+    struct arena *arena; /* or NULL */
+    struct fence_set fences;
+    uint64_t fenced_bytes; /* in all that was seen */
+    bool last_resort, only_recorded;
+};
+
+static void look_in(const struct placement *placement, struct arena *arena,
+                    struct prospect *prospect) {
+    struct run_search search = {.request = &placement->request,
+                                .last_resort = prospect->last_resort,
+                                .only_recorded = prospect->only_recorded};
+    lock_acquire(&arena->lock);
+    const struct block *run = arena_find_run(arena, &search);
+    if (run && !prospect->arena && run_collect_fences(run, &placement->request, &prospect->fences))
+        prospect->arena = arena;
+    lock_release(&arena->lock);
+    prospect->fenced_bytes += search.fenced_bytes;
+}
+
+static void find_prospect(const struct placement *placement, struct prospect *prospect) {
+    look_in(placement, placement->arena, prospect);
+    POOL_FOR_EACH_SERVING_ARENA(other, placement->pool)
+    if (other != placement->arena)
+        look_in(placement, other, prospect);
+}
+
+/* A fence that has no event waits for a capture to end, which may be this thread's own. */
+static bool await(struct placement *placement, const struct fence_set *fences) {
+    const uint64_t capture_deadline_ms = clock_ms() + KERNEL_WAIT_MS;
+    struct error ignored;
+    while (!fences_await(fences, clock_ms() + AWAIT_SLICE_MS))
+        if (fences_have_failed(fences) || patience_poll(&placement->patience, &ignored) < 0 ||
+            (clock_ms() >= capture_deadline_ms && !fences_are_recorded(fences)))
+            return false;
+    return true;
+}
+
+/* A wait on the legacy stream would spoil a blocking stream's capture, so then the CPU waits. */
+static bool wait_for(struct placement *placement, const struct fence_set *fences) {
+    const struct stream *waiter = placement->waiter;
+    const bool is_gated = waiter && waiter->handle == GPU_STREAM_LEGACY;
+    if (!waiter || (is_gated && !gate_enter(GATE_RECORD)))
+        return await(placement, fences);
+    const int status = fences_order_before(fences, waiter->handle, waiter->device);
+    if (is_gated)
+        gate_leave();
+    return status == 0;
+}
+
+static bool take_prospect(struct placement *placement, const struct prospect *prospect) {
+    if (!prospect->arena)
+        return false;
+    const bool is_ordered =
+        fences_poll(&prospect->fences) || wait_for(placement, &prospect->fences);
+    return is_ordered &&
+           take_run(placement, prospect->arena, &prospect->fences, prospect->last_resort);
+}
+
+/* Sets *may_come if a range would serve, but another thread took it first, or its fence cannot be
+ * recorded until a capture ends. */
+static bool try_anything(struct placement *placement, bool *may_come) {
+    POOL_FOR_EACH_SERVING_ARENA(arena, placement->pool) {
+        arena_refresh(arena, placement->request.timeline);
+        if (take_run(placement, arena, &no_fences, true))
+            return true;
+    }
+    struct prospect prospect = {.last_resort = true, .only_recorded = gate_has_capture()};
+    find_prospect(placement, &prospect);
+    const bool is_taken = take_prospect(placement, &prospect);
+    if (!prospect.arena && prospect.only_recorded && !placement->is_capturing) {
+        prospect.only_recorded = false;
+        find_prospect(placement, &prospect);
+    }
+    *may_come = prospect.arena && !fences_have_failed(&prospect.fences);
+    fence_set_clear(&prospect.fences);
+    return is_taken;
+}
+
+static bool take_anything(struct placement *placement) {
+    const uint64_t deadline_ms = clock_ms() + KERNEL_WAIT_MS;
+    for (bool may_come; !try_anything(placement, &may_come); sleep_us(RETRY_US))
+        if (!may_come || placement->patience.is_interrupted ||
+            (clock_ms() >= deadline_ms && !gate_allows(GATE_CLOSE)))
+            return false;
+    return true;
+}
+
+/* ---- New segments ---- */
+
+/* With no daemon to do it, this process reclaims from itself. Returns whether to try again. */
+static bool make_room_locally(gpucache_pool *pool, const struct order *order) {
+    if (order->memory->kind != MEMORY_HOST && !gate_allows(GATE_CLOSE))
+        return false;
+    const struct demand demand = {
+        .bytes = order->sizes.least + (order->page ? order->page->following : 0), .from = FROM_ANY};
+    const uint64_t given =
+        pool->custom ? pool_give_up(pool, demand) : pools_give_up(order->memory, demand);
+    source_finish(order->memory, clock_ms() + KERNEL_WAIT_MS);
+    return given > 0;
+}
+
+static struct order order_for(struct placement *placement, struct lease_sizes sizes) {
+    const gpucache_pool *pool = placement->pool;
+    return (struct order){.memory = pool->memory,
+                          .mode = (enum daemon_mode)pool->options.daemon,
+                          .transport = pool_has_turned_local(pool)
+                                           ? TRANSPORT_LOCAL
+                                           : (enum transport)pool->options.transport,
+                          .custom = pool->custom,
+                          .sizes = sizes,
+                          .patience = &placement->patience};
+}
+
+int pool_obtain(struct placement *placement, struct lease_sizes sizes,
+                const struct page_order *page, enum urgency urgency, struct mapping **mapping,
+                struct error *error) {
+    gpucache_pool *pool = placement->pool;
+    struct order order = order_for(placement, sizes);
+    order.page = page;
+    order.only_if_spare = urgency == ONLY_IF_SPARE;
+    order.may_wait = urgency != WAITING && pool->options.wait_ms > 0;
+    int r;
+    /* Once more after nothing was left to give: what was already on its way back has now gone. */
+    for (bool has_more = true; (r = source_obtain(&order, mapping, error)) == -ENOMEM &&
+                               order.was_local && !order.only_if_spare;) {
+        if (!has_more && order_wait_ms(&order) == 0) {
+            if (!pool->custom)
+                error_append(
+                    error,
+                    "; no daemon is in use, so other processes' idle memory cannot be reclaimed");
+            return r;
+        }
+        if (!has_more && patience_pause(order.patience, error) < 0)
+            return -EINTR;
+        has_more = make_room_locally(pool, &order);
+    }
+    if (r < 0)
+        return r;
+    pool_count_in(pool, *mapping);
+    return 0;
+}
+
+static int grow_by(struct placement *placement, struct lease_sizes sizes, enum urgency urgency,
+                   struct error *error) {
+    struct mapping *mapping;
+    const int r = pool_obtain(placement, sizes, NULL, urgency, &mapping, error);
+    if (r < 0)
+        return r;
+    placement->is_new = take_segment(placement, mapping);
+    census_count_lease(placement->pool);
+    return placement->is_new ? 0 : out_of_host_memory(error);
+}
+
+static int grow(struct placement *placement, enum urgency urgency, struct error *error) {
+    const struct shape *shape = &placement->pool->shape;
+    if (shape->page_size && placement->request.size >= shape->small_below)
+        return paging_grow(placement, urgency, error);
+    return grow_by(placement, shape_lease_sizes(shape, placement->request.size), urgency, error);
+}
+
+int pool_reserve(gpucache_pool *pool, uint64_t size, struct error *error) {
+    struct placement placement = {.pool = pool,
+                                  .arena = pool_arena(pool, 0),
+                                  .patience = patience_start(pool->options.wait_ms)};
+    size = align_up(max_u64(size, 2 * pool->shape.alignment), pool->shape.segment_unit);
+    return placement.arena ? grow_by(&placement, (struct lease_sizes){size, size}, WAITING, error)
+                           : out_of_host_memory(error);
+}
+
+static bool is_far_ahead(const struct placement *placement, const struct prospect *prospect) {
+    return prospect->fenced_bytes > placement->pool->options.max_fenced_bytes &&
+           !fences_poll(&prospect->fences);
+}
+
+/* A reclaim would take the very range that we could wait for. So the daemon is to ask only others,
+ * and of our own idle segments we choose those that need no wait. */
+static int grow_without_own_kernels(struct placement *placement, struct error *error) {
+    gpucache_pool *pool = placement->pool;
+    const int r = grow(placement, ONLY_IF_SPARE, error);
+    const struct demand demand = {
+        .bytes = placement->request.size, .from = FROM_ANY, .only_settled = true};
+    if (!is_shortage(r) ||
+        (pool->custom ? pool_give_up(pool, demand) : pools_give_up(pool->memory, demand)) == 0)
+        return r;
+    source_send_back(pool->memory, clock_ms() + AWAIT_SLICE_MS);
+    return grow(placement, ONLY_IF_SPARE, error);
+}
+
+static int grow_or_wait(struct placement *placement, struct error *error) {
+    gpucache_pool *pool = placement->pool;
+    struct prospect prospect = {0};
+    find_prospect(placement, &prospect);
+    int r = -ENOMEM;
+    if ((prospect.arena || pool->deferred_count > 0) && !is_far_ahead(placement, &prospect))
+        r = grow_without_own_kernels(placement, error);
+    if (r < 0 && r != -EINTR && pool->deferred_count > 0) {
+        deferred_flush(pool);
+        find_prospect(placement, &prospect);
+    }
+    if (r < 0 && r != -EINTR && take_prospect(placement, &prospect))
+        r = 0;
+    fence_set_clear(&prospect.fences);
+    return r < 0 && r != -EINTR ? grow(placement, WITHOUT_WAITING, error) : r;
+}
+
+static int start_in_child(gpucache_pool *pool, struct error *error) {
+    const int r = source_open(pool->memory, &pool->options, error);
+    pool->is_started = r == 0;
+    return r;
+}
+
+static int place_without_others(struct placement *placement, struct error *error) {
+    gpucache_pool *pool = placement->pool;
+    const uint64_t leased = pool->leased;
+    const int r = grow_or_wait(placement, error);
+    const uint64_t traded = excess(leased + placement->request.size, pool->leased);
+    if (r == 0 && placement->is_new && traded > 0)
+        thrash_note(pool, traded);
+    return r < 0 && r != -EINTR && take_anything(placement) ? 0 : r;
+}
+
+/* The daemon gives up on kernels after lease_timeout_ms. Alone, the program would wait for its own.
+ */
+static int place_behind_own_kernels(struct placement *placement, struct error *error) {
+    const gpucache_pool *pool = placement->pool;
+    const struct order order =
+        order_for(placement, shape_lease_sizes(&pool->shape, placement->request.size));
+    for (int outcome = RETURNS_NONE;;) {
+        const uint64_t returns = source_returns(pool->memory);
+        const int r = place_without_others(placement, error);
+        const int last = outcome;
+        outcome = is_shortage(r) ? source_await_returns(&order, returns, error) : RETURNS_NONE;
+        if (outcome < 0)
+            return outcome;
+        /* A grant that cannot be opened is returned at once, each time. */
+        if (outcome == RETURNS_NONE || (outcome == RETURNS_JUST_MISSED && last == outcome))
+            return r;
+    }
+}
+
+int pool_place(struct placement *placement, struct error *error) {
+    gpucache_pool *pool = placement->pool;
+    if (take(placement, placement->arena))
+        return 0;
+    deferred_collect(pool);
+    if (pool->memory->kind == MEMORY_CUDA)
+        reach_update();
+    if (!(placement->arena = pool_arena(pool, placement->home)))
+        return out_of_host_memory(error);
+    if (take_at_once(placement) || take_oversized(placement))
+        return 0;
+    placement->patience = patience_start(pool->options.wait_ms);
+    int r = pool->is_started ? 0 : start_in_child(pool, error);
+    if (r == 0)
+        r = place_behind_own_kernels(placement, error);
+    if (is_shortage(r) && pool->options.wait_ms > 0) {
+        r = grow(placement, WAITING, error);
+        if (r < 0 && r != -EINTR && take_anything(placement))
+            return 0;
+    }
+    return r < 0 && placement->patience.is_interrupted ? patience_poll(&placement->patience, error)
+                                                       : r;
+}

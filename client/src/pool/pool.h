@@ -1,0 +1,126 @@
+/* A pool: a heap over one memory, split into arenas so that threads do not share a lock. */
+#pragma once
+
+#include <pthread.h>
+
+#include "client/src/backing/mapping.h"
+#include "client/src/heap/arena.h"
+#include "client/src/source/reach.h"
+#include "client/src/stream/registry.h"
+
+/* What keeps a pool's calls off the fast path. */
+enum {
+    WATCH_DEBUG = 1,
+    WATCH_TIMING = 2,
+    WATCH_TRACE = 4,
+    WATCH_CALLBACK = 8,
+    WATCH_DAMAGE = 16,
+    WATCH_PAGES = 32, /* a limit on idle pages, which a hit does not count */
+};
+
+struct callback {
+    void (*function)(const struct gpucache_usage *usage, void *context);
+    void *context;
+};
+
+struct thrash {
+    uint64_t peak;           /* of the live bytes, under the list's lock; it is never reset */
+    _Atomic uint64_t traded; /* bytes given up to make room for our own leases, since that peak */
+};
+
+struct gpucache_pool {
+    struct memory *memory;
+    struct custom_source *custom; /* or NULL */
+    char name[64];
+    struct options options;
+    struct shape shape;
+    bool is_default, may_turn_local;
+    struct trace *trace; /* or NULL */
+    /* Made on first use. The second half takes over when the pool turns to local segments, so that
+     * no new block comes from an imported one. */
+    _Atomic(struct arena *) arenas[2 * ARENAS_MAX];
+    _Atomic uint64_t arena_bits;
+    atomic_uint watchers;
+    uint64_t cache_limit;
+    _Atomic uint64_t idle_limit; /* the same, but 0 while caching is off */
+
+    _Atomic uint64_t leased, local, segments, leases, allocate_ns, free_ns;
+    atomic_bool is_started; /* source_open() has succeeded in this process */
+    struct map_entry entry; /* among the open pools, by address */
+    struct peaks peaks;     /* under the list's lock */
+    struct thrash thrash;
+
+    pthread_mutex_t lock; /* for the options that can change, and for these: */
+    struct callback callback;
+    struct map new_sizes;
+    uint64_t new_count;
+    char first_failure[256];
+
+    pthread_mutex_t deferred_lock;
+    struct list deferred; /* see deferred.h */
+    _Atomic uint64_t deferred_count;
+
+    pthread_mutex_t damage_lock;
+    gpu_stream damage_stream;
+    struct list held; /* freed blocks under `poison`, oldest first */
+    uint64_t held_count, held_bytes;
+};
+
+/* Whether transport=auto now means local. */
+static inline bool pool_has_turned_local(const gpucache_pool *pool) {
+    return pool->may_turn_local && reach_is_wide();
+}
+
+/* Where new blocks come from. */
+static inline unsigned pool_first_arena(const gpucache_pool *pool) {
+    return pool_has_turned_local(pool) ? ARENAS_MAX : 0;
+}
+
+/* Each declares `item`: for all the pool's arenas, or for those that new blocks come from. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): a declarator takes none */
+#define POOL_FOR_EACH_ARENA_FROM(item, pool, first)                                                \
+    for (uint64_t item##_bits = (pool)->arena_bits & UINT64_MAX << (first); item##_bits;           \
+         item##_bits &= item##_bits - 1)                                                           \
+        for (struct arena *item = (pool)->arenas[__builtin_ctzll(item##_bits)]; item; item = NULL)
+/* NOLINTEND(bugprone-macro-parentheses) */
+#define POOL_FOR_EACH_ARENA(item, pool) POOL_FOR_EACH_ARENA_FROM(item, pool, 0)
+#define POOL_FOR_EACH_SERVING_ARENA(item, pool)                                                    \
+    POOL_FOR_EACH_ARENA_FROM(item, pool, pool_first_arena(pool))
+
+/* Whether a block may be reused by the stream that freed it while that stream's work is pending. */
+static inline bool pool_reuses_in_order(const gpucache_pool *pool) {
+    return pool->shape.same_stream && !(pool->watchers & WATCH_DAMAGE);
+}
+
+/* Fails unless `pool` is an open pool, without reading from it. */
+int pool_check(const gpucache_pool *pool, struct error *error);
+/* The default pool of a device, or NULL if it has not been made. */
+gpucache_pool *pool_of_device(int device);
+/* Gives a pool no arenas and no history, without freeing any. */
+void pool_reset(gpucache_pool *pool);
+/* With the pool's lock held, once it is open. */
+void pool_update_watchers(gpucache_pool *pool);
+/* NULL if memory runs out. */
+struct arena *pool_arena(gpucache_pool *pool, unsigned home);
+/* Counts a segment into the pool, or out of it. */
+void pool_count_in(gpucache_pool *pool, const struct mapping *mapping);
+void pool_count_out(gpucache_pool *pool, const struct mapping *mapping);
+
+/* Returns the pool, or the default pool that another thread added first. */
+gpucache_pool *pools_add(gpucache_pool *pool);
+int pools_remove(gpucache_pool *pool, struct error *error);
+/* The open pools, for a moment and with no CUDA call. The second gives NULL in place of waiting. */
+struct map *pools_lock(void);
+struct map *pools_try_lock(void);
+void pools_unlock(void);
+/* Calls `visit` for each open pool until it returns false. No pool closes meanwhile. */
+void pools_visit(bool (*visit)(gpucache_pool *pool, void *context), void *context);
+/* Writes all counters to a new session's page. */
+void pools_publish(void);
+void pools_before_fork(void);
+void pools_after_fork(bool is_child);
+
+/* Tells each arena below how many idle bytes the pool's limit is sure to hold. */
+void pool_share_idle_limit(gpucache_pool *pool);
+/* How often the keeper must sweep a pool that has segments. */
+uint64_t pool_tick_ms(const gpucache_pool *pool);

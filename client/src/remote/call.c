@@ -1,0 +1,95 @@
+#include "client/src/remote/call.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <sys/socket.h>
+
+#include "client/src/base/state.h"
+#include "common/bytes.h"
+#include "common/clock.h"
+#include "common/text.h"
+
+enum { ERRNO_MAX = 4095 };
+
+int session_lost(struct error *error) {
+    return error_set(error, -ECONNRESET,
+                     "the daemon has gone, or does not answer; check that gpucached runs");
+}
+
+/* With the lock held. Returns false, without an answer, once the thread wants to stop. */
+static bool wait_patiently(struct call *call, uint64_t deadline_ms) {
+    struct error ignored;
+    while (!call->done && clock_ms() < deadline_ms) {
+        if (state_wait(&state.answered, min_u64(deadline_ms, call->patience->next_poll_ms)))
+            continue;
+        state_unlock();
+        const int r = patience_poll(call->patience, &ignored);
+        state_lock();
+        if (r < 0)
+            return false;
+    }
+    return true;
+}
+
+/* With the lock held. */
+static void cancel(uint64_t session, const struct call *call) {
+    Wire__Cancel body = WIRE__CANCEL__INIT;
+    body.request = call->id;
+    state_unlock();
+    session_send(session, &WIRE_MESSAGE(CANCEL, cancel, 0, &body));
+    state_lock();
+}
+
+void session_call(uint64_t session, Wire__Message *message, struct call *call,
+                  uint64_t timeout_ms) {
+    uint64_t deadline_ms = time_after(clock_ms(), timeout_ms);
+    /* Calls are sent in the order of their ids. */
+    pthread_mutex_lock(&connection.send_lock);
+    state_lock();
+    call->done = connection_socket(session) < 0;
+    call->id = message->id = ++connection.last_call_id;
+    list_append(&connection.calls, &call->link);
+    state_unlock();
+    session_send_locked(session, message);
+    pthread_mutex_unlock(&connection.send_lock);
+
+    state_lock();
+    if (call->patience && !wait_patiently(call, deadline_ms)) {
+        cancel(session, call);
+        deadline_ms = clock_ms() + DIAL_TIMEOUT_MS;
+    }
+    while (!call->done && state_wait(&state.answered, deadline_ms))
+        continue;
+    /* The daemon answers all that it is asked, so it is stopped or stuck. */
+    if (!call->done) {
+        connection.dial_was_slow = true;
+        shutdown(connection_socket(session), SHUT_RDWR);
+    }
+    list_remove(&call->link);
+    state_unlock();
+}
+
+int call_result(const struct call *call, Wire__Message__BodyCase expected, struct error *error) {
+    const Wire__Message *answer = call->answer;
+    if (answer && answer->body_case == expected)
+        return 0;
+    if (call->patience && call->patience->is_interrupted)
+        return patience_poll(call->patience, error);
+    if (!answer)
+        return session_lost(error);
+    if (answer->body_case != WIRE__MESSAGE__BODY_REFUSE)
+        return error_set(error, -EIO, "the daemon gave an answer of an unknown kind");
+    text_clean(error->text, sizeof error->text, answer->refuse->report);
+    const uint32_t code = answer->refuse->error;
+    return code > 0 && code <= ERRNO_MAX ? -(int)code : -EIO;
+}
+
+void session_synchronize(void) {
+    state_lock();
+    const uint64_t session = connection.session;
+    state_unlock();
+    Wire__Empty empty = WIRE__EMPTY__INIT;
+    struct call call = {0};
+    session_call(session, &WIRE_MESSAGE(PING, ping, 0, &empty), &call, DIAL_TIMEOUT_MS);
+    wire_message_free(call.answer);
+}

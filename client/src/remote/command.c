@@ -1,0 +1,135 @@
+#include "client/src/remote/command.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <libgen.h>
+#include <limits.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "client/src/base/jobs.h"
+#include "client/src/remote/detach.h"
+#include "common/text.h"
+
+#define SETTINGS_VARIABLE "GPUCACHE_DAEMON_OPTIONS"
+
+enum { SETTINGS_MAX = 32, SETTINGS_BYTES_MAX = 4096, OWN_WORDS_MAX = 12 };
+
+/* ---- The program ---- */
+
+static bool is_in(char program[PATH_MAX], const char *folder, size_t length, const char *below) {
+    struct stat status;
+    return folder[0] == '/' &&
+           snprintf(program, PATH_MAX, "%.*s%s/gpucached", (int)length, folder, below) < PATH_MAX &&
+           stat(program, &status) == 0 && S_ISREG(status.st_mode) && access(program, X_OK) == 0;
+}
+
+/* The one that came with this library first: in a wheel, an installation or a build folder. */
+static int find_program(char program[PATH_MAX], struct error *error) {
+    static const char *const near[] = {"", "/../bin", "/../daemon"};
+    char library[PATH_MAX];
+    Dl_info info;
+    const char *folder =
+        dladdr(near, &info) && realpath(info.dli_fname, library) ? dirname(library) : "";
+    for (size_t i = 0; i < LENGTH(near); i++)
+        if (is_in(program, folder, strlen(folder), near[i]))
+            return 0;
+    if (is_in(program, GPUCACHE_BINDIR, strlen(GPUCACHE_BINDIR), ""))
+        return 0;
+    for (const char *path = secure_getenv("PATH"); path && *path;) {
+        const size_t length = strcspn(path, ":");
+        if (is_in(program, path, length, ""))
+            return 0;
+        path += length + (path[length] == ':');
+    }
+    return error_set(error, -ENOENT,
+                     "gpucached is not near the library in %s, in " GPUCACHE_BINDIR
+                     " or in PATH; install it, or add its folder to PATH",
+                     CLEAN(folder));
+}
+
+/* ---- The environment ---- */
+
+static bool starts_with(const char *text, const char *start) {
+    return strncmp(text, start, strlen(start)) == 0;
+}
+
+static bool is_passed_on(const char *entry) {
+    /* Tools that were meant for the application, its job, and what systemd told it. */
+    static const char *const dropped[] = {"LD_PRELOAD=",       "LD_AUDIT=",      "CUDA_INJECTION",
+                                          (JOBS_VARIABLE "="), "NOTIFY_SOCKET=", "LISTEN_"};
+    for (size_t i = 0; i < LENGTH(dropped); i++)
+        if (starts_with(entry, dropped[i]))
+            return false;
+    /* The next client may be a rank with another GPU, and the daemon touches only those that it is
+     * asked for. But CUDA shows a MIG instance only to those who name it. */
+    return !starts_with(entry, "CUDA_VISIBLE_DEVICES=") || strstr(entry, "MIG-");
+}
+
+/* The caller frees the list, whose texts are the process's own. */
+static char **copy_environment(void) {
+    size_t count = 0, kept = 0;
+    while (environ && environ[count])
+        count++;
+    char **copy = calloc(count + 1, sizeof *copy);
+    for (size_t i = 0; copy && i < count; i++)
+        if (is_passed_on(environ[i]))
+            copy[kept++] = environ[i];
+    return copy;
+}
+
+/* ---- The arguments ---- */
+
+struct words {
+    const char *list[OWN_WORDS_MAX + 2 * SETTINGS_MAX];
+    size_t count;
+    char settings[SETTINGS_BYTES_MAX + 1];
+};
+
+static void add_pair(struct words *words, const char *flag, const char *value) {
+    words->list[words->count++] = flag;
+    words->list[words->count++] = value;
+}
+
+/* The daemon checks them. */
+static bool add_users_settings(struct words *words) {
+    const char *given = secure_getenv(SETTINGS_VARIABLE);
+    if (snprintf(words->settings, sizeof words->settings, "%s", given ? given : "") >
+        SETTINGS_BYTES_MAX)
+        return false;
+    size_t added = 0;
+    for (char *rest = words->settings; rest;) {
+        const char *setting = text_trim(strsep(&rest, ",;\n"));
+        if (*setting && ++added > SETTINGS_MAX)
+            return false;
+        if (*setting)
+            add_pair(words, "--set", setting);
+    }
+    return true;
+}
+
+int daemon_command_run(const char *socket, int log, struct error *error) {
+    char program[PATH_MAX];
+    int r = find_program(program, error);
+    if (r < 0)
+        return r;
+    struct words words = {.list = {program}, .count = 1};
+    add_pair(&words, "--socket", socket);
+    add_pair(&words, "--set", "exit_idle_ms=60s");
+    add_pair(&words, "--set", "max_log_bytes=1MiB");
+    if (!add_users_settings(&words))
+        return error_set(error, -E2BIG, SETTINGS_VARIABLE " takes at most %d settings in %d bytes",
+                         SETTINGS_MAX, SETTINGS_BYTES_MAX);
+    add_pair(&words, "--set", "users=own");
+
+    char **environment = copy_environment();
+    if (!environment)
+        return out_of_host_memory(error);
+    r = start_detached((char *const *)words.list, environment, log);
+    free(environment);
+    return r < 0 ? error_set(error, r, "cannot run %s: %s", CLEAN(program), strerror(-r)) : 0;
+}

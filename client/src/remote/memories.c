@@ -1,0 +1,150 @@
+#include "client/src/remote/memories.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <unistd.h>
+
+#include "client/src/base/state.h"
+#include "client/src/remote/connection.h"
+#include "common/text.h"
+
+struct memory_name {
+    const char *name;
+    enum memory_kind kind;
+};
+
+/* By UUID: our ordinals follow our own CUDA_VISIBLE_DEVICES, not the daemon's. */
+static bool is_same(const struct memory *memory, const Wire__Memory *served) {
+    if (memory->device < 0)
+        return served->kind ==
+               (memory->kind == MEMORY_HOST ? WIRE__KIND__KIND_HOST : WIRE__KIND__KIND_PINNED);
+    return memory->kind == MEMORY_CUDA && served->kind == WIRE__KIND__KIND_CUDA &&
+           served->uuid.len == WIRE_UUID_BYTES &&
+           memcmp(served->uuid.data, memory->gpu.uuid, WIRE_UUID_BYTES) == 0;
+}
+
+void memory_match(struct memory *memory) {
+    memory->index = -1;
+    memory->failed_transports = 0;
+    const Wire__Welcome *welcome = connection.connected ? connection.dial.welcome->welcome : NULL;
+    for (size_t i = 0; welcome && i < welcome->n_memories; i++) {
+        if (is_same(memory, welcome->memories[i]) && !welcome->memories[i]->denial[0]) {
+            memory->index = (int)i;
+            memory->capacity = welcome->memories[i]->capacity;
+            memory->lease_timeout_ms = welcome->memories[i]->lease_timeout_ms;
+        }
+    }
+}
+
+const char *memory_denial(const struct memory *memory) {
+    const Wire__Welcome *welcome = connection.dial.welcome->welcome;
+    for (size_t i = 0; i < welcome->n_memories; i++)
+        if (is_same(memory, welcome->memories[i]))
+            return welcome->memories[i]->denial;
+    return "";
+}
+
+struct memory *memory_number(unsigned i) {
+    state_lock();
+    struct memory *memory = i < connection.memory_count ? connection.memories[i] : NULL;
+    state_unlock();
+    return memory;
+}
+
+uint64_t memory_capacity(const struct memory *memory, bool of_daemon) {
+    state_lock();
+    const uint64_t bytes = of_daemon && memory->index >= 0 ? memory->capacity : memory->total_bytes;
+    state_unlock();
+    return bytes;
+}
+
+static int find_or_add(const struct memory *wanted, struct memory **found, struct error *error) {
+    state_lock();
+    *found = NULL;
+    for (unsigned i = 0; i < connection.memory_count; i++)
+        if (strcmp(connection.memories[i]->name, wanted->name) == 0)
+            *found = connection.memories[i];
+    if (!*found && (*found = malloc(sizeof **found))) {
+        **found = *wanted;
+        list_init(&(*found)->outgoing);
+        memory_match(*found);
+        connection.memories[connection.memory_count++] = *found;
+    }
+    state_unlock();
+    return *found ? 0 : out_of_host_memory(error);
+}
+
+static int on_device(const struct memory_name *named, int device, struct memory **memory,
+                     struct error *error) {
+    const int count = gpu_device_count(error);
+    if (count < 0)
+        return count;
+    if (device < 0)
+        return error_set(error, -EIO, "CUDA cannot tell the current device");
+    if (device >= count)
+        return error_set(
+            error, -ENODEV,
+            "there is no cuda:%d: this process sees %d GPU%s; check CUDA_VISIBLE_DEVICES", device,
+            count, count == 1 ? "" : "s");
+    struct memory wanted = {.kind = named->kind, .device = device};
+    const int status = gpu_describe(device, &wanted.gpu);
+    if (status != 0)
+        return error_set(error, -ENODEV, "cuda:%d cannot be used: %s", device,
+                         gpu_error_text(status));
+    snprintf(wanted.name, sizeof wanted.name, "%s:%d", named->name, device);
+    wanted.total_bytes = wanted.gpu.total_bytes;
+    return find_or_add(&wanted, memory, error);
+}
+
+static int on_host(const struct memory_name *named, struct memory **memory, struct error *error) {
+    if (named->kind == MEMORY_PINNED && gpu_device_count(error) < 0)
+        return -ENODEV;
+    struct memory wanted = {.kind = named->kind, .device = -1};
+    snprintf(wanted.name, sizeof wanted.name, "%s", named->name);
+    wanted.total_bytes = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+    return find_or_add(&wanted, memory, error);
+}
+
+int memory_by_name(const char *name, struct memory **memory, struct error *error) {
+    static const struct memory_name names[] = {{"host", MEMORY_HOST},
+                                               {"pinned", MEMORY_PINNED},
+                                               {"cuda", MEMORY_CUDA},
+                                               {"managed", MEMORY_MANAGED}};
+    for (const struct memory_name *named = names; named < names + LENGTH(names); named++) {
+        if (strncasecmp(name, named->name, strlen(named->name)) != 0)
+            continue;
+        const char *rest = name + strlen(named->name);
+        const bool has_device = named->kind == MEMORY_CUDA || named->kind == MEMORY_MANAGED;
+        if (!*rest && !has_device)
+            return on_host(named, memory, error);
+        if (!*rest)
+            return gpu_device_count(error) < 0
+                       ? -ENODEV
+                       : on_device(named, gpu_current_device(), memory, error);
+        const size_t digits = strspn(rest + 1, "0123456789");
+        if (has_device && *rest == ':' && digits > 0 && digits < 8 && !rest[1 + digits])
+            return on_device(named, (int)strtol(rest + 1, NULL, 10), memory, error);
+    }
+    return error_set(error, -ENODEV,
+                     "there is no memory \"%s\"; use cuda:N, managed:N, pinned or host",
+                     CLEAN(name));
+}
+
+/* The pools that the child inherits still point to them. */
+void memories_after_fork(void) {
+    for (unsigned i = 0; i < connection.memory_count; i++) {
+        struct memory *memory = connection.memories[i];
+        struct memory fresh = {.kind = memory->kind,
+                               .device = memory->device,
+                               .gpu = memory->gpu,
+                               .total_bytes = memory->total_bytes,
+                               .index = -1,
+                               .told_local = memory->told_local};
+        memcpy(fresh.name, memory->name, sizeof fresh.name);
+        *memory = fresh;
+        list_init(&memory->outgoing);
+    }
+}

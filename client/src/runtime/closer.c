@@ -1,0 +1,24 @@
+#include "client/src/runtime/closer.h"
+
+#include "client/src/base/background.h"
+#include "client/src/base/state.h"
+#include "client/src/buffer/table.h"
+#include "client/src/source/closing.h"
+#include "common/clock.h"
+
+enum { CLOSE_RETRY_MS = 10 };
+
+void *closer_run(void *unused) {
+    (void)unused;
+    gpu_never_restore_device();
+    while (!process_is_exiting()) {
+        const bool has_closed_mappings = mappings_close_queued();
+        if (!buffers_close_queued() || !has_closed_mappings)
+            sleep_us(1000L * CLOSE_RETRY_MS);
+        state_lock();
+        while (list_is_empty(&mappings.closing) && list_is_empty(&buffers.closing))
+            state_wait(&state.closer_wanted, TIME_NEVER);
+        state_unlock();
+    }
+    background_stop_here();
+}

@@ -1,0 +1,9 @@
+/* The thread that answers reclaims and lets idle segments decay while the application sleeps or
+ * computes. It may call CUDA, but never waits for a kernel. */
+#pragma once
+
+#include <stdint.h>
+
+void *keeper_run(void *unused);
+/* At exit: has idle segments released, and our threads kept out of CUDA. The wait is bounded. */
+void keeper_finish(void);

@@ -1,0 +1,11 @@
+/* Closing the mappings that are queued for it, and telling the daemon. */
+#pragma once
+
+#include "client/src/backing/mapping.h"
+
+/* Closes what is queued. Returns false if a capture or a failure holds some of it back. */
+bool mappings_close_queued(void);
+/* Forgets one of the local transport that could not be opened, and tells the daemon. */
+void mapping_discard(struct mapping *mapping);
+/* Counts a failure to close. Its cause may pass, as an unannounced capture does, or last. */
+bool close_may_be_retried(unsigned *failures, uint64_t size);

@@ -1,0 +1,110 @@
+#include "client/src/stream/gate.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "common/clock.h"
+#include "common/macros.h"
+
+struct sighting {
+    const void *stream;
+    uint64_t until_ms;
+};
+
+static struct gate {
+    pthread_mutex_t lock;
+    pthread_cond_t emptied;
+    unsigned inside, opening;
+    atomic_uint announced, announced_blocking;
+    atomic_bool has_sightings;
+    struct sighting sightings[16];
+} gate = {.lock = PTHREAD_MUTEX_INITIALIZER, .emptied = PTHREAD_COND_INITIALIZER};
+
+void gate_after_fork(void) {
+    gate = (struct gate){.lock = PTHREAD_MUTEX_INITIALIZER, .emptied = PTHREAD_COND_INITIALIZER};
+}
+
+static bool has_unannounced(void) {
+    if (!gate.has_sightings)
+        return false;
+    const uint64_t now_ms = clock_ms();
+    bool found = false;
+    for (size_t i = 0; i < LENGTH(gate.sightings); i++)
+        found |= gate.sightings[i].until_ms > now_ms;
+    gate.has_sightings = found;
+    return found;
+}
+
+bool gate_enter(enum gate_use use) {
+    pthread_mutex_lock(&gate.lock);
+    const bool allowed = use == GATE_LEGACY
+                             ? !gate.announced_blocking && !gate.opening
+                             : !gate.announced && (use != GATE_CLOSE || !has_unannounced());
+    gate.inside += allowed;
+    pthread_mutex_unlock(&gate.lock);
+    return allowed;
+}
+
+void gate_leave(void) {
+    pthread_mutex_lock(&gate.lock);
+    if (--gate.inside == 0)
+        pthread_cond_broadcast(&gate.emptied);
+    pthread_mutex_unlock(&gate.lock);
+}
+
+bool gate_allows(enum gate_use use) {
+    const bool allowed = gate_enter(use);
+    if (allowed)
+        gate_leave();
+    return allowed;
+}
+
+bool gate_open_capture(bool is_blocking) {
+    pthread_mutex_lock(&gate.lock);
+    const bool is_first = gate.announced++ == 0;
+    gate.announced_blocking += is_blocking;
+    gate.opening++;
+    while (gate.inside > 0)
+        pthread_cond_wait(&gate.emptied, &gate.lock);
+    gate.opening--;
+    pthread_mutex_unlock(&gate.lock);
+    return is_first;
+}
+
+void gate_close_capture(bool is_blocking) {
+    gate.announced_blocking -= is_blocking;
+    gate.announced--;
+}
+
+bool gate_has_capture(void) {
+    return gate.announced > 0;
+}
+
+void gate_notice_capture(const void *stream) {
+    pthread_mutex_lock(&gate.lock);
+    struct sighting *chosen = &gate.sightings[0];
+    for (size_t i = 0; i < LENGTH(gate.sightings) && chosen->stream != stream; i++)
+        if (gate.sightings[i].stream == stream || gate.sightings[i].until_ms < chosen->until_ms)
+            chosen = &gate.sightings[i];
+    *chosen = (struct sighting){stream, clock_ms() + UNANNOUNCED_MS};
+    gate.has_sightings = true;
+    pthread_mutex_unlock(&gate.lock);
+}
+
+bool gate_has_unannounced_capture(void) {
+    pthread_mutex_lock(&gate.lock);
+    const bool found = has_unannounced();
+    pthread_mutex_unlock(&gate.lock);
+    return found;
+}
+
+void gate_notice_no_capture(const void *stream) {
+    if (!gate.has_sightings)
+        return;
+    pthread_mutex_lock(&gate.lock);
+    for (size_t i = 0; i < LENGTH(gate.sightings); i++)
+        if (!stream || gate.sightings[i].stream == stream)
+            gate.sightings[i] = (struct sighting){0};
+    has_unannounced();
+    pthread_mutex_unlock(&gate.lock);
+}
