@@ -3,7 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "client/src/heap/shape.h"
+#include "client/src/heap/sizing.h"
 #include "common/accounts.h"
 #include "common/log.h"
 #include "daemon/config.h"
@@ -42,7 +42,7 @@ static void try_options(const char *text) {
         return;
     }
     check_formats(&options);
-    EXPECT(shape_check(&options, &error) == 0 || error.text[0]);
+    EXPECT(sizing_check(&options, &error) == 0 || error.text[0]);
 }
 
 static void start_a_broker(struct config *config) {

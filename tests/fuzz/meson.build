@@ -3,7 +3,7 @@ with_libfuzzer = '-fsanitize=fuzzer-no-link' in get_option('c_args')
 
 fuzz_targets = {
   'broker': declare_dependency(sources: 'compose.c', dependencies: broker_dep),
-  'settings': declare_dependency(sources: files('../../client/src/heap/shape.c'), dependencies: broker_dep),
+  'settings': declare_dependency(sources: files('../../client/src/heap/sizing.c'), dependencies: broker_dep),
   'trace': trace_dep,
 }
 foreach name, dep : fuzz_targets

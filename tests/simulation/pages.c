@@ -59,7 +59,7 @@ static void finish(struct pool *pool, struct growth *growth) {
 }
 
 static void ask_for_next(struct pool *pool, struct growth *growth, bool has_driver_refused) {
-    const uint64_t page_size = pool->arena->shape.page_size;
+    const uint64_t page_size = pool->arena->sizing.page_size;
     if (growth->filling.missing == 0) {
         finish(pool, growth);
         return;
@@ -83,7 +83,7 @@ static void ask_for_next(struct pool *pool, struct growth *growth, bool has_driv
 static void add_range(struct pool *pool) {
     struct range *range = world_new(sizeof *range);
     range->address = ++world.serial * GIB;
-    range->page_size = pool->arena->shape.page_size;
+    range->page_size = pool->arena->sizing.page_size;
     seen.second_range += !list_is_empty(&pool->arena->ranges);
     EXPECT(arena_add_range(pool->arena, range, range->address, RANGE_BYTES));
 }
@@ -109,7 +109,7 @@ void pages_grow(struct pool *pool, struct wish wish) {
     }
     pool->growth_count++;
     arena_measure_pages(pool->arena);
-    growth->page = growth->filling.block->address & ~(pool->arena->shape.page_size - 1);
+    growth->page = growth->filling.block->address & ~(pool->arena->sizing.page_size - 1);
     ask_for_next(pool, growth, false);
 }
 
@@ -187,7 +187,7 @@ void pages_give_up(struct pool *pool, uint64_t bytes) {
         struct free_pages pages = {.after = segment->first};
         while (bytes > 0 && segment_find_free_pages(arena, pages.after, only_settled, &pages)) {
             if (pages.to - pages.from > bytes)
-                pages.from = pages.to - align_up(bytes, arena->shape.page_size);
+                pages.from = pages.to - align_up(bytes, arena->sizing.page_size);
             given += pages.to - pages.from;
             bytes = excess(wanted, given);
             make_hole(pool, segment, &pages);

@@ -22,16 +22,16 @@ void pool_open(struct pool *pool, struct process *process, unsigned memory) {
     const bool is_paged = world.has_pages && below(3);
     struct options options;
     struct error error;
-    struct shape shape;
+    struct sizing sizing;
     options_init(&options);
     EXPECT(options_parse(&options, SCOPE_POOL, is_paged ? ANY_OF(paged) : ANY_OF(policies),
                          &error) == 0);
-    shape_init(&shape, &options);
-    shape.same_stream = memory != HOST;
+    sizing_init(&sizing, &options);
+    sizing.same_stream = memory != HOST;
     *pool = (struct pool){.process = process,
                           .memory = memory,
                           .transport = any_transport(process->person, memory, is_paged),
-                          .arena = arena_new(&shape)};
+                          .arena = arena_new(&sizing)};
     EXPECT(pool->arena);
     list_init(&pool->mappings);
     for (unsigned i = 0; i < STREAMS; i++)
@@ -40,11 +40,11 @@ void pool_open(struct pool *pool, struct process *process, unsigned memory) {
     pool->arena->mirror->memory = memory + 1;
 }
 
-/* Not each time, since it frees the parked blocks. */
+/* Not each time, since it frees the binned blocks. */
 void pool_check(struct pool *pool) {
     if (below(6))
         return;
-    if (pool->arena->shape.page_size)
+    if (pool->arena->sizing.page_size)
         pages_check(pool);
     if (pool->growth_count == 0)
         arena_check(pool->arena);
@@ -91,17 +91,17 @@ static void wait_for(struct fence_set *set) {
 }
 
 struct request pool_request(struct pool *pool, struct wish wish) {
-    const struct shape *shape = &pool->arena->shape;
+    const struct sizing *sizing = &pool->arena->sizing;
     EXPECT(arena_prepare(pool->arena));
-    return (struct request){.size = shape_round(shape, wish.size),
+    return (struct request){.size = sizing_round(sizing, wish.size),
                             .requested = wish.size,
-                            .timeline = shape->same_stream ? &pool->streams[wish.stream] : NULL};
+                            .timeline = sizing->same_stream ? &pool->streams[wish.stream] : NULL};
 }
 
 void pool_use_block(struct pool *pool, const struct block *block, struct wish wish) {
     EXPECT(block && block->size >= wish.size);
     const struct segment *segment = block->segment;
-    const bool is_ordered = pool->arena->shape.same_stream;
+    const bool is_ordered = pool->arena->sizing.same_stream;
     struct held *held = &pool->blocks[pool->block_count++];
     *held = (struct held){block->address, block->size, &pool->streams[wish.stream], NULL};
     const uint64_t offset = block->address - segment->first->address;
@@ -176,7 +176,7 @@ bool pool_lease(struct pool *pool, struct wish wish, Wire__Lease *body) {
 
 static void lease(struct pool *pool, struct wish wish, bool has_driver_refused) {
     const struct lease_sizes sizes =
-        shape_lease_sizes(&pool->arena->shape, pool_request(pool, wish).size);
+        sizing_lease_sizes(&pool->arena->sizing, pool_request(pool, wish).size);
     Wire__Lease body = WIRE__LEASE__INIT;
     body.size = sizes.preferred;
     body.min_size = sizes.least;
@@ -186,7 +186,7 @@ static void lease(struct pool *pool, struct wish wish, bool has_driver_refused) 
     pool_lease(pool, wish, &body);
 }
 
-/* Only sizes that repeat are parked. */
+/* Only sizes that repeat are binned. */
 static uint64_t any_size(struct pool *pool) {
     static const uint64_t limits[] = {KIB,     MIB,      MIB,      4 * MIB,
                                       4 * MIB, 12 * MIB, 30 * MIB, 80 * MIB};
@@ -212,7 +212,7 @@ void pool_allocate(struct pool *pool) {
     seen.block_reused += block != NULL;
     if (block)
         pool_use_block(pool, block, wish);
-    else if (pool->arena->shape.page_size && request.size >= pool->arena->shape.small_below)
+    else if (pool->arena->sizing.page_size && request.size >= pool->arena->sizing.small_below)
         pages_grow(pool, wish);
     else
         lease(pool, wish, false);
@@ -230,7 +230,7 @@ void pool_free(struct pool *pool) {
         stream_finish(held.stream);
         fence = NO_FENCE;
     }
-    if ((!fence.timeline || pool->arena->shape.same_stream) && below(6)) {
+    if ((!fence.timeline || pool->arena->sizing.same_stream) && below(6)) {
         EXPECT(hit_free(pool->arena, held.address, held.size, fence));
     } else {
         struct block *block = arena_claim(pool->arena, (const void *)held.address);
@@ -346,7 +346,7 @@ void pool_give_back(struct pool *pool, uint64_t bytes) {
         bytes = excess(bytes, segment->size);
         give_back(pool, segment->mapping);
     }
-    if (pool->arena->shape.page_size) {
+    if (pool->arena->sizing.page_size) {
         pages_give_up(pool, bytes);
         pool_release_pages(pool, pool->process->is_answering);
     }

@@ -3,13 +3,13 @@
 
 #include "client/src/heap/hit.h"
 
-/* NULL if no such block is parked. */
+/* NULL if no such block is binned. */
 static inline struct block *hit_unpark(struct arena *arena, const struct request *request) {
-    struct lane *lane = arena_find_lane(arena, request->timeline);
-    struct stack *stack = lane ? lane_stack(lane, request->size) : NULL;
-    struct block *block = stack && stack->size == request->size ? stack->top : NULL;
+    struct free_list *free_list = arena_find_free_list(arena, request->timeline);
+    struct fast_bin *bin = free_list ? free_list_bin(free_list, request->size) : NULL;
+    struct block *block = bin && bin->size == request->size ? bin->top : NULL;
     if (block) {
-        block_unpark(arena, stack, block);
+        fast_bin_pop(arena, bin, block);
         block_count_in(arena, block, request->requested, &request->origin);
     }
     return block;
@@ -18,14 +18,14 @@ static inline struct block *hit_unpark(struct arena *arena, const struct request
 /* False unless such a block is live. */
 static inline bool hit_free(struct arena *arena, uintptr_t address, uint64_t size,
                             struct fence fence) {
-    struct lane *lane = arena_open_lane(arena, fence.timeline);
+    struct free_list *free_list = arena_open_free_list(arena, fence.timeline);
     struct block **link = table_find(arena, address);
-    if (!lane || !*link || (*link)->size != size || (*link)->note)
+    if (!free_list || !*link || (*link)->size != size || (*link)->extras)
         return false;
-    struct stack *stack = lane_stack(lane, size);
-    if (stack->size == size)
-        block_park(arena, stack, *link, fence.number);
+    struct fast_bin *bin = free_list_bin(free_list, size);
+    if (bin->size == size)
+        fast_bin_push(arena, bin, *link, fence.number);
     else
-        arena_offer(arena, lane, link, fence.number);
+        arena_offer(arena, free_list, link, fence.number);
     return true;
 }

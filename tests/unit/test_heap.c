@@ -21,7 +21,7 @@ static struct {
     struct range live[LIVE_MAX], hazards[HAZARDS_MAX];
     size_t live_count, hazard_count;
     uintptr_t next_address;
-    unsigned unparks, hits, runs, misses, same_stream_reuses;
+    unsigned bin_pops, hits, runs, misses, same_stream_reuses;
 } model;
 static uint64_t state;
 
@@ -33,12 +33,12 @@ static void start(const char *options, bool same_stream) {
     memset(&model, 0, sizeof model);
     state = test_seed();
     struct error error;
-    struct shape shape;
+    struct sizing sizing;
     options_init(&model.options);
     REQUIRE(options_parse(&model.options, SCOPE_POOL, options, &error) == 0);
-    shape_init(&shape, &model.options);
-    shape.same_stream = same_stream;
-    model.arena = arena_new(&shape);
+    sizing_init(&sizing, &model.options);
+    sizing.same_stream = same_stream;
+    model.arena = arena_new(&sizing);
     REQUIRE(model.arena);
     for (size_t i = 0; i < TIMELINES; i++)
         model.timelines[i].epoch = 1;
@@ -106,7 +106,7 @@ static void check_placement(const struct block *block, uint64_t requested, bool 
 /* ---- Steps ---- */
 
 static struct block *grow(const struct request *request) {
-    const struct lease_sizes sizes = shape_lease_sizes(&model.arena->shape, request->size);
+    const struct lease_sizes sizes = sizing_lease_sizes(&model.arena->sizing, request->size);
     const uint64_t size = below(4) ? sizes.preferred : sizes.least;
     const uintptr_t address = model.next_address;
     model.next_address += size; /* they touch, so a merge across two would show */
@@ -117,14 +117,14 @@ static struct block *grow(const struct request *request) {
 static uintptr_t allocate(uint64_t requested, struct timeline *timeline, bool use_runs) {
     struct arena *arena = model.arena;
     const struct request request = {
-        .size = shape_round(&arena->shape, requested),
+        .size = sizing_round(&arena->sizing, requested),
         .requested = requested,
-        .timeline = arena->shape.same_stream || timeline->is_private ? timeline : NULL};
+        .timeline = arena->sizing.same_stream || timeline->is_private ? timeline : NULL};
     struct fence_set awaited = {0};
     struct run_search search = {.request = &request};
     REQUIRE(arena_prepare(arena));
     struct block *block = hit_unpark(arena, &request);
-    model.unparks += block != NULL;
+    model.bin_pops += block != NULL;
     const bool was_parked = block; /* maybe where a last resort had put it */
     block = block ? block : arena_take(arena, &request);
     model.hits += block != NULL;
@@ -168,7 +168,7 @@ static void release(size_t index, struct timeline *timeline) {
     if (timeline)
         range.fence = (struct fence){timeline, timeline->epoch -
                                                    below(timeline->epoch - timeline->completed)};
-    const bool may_hit = !timeline || (model.arena->shape.same_stream && !timeline->is_private);
+    const bool may_hit = !timeline || (model.arena->sizing.same_stream && !timeline->is_private);
     (may_hit && below(4) ? free_as_a_hit : free_slowly)(range);
     REQUIRE(!arena_claim(model.arena, (const void *)range.address)); /* a double free */
     add_hazard(range);
@@ -229,8 +229,8 @@ static void run_model(void) {
     for (unsigned i = 0; i < STEPS * test_scale(); i++)
         step(i % 2000 >= 1700); /* an arena that empties rearranges its segments */
     CU_ASSERT(model.hits > 1000 && model.runs > 50 && model.misses > 50);
-    CU_ASSERT(!model.arena->shape.same_stream ||
-              (model.same_stream_reuses > 100 && model.unparks > 20));
+    CU_ASSERT(!model.arena->sizing.same_stream ||
+              (model.same_stream_reuses > 100 && model.bin_pops > 20));
     stop();
 }
 
@@ -251,7 +251,7 @@ static void nor_with_a_loose_split_ratio(void) {
     run_model();
 }
 
-/* Leaves one free segment of `segment_size` with a parked block of `size` at its start. */
+/* Leaves one free segment of `segment_size` with a binned block of `size` at its start. */
 static void park_in_a_new_segment(uint64_t segment_size, uint64_t size) {
     struct timeline *stream = &model.timelines[0];
     const struct request request = {.size = size, .requested = size, .timeline = stream};
@@ -267,7 +267,7 @@ static void park_in_a_new_segment(uint64_t segment_size, uint64_t size) {
 
 static void a_miss_flushes_the_sizes_that_could_help_and_no_others(void) {
     static const struct {
-        uint64_t segment, parked, wanted;
+        uint64_t segment, binned, wanted;
     } cases[] = {
         {2 * MIB, MIB - 256, 256},      {32 * MIB, MIB, 32 * MIB},      {36 * MIB, 36 * MIB, MIB},
         {54 * MIB, 32 * MIB, 54 * MIB}, {54 * MIB, 54 * MIB, 32 * MIB},
@@ -277,10 +277,10 @@ static void a_miss_flushes_the_sizes_that_could_help_and_no_others(void) {
         const bool is_small = cases[i].wanted < MIB;
         park_in_a_new_segment(is_small ? 32 * MIB : 2 * MIB, is_small ? MIB : 256);
         park_in_a_new_segment(GIB, GIB);
-        park_in_a_new_segment(cases[i].segment, cases[i].parked);
-        CHECK_EQ(arena_parked(model.arena), 3);
+        park_in_a_new_segment(cases[i].segment, cases[i].binned);
+        CHECK_EQ(arena_binned(model.arena), 3);
         arena_flush_for(model.arena, cases[i].wanted);
-        CHECK_EQ(arena_parked(model.arena), 2);
+        CHECK_EQ(arena_binned(model.arena), 2);
         allocate(cases[i].wanted, &model.timelines[0], false);
         CHECK_EQ(model.misses, 0);
         stop();

@@ -7,38 +7,39 @@
 #include "client/src/api/call.h"
 #include "client/src/api/hit.h"
 #include "client/src/api/pools.h"
-#include "client/src/diagnostics/damage.h"
+#include "client/src/diagnostics/checks.h"
 #include "client/src/diagnostics/failure.h"
 #include "client/src/diagnostics/observe.h"
 #include "client/src/diagnostics/report.h"
 #include "client/src/heap/hit.h"
-#include "client/src/pool/census.h"
 #include "client/src/pool/graph.h"
 #include "client/src/pool/miss.h"
+#include "client/src/pool/stats.h"
 #include "common/clock.h"
 
 /* An allocation as the caller asks for it. */
-struct wish {
+struct alloc_args {
     uint64_t size, alignment;
     gpu_stream handle;
     const char *label;
 };
 
-static int check_wish(const gpucache_pool *pool, const struct wish *wish, struct error *error) {
-    const struct shape *shape = &pool->shape;
-    if (wish->alignment > ALIGNMENT_MAX || (wish->alignment & (wish->alignment - 1)))
+static int check_args(const gpucache_pool *pool, const struct alloc_args *args,
+                      struct error *error) {
+    const struct sizing *sizing = &pool->sizing;
+    if (args->alignment > ALIGNMENT_MAX || (args->alignment & (args->alignment - 1)))
         return error_set(error, -EINVAL,
                          "the alignment cannot be %" PRIu64 "; use a power of two up to %s",
-                         wish->alignment, BYTES(ALIGNMENT_MAX));
-    if (wish->handle == GPUCACHE_STREAM_OF_ALLOC && pool->memory->kind != MEMORY_HOST)
+                         args->alignment, BYTES(ALIGNMENT_MAX));
+    if (args->handle == GPUCACHE_STREAM_OF_ALLOC && pool->memory->kind != MEMORY_HOST)
         return error_set(error, -EINVAL, "GPUCACHE_STREAM_OF_ALLOC is for frees; name a stream");
-    if (wish->size <= shape->size_max)
+    if (args->size <= sizing->size_max)
         return 0;
     return error_set(error, -E2BIG, "the limit is %s (%" PRIu64 " bytes); %s",
-                     BYTES(shape->size_max), shape->size_max,
-                     wish->size > BYTES_MAX ? "the size may be negative, or have overflowed"
-                     : shape->size_max == pool->options.max_alloc ? "raise max_alloc"
-                                                                  : "raise max_bin");
+                     BYTES(sizing->size_max), sizing->size_max,
+                     args->size > BYTES_MAX ? "the size may be negative, or have overflowed"
+                     : sizing->size_max == pool->options.max_alloc ? "raise max_alloc"
+                                                                   : "raise max_bin");
 }
 
 /* Sets what the request may take at once. A default stream follows the current device, so with
@@ -62,64 +63,64 @@ static int choose_order(struct placement *placement, const struct use *use, gpu_
     return 0;
 }
 
-/* Moves a new block's address past its padding, fills it if asked, and gives it its note. */
-static int dress(const struct placement *placement, struct note *note, uint64_t front,
+/* Moves a new block's address past its padding, fills it if asked, and gives it its extras. */
+static int dress(const struct placement *placement, struct block_extras *extras, uint64_t front,
                  uint64_t alignment, struct error *error) {
-    const struct claim claim = {placement->pool, placement->arena, placement->block};
-    struct block *block = claim.block;
-    note->offset = align_up(block->address + front, alignment) - block->address;
-    const int r = claim.pool->watchers & WATCH_DAMAGE
-                      ? damage_prepare(claim.pool, (void *)(block->address + note->offset),
+    const struct block_ref ref = {placement->pool, placement->arena, placement->block};
+    struct block *block = ref.block;
+    extras->offset = align_up(block->address + front, alignment) - block->address;
+    const int r = ref.pool->watchers & WATCH_CHECKS
+                      ? checks_prepare(ref.pool, (void *)(block->address + extras->offset),
                                        block->requested, error)
                       : 0;
-    lock_acquire(&claim.arena->lock);
-    arena_claim(claim.arena, (void *)block->address);
-    block->address += note->offset;
-    block->note = note;
+    lock_acquire(&ref.arena->lock);
+    arena_claim(ref.arena, (void *)block->address);
+    block->address += extras->offset;
+    block->extras = extras;
     if (r == 0) /* else a fill may be under way, and the block is never reused */
-        arena_relist(claim.arena, block);
-    lock_release(&claim.arena->lock);
+        arena_relist(ref.arena, block);
+    lock_release(&ref.arena->lock);
     return r;
 }
 
-static int place(struct placement *placement, const struct wish *wish, struct error *error) {
+static int place(struct placement *placement, const struct alloc_args *args, struct error *error) {
     gpucache_pool *pool = placement->pool;
     const int device = memory_stream_device(pool->memory);
-    const bool is_any = device >= 0 && wish->handle == GPUCACHE_STREAM_ANY;
+    const bool is_any = device >= 0 && args->handle == GPUCACHE_STREAM_ANY;
     struct use use;
     uint64_t graph = 0;
-    int r = use_resolve(&use, pool, is_any ? NULL : wish->handle, device, error);
-    if (r < 0 || (r = choose_order(placement, &use, wish->handle, &graph, error)) < 0)
+    int r = use_resolve(&use, pool, is_any ? NULL : args->handle, device, error);
+    if (r < 0 || (r = choose_order(placement, &use, args->handle, &graph, error)) < 0)
         return r;
-    route_prefer(use.route);
+    tcache_prefer(use.entry);
 
     const uint64_t alignment =
-        max_u64(max_u64(wish->alignment, pool->options.alignment), pool->shape.alignment);
+        max_u64(max_u64(args->alignment, pool->options.alignment), pool->sizing.alignment);
     const uint64_t guard = pool->options.guard ? GUARD_BYTES : 0;
-    const uint64_t padding = alignment - pool->shape.alignment + 2 * guard;
-    placement->request.size = shape_round(&pool->shape, wish->size + padding);
-    placement->request.requested = wish->size;
-    placement->request.origin = is_any ? (struct origin){wish->handle, 0} : use.origin;
-    if (placement->request.size + pool->shape.segment_padding > BYTES_MAX)
+    const uint64_t padding = alignment - pool->sizing.alignment + 2 * guard;
+    placement->request.size = sizing_round(&pool->sizing, args->size + padding);
+    placement->request.requested = args->size;
+    placement->request.origin = is_any ? (struct origin){args->handle, 0} : use.origin;
+    if (placement->request.size + pool->sizing.segment_padding > BYTES_MAX)
         return error_set(error, -E2BIG, "with its padding it is above %s", BYTES(BYTES_MAX));
 
-    const bool needs_note = graph || padding || wish->label || (pool->watchers & WATCH_DAMAGE);
-    struct note *note = NULL;
-    placement->home = use.route->home;
+    const bool needs_extras = graph || padding || args->label || (pool->watchers & WATCH_CHECKS);
+    struct block_extras *extras = NULL;
+    placement->home = use.entry->home;
     if (!(placement->arena = pool_arena(pool, placement->home)) ||
-        (needs_note && !(note = note_new(wish->label))))
+        (needs_extras && !(extras = extras_new(args->label))))
         return out_of_host_memory(error);
     r = pool_place(placement, error);
     if (is_shortage(r) && pool->options.poison) { /* even if another thread has just drained it */
-        damage_drain(pool);
+        checks_drain(pool);
         r = pool_place(placement, error);
     }
-    if (r < 0 || !note) {
-        note_free(note);
+    if (r < 0 || !extras) {
+        extras_free(extras);
         return r;
     }
-    note->graph = graph;
-    return dress(placement, note, guard, alignment, error);
+    extras->graph = graph;
+    return dress(placement, extras, guard, alignment, error);
 }
 
 static void count_in(const struct placement *placement) {
@@ -128,17 +129,18 @@ static void count_in(const struct placement *placement) {
         report_count_new(placement->pool, placement->request.size);
     if (atomic_load(&arena->mirror->live) > atomic_load(&arena->live_mark) ||
         atomic_load(&arena->mirror->requested) > atomic_load(&arena->requested_mark))
-        census_take(placement->pool);
+        stats_update_peaks(placement->pool);
 }
 
-static int allocate(gpucache_pool *pool, void **ptr, const struct wish *wish, struct error *error) {
+static int allocate(gpucache_pool *pool, void **ptr, const struct alloc_args *args,
+                    struct error *error) {
     const unsigned watchers = pool->watchers;
     const uint64_t started_ns = watchers & WATCH_TIMING ? clock_ns() : 0;
     struct placement placement = {.pool = pool};
-    int r = check_wish(pool, wish, error);
+    int r = check_args(pool, args, error);
     if (r == -EINVAL)
         return r;
-    if (r == 0 && (r = place(&placement, wish, error)) == 0) {
+    if (r == 0 && (r = place(&placement, args, error)) == 0) {
         assert(placement.block);
         *ptr = (void *)placement.block->address;
         count_in(&placement);
@@ -147,12 +149,12 @@ static int allocate(gpucache_pool *pool, void **ptr, const struct wish *wish, st
         pool->allocate_ns += clock_ns() - started_ns;
     if (watchers) {
         char label[LABEL_BYTES_MAX + 1];
-        snprintf(label, sizeof label, "%.*s", LABEL_BYTES_MAX, wish->label ? wish->label : "");
+        snprintf(label, sizeof label, "%.*s", LABEL_BYTES_MAX, args->label ? args->label : "");
         const struct observation seen = {r ? GPUCACHE_FAILED : GPUCACHE_ALLOCATED,
                                          *ptr,
-                                         wish->size,
+                                         args->size,
                                          placement.request.size,
-                                         traced_stream(pool, wish->handle),
+                                         traced_stream(pool, args->handle),
                                          label,
                                          placement.is_new};
         observe_in_order(pool, &seen);
@@ -160,121 +162,119 @@ static int allocate(gpucache_pool *pool, void **ptr, const struct wish *wish, st
     }
     if (r == -EIO)
         failure_keep_first(pool, error);
-    return r < 0 ? failure_explain(pool, r, wish->size, wish->label, error) : 0;
+    return r < 0 ? failure_explain(pool, r, args->size, args->label, error) : 0;
 }
 
-static int allocate_as_wished(const char *name, gpucache_pool *pool, void **ptr,
-                              const struct wish *wish) {
+static int allocate_as_asked(const char *name, gpucache_pool *pool, void **ptr,
+                             const struct alloc_args *args) {
     API_CALL_NAMED(call, name);
     if (!ptr)
         return api_null_argument(&call, "ptr");
     *ptr = NULL;
     int r = pool_check_given(pool, &call.error);
-    if (r == 0 && wish->size > 0 && !pool)
+    if (r == 0 && args->size > 0 && !pool)
         r = pool_of_current_device(&pool, &call.error);
-    if (r == 0 && wish->size > 0 && pool)
-        r = allocate(pool, ptr, wish, &call.error);
+    if (r == 0 && args->size > 0 && pool)
+        r = allocate(pool, ptr, args, &call.error);
     return api_result(&call, r);
 }
 
 NOINLINE static int allocate_slowly(void **ptr, size_t size, gpu_stream handle,
                                     gpucache_pool *pool) {
-    return allocate_as_wished(pool ? "gpucache_pool_alloc" : "gpucache_malloc", pool, ptr,
-                              &(struct wish){.size = size, .handle = handle});
+    return allocate_as_asked(pool ? "gpucache_pool_alloc" : "gpucache_malloc", pool, ptr,
+                             &(struct alloc_args){.size = size, .handle = handle});
 }
 
 int gpucache_pool_alloc_ex(gpucache_pool *pool, void **ptr, size_t size, gpucache_stream stream,
                            size_t alignment, const char *label) {
-    const bool is_ordinary = !label && (alignment & (alignment - 1)) == 0 && routes_know(pool) &&
-                             alignment <= pool->shape.alignment;
+    const bool is_ordinary = !label && (alignment & (alignment - 1)) == 0 && tcache_knows(pool) &&
+                             alignment <= pool->sizing.alignment;
     if (is_ordinary)
         return gpucache_pool_alloc(pool, ptr, size, stream);
-    return allocate_as_wished(__func__, pool ? pool : NO_POOL, ptr,
-                              &(struct wish){size, alignment, stream, label});
+    return allocate_as_asked(__func__, pool ? pool : NO_POOL, ptr,
+                             &(struct alloc_args){size, alignment, stream, label});
 }
 
 /* ---- Hits. The steps hand the arena's lock on, and keep their arguments' order. ---- */
 
 NOINLINE static int count_peak(gpucache_pool *pool) {
-    census_take(pool);
+    stats_update_peaks(pool);
     return 0;
 }
 
-ALWAYS_INLINE int leave(const struct route *route, struct arena *arena) {
+ALWAYS_INLINE int leave(const struct tcache_entry *entry, struct arena *arena) {
     if (UNLIKELY(arena_has_passed_mark(arena))) {
         lock_release(&arena->lock);
-        return count_peak(route->pool);
+        return count_peak(entry->pool);
     }
     lock_release(&arena->lock);
     return 0;
 }
 
 NOINLINE static int carve(void **ptr, size_t size, gpu_stream handle, gpucache_pool *pool,
-                          const struct route *route, uint64_t rounded) {
-    struct arena *arena = route->arena;
-    struct block *block = route_is_valid(route) && arena_is_ready(arena)
-                              ? arena_find(arena, route->lane, rounded)
+                          const struct tcache_entry *entry, uint64_t rounded) {
+    struct arena *arena = entry->arena;
+    struct block *block = entry_is_valid(entry) && arena_is_ready(arena)
+                              ? arena_find(arena, entry->free_list, rounded)
                               : NULL;
     if (UNLIKELY(!block)) {
         lock_release(&arena->lock);
         return allocate_slowly(ptr, size, handle, pool);
     }
     block = block_split(arena, block, rounded);
-    block_make_live(arena, block, size, &route->origin);
+    block_make_live(arena, block, size, &entry->origin);
     *ptr = (void *)block->address;
-    return leave(route, arena);
+    return leave(entry, arena);
 }
 
-ALWAYS_INLINE int unpark(void **ptr, size_t size, gpu_stream handle, gpucache_pool *pool,
-                         const struct route *route, struct arena *arena, uint64_t rounded) {
-    if (UNLIKELY(!route_is_valid(route)))
-        return carve(ptr, size, handle, pool, route, rounded);
-    struct stack *stack = lane_stack(route->lane, rounded);
-    struct block *block = stack->top;
-    if (UNLIKELY(!block) || UNLIKELY(stack->size != rounded))
-        return carve(ptr, size, handle, pool, route, rounded);
+ALWAYS_INLINE int pop(void **ptr, size_t size, gpu_stream handle, gpucache_pool *pool,
+                      const struct tcache_entry *entry, struct arena *arena, uint64_t rounded) {
+    if (UNLIKELY(!entry_is_valid(entry)))
+        return carve(ptr, size, handle, pool, entry, rounded);
+    struct fast_bin *bin = free_list_bin(entry->free_list, rounded);
+    struct block *block = bin->top;
+    if (UNLIKELY(!block) || UNLIKELY(bin->size != rounded))
+        return carve(ptr, size, handle, pool, entry, rounded);
     *ptr = (void *)block->address;
-    block_unpark(arena, stack, block);
-    block_count_in(arena, block, size, &route->origin);
-    return leave(route, arena);
+    fast_bin_pop(arena, bin, block);
+    block_count_in(arena, block, size, &entry->origin);
+    return leave(entry, arena);
 }
 
-ALWAYS_INLINE bool may_hit(const struct route *route, void **ptr, size_t size) {
-    return LIKELY(size - 1 < route->size_max) && LIKELY(ptr);
+ALWAYS_INLINE bool may_hit(const struct tcache_entry *entry, void **ptr, size_t size) {
+    return LIKELY(size - 1 < entry->size_max) && LIKELY(ptr);
 }
 
 /* For an unknown stream or another than the last, one of several devices, bins, or a lock that is
  * taken. */
-NOINLINE static int allocate_by_route(void **ptr, size_t size, gpu_stream handle,
-                                      gpucache_pool *pool) {
-    struct route *route = route_recall(pool, handle);
-    if (!route || route->handle != handle || !may_hit(route, ptr, size) ||
-        (route_is_unknown(route) && !use_confirm(route, NULL)) || !route_enter(route))
+NOINLINE static int allocate_by_tcache(void **ptr, size_t size, gpu_stream handle,
+                                       gpucache_pool *pool) {
+    struct tcache_entry *entry = tcache_recall(pool, handle);
+    if (!entry || entry->handle != handle || !may_hit(entry, ptr, size) ||
+        (entry_is_unknown(entry) && !use_confirm(entry, NULL)) || !entry_enter(entry))
         return allocate_slowly(ptr, size, handle, pool);
-    if (route_is_unknown(route) && !(route->lane = route_find_lane(route)))
-        route->lane = &route->arena->clean;
-    route_prefer(route);
-    return unpark(ptr, size, handle, pool, route, route->arena,
-                  shape_round(&route->arena->shape, size));
+    if (entry_is_unknown(entry) && !(entry->free_list = entry_find_free_list(entry)))
+        entry->free_list = &entry->arena->clean;
+    tcache_prefer(entry);
+    return pop(ptr, size, handle, pool, entry, entry->arena,
+               sizing_round(&entry->arena->sizing, size));
 }
 
 int gpucache_malloc(void **ptr, size_t size, gpucache_stream stream) {
-    const struct route *route = thread_cache.default_route;
-    struct arena *arena = route->arena;
-    if (LIKELY(route->plain_handle == stream) && LIKELY(may_hit(route, ptr, size)) &&
+    const struct tcache_entry *entry = tcache.default_entry;
+    struct arena *arena = entry->arena;
+    if (LIKELY(entry->plain_handle == stream) && LIKELY(may_hit(entry, ptr, size)) &&
         LIKELY(lock_try(&arena->lock)))
-        return unpark(ptr, size, stream, NULL, route, arena,
-                      round_by_mask(size, route->round_mask));
-    return allocate_by_route(ptr, size, stream, NULL);
+        return pop(ptr, size, stream, NULL, entry, arena, round_by_mask(size, entry->round_mask));
+    return allocate_by_tcache(ptr, size, stream, NULL);
 }
 
 int gpucache_pool_alloc(gpucache_pool *pool, void **ptr, size_t size, gpucache_stream stream) {
-    const struct route *route = thread_cache.pool_route;
-    struct arena *arena = route->arena;
-    if (LIKELY(route->pool == pool) && LIKELY(route->plain_handle == stream) &&
-        LIKELY(may_hit(route, ptr, size)) && LIKELY(route_is_valid(route)) &&
+    const struct tcache_entry *entry = tcache.pool_entry;
+    struct arena *arena = entry->arena;
+    if (LIKELY(entry->pool == pool) && LIKELY(entry->plain_handle == stream) &&
+        LIKELY(may_hit(entry, ptr, size)) && LIKELY(entry_is_valid(entry)) &&
         LIKELY(lock_try(&arena->lock)))
-        return unpark(ptr, size, stream, pool, route, arena,
-                      round_by_mask(size, route->round_mask));
-    return allocate_by_route(ptr, size, stream, pool ? pool : NO_POOL);
+        return pop(ptr, size, stream, pool, entry, arena, round_by_mask(size, entry->round_mask));
+    return allocate_by_tcache(ptr, size, stream, pool ? pool : NO_POOL);
 }

@@ -2,8 +2,8 @@
 #include <errno.h>
 
 #include "client/src/api/call.h"
-#include "client/src/pool/census.h"
 #include "client/src/pool/defaults.h"
+#include "client/src/pool/stats.h"
 #include "client/src/runtime/process.h"
 #include "client/src/source/reach.h"
 #include "client/src/source/room.h"
@@ -27,7 +27,7 @@ static int find_available(struct memory *memory, size_t *available, size_t *tota
         return r;
 
     struct gpucache_stats own;
-    census_of_memory(memory, &own);
+    stats_of_memory(memory, &own);
     /* Ranges between live blocks do not count: no one block could have them all. */
     const uint64_t unused =
         r == 0 ? room_on_device(memory, &room) : memory_driver_free(memory) + own.idle;

@@ -52,15 +52,15 @@ static int check_size(size_t size, struct error *error) {
                             : 0;
 }
 
-static int read_arguments(struct buffer_wish *wish, const char *memory, const char *name,
+static int read_arguments(struct buffer_args *args, const char *memory, const char *name,
                           const char *options, struct error *error) {
-    int r = wish_read(wish, name, options, error);
-    if (r < 0 || (r = api_find_memory(memory, &wish->memory, error)) < 0)
+    int r = buffer_args_read(args, name, options, error);
+    if (r < 0 || (r = api_find_memory(memory, &args->memory, error)) < 0)
         return r;
-    if (wish->memory->kind != MEMORY_HOST && wish->memory->kind != MEMORY_CUDA)
+    if (args->memory->kind != MEMORY_HOST && args->memory->kind != MEMORY_CUDA)
         return error_set(error, -EINVAL, "%s memory has no named buffers; use host or cuda:N",
-                         wish->memory->name);
-    process_watch_exit(wish->memory->kind != MEMORY_HOST, false);
+                         args->memory->name);
+    process_watch_exit(args->memory->kind != MEMORY_HOST, false);
     return background_start(error);
 }
 
@@ -74,29 +74,29 @@ static void empty_handle(gpucache_buffer *handle) {
 /* ---- Opening ---- */
 
 /* `size` is 0 unless the buffer is to be created. */
-static int open_across_restarts(gpucache_buffer *handle, const struct buffer_wish *wish,
+static int open_across_restarts(gpucache_buffer *handle, const struct buffer_args *args,
                                 Wire__Intent intent, size_t size, struct error *error) {
-    struct patience patience = patience_start(
-        intent == WIRE__INTENT__INTENT_ACQUIRE ? wish->writer_wait_ms : wish->wait_ms);
+    struct deadline deadline = deadline_start(
+        intent == WIRE__INTENT__INTENT_ACQUIRE ? args->writer_wait_ms : args->wait_ms);
     for (;;) {
-        int r = request_open(handle, wish, intent, &patience, error);
+        int r = request_open(handle, args, intent, &deadline, error);
         if (r == 0 && size > 0)
-            r = request_size(handle, size, &patience, error);
+            r = request_size(handle, size, &deadline, error);
         if (r < 0)
             empty_handle(handle);
         if (r != -ECONNRESET)
             return r;
-        if ((r = session_await(buffers_effort(), &patience, TIME_NEVER, error)) < 0)
+        if ((r = session_await(buffers_effort(), &deadline, TIME_NEVER, error)) < 0)
             return r == -EINTR ? r : buffers_need_daemon(error);
     }
 }
 
-static int open_handle(gpucache_buffer **opened, const struct buffer_wish *wish,
+static int open_handle(gpucache_buffer **opened, const struct buffer_args *args,
                        Wire__Intent intent, size_t size, struct error *error) {
     gpucache_buffer *handle = calloc(1, sizeof *handle);
     if (!handle)
         return out_of_host_memory(error);
-    const int r = open_across_restarts(handle, wish, intent, size, error);
+    const int r = open_across_restarts(handle, args, intent, size, error);
     if (r < 0) {
         free(handle);
         return r;
@@ -114,10 +114,10 @@ int gpucache_buffer_create(gpucache_buffer **buffer, const char *memory, const c
     if (!buffer)
         return api_null_argument(&call, "buffer");
     *buffer = NULL;
-    struct buffer_wish wish;
+    struct buffer_args args;
     int r = check_size(size, &call.error);
-    if (r == 0 && (r = read_arguments(&wish, memory, name, options, &call.error)) == 0)
-        r = open_handle(buffer, &wish, WIRE__INTENT__INTENT_CREATE, size, &call.error);
+    if (r == 0 && (r = read_arguments(&args, memory, name, options, &call.error)) == 0)
+        r = open_handle(buffer, &args, WIRE__INTENT__INTENT_CREATE, size, &call.error);
     return api_result(&call, r);
 }
 
@@ -127,10 +127,10 @@ int gpucache_buffer_open(gpucache_buffer **buffer, const char *memory, const cha
     if (!buffer)
         return api_null_argument(&call, "buffer");
     *buffer = NULL;
-    struct buffer_wish wish;
-    int r = read_arguments(&wish, memory, name, options, &call.error);
+    struct buffer_args args;
+    int r = read_arguments(&args, memory, name, options, &call.error);
     if (r == 0)
-        r = open_handle(buffer, &wish, WIRE__INTENT__INTENT_OPEN, 0, &call.error);
+        r = open_handle(buffer, &args, WIRE__INTENT__INTENT_OPEN, 0, &call.error);
     return api_result(&call, r);
 }
 
@@ -141,10 +141,10 @@ int gpucache_buffer_acquire(gpucache_buffer **buffer, int *must_fill, const char
         *buffer = NULL;
     if (!buffer || !must_fill)
         return api_null_argument(&call, buffer ? "must_fill" : "buffer");
-    struct buffer_wish wish;
-    int r = read_arguments(&wish, memory, name, options, &call.error);
+    struct buffer_args args;
+    int r = read_arguments(&args, memory, name, options, &call.error);
     if (r == 0)
-        r = open_handle(buffer, &wish, WIRE__INTENT__INTENT_ACQUIRE, 0, &call.error);
+        r = open_handle(buffer, &args, WIRE__INTENT__INTENT_ACQUIRE, 0, &call.error);
     *must_fill = *buffer && !(*buffer)->answer->buffer->published;
     return api_result(&call, r);
 }
@@ -166,8 +166,8 @@ int gpucache_buffer_allocate(gpucache_buffer *buffer, size_t size) {
         return api_result(&call, r);
     if (buffer->answer->buffer->size > 0)
         return api_result(&call, error_set(&call.error, -EINVAL, "the buffer has a size already"));
-    struct patience patience = patience_start(buffer->wait_ms);
-    r = request_size(buffer, size, &patience, &call.error);
+    struct deadline deadline = deadline_start(buffer->wait_ms);
+    r = request_size(buffer, size, &deadline, &call.error);
     return api_result(&call, writer_result(r, &call.error));
 }
 
@@ -243,7 +243,7 @@ int gpucache_buffer_close(gpucache_buffer *buffer) {
 
 int gpucache_buffer_remove(const char *memory, const char *name, const char *options) {
     API_CALL(call);
-    struct buffer_wish wish;
-    const int r = read_arguments(&wish, memory, name, options, &call.error);
-    return api_result(&call, r < 0 ? r : request_remove(&wish, &call.error));
+    struct buffer_args args;
+    const int r = read_arguments(&args, memory, name, options, &call.error);
+    return api_result(&call, r < 0 ? r : request_remove(&args, &call.error));
 }

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "client/src/base/cancel.h"
-#include "client/src/pool/thread.h"
+#include "client/src/pool/tcache.h"
 #include "client/src/remote/memories.h"
 #include "client/src/runtime/process.h"
 #include "common/bytes.h"
@@ -68,5 +68,5 @@ int api_find_memory(const char *name, struct memory **memory, struct error *erro
 const char *gpucache_last_error(void) {
     if (error_was_lost)
         return "a call failed, and there was no host memory to say why";
-    return thread_cache.thread ? thread_cache.thread->error.text : "";
+    return tcache.thread ? tcache.thread->error.text : "";
 }

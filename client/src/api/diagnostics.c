@@ -6,7 +6,7 @@
 #include "client/src/api/call.h"
 #include "client/src/base/generation.h"
 #include "client/src/diagnostics/blocks.h"
-#include "client/src/diagnostics/damage.h"
+#include "client/src/diagnostics/checks.h"
 #include "client/src/diagnostics/report.h"
 #include "client/src/pool/pool.h"
 
@@ -65,7 +65,7 @@ int gpucache_pool_print_settings(gpucache_pool *pool, FILE *out) {
 int gpucache_pool_verify(gpucache_pool *pool) {
     API_CALL(call);
     const int r = pool_check(pool, &call.error);
-    return api_result(&call, r < 0 ? r : damage_verify(pool, &call.error));
+    return api_result(&call, r < 0 ? r : checks_verify(pool, &call.error));
 }
 
 int gpucache_pool_set_callback(gpucache_pool *pool,
@@ -78,6 +78,6 @@ int gpucache_pool_set_callback(gpucache_pool *pool,
     pool->callback = (struct callback){callback, context};
     pool_update_watchers(pool);
     pthread_mutex_unlock(&pool->lock);
-    routes_invalidate();
+    tcache_invalidate();
     return 0;
 }

@@ -6,15 +6,15 @@
 #include "client/src/api/hit.h"
 #include "client/src/base/cancel.h"
 #include "client/src/base/state.h"
-#include "client/src/diagnostics/damage.h"
+#include "client/src/diagnostics/checks.h"
 #include "client/src/diagnostics/failure.h"
 #include "client/src/diagnostics/observe.h"
 #include "client/src/gpu/failure.h"
 #include "client/src/heap/hit.h"
-#include "client/src/pool/claim.h"
 #include "client/src/pool/deferred.h"
 #include "client/src/pool/graph.h"
 #include "client/src/pool/idle.h"
+#include "client/src/pool/lookup.h"
 #include "client/src/runtime/process.h"
 #include "client/src/stream/gate.h"
 #include "common/clock.h"
@@ -23,7 +23,7 @@
 
 /* A free as the caller asks for it. */
 struct freeing {
-    struct claim claim;
+    struct block_ref ref;
     gpu_stream handle;
     const gpu_event *events;
     size_t event_count;
@@ -39,10 +39,10 @@ static int wait_also(struct freeing *freeing, struct fence fence, struct error *
 }
 
 static int add_recorded_uses(struct freeing *freeing, struct error *error) {
-    const struct note *note = freeing->claim.block->note;
+    const struct block_extras *extras = freeing->ref.block->extras;
     int r = 0;
-    for (unsigned i = 0; note && i < note->uses.count && r == 0; i++) {
-        const struct fence use = note->uses.fences[i];
+    for (unsigned i = 0; extras && i < extras->uses.count && r == 0; i++) {
+        const struct fence use = extras->uses.fences[i];
         r = wait_also(freeing,
                       use.number == FENCE_AT_FREE ? stream_fence_while_lazy(stream_of(use.timeline))
                                                   : use,
@@ -58,8 +58,7 @@ static int add_events(struct freeing *freeing, struct error *error) {
     if (gpu_device_count(error) < 0)
         return -ENODEV;
     process_watch_exit(true, false);
-    const int own = memory_stream_device(freeing->claim.pool->memory),
-              current = gpu_current_device();
+    const int own = memory_stream_device(freeing->ref.pool->memory), current = gpu_current_device();
     struct fence fence;
     const int status = streams_join(&(struct fence_set){0}, freeing->events, freeing->event_count,
                                     own >= 0      ? own
@@ -96,21 +95,21 @@ static int free_in_capture(const struct freeing *freeing, const struct use *use,
     struct track track;
     int r = graphs_find_track(use, &track, error);
     if (r == 0)
-        r = graphs_free_in_capture(&freeing->claim, &freeing->also, &track, error);
+        r = graphs_free_in_capture(&freeing->ref, &freeing->also, &track, error);
     return r < 0 ? r : TAKEN_BY_GRAPH;
 }
 
 /* For a block that any stream may still use. A capture may be among them, which no fence covers. */
 static int fence_all_streams(struct freeing *freeing, int device) {
-    return freeing->claim.pool->options.fence == FENCE_CONTEXT && !gate_has_capture() &&
+    return freeing->ref.pool->options.fence == FENCE_CONTEXT && !gate_has_capture() &&
                    streams_ownerless_fence(device, true, &freeing->fence) == 0
                ? 0
                : NEEDS_SYNCHRONIZE;
 }
 
 static int fence_on_stream(struct freeing *freeing, struct error *error) {
-    gpucache_pool *pool = freeing->claim.pool;
-    const struct origin origin = freeing->claim.block->origin;
+    gpucache_pool *pool = freeing->ref.pool;
+    const struct origin origin = freeing->ref.block->origin;
     const bool of_alloc =
         freeing->handle == GPUCACHE_STREAM_OF_ALLOC && pool->memory->kind != MEMORY_HOST;
     gpu_stream handle = of_alloc ? origin.stream : freeing->handle;
@@ -124,7 +123,7 @@ static int fence_on_stream(struct freeing *freeing, struct error *error) {
     const int r = use_resolve(&use, pool, handle, device, error);
     if (r < 0)
         return r;
-    route_prefer(use.route);
+    tcache_prefer(use.entry);
     if (use.is_capturing)
         return free_in_capture(freeing, &use, error);
     if (!use.stream)
@@ -142,7 +141,7 @@ static int fence_on_stream(struct freeing *freeing, struct error *error) {
 
 /* Makes one fence of all. Returns -EBUSY if a capture prevents that. */
 static int join_fences(struct freeing *freeing, bool must_synchronize, struct error *error) {
-    int r = must_synchronize ? memory_synchronize(freeing->claim.pool->memory, error) : 0;
+    int r = must_synchronize ? memory_synchronize(freeing->ref.pool->memory, error) : 0;
     if (r == 0 && freeing->also.count == 0)
         return 0;
     if (!fence_set_add(&freeing->also, freeing->fence))
@@ -160,23 +159,23 @@ static int join_fences(struct freeing *freeing, bool must_synchronize, struct er
 }
 
 /* Whether `guard` or `poison` applies to this free. */
-static bool can_be_checked(const struct claim *claim, struct fence fence) {
-    const struct note *note = claim->block->note;
-    if (!(claim->pool->watchers & WATCH_DAMAGE) || (note->graph && graphs_has(note->graph)))
+static bool can_be_checked(const struct block_ref *ref, struct fence fence) {
+    const struct block_extras *extras = ref->block->extras;
+    if (!(ref->pool->watchers & WATCH_CHECKS) || (extras->graph && graphs_has(extras->graph)))
         return false;
     /* A check waits for the fence, which during a capture nobody else could record. */
     return fence_is_complete(fence) || fence.number < fence.timeline->epoch || !gate_has_capture();
 }
 
 static bool should_defer(const struct freeing *freeing) {
-    const struct note *note = freeing->claim.block->note;
+    const struct block_extras *extras = freeing->ref.block->extras;
     return freeing->also.count > 0 && freeing->fence.timeline &&
-           stream_of(freeing->fence.timeline)->is_wide && !(note && note->graph) &&
-           !(freeing->claim.pool->watchers & WATCH_DAMAGE);
+           stream_of(freeing->fence.timeline)->is_wide && !(extras && extras->graph) &&
+           !(freeing->ref.pool->watchers & WATCH_CHECKS);
 }
 
 static int fence_and_put(struct freeing *freeing, struct error *error) {
-    const struct claim *claim = &freeing->claim;
+    const struct block_ref *ref = &freeing->ref;
     int r = add_recorded_uses(freeing, error);
     if (r == 0)
         r = fence_on_stream(freeing, error);
@@ -186,16 +185,16 @@ static int fence_and_put(struct freeing *freeing, struct error *error) {
     if ((r = add_events(freeing, error)) < 0)
         return r;
     if (should_defer(freeing))
-        return deferred_add(claim, freeing->fence, &freeing->also) ? 0 : out_of_host_memory(error);
+        return deferred_add(ref, freeing->fence, &freeing->also) ? 0 : out_of_host_memory(error);
     if ((r = join_fences(freeing, must_synchronize, error)) == -EBUSY) {
-        if ((r = graphs_free_unfenced(claim, &freeing->also, error)) != -EAGAIN)
+        if ((r = graphs_free_unfenced(ref, &freeing->also, error)) != -EAGAIN)
             return r;
         r = join_fences(freeing, must_synchronize, error); /* the capture has just ended */
     }
     if (r < 0)
         return r;
-    return can_be_checked(claim, freeing->fence) ? damage_free(claim, freeing->fence, error)
-                                                 : graphs_free(claim, freeing->fence, error);
+    return can_be_checked(ref, freeing->fence) ? checks_free(ref, freeing->fence, error)
+                                               : graphs_free(ref, freeing->fence, error);
 }
 
 static int free_claimed(struct freeing *freeing, struct error *error) {
@@ -203,17 +202,17 @@ static int free_claimed(struct freeing *freeing, struct error *error) {
     fence_set_clear(&freeing->also);
     /* Nothing will ever show that the GPU is done with it, so it stays claimed for good. */
     if (r == -EIO) {
-        failure_keep_first(freeing->claim.pool, error);
+        failure_keep_first(freeing->ref.pool, error);
         error_append(error, "; it is freed, but never reused");
     } else if (r < 0 && r != -EFAULT) {
-        unclaim(&freeing->claim);
+        unclaim(&freeing->ref);
     }
     return r;
 }
 
 static int free_watched(struct freeing *freeing, struct error *error) {
-    gpucache_pool *pool = freeing->claim.pool;
-    const struct block *block = freeing->claim.block;
+    gpucache_pool *pool = freeing->ref.pool;
+    const struct block *block = freeing->ref.block;
     char label[LABEL_BYTES_MAX + 1];
     snprintf(label, sizeof label, "%s", block_label(block));
     struct observation seen = {.action = GPUCACHE_FREED,
@@ -247,11 +246,11 @@ static int free_as_asked(const char *name, gpucache_pool *pool, void *ptr,
     int r = pool_check_given(pool, &call.error);
     if (r < 0)
         return api_result(&call, r);
-    struct claim *claim = &freeing->claim;
-    if (pool ? claim_in_pool(claim, pool, ptr, freeing->handle)
-             : claim_in_default_pools(claim, ptr, freeing->handle))
-        r = claim->pool->watchers ? free_watched(freeing, &call.error)
-                                  : free_claimed(freeing, &call.error);
+    struct block_ref *ref = &freeing->ref;
+    if (pool ? claim_in_pool(ref, pool, ptr, freeing->handle)
+             : claim_in_default_pools(ref, ptr, freeing->handle))
+        r = ref->pool->watchers ? free_watched(freeing, &call.error)
+                                : free_claimed(freeing, &call.error);
     else if (!mappings_inherited(ptr))
         r = explain_bad_pointer(ptr, &call.error);
     return api_result(&call, r);
@@ -277,115 +276,116 @@ int gpucache_pool_free_after(gpucache_pool *pool, void *ptr, gpucache_stream str
 
 /* ---- Hits. The steps hand the arena's lock on. ---- */
 
-NOINLINE static int tidy_and_leave(const struct route *route, const struct segment *segment) {
-    struct arena *arena = route->arena;
+NOINLINE static int tidy_and_leave(const struct tcache_entry *entry,
+                                   const struct segment *segment) {
+    struct arena *arena = entry->arena;
     if (arena->live == 0)
         arena_shelve(arena);
     const bool may_exceed = arena_may_exceed_limit(arena);
     lock_release(&arena->lock);
     if (may_exceed) {
         NO_CANCEL;
-        pool_shed(route->pool, arena, segment);
+        pool_shed(entry->pool, arena, segment);
     }
     return 0;
 }
 
-ALWAYS_INLINE int leave(const struct route *route, struct arena *arena, bool is_idle,
+ALWAYS_INLINE int leave(const struct tcache_entry *entry, struct arena *arena, bool is_idle,
                         const struct segment *segment) {
     if (is_idle && UNLIKELY(arena->live == 0 || arena_may_exceed_limit(arena)))
-        return tidy_and_leave(route, segment);
+        return tidy_and_leave(entry, segment);
     lock_release(&arena->lock);
     return 0;
 }
 
-NOINLINE static int offer_and_leave(const struct route *route, struct block **link,
+NOINLINE static int offer_and_leave(const struct tcache_entry *entry, struct block **link,
                                     uint64_t fence_number) {
     const struct segment *segment = (*link)->segment;
-    return leave(route, route->arena, arena_offer(route->arena, route->lane, link, fence_number),
-                 segment);
+    return leave(entry, entry->arena,
+                 arena_offer(entry->arena, entry->free_list, link, fence_number), segment);
 }
 
-/* Its place in the table, or NULL. With `of_alloc`, only a block that was allocated on the route's
+/* Its place in the table, or NULL. With `of_alloc`, only a block that was allocated on the entry's
  * stream is a hit. */
-ALWAYS_INLINE struct block **find_hit(const struct route *route, const struct arena *arena,
+ALWAYS_INLINE struct block **find_hit(const struct tcache_entry *entry, const struct arena *arena,
                                       void *ptr, bool of_alloc) {
-    if (UNLIKELY(!route_is_valid(route)))
+    if (UNLIKELY(!entry_is_valid(entry)))
         return NULL;
     struct block **link = table_find(arena, (uintptr_t)ptr);
     const struct block *block = *link;
     if (UNLIKELY(!block) ||
-        UNLIKELY(block->note || (of_alloc && block->origin.key != route->origin.key)))
+        UNLIKELY(block->extras || (of_alloc && block->origin.key != entry->origin.key)))
         return NULL;
     return link;
 }
 
 ALWAYS_INLINE int leave_and_free_slowly(void *ptr, gpu_stream handle, gpucache_pool *pool,
-                                        const struct route *route) {
-    lock_release(&route->arena->lock);
+                                        const struct tcache_entry *entry) {
+    lock_release(&entry->arena->lock);
     return free_slowly(ptr, handle, pool);
 }
 
-ALWAYS_INLINE int park_behind(void *ptr, gpu_stream handle, gpucache_pool *pool,
-                              const struct route *route, struct arena *arena, bool of_alloc,
+ALWAYS_INLINE int push_behind(void *ptr, gpu_stream handle, gpucache_pool *pool,
+                              const struct tcache_entry *entry, struct arena *arena, bool of_alloc,
                               uint64_t fence_number) {
-    struct block **link = find_hit(route, arena, ptr, of_alloc);
+    struct block **link = find_hit(entry, arena, ptr, of_alloc);
     if (UNLIKELY(!link))
-        return leave_and_free_slowly(ptr, handle, pool, route);
+        return leave_and_free_slowly(ptr, handle, pool, entry);
     struct block *block = *link;
-    struct stack *stack = lane_stack_at(route->lane, block->stack_offset);
-    if (UNLIKELY(stack->size != block->size))
-        return offer_and_leave(route, link, fence_number);
+    struct fast_bin *bin = free_list_bin_at(entry->free_list, block->bin_offset);
+    if (UNLIKELY(bin->size != block->size))
+        return offer_and_leave(entry, link, fence_number);
     const struct segment *segment = block->segment;
-    return leave(route, arena, block_park(arena, stack, block, fence_number), segment);
+    return leave(entry, arena, fast_bin_push(arena, bin, block, fence_number), segment);
 }
 
-ALWAYS_INLINE int park(void *ptr, gpu_stream handle, gpucache_pool *pool, const struct route *route,
-                       struct arena *arena, bool of_alloc) {
-    /* The epoch first: if the route is still valid after that, a detach has yet to record it. */
-    return park_behind(ptr, handle, pool, route, arena, of_alloc, route->timeline->epoch);
+ALWAYS_INLINE int push(void *ptr, gpu_stream handle, gpucache_pool *pool,
+                       const struct tcache_entry *entry, struct arena *arena, bool of_alloc) {
+    /* The epoch first: if the entry is still valid after that, a detach has yet to record it. */
+    return push_behind(ptr, handle, pool, entry, arena, of_alloc, entry->timeline->epoch);
 }
 
 /* For an unknown stream, and the legacy one. The lock is not held across CUDA calls, so it looks
  * for the block twice: the first time, lest a free that is no hit record two events. */
-NOINLINE static int record_and_park(void *ptr, gpu_stream handle, gpucache_pool *pool,
-                                    struct route *route, bool of_alloc) {
-    if (!find_hit(route, route->arena, ptr, of_alloc) || !route_find_lane(route))
-        return leave_and_free_slowly(ptr, handle, pool, route);
-    lock_release(&route->arena->lock);
+NOINLINE static int record_and_push(void *ptr, gpu_stream handle, gpucache_pool *pool,
+                                    struct tcache_entry *entry, bool of_alloc) {
+    if (!find_hit(entry, entry->arena, ptr, of_alloc) || !entry_find_free_list(entry))
+        return leave_and_free_slowly(ptr, handle, pool, entry);
+    lock_release(&entry->arena->lock);
     uint64_t fence_number;
-    if (!use_confirm(route, &fence_number) || !route_enter(route))
+    if (!use_confirm(entry, &fence_number) || !entry_enter(entry))
         return free_slowly(ptr, handle, pool);
-    if (!(route->lane = route_find_lane(route)))
-        return leave_and_free_slowly(ptr, handle, pool, route);
-    return park_behind(ptr, handle, pool, route, route->arena, of_alloc, fence_number);
+    if (!(entry->free_list = entry_find_free_list(entry)))
+        return leave_and_free_slowly(ptr, handle, pool, entry);
+    return push_behind(ptr, handle, pool, entry, entry->arena, of_alloc, fence_number);
 }
 
 /* For an unknown stream or another than the last, one of several devices, or a lock that is taken.
  */
-NOINLINE static int free_by_route(void *ptr, gpu_stream handle, gpucache_pool *pool) {
-    struct route *route = route_recall(pool, handle);
-    if (!route || !route_enter(route))
+NOINLINE static int free_by_tcache(void *ptr, gpu_stream handle, gpucache_pool *pool) {
+    struct tcache_entry *entry = tcache_recall(pool, handle);
+    if (!entry || !entry_enter(entry))
         return free_slowly(ptr, handle, pool);
-    route_prefer(route);
+    tcache_prefer(entry);
     const bool of_alloc = handle == GPUCACHE_STREAM_OF_ALLOC;
-    return route_is_unknown(route) || route->orders_blocking
-               ? record_and_park(ptr, handle, pool, route, of_alloc)
-               : park(ptr, handle, pool, route, route->arena, of_alloc);
+    return entry_is_unknown(entry) || entry->orders_blocking
+               ? record_and_push(ptr, handle, pool, entry, of_alloc)
+               : push(ptr, handle, pool, entry, entry->arena, of_alloc);
 }
 
 int gpucache_free(void *ptr, gpucache_stream stream) {
-    const struct route *route = thread_cache.default_route;
-    struct arena *arena = route->arena;
-    if (LIKELY(route->plain_handle_of_free == stream) && LIKELY(lock_try(&arena->lock)))
-        return park(ptr, stream, NULL, route, arena, false);
-    return free_by_route(ptr, stream, NULL);
+    const struct tcache_entry *entry = tcache.default_entry;
+    struct arena *arena = entry->arena;
+    if (LIKELY(entry->plain_handle_of_free == stream) && LIKELY(lock_try(&arena->lock)))
+        return push(ptr, stream, NULL, entry, arena, false);
+    return free_by_tcache(ptr, stream, NULL);
 }
 
 int gpucache_pool_free(gpucache_pool *pool, void *ptr, gpucache_stream stream) {
-    const struct route *route = thread_cache.pool_route;
-    struct arena *arena = route->arena;
-    if (LIKELY(route->pool == pool) && LIKELY(route->plain_handle_of_free == stream) &&
-        LIKELY(route_is_valid(route)) && LIKELY(lock_try(&arena->lock)))
-        return park(ptr, stream, pool, route, arena, false);
-    return free_by_route(ptr, stream, pool ? pool : NO_POOL);
+    const struct tcache_entry *entry = tcache.pool_entry;
+    struct arena *arena = entry->arena;
+    if (LIKELY(entry->pool == pool) && LIKELY(entry->plain_handle_of_free == stream) &&
+        LIKELY(entry_is_valid(entry)) && LIKELY(lock_try(&arena->lock)))
+        return push(ptr, stream, pool, entry, arena, false);
+    return free_by_tcache(ptr, stream, pool ? pool : NO_POOL);
 }

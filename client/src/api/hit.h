@@ -1,61 +1,61 @@
-/* What hits share. A hit follows a route: one lock, no system call, and no CUDA call but for the
+/* What hits share. A hit follows an entry: one lock, no system call, and no CUDA call but for the
  * current device. On an unknown stream it also checks the stream, and a free records an event. */
 #pragma once
 
 #include "client/src/base/generation.h"
 #include "client/src/pool/pool.h"
-#include "client/src/pool/thread.h"
+#include "client/src/pool/tcache.h"
 
 /* Inside, a NULL pool means the default one. This stands for a NULL that the caller passed. */
 #define NO_POOL ((gpucache_pool *)1)
 
 static inline int pool_check_given(const gpucache_pool *pool, struct error *error) {
-    return !pool || routes_know(pool) ? 0 : pool_check(pool == NO_POOL ? NULL : pool, error);
+    return !pool || tcache_knows(pool) ? 0 : pool_check(pool == NO_POOL ? NULL : pool, error);
 }
 
-/* Checked under the arena's lock, before the lane is touched; and before the arena is, unless it is
- * a default pool's, which is never closed. */
-ALWAYS_INLINE bool route_is_valid(const struct route *route) {
-    return route->generation == route_generation;
+/* Checked under the arena's lock, before the free list is touched; and before the arena is, unless
+ * it is a default pool's, which is never closed. */
+ALWAYS_INLINE bool entry_is_valid(const struct tcache_entry *entry) {
+    return entry->generation == tcache_generation;
 }
 
-static inline bool route_enter(const struct route *route) {
-    if (!route_is_valid(route) ||
-        (route->current_device >= 0 && route->current_device != gpu_current_device()))
+static inline bool entry_enter(const struct tcache_entry *entry) {
+    if (!entry_is_valid(entry) ||
+        (entry->current_device >= 0 && entry->current_device != gpu_current_device()))
         return false;
-    lock_acquire(&route->arena->lock);
+    lock_acquire(&entry->arena->lock);
     return true;
 }
 
-/* Under the lock. An unknown stream's lane is closed when it is empty, so it may have none. */
-static inline struct lane *route_find_lane(const struct route *route) {
-    return arena_find_lane(route->arena, &route->stream->timeline);
+/* Under the lock. An unknown stream's free list is closed when it is empty, so it may have none. */
+static inline struct free_list *entry_find_free_list(const struct tcache_entry *entry) {
+    return arena_find_free_list(entry->arena, &entry->stream->timeline);
 }
 
 /* An unknown stream that has only been seen capturing has not been identified. */
-static inline bool route_takes_hits(const struct route *route) {
-    return route->arena && (route->stream || route->device < 0);
+static inline bool entry_takes_hits(const struct tcache_entry *entry) {
+    return entry->arena && (entry->stream || entry->device < 0);
 }
 
-/* The route of an earlier call, if hits can take it; or NULL. */
-static inline struct route *route_recall(const gpucache_pool *pool, gpu_stream handle) {
-    struct route *route = thread_cache.default_route;
+/* The entry of an earlier call, if hits can take it; or NULL. */
+static inline struct tcache_entry *tcache_recall(const gpucache_pool *pool, gpu_stream handle) {
+    struct tcache_entry *entry = tcache.default_entry;
     if (!pool)
-        pool = route->pool;
-    if (!pool || (route->pool != pool && (route = thread_cache.pool_route)->pool != pool) ||
-        !route_is_valid(route))
+        pool = entry->pool;
+    if (!pool || (entry->pool != pool && (entry = tcache.pool_entry)->pool != pool) ||
+        !entry_is_valid(entry))
         return NULL;
-    if (route->handle != handle && handle != GPUCACHE_STREAM_OF_ALLOC)
-        route = route_find(pool, handle, route->device);
-    return route && route_takes_hits(route) ? route : NULL;
+    if (entry->handle != handle && handle != GPUCACHE_STREAM_OF_ALLOC)
+        entry = tcache_find(pool, handle, entry->device);
+    return entry && entry_takes_hits(entry) ? entry : NULL;
 }
 
-/* Makes it the route that the next call tries first, if hits can take it. */
-static inline bool route_prefer(struct route *route) {
-    if (!route || !route_takes_hits(route))
+/* Makes it the entry that the next call tries first, if hits can take it. */
+static inline bool tcache_prefer(struct tcache_entry *entry) {
+    if (!entry || !entry_takes_hits(entry))
         return false;
-    thread_cache.pool_route = route;
-    if (route->pool->is_default)
-        thread_cache.default_route = route;
+    tcache.pool_entry = entry;
+    if (entry->pool->is_default)
+        tcache.default_entry = entry;
     return true;
 }

@@ -9,18 +9,18 @@
 #include "client/src/api/call.h"
 #include "client/src/base/generation.h"
 #include "client/src/base/state.h"
-#include "client/src/diagnostics/damage.h"
+#include "client/src/diagnostics/checks.h"
 #include "client/src/diagnostics/failure.h"
 #include "client/src/diagnostics/observe.h"
 #include "client/src/diagnostics/report.h"
 #include "client/src/diagnostics/trace.h"
 #include "client/src/heap/hole.h"
-#include "client/src/pool/census.h"
 #include "client/src/pool/defaults.h"
 #include "client/src/pool/deferred.h"
 #include "client/src/pool/graph.h"
 #include "client/src/pool/idle.h"
 #include "client/src/pool/paging.h"
+#include "client/src/pool/stats.h"
 #include "client/src/remote/counters.h"
 #include "client/src/remote/memories.h"
 #include "client/src/runtime/process.h"
@@ -39,7 +39,7 @@ static int read_options(struct options *options, bool is_custom, const char *lis
     if (is_custom) /* nobody else would get them */
         options->idle_ms = TIME_NEVER;
     const int r = list ? options_parse(options, SCOPE_POOL, list, error) : 0;
-    return r < 0 ? r : shape_check(options, error);
+    return r < 0 ? r : sizing_check(options, error);
 }
 
 /* Settles what depends on the memory, and derives the placement rules. */
@@ -60,12 +60,12 @@ static void fit_to_memory(gpucache_pool *pool) {
                             : options_cache_limit(options, total, memory->kind == MEMORY_HOST);
     pool->idle_limit = options->caching ? pool->cache_limit : 0;
 
-    shape_init(&pool->shape, options);
+    sizing_init(&pool->sizing, options);
     /* Only cudaIpc needs whole units. A memory checker needs to see the real end of a block. */
     if (pool->custom || (options->policy == POLICY_DIRECT && options->daemon == DAEMON_OFF))
-        pool->shape.segment_unit = 1;
+        pool->sizing.segment_unit = 1;
     if (pool->custom)
-        pool->shape.segment_padding = pool->shape.alignment;
+        pool->sizing.segment_padding = pool->sizing.alignment;
     pool_update_watchers(pool);
 }
 
@@ -85,8 +85,8 @@ static int copy_source(struct custom_source **copied, const struct gpucache_sour
 /* Gives up all the pool's memory. It is not among the open ones. */
 static void destroy(gpucache_pool *pool) {
     deferred_forget(pool);
-    damage_close(pool);
-    pool_give_up(pool, (struct demand){.bytes = UINT64_MAX, .from = FROM_ANY});
+    checks_close(pool);
+    pool_give_up(pool, (struct trim_request){.bytes = UINT64_MAX, .from = FROM_ANY});
     graphs_forget_pool(pool);
     POOL_FOR_EACH_ARENA (arena, pool) {
         arena_flush(arena);
@@ -94,8 +94,8 @@ static void destroy(gpucache_pool *pool) {
             for (struct block *block = segment->first; block; block = block->right) {
                 if (block_is_hole(block))
                     continue;
-                note_free(block->note);
-                block->note = NULL;
+                extras_free(block->extras);
+                block->extras = NULL;
             }
             if (segment->range)
                 paging_remove_range(arena, segment);
@@ -242,8 +242,8 @@ static void trim(gpucache_pool *pool) {
     if (process_is_exiting())
         return;
     deferred_flush(pool);
-    damage_drain(pool);
-    pool_give_up(pool, (struct demand){.bytes = UINT64_MAX, .from = FROM_ANY});
+    checks_drain(pool);
+    pool_give_up(pool, (struct trim_request){.bytes = UINT64_MAX, .from = FROM_ANY});
     source_give_back(pool->memory, &pool->options);
 }
 
@@ -270,7 +270,7 @@ int gpucache_pool_set(gpucache_pool *pool, const char *list) {
     pool->idle_limit = changed.caching ? pool->cache_limit : 0;
     pool_update_watchers(pool);
     pthread_mutex_unlock(&pool->lock);
-    routes_invalidate();
+    tcache_invalidate();
     pool_share_idle_limit(pool);
     if (r == 0 && !changed.caching)
         trim(pool);
@@ -284,11 +284,11 @@ int gpucache_pool_close(gpucache_pool *pool) {
     const int r = pools_remove(pool, &call.error);
     if (r < 0)
         return api_result(&call, r);
-    routes_invalidate();
+    tcache_invalidate();
     deferred_flush(pool);
     report_at_end(pool, true);
     observe_close(pool);
-    census_bequeath(pool);
+    stats_close_pool(pool);
     destroy(pool);
     return 0;
 }

@@ -2,7 +2,7 @@
 #include "client/src/runtime/process.h"
 #include "client/src/api/call.h"
 #include "client/src/backing/mapping.h"
-#include "client/src/base/patience.h"
+#include "client/src/base/deadline.h"
 #include "client/src/pool/defaults.h"
 
 const char *gpucache_version(void) {
@@ -21,7 +21,7 @@ int gpucache_set_default_options(const char *list) {
 
 int gpucache_set_interrupt(int (*should_stop)(void *context), void *context) {
     API_CALL(call);
-    patience_set_interrupt(should_stop, context);
+    deadline_set_interrupt(should_stop, context);
     return 0;
 }
 

@@ -5,8 +5,8 @@
 #include "client/src/api/call.h"
 #include "client/src/base/state.h"
 #include "client/src/gpu/failure.h"
-#include "client/src/pool/claim.h"
 #include "client/src/pool/graph.h"
+#include "client/src/pool/lookup.h"
 #include "client/src/runtime/process.h"
 
 /* One use of a block: by a graph, or up to a fence. */
@@ -23,8 +23,8 @@ static int find_usage(struct usage *usage, const struct use *use, struct error *
         return r;
     }
     usage->fence = (struct fence){&use->stream->timeline, FENCE_AT_FREE};
-    const int status = use->route->is_lazy ? 0 : stream_record(use->stream, &usage->fence);
-    /* The fence stays in the note and never completes, so the block is never reused. */
+    const int status = use->entry->is_lazy ? 0 : stream_record(use->stream, &usage->fence);
+    /* The fence stays in the extras and never completes, so the block is never reused. */
     return status ? cuda_failure(error, "the stream's work cannot be fenced", status) : 0;
 }
 
@@ -45,26 +45,27 @@ static void drop_finished(struct fence_set *uses) {
     }
 }
 
-/* Only the block's claimer touches its note, but those who list blocks read the pointer. */
-static int note_usage(const struct claim *claim, const struct usage *usage, struct error *error) {
-    struct note *note = claim->block->note ? claim->block->note : note_new(NULL);
-    if (!note)
+/* Only the block's claimer touches its extras, but those who list blocks read the pointer. */
+static int note_usage(const struct block_ref *ref, const struct usage *usage, struct error *error) {
+    struct block_extras *extras = ref->block->extras ? ref->block->extras : extras_new(NULL);
+    if (!extras)
         return out_of_host_memory(error);
-    lock_acquire(&claim->arena->lock);
-    claim->block->note = note;
-    lock_release(&claim->arena->lock);
-    if (note->uses.count > 2 * note->uses_left) { /* so that a backlog is not polled at each call */
-        drop_finished(&note->uses);
-        note->uses_left = note->uses.count;
+    lock_acquire(&ref->arena->lock);
+    ref->block->extras = extras;
+    lock_release(&ref->arena->lock);
+    if (extras->uses.count >
+        2 * extras->uses_left) { /* so that a backlog is not polled at each call */
+        drop_finished(&extras->uses);
+        extras->uses_left = extras->uses.count;
     }
     if (!usage->graph)
-        return fence_set_add(&note->uses, usage->fence) ? 0 : out_of_host_memory(error);
-    if (note->graph && note->graph != usage->graph && graphs_has(note->graph))
+        return fence_set_add(&extras->uses, usage->fence) ? 0 : out_of_host_memory(error);
+    if (extras->graph && extras->graph != usage->graph && graphs_has(extras->graph))
         return error_set(
             error, -EBUSY,
             "the block is private to another graph; give both captures the same gpucache_graph");
-    note->graph = usage->graph;
-    note->is_shared = true;
+    extras->graph = usage->graph;
+    extras->is_shared = true;
     return 0;
 }
 
@@ -82,14 +83,14 @@ static int record(void *ptr, gpu_stream handle, struct error *error) {
     if (r < 0 || ((r = find_usage(&usage, &use, error)) < 0 && r != -EIO))
         return r;
     process_watch_exit(true, false);
-    struct claim claim;
+    struct block_ref ref;
     pthread_mutex_t *turn = turn_for(ptr);
     pthread_mutex_lock(turn);
-    const bool is_live = claim_anywhere(&claim, ptr);
+    const bool is_live = claim_anywhere(&ref, ptr);
     if (is_live) {
-        const int noted = note_usage(&claim, &usage, error);
+        const int noted = note_usage(&ref, &usage, error);
         r = noted < 0 ? noted : r;
-        unclaim(&claim);
+        unclaim(&ref);
     }
     pthread_mutex_unlock(turn);
     return is_live ? r : explain_bad_pointer(ptr, error);

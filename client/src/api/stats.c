@@ -2,8 +2,8 @@
 #include <errno.h>
 
 #include "client/src/api/call.h"
-#include "client/src/pool/census.h"
 #include "client/src/pool/pool.h"
+#include "client/src/pool/stats.h"
 
 static int check_stats(const struct gpucache_stats *stats, struct error *error) {
     if (stats && stats->size > sizeof stats->size && stats->size <= STRUCT_BYTES_MAX)
@@ -18,7 +18,7 @@ int gpucache_pool_stats(gpucache_pool *pool, struct gpucache_stats *stats) {
     if (check_stats(stats, &call.error) < 0 || pool_check(pool, &call.error) < 0)
         return api_result(&call, -EINVAL);
     struct gpucache_stats all;
-    census_of_pool(pool, &all);
+    stats_of_pool(pool, &all);
     api_write_struct(stats, &all, sizeof all);
     return 0;
 }
@@ -30,7 +30,7 @@ int gpucache_memory_stats(const char *name, struct gpucache_stats *stats) {
     if (r < 0 || (r = api_find_memory(name, &memory, &call.error)) < 0)
         return api_result(&call, r);
     struct gpucache_stats all;
-    census_of_memory(memory, &all);
+    stats_of_memory(memory, &all);
     api_write_struct(stats, &all, sizeof all);
     return 0;
 }
@@ -39,7 +39,7 @@ int gpucache_pool_reset_peaks(gpucache_pool *pool) {
     API_CALL(call);
     if (pool_check(pool, &call.error) < 0)
         return api_result(&call, -EINVAL);
-    census_reset_pool(pool);
+    stats_reset_pool(pool);
     return 0;
 }
 
@@ -49,6 +49,6 @@ int gpucache_memory_reset_peaks(const char *name) {
     const int r = api_find_memory(name, &memory, &call.error);
     if (r < 0)
         return api_result(&call, r);
-    census_reset_memory(memory);
+    stats_reset_memory(memory);
     return 0;
 }

@@ -16,7 +16,7 @@ static int not_while_capturing(struct error *error) {
 static int set_default_attached(gpu_stream handle, bool is_attached) {
     if (is_legacy_stream(handle) && streams_legacy_is_attached() != is_attached) {
         streams_set_legacy_attached(is_attached);
-        routes_invalidate();
+        tcache_invalidate();
     }
     return 0;
 }
@@ -34,22 +34,22 @@ int gpucache_stream_attach(gpucache_stream stream) {
         r = not_while_capturing(&call.error);
     } else if (is_new) {
         streams_attach(use.stream);
-        routes_invalidate();
+        tcache_invalidate();
     }
     return api_result(&call, r);
 }
 
-static bool let_lanes_go(gpucache_pool *pool, void *detached) {
+static bool let_free_lists_go(gpucache_pool *pool, void *detached) {
     timeline_hold(&((struct stream *)detached)->timeline);
     struct stream *stream = pool_fenced_as(pool, detached);
     if (!stream)
         return true;
     POOL_FOR_EACH_ARENA (arena, pool) {
         lock_acquire(&arena->lock);
-        struct lane *lane = arena_find_lane(arena, &stream->timeline);
+        struct free_list *free_list = arena_find_free_list(arena, &stream->timeline);
         arena_flush(arena);
-        if (lane)
-            lane->permanent = false;
+        if (free_list)
+            free_list->permanent = false;
         lock_release(&arena->lock);
     }
     timeline_drop(&stream->timeline);
@@ -66,8 +66,8 @@ static int detach(struct stream *stream, struct error *error) {
         return not_while_capturing(error);
 
     streams_detach(stream);
-    routes_invalidate();
-    pools_visit(let_lanes_go, stream);
+    tcache_invalidate();
+    pools_visit(let_free_lists_go, stream);
     /* The last chance to fence what was freed lazily. */
     struct fence fence;
     const int status = stream_record(stream, &fence);

@@ -38,7 +38,7 @@ void mapping_delete(struct mapping *mapping) {
     if (MAP_FIND(&mappings.current, mapping->id, struct mapping, entry) == mapping)
         map_remove(&mappings.current, &mapping->entry);
     if (mapping->is_handback && --mapping->memory->handbacks == 0 && mapping->memory->reclaim.id)
-        keeper_wake();
+        sweeper_wake();
     if (mapping->custom)
         mapping->custom->segments--;
     mapping->memory->returns += mapping->state == MAPPING_CLOSING;

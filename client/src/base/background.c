@@ -12,11 +12,11 @@
 
 struct background background;
 
-void background_init(thread_body keeper, thread_body closer) {
-    background = (struct background){.keeper = keeper,
+void background_init(thread_body sweeper, thread_body closer) {
+    background = (struct background){.sweeper = sweeper,
                                      .closer = closer,
                                      .tick_ms = TIME_NEVER,
-                                     .keeper_parked = PTHREAD_COND_INITIALIZER};
+                                     .sweeper_stopped = PTHREAD_COND_INITIALIZER};
 }
 
 int background_start_thread(bool *is_running, void *(*run)(void *), const char *name,
@@ -46,15 +46,15 @@ void background_stop_here(void) {
         pause();
 }
 
-void keeper_wake(void) {
-    background.keeper_has_work = true;
+void sweeper_wake(void) {
+    background.sweeper_has_work = true;
     state_wake(WAKE_KEEPER);
 }
 
 int background_start(struct error *error) {
     state_lock();
-    int r =
-        background_start_thread(&background.has_keeper, background.keeper, "gpucache-keep", error);
+    int r = background_start_thread(&background.has_sweeper, background.sweeper, "gpucache-sweep",
+                                    error);
     if (r == 0)
         r = background_start_thread(&background.has_closer, background.closer, "gpucache-close",
                                     error);
@@ -62,11 +62,11 @@ int background_start(struct error *error) {
     return r;
 }
 
-void keeper_tick_by(uint64_t time_ms) {
+void sweeper_tick_by(uint64_t time_ms) {
     state_lock();
     if (time_ms < background.tick_ms) {
         background.tick_ms = time_ms;
-        keeper_wake();
+        sweeper_wake();
     }
     state_unlock();
 }

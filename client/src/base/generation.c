@@ -2,8 +2,8 @@
 
 #include <stdalign.h>
 
-alignas(64) _Atomic uint64_t route_generation = 1;
+alignas(64) _Atomic uint64_t tcache_generation = 1;
 
-void routes_invalidate(void) {
-    route_generation++;
+void tcache_invalidate(void) {
+    tcache_generation++;
 }

@@ -10,7 +10,7 @@ void state_init(void) {
     state = (struct state){.lock = PTHREAD_MUTEX_INITIALIZER,
                            .answered = PTHREAD_COND_INITIALIZER,
                            .closer_wanted = PTHREAD_COND_INITIALIZER,
-                           .keeper_wanted = PTHREAD_COND_INITIALIZER};
+                           .sweeper_wanted = PTHREAD_COND_INITIALIZER};
 }
 
 static unsigned take_wakes(void) {
@@ -25,7 +25,7 @@ static void deliver(unsigned wakes) {
     if (wakes & WAKE_CLOSER)
         pthread_cond_signal(&state.closer_wanted);
     if (wakes & WAKE_KEEPER)
-        pthread_cond_signal(&state.keeper_wanted);
+        pthread_cond_signal(&state.sweeper_wanted);
 }
 
 void state_unlock(void) {

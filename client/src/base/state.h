@@ -12,7 +12,7 @@
 
 struct state {
     pthread_mutex_t lock;
-    pthread_cond_t answered, closer_wanted, keeper_wanted;
+    pthread_cond_t answered, closer_wanted, sweeper_wanted;
     unsigned wakes; /* that are due when the lock is released */
     atomic_bool exiting;
 };

@@ -15,31 +15,31 @@
 
 /* ---- Arguments ---- */
 
-static int read_options(struct buffer_wish *wish, const char *list, struct error *error) {
+static int read_options(struct buffer_args *args, const char *list, struct error *error) {
     static const uint32_t modes[] = {[MODE_0600] = 0600, [MODE_0640] = 0640, [MODE_0644] = 0644,
                                      [MODE_0660] = 0660, [MODE_0664] = 0664, [MODE_0666] = 0666};
     struct options options;
     options_init(&options);
-    struct options patient = options;
-    patient.wait_ms = TIME_NEVER;
+    struct options unlimited = options;
+    unlimited.wait_ms = TIME_NEVER;
     if (options_parse(&options, SCOPE_BUFFER, list, error) < 0 ||
-        options_parse(&patient, SCOPE_BUFFER, list, error) < 0)
+        options_parse(&unlimited, SCOPE_BUFFER, list, error) < 0)
         return -EINVAL;
-    wish->wait_ms = options.wait_ms;
-    wish->writer_wait_ms = patient.wait_ms;
-    wish->mode = modes[options.mode];
-    wish->ttl_ms = options.ttl_ms == TIME_NEVER ? 0 : options.ttl_ms;
-    wish->is_evictable = options.evictable;
-    wish->has_owner = options.owner[0];
-    return wish->has_owner ? user_find(options.owner, &wish->owner, error) : 0;
+    args->wait_ms = options.wait_ms;
+    args->writer_wait_ms = unlimited.wait_ms;
+    args->mode = modes[options.mode];
+    args->ttl_ms = options.ttl_ms == TIME_NEVER ? 0 : options.ttl_ms;
+    args->is_evictable = options.evictable;
+    args->has_owner = options.owner[0];
+    return args->has_owner ? user_find(options.owner, &args->owner, error) : 0;
 }
 
-int wish_read(struct buffer_wish *wish, const char *name, const char *options,
-              struct error *error) {
-    *wish = (struct buffer_wish){.name = name};
+int buffer_args_read(struct buffer_args *args, const char *name, const char *options,
+                     struct error *error) {
+    *args = (struct buffer_args){.name = name};
     if (!name || !*name || strnlen(name, WIRE_NAME_BYTES_MAX + 1) > WIRE_NAME_BYTES_MAX)
         return error_set(error, -EINVAL, "a buffer's name has 1 to %d bytes", WIRE_NAME_BYTES_MAX);
-    return read_options(wish, options ? options : "", error);
+    return read_options(args, options ? options : "", error);
 }
 
 /* ---- Messages ---- */
@@ -56,15 +56,15 @@ int buffers_need_daemon(struct error *error) {
     return error_prefix(error, -ENODEV, "named buffers need a daemon, but ");
 }
 
-static int address_to_daemon(const struct buffer_wish *wish, struct terms *terms,
+static int address_to_daemon(const struct buffer_args *args, struct terms *terms,
                              Wire__BufferName *name, struct error *error) {
-    if (session_reach(wish->memory, buffers_effort(), terms, error) < 0)
+    if (session_reach(args->memory, buffers_effort(), terms, error) < 0)
         return buffers_need_daemon(error);
     wire__buffer_name__init(name);
     name->memory = terms->index;
-    name->name = (char *)wish->name;
-    name->has_owner = wish->has_owner;
-    name->owner = wish->owner;
+    name->name = (char *)args->name;
+    name->has_owner = args->has_owner;
+    name->owner = args->owner;
     return 0;
 }
 
@@ -82,24 +82,24 @@ static int ask(gpucache_buffer *handle, Wire__Message *message, struct call *cal
     return r;
 }
 
-int request_open(gpucache_buffer *handle, const struct buffer_wish *wish, Wire__Intent intent,
-                 struct patience *patience, struct error *error) {
+int request_open(gpucache_buffer *handle, const struct buffer_args *args, Wire__Intent intent,
+                 struct deadline *deadline, struct error *error) {
     struct terms terms;
     Wire__BufferName name;
-    int r = address_to_daemon(wish, &terms, &name, error);
+    int r = address_to_daemon(args, &terms, &name, error);
     if (r < 0)
         return r;
     Wire__OpenBuffer body = WIRE__OPEN_BUFFER__INIT;
     body.name = &name;
     body.intent = intent;
-    body.wait_ms = patience_left_ms(patience);
-    body.copy_wait_ms = wish->wait_ms;
-    body.mode = wish->mode;
-    body.ttl_ms = wish->ttl_ms;
-    body.evictable = wish->is_evictable;
+    body.wait_ms = deadline_left_ms(deadline);
+    body.copy_wait_ms = args->wait_ms;
+    body.mode = args->mode;
+    body.ttl_ms = args->ttl_ms;
+    body.evictable = args->is_evictable;
     handle->session = terms.session;
-    handle->wait_ms = wish->wait_ms;
-    struct call call = {.memory = wish->memory, .name = wish->name, .patience = patience};
+    handle->wait_ms = args->wait_ms;
+    struct call call = {.memory = args->memory, .name = args->name, .deadline = deadline};
     r = ask(handle, &WIRE_MESSAGE(OPEN_BUFFER, open_buffer, 0, &body), &call,
             time_after(body.wait_ms, terms.timeout_ms), error);
     return r < 0 ? r : buffer_map(handle->buffer, error);
@@ -112,13 +112,13 @@ static uint64_t answer_timeout_ms(const struct memory *memory) {
     return timeout_ms;
 }
 
-int request_size(gpucache_buffer *handle, uint64_t size, struct patience *patience,
+int request_size(gpucache_buffer *handle, uint64_t size, struct deadline *deadline,
                  struct error *error) {
     Wire__SizeBuffer body = WIRE__SIZE_BUFFER__INIT;
     body.id = handle->buffer->id;
     body.size = size;
-    body.wait_ms = patience_left_ms(patience);
-    struct call call = {.buffer = handle->buffer, .patience = patience};
+    body.wait_ms = deadline_left_ms(deadline);
+    struct call call = {.buffer = handle->buffer, .deadline = deadline};
     const int r = ask(handle, &WIRE_MESSAGE(SIZE_BUFFER, size_buffer, 0, &body), &call,
                       time_after(body.wait_ms, answer_timeout_ms(call.buffer->memory)), error);
     return r < 0 ? r : buffer_map(handle->buffer, error);
@@ -133,10 +133,10 @@ int request_publish(gpucache_buffer *handle, const char *metadata, struct error 
                answer_timeout_ms(call.buffer->memory), error);
 }
 
-int request_remove(const struct buffer_wish *wish, struct error *error) {
+int request_remove(const struct buffer_args *args, struct error *error) {
     struct terms terms;
     Wire__BufferName name;
-    int r = address_to_daemon(wish, &terms, &name, error);
+    int r = address_to_daemon(args, &terms, &name, error);
     if (r < 0)
         return r;
     struct call call = {0};

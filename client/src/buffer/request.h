@@ -4,7 +4,7 @@
 #include "client/src/buffer/table.h"
 
 /* A caller's arguments, checked. */
-struct buffer_wish {
+struct buffer_args {
     struct memory *memory;
     const char *name;
     bool has_owner, is_evictable;
@@ -23,16 +23,17 @@ struct gpucache_buffer {
 };
 
 /* All but the memory. */
-int wish_read(struct buffer_wish *wish, const char *name, const char *options, struct error *error);
+int buffer_args_read(struct buffer_args *args, const char *name, const char *options,
+                     struct error *error);
 
 /* Fills in a zeroed handle, and maps a published buffer. These three also return -ECONNRESET if the
  * daemon is lost. */
-int request_open(gpucache_buffer *handle, const struct buffer_wish *wish, Wire__Intent intent,
-                 struct patience *patience, struct error *error);
-int request_size(gpucache_buffer *handle, uint64_t size, struct patience *patience,
+int request_open(gpucache_buffer *handle, const struct buffer_args *args, Wire__Intent intent,
+                 struct deadline *deadline, struct error *error);
+int request_size(gpucache_buffer *handle, uint64_t size, struct deadline *deadline,
                  struct error *error);
 int request_publish(gpucache_buffer *handle, const char *metadata, struct error *error);
-int request_remove(const struct buffer_wish *wish, struct error *error);
+int request_remove(const struct buffer_args *args, struct error *error);
 
 /* Returns -ENODEV, for the reason in `error`. */
 int buffers_need_daemon(struct error *error);

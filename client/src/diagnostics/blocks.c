@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "client/src/heap/hit.h"
-#include "client/src/pool/note.h"
+#include "client/src/pool/extras.h"
 #include "client/src/pool/pool.h"
 
 static bool add_copy(struct block_copies *copies, const struct block *block, bool is_live) {
@@ -16,18 +16,18 @@ static bool add_copy(struct block_copies *copies, const struct block *block, boo
         copies->items = items;
         copies->capacity = capacity;
     }
-    const bool has_note = is_live && block->note;
+    const bool has_extras = is_live && block->extras;
     struct block_copy *copy = &copies->items[copies->count++];
     *copy = (struct block_copy){(void *)block->address, is_live ? block->requested : 0, block->size,
-                                has_note ? strdup(block->note->label) : NULL, is_live};
-    return !has_note || copy->label;
+                                has_extras ? strdup(block->extras->label) : NULL, is_live};
+    return !has_extras || copy->label;
 }
 
 static bool copy_arena(struct arena *arena, bool with_free, struct block_copies *copies) {
     LIST_FOR_EACH (struct segment, segment, &arena->segments, link) {
         for (const struct block *block = segment->first; block; block = block->right) {
-            const bool is_listed = !block->lane && *table_find(arena, block->address) == block;
-            const bool is_free = block->lane || (is_listed && block->note == BLOCK_PARKED);
+            const bool is_listed = !block->free_list && *table_find(arena, block->address) == block;
+            const bool is_free = block->free_list || (is_listed && block->extras == BLOCK_BINNED);
             if ((is_free ? with_free : is_listed) && !add_copy(copies, block, !is_free))
                 return false;
         }

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "client/src/base/state.h"
-#include "client/src/pool/note.h"
+#include "client/src/pool/extras.h"
 #include "client/src/pool/pool.h"
 #include "client/src/remote/connection.h"
 
@@ -85,7 +85,7 @@ static void add_copy(struct survey *survey, const struct label_sum *copy) {
 static void copy_bucket(struct survey *survey, uint32_t memory, const struct block *block) {
     for (; block; block = block->next) {
         const struct amount amount = {block->size, 1};
-        if (block->note == BLOCK_PARKED)
+        if (block->extras == BLOCK_BINNED)
             continue;
         if (!*block_label(block)) {
             add(&survey->unlabelled[memory], amount);

@@ -1,6 +1,6 @@
 /* The answer to the daemon's survey: live bytes by label.
  *
- * A hit counts nothing for it. The keeper walks each arena's table instead, and holds the lock for
+ * A hit counts nothing for it. The sweeper walks each arena's table instead, and holds the lock for
  * only a few buckets at a time, so the sums are of no single instant. */
 #pragma once
 

@@ -9,8 +9,8 @@
 #include <unistd.h>
 
 #include "client/src/diagnostics/blocks.h"
-#include "client/src/pool/census.h"
 #include "client/src/pool/pool.h"
+#include "client/src/pool/stats.h"
 #include "common/bytes.h"
 #include "common/log.h"
 #include "common/text.h"
@@ -144,7 +144,7 @@ static int print_sizes(struct printer *printer, struct error *error) {
 int print_stats(struct printer *printer, struct error *error) {
     gpucache_pool *pool = printer->pool;
     struct gpucache_stats s;
-    census_of_pool(pool, &s);
+    stats_of_pool(pool, &s);
     print_line(printer, "%s: %s live in %s, %s free, %s leased in %s, +%" PRIu64 " new", pool->name,
                AMOUNT(s.live), COUNT(s.blocks, "block"), AMOUNT(s.free), AMOUNT(s.leased),
                COUNT(s.segments, "segment"), news_of(pool, 0));
@@ -183,9 +183,9 @@ void print_settings(struct printer *printer) {
     }
     print_line(printer, "  limit on idle segments: %s",
                pool->idle_limit == UINT64_MAX ? "none" : BYTES(pool->idle_limit));
-    for (unsigned i = 0; i < pool->shape.bin_count; i++)
+    for (unsigned i = 0; i < pool->sizing.bin_count; i++)
         print_line(printer, "  bin %2" PRIu64 ": %14" PRIu64 " bytes (%s)", options.min_bin + i,
-                   pool->shape.bins[i], BYTES(pool->shape.bins[i]));
+                   pool->sizing.bins[i], BYTES(pool->sizing.bins[i]));
 }
 
 void report_at_end(gpucache_pool *pool, bool is_closing) {

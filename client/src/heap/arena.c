@@ -1,4 +1,4 @@
-/* An arena's blocks and lanes, beyond the hit. */
+/* An arena's blocks and free lists, beyond the hit. */
 #include "client/src/heap/arena.h"
 
 #include <assert.h>
@@ -34,12 +34,12 @@ static bool resize_table(struct arena *arena, unsigned bits) {
     return true;
 }
 
-struct arena *arena_new(const struct shape *shape) {
+struct arena *arena_new(const struct sizing *sizing) {
     struct arena *arena = aligned_alloc(alignof(struct arena), sizeof *arena);
     if (!arena)
         return NULL;
     memset(arena, 0, sizeof *arena);
-    arena->shape = *shape;
+    arena->sizing = *sizing;
     arena->mirror = &arena->unseen;
     list_init(&arena->idle);
     list_init(&arena->shelf);
@@ -52,17 +52,17 @@ struct arena *arena_new(const struct shape *shape) {
     return NULL;
 }
 
-static void close_lane(struct arena *arena, struct lane *lane) {
-    map_remove(&arena->lanes, &lane->entry);
-    timeline_drop(lane->timeline);
-    free(lane);
+static void close_free_list(struct arena *arena, struct free_list *free_list) {
+    map_remove(&arena->free_lists, &free_list->entry);
+    timeline_drop(free_list->timeline);
+    free(free_list);
 }
 
 void arena_free(struct arena *arena) {
     assert(list_is_empty(&arena->segments));
-    MAP_FOR_EACH (struct lane, lane, &arena->lanes, entry)
-        close_lane(arena, lane);
-    map_clear(&arena->lanes);
+    MAP_FOR_EACH (struct free_list, free_list, &arena->free_lists, entry)
+        close_free_list(arena, free_list);
+    map_clear(&arena->free_lists);
     for (struct header_chunk *chunk = arena->chunks, *next; chunk; chunk = next) {
         next = chunk->next;
         free(chunk);
@@ -75,7 +75,7 @@ void arena_publish(struct arena *arena) {
     arena_mirror(arena);
     atomic_store_explicit(&arena->mirror->busy, arena->shared_busy_bytes, memory_order_relaxed);
     atomic_store_explicit(&arena->mirror->busy_at_live,
-                          arena->shape.page_size ? 1 + arena->measured_at_live : 0,
+                          arena->sizing.page_size ? 1 + arena->measured_at_live : 0,
                           memory_order_relaxed);
 }
 
@@ -96,31 +96,32 @@ bool arena_prepare(struct arena *arena) {
     return true;
 }
 
-struct lane *arena_find_lane(struct arena *arena, struct timeline *timeline) {
-    return timeline ? MAP_FIND(&arena->lanes, (uintptr_t)timeline, struct lane, entry)
+struct free_list *arena_find_free_list(struct arena *arena, struct timeline *timeline) {
+    return timeline ? MAP_FIND(&arena->free_lists, (uintptr_t)timeline, struct free_list, entry)
                     : &arena->clean;
 }
 
-struct lane *arena_open_lane(struct arena *arena, struct timeline *timeline) {
+struct free_list *arena_open_free_list(struct arena *arena, struct timeline *timeline) {
     if (!timeline)
         return &arena->clean;
-    struct lane *lane = arena_find_lane(arena, timeline);
-    if (lane || !(lane = calloc(1, sizeof *lane)))
-        return lane;
-    lane->timeline = timeline_hold(timeline);
-    lane->takes_clean = arena_lanes_take_clean(arena, timeline);
-    map_insert(&arena->lanes, &lane->entry, (uintptr_t)timeline);
-    return lane;
+    struct free_list *free_list = arena_find_free_list(arena, timeline);
+    if (free_list || !(free_list = calloc(1, sizeof *free_list)))
+        return free_list;
+    free_list->timeline = timeline_hold(timeline);
+    free_list->takes_clean = arena_free_lists_take_clean(arena, timeline);
+    map_insert(&arena->free_lists, &free_list->entry, (uintptr_t)timeline);
+    return free_list;
 }
 
-struct block *lane_search(const struct arena *arena, const struct lane *lane, uint64_t size) {
+struct block *free_list_search(const struct arena *arena, const struct free_list *free_list,
+                               uint64_t size) {
     const unsigned first_class = first_class_for(arena, size);
     const unsigned end =
-        first_class ? CLASS_COUNT : size_class_of(shape_reach(&arena->shape, size)) + 1;
-    for (unsigned c = lane_class_from(lane, first_class + size_class_of(size)); c < end;
-         c = lane_class_from(lane, c + 1)) {
-        struct block *best = NULL, *block = lane->heads[c];
-        for (int seen = 0; block && seen < LANE_SCAN_MAX; seen++, block = block->next) {
+        first_class ? CLASS_COUNT : size_class_of(sizing_reach(&arena->sizing, size)) + 1;
+    for (unsigned c = free_list_class_from(free_list, first_class + size_class_of(size)); c < end;
+         c = free_list_class_from(free_list, c + 1)) {
+        struct block *best = NULL, *block = free_list->heads[c];
+        for (int seen = 0; block && seen < FREE_LIST_SCAN_MAX; seen++, block = block->next) {
             if (!block_serves(block, size) || (best && best->size <= block->size))
                 continue;
             if (block->size == size)
@@ -136,18 +137,19 @@ struct block *lane_search(const struct arena *arena, const struct lane *lane, ui
 struct block *arena_prefer_clean(const struct arena *arena, struct block *block, uint64_t size) {
     if (block && block->size == size)
         return block;
-    struct block *clean = lane_find(arena, &arena->clean, size);
+    struct block *clean = free_list_find(arena, &arena->clean, size);
     return clean && (!block || clean->size < block->size) ? clean : block;
 }
 
 static struct block *find(struct arena *arena, const struct request *request) {
-    const struct lane *lane = request->timeline ? arena_find_lane(arena, request->timeline) : NULL;
-    return arena_find(arena, lane ? lane : &arena->clean, request->size);
+    const struct free_list *free_list =
+        request->timeline ? arena_find_free_list(arena, request->timeline) : NULL;
+    return arena_find(arena, free_list ? free_list : &arena->clean, request->size);
 }
 
 struct block *arena_take(struct arena *arena, const struct request *request) {
     struct block *block = find(arena, request);
-    if (!block && arena_parked(arena) > 0) {
+    if (!block && arena_binned(arena) > 0) {
         arena_flush_for(arena, request->size);
         block = find(arena, request);
     }
@@ -163,7 +165,7 @@ struct block *arena_take(struct arena *arena, const struct request *request) {
 struct block *arena_claim(struct arena *arena, const void *address) {
     struct block **link = table_find(arena, (uintptr_t)address);
     struct block *block = *link;
-    if (!block || block->note == BLOCK_PARKED)
+    if (!block || block->extras == BLOCK_BINNED)
         return NULL;
     table_remove(arena, link);
     return block;
@@ -174,22 +176,22 @@ void arena_relist(struct arena *arena, struct block *block) {
 }
 
 static void swallow_if_clean(struct arena *arena, struct block *block, struct block *neighbour) {
-    if (!neighbour || neighbour->lane != &arena->clean)
+    if (!neighbour || neighbour->free_list != &arena->clean)
         return;
     block->address = min_u64(block->address, neighbour->address);
     block->size += neighbour->size;
-    lane_remove(&arena->clean, neighbour);
+    free_list_remove(&arena->clean, neighbour);
     block_dissolve(arena, neighbour);
 }
 
-/* Puts a block that is in no lane into one, merged with its neighbours there. */
-ALWAYS_INLINE void lane_merge(struct arena *arena, struct lane *lane, struct block *block,
-                              uint64_t fence_number) {
+/* Puts a block that is in no free list into one, merged with its neighbours there. */
+ALWAYS_INLINE void free_list_merge(struct arena *arena, struct free_list *free_list,
+                                   struct block *block, uint64_t fence_number) {
     struct block *left = block_or(block->left, block), *right = block_or(block->right, block);
-    const bool with_left = left->lane == lane, with_right = right->lane == lane;
+    const bool with_left = left->free_list == free_list, with_right = right->free_list == free_list;
     if (!with_left && !with_right) {
         block->fence_number = fence_number;
-        lane_insert(lane, block);
+        free_list_insert(free_list, block);
         return;
     }
     /* The neighbour's header stays, and often its class does too. */
@@ -200,33 +202,33 @@ ALWAYS_INLINE void lane_merge(struct arena *arena, struct lane *lane, struct blo
             right->address = left->address;
             right->size += left->size;
             fence_number = max_u64(fence_number, left->fence_number);
-            lane_remove(lane, left);
+            free_list_remove(free_list, left);
             block_dissolve(arena, left);
         }
     }
     merged->size += block->size;
     merged->fence_number = max_u64(merged->fence_number, fence_number);
     block_dissolve(arena, block);
-    lane_reclassify(lane, merged);
+    free_list_reclassify(free_list, merged);
 }
 
-void arena_merge(struct arena *arena, struct lane *lane, struct block *block,
+void arena_merge(struct arena *arena, struct free_list *free_list, struct block *block,
                  uint64_t fence_number) {
     segment_unuse(arena, block->segment);
-    if (arena->clean.summary && lane->takes_clean) {
+    if (arena->clean.summary && free_list->takes_clean) {
         swallow_if_clean(arena, block, block->left);
         swallow_if_clean(arena, block, block->right);
     }
-    lane_expect(lane, fence_number);
-    lane_merge(arena, lane, block, fence_number);
+    free_list_expect(free_list, fence_number);
+    free_list_merge(arena, free_list, block, fence_number);
 }
 
 bool arena_put(struct arena *arena, struct block *block, struct fence fence) {
-    struct lane *lane = arena_open_lane(arena, fence.timeline);
-    if (!lane)
+    struct free_list *free_list = arena_open_free_list(arena, fence.timeline);
+    if (!free_list)
         return false;
     block_count_out(arena, block);
-    arena_merge(arena, lane, block, fence.number);
+    arena_merge(arena, free_list, block, fence.number);
     if (arena->live == 0)
         arena_shelve(arena);
     return true;
@@ -234,60 +236,60 @@ bool arena_put(struct arena *arena, struct block *block, struct fence fence) {
 
 void arena_put_loose(struct arena *arena, struct block *block, struct fence fence) {
     segment_use(block->segment);
-    arena_merge(arena, arena_find_lane(arena, fence.timeline), block, fence.number);
+    arena_merge(arena, arena_find_free_list(arena, fence.timeline), block, fence.number);
 }
 
 void arena_collect_fences(struct arena *arena, const struct timeline *except,
                           struct fence_set *set) {
-    MAP_FOR_EACH (struct lane, lane, &arena->lanes, entry) {
-        if (lane->timeline == except)
+    MAP_FOR_EACH (struct free_list, free_list, &arena->free_lists, entry) {
+        if (free_list->timeline == except)
             continue;
-        arena_flush_lane(arena, lane);
-        if (lane->summary && !lane->timeline->is_private)
-            fence_set_add(set, (struct fence){lane->timeline, lane->newest});
+        arena_flush_free_list(arena, free_list);
+        if (free_list->summary && !free_list->timeline->is_private)
+            fence_set_add(set, (struct fence){free_list->timeline, free_list->newest});
     }
 }
 
 /* Moves the blocks with fence numbers up to `limit`. */
-static void move_blocks(struct arena *arena, struct lane *from, uint64_t limit, struct lane *to,
-                        uint64_t fence_number) {
-    lane_expect(to, fence_number);
-    for (int c = lane_class_below(from, CLASS_COUNT); c >= 0;
-         c = lane_class_below(from, (unsigned)c)) {
+static void move_blocks(struct arena *arena, struct free_list *from, uint64_t limit,
+                        struct free_list *to, uint64_t fence_number) {
+    free_list_expect(to, fence_number);
+    for (int c = free_list_class_below(from, CLASS_COUNT); c >= 0;
+         c = free_list_class_below(from, (unsigned)c)) {
         for (struct block *block = from->heads[c], *next; block; block = next) {
             next = block->next;
             if (block->fence_number <= limit) {
-                lane_remove(from, block);
-                block->lane = NULL;
-                lane_merge(arena, to, block, fence_number);
+                free_list_remove(from, block);
+                block->free_list = NULL;
+                free_list_merge(arena, to, block, fence_number);
             }
         }
     }
 }
 
 void arena_settle(struct arena *arena, const struct timeline *except) {
-    MAP_FOR_EACH (struct lane, lane, &arena->lanes, entry) {
-        if (lane->timeline == except || lane->timeline->is_private)
+    MAP_FOR_EACH (struct free_list, free_list, &arena->free_lists, entry) {
+        if (free_list->timeline == except || free_list->timeline->is_private)
             continue;
-        const uint64_t completed = atomic_load(&lane->timeline->completed);
-        if (lane->oldest <= completed) {
-            move_blocks(arena, lane, completed, &arena->clean, 0);
-            lane->oldest = completed + 1;
+        const uint64_t completed = atomic_load(&free_list->timeline->completed);
+        if (free_list->oldest <= completed) {
+            move_blocks(arena, free_list, completed, &arena->clean, 0);
+            free_list->oldest = completed + 1;
         }
-        if (lane_is_empty(lane) && !lane->permanent)
-            close_lane(arena, lane);
+        if (free_list_is_empty(free_list) && !free_list->permanent)
+            close_free_list(arena, free_list);
     }
 }
 
 bool arena_reassign(struct arena *arena, struct timeline *from, struct fence fence) {
-    struct lane *lane = arena_find_lane(arena, from);
-    if (!lane)
+    struct free_list *free_list = arena_find_free_list(arena, from);
+    if (!free_list)
         return true;
-    struct lane *to = arena_open_lane(arena, fence.timeline);
+    struct free_list *to = arena_open_free_list(arena, fence.timeline);
     if (!to)
         return false;
-    move_blocks(arena, lane, UINT64_MAX, to, fence.number);
-    close_lane(arena, lane);
+    move_blocks(arena, free_list, UINT64_MAX, to, fence.number);
+    close_free_list(arena, free_list);
     return true;
 }
 

@@ -3,34 +3,34 @@
  * It is a plain state machine: segments and fences are handed to it, and it makes no system call
  * but for its own headers, and no CUDA call. Every function but new and free needs the lock.
  *
- * A free block is in the lane of the stream that it waits on, or in the clean lane. Neighbours in
- * one lane are always merged, keeping the later fence; neighbours that wait on different streams
- * never are, because each stream would take the other's half as safe to reuse.
+ * A free block is in the free list of the stream that it waits on, or in the clean free list.
+ * Neighbours in one free list are always merged, keeping the later fence; neighbours that wait on
+ * different streams never are, because each stream would take the other's half as safe to reuse.
  *
  * Programs ask for the same sizes again and again, so a hit does not merge a block of a size that
- * it has freed before: it parks it, whole and still in the table, on a stack for that size. Parked
- * blocks are freed in earnest (flushed) when another size needs the stack, or when the free blocks
- * do not serve a request that could use their segments. */
+ * it has freed before: it bins it, whole and still in the table, in a fast bin for that size.
+ * Binned blocks are freed in earnest (flushed) when another size needs the fast bin, or when the
+ * free blocks do not serve a request that could use their segments. */
 #pragma once
 
 #include "client/src/base/lock.h"
-#include "client/src/heap/lane.h"
-#include "client/src/heap/shape.h"
+#include "client/src/heap/free_list.h"
+#include "client/src/heap/sizing.h"
 #include "proto/page.h"
 
 struct arena {
     alignas(64) struct lock lock;
     unsigned table_shift;
-    struct block **table;              /* live blocks by address */
-    uint64_t block_count, table_limit; /* of blocks in the table */
-    uint64_t parks, unparks, carves;   /* a hit raises just one; a flush lowers `parks` */
+    struct block **table;                  /* live blocks by address */
+    uint64_t block_count, table_limit;     /* of blocks in the table */
+    uint64_t bin_pushes, bin_pops, carves; /* a hit raises just one; a flush lowers `bin_pushes` */
     struct block *spare_headers;
     uint64_t live, requested;
     /* Set from outside, without the lock: beyond these the pool wants to hear of it. */
     _Atomic uint64_t live_mark, requested_mark, idle_limit;
     struct page_counters *mirror; /* where the daemon sees the counters */
     uint64_t idle_bytes, shared_busy_bytes;
-    struct shape shape;
+    struct sizing sizing;
 
     struct list idle;             /* segments whose blocks are all free, longest idle first */
     struct list shelf, unshelved; /* segments, in the order of their first use */
@@ -41,9 +41,9 @@ struct arena {
     struct block *holes;
     uint64_t measured_at_live;         /* pages were last counted with this much live */
     uint64_t quiet_since_ms, quiet_at; /* a sweep first saw this many allocations then */
-    struct map lanes;
+    struct map free_lists;
     struct header_chunk *chunks;
-    struct lane clean;
+    struct free_list clean;
     struct page_counters unseen; /* the mirror, where there is no daemon to tell */
 };
 
@@ -55,22 +55,22 @@ struct request {
     struct timeline *timeline; /* whose free blocks it may take at once, or NULL */
 };
 
-static inline uint64_t arena_parked(const struct arena *arena) {
-    return arena->parks - arena->unparks;
+static inline uint64_t arena_binned(const struct arena *arena) {
+    return arena->bin_pushes - arena->bin_pops;
 }
 
 static inline uint64_t arena_allocations(const struct arena *arena) {
-    return arena->carves + arena->unparks;
+    return arena->carves + arena->bin_pops;
 }
 
-struct arena *arena_new(const struct shape *shape);
+struct arena *arena_new(const struct sizing *sizing);
 /* It must have no segments. */
 void arena_free(struct arena *arena);
 void arena_publish(struct arena *arena);
 
 /* NULL if there is none, or no memory to make it. */
-struct lane *arena_find_lane(struct arena *arena, struct timeline *timeline);
-struct lane *arena_open_lane(struct arena *arena, struct timeline *timeline);
+struct free_list *arena_find_free_list(struct arena *arena, struct timeline *timeline);
+struct free_list *arena_open_free_list(struct arena *arena, struct timeline *timeline);
 
 /* Whether a block can be carved and listed without asking for memory. */
 ALWAYS_INLINE bool arena_is_ready(const struct arena *arena) {
@@ -89,7 +89,7 @@ ALWAYS_INLINE bool arena_may_exceed_limit(const struct arena *arena) {
     return arena->idle_bytes > atomic_load_explicit(&arena->idle_limit, memory_order_relaxed);
 }
 
-/* The best fit in the request's own lane or the clean one, or NULL. */
+/* The best fit in the request's own free list or the clean one, or NULL. */
 struct block *arena_take(struct arena *arena, const struct request *request);
 
 /* Takes a live block out of the table, so that no other free finds it. It must then be put, listed
@@ -100,15 +100,15 @@ void arena_relist(struct arena *arena, struct block *block);
 bool arena_put(struct arena *arena, struct block *block, struct fence fence);
 
 /* Frees a block that is out of the table and of the counters. */
-void arena_merge(struct arena *arena, struct lane *lane, struct block *block,
+void arena_merge(struct arena *arena, struct free_list *free_list, struct block *block,
                  uint64_t fence_number);
-/* Frees a block that was never counted as live. The fence's lane must be open. */
+/* Frees a block that was never counted as live. The fence's free list must be open. */
 void arena_put_loose(struct arena *arena, struct block *block, struct fence fence);
 
 /* Adds the fences that blocks wait for, but for those of `except`. */
 void arena_collect_fences(struct arena *arena, const struct timeline *except,
                           struct fence_set *set);
-/* Moves blocks whose fences have completed to the clean lane, but for those of `except`. */
+/* Moves blocks whose fences have completed to the clean free list, but for those of `except`. */
 void arena_settle(struct arena *arena, const struct timeline *except);
 /* Frees anew, behind `fence`, all that waits on a graph's timeline. False if memory runs out. */
 bool arena_reassign(struct arena *arena, struct timeline *from, struct fence fence);
@@ -117,17 +117,18 @@ bool arena_reassign(struct arena *arena, struct timeline *from, struct fence fen
 void arena_pin(struct arena *arena, struct segment *segment);
 void arena_unpin(struct arena *arena, struct segment *segment);
 
-/* ---- Parked blocks (park.c) ---- */
+/* ---- Binned blocks (fast_bin.c) ---- */
 
-/* Frees the live block at `link` in the table, whose size has no open stack. A size that is offered
- * twice, with no other for that stack in between, gets it. Returns whether the segment is idle. */
-bool arena_offer(struct arena *arena, struct lane *lane, struct block **link,
+/* Frees the live block at `link` in the table, whose size has no open fast bin. A size that is
+ * offered twice, with no other for that fast bin in between, gets it. Returns whether the segment
+ * is idle. */
+bool arena_offer(struct arena *arena, struct free_list *free_list, struct block **link,
                  uint64_t fence_number);
 void arena_flush(struct arena *arena);
 /* Only the sizes that share segments with a request of `size`. */
 void arena_flush_for(struct arena *arena, uint64_t size);
-void arena_flush_lane(struct arena *arena, struct lane *lane);
-/* Leaves the stacks as new, so that work which repeats is parked as it was the first time. */
+void arena_flush_free_list(struct arena *arena, struct free_list *free_list);
+/* Leaves the fast bins as new, so that work which repeats is binned as it was the first time. */
 void arena_flush_and_forget(struct arena *arena);
 
 /* ---- Segments (segment.c) ---- */

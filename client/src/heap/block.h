@@ -16,17 +16,17 @@ struct origin {
 struct block {
     uintptr_t address;
     uint64_t size;
-    struct lane *lane;          /* NULL unless it is free */
-    struct block *next;         /* free: in its class; live: in its bucket of the arena's table */
-    struct block *left, *right; /* its neighbours in the segment */
+    struct free_list *free_list; /* NULL unless it is free */
+    struct block *next;          /* free: in its class; live: in its bucket of the arena's table */
+    struct block *left, *right;  /* its neighbours in the segment */
     struct segment *segment;
-    size_t stack_offset; /* of its size, unless it is free; a free need not wait for the hash */
-    struct note *note;   /* what few blocks need; NULL while free */
+    size_t bin_offset; /* of its size, unless it is free; a free need not wait for the hash */
+    struct block_extras *extras; /* what few blocks need; NULL while free */
     union {
-        struct { /* free or parked */
+        struct { /* free or binned */
             union {
                 struct block **back; /* what points to it */
-                struct block *below; /* on its stack */
+                struct block *below; /* in its fast bin */
             };
             uint64_t fence_number;
             unsigned size_class;
@@ -38,14 +38,14 @@ struct block {
     };
 };
 
-/* The note of a parked block. */
-#define BLOCK_PARKED ((struct note *)1)
+/* The extras of a binned block. */
+#define BLOCK_BINNED ((struct block_extras *)1)
 /* And of addresses that have no memory: see hole.h. */
-#define BLOCK_HOLE ((struct note *)2)
+#define BLOCK_HOLE ((struct block_extras *)2)
 
 struct segment {
     uint64_t active;            /* live blocks and pins; with none it is idle */
-    uint64_t users;             /* those, and parked blocks */
+    uint64_t users;             /* those, and binned blocks */
     uint64_t min_request;       /* smaller blocks are not carved from it, lest they pin it */
     uint64_t usual_min_request; /* the same, but it stays while the segment is shelved */
     unsigned first_class;       /* 0, or SMALL_CLASS_FIRST where small blocks share it */

@@ -1,45 +1,46 @@
-/* The steps of a hit, inline: park and unpark; find, carve and list. */
+/* The steps of a hit, inline: push and pop; find, carve and list. */
 #pragma once
 
 #include "client/src/heap/arena.h"
 #include "common/bytes.h"
 
 ALWAYS_INLINE unsigned first_class_for(const struct arena *arena, uint64_t size) {
-    return size < arena->shape.small_below ? SMALL_CLASS_FIRST : 0;
+    return size < arena->sizing.small_below ? SMALL_CLASS_FIRST : 0;
 }
 
-/* Whether clean ranges join that timeline's lane, so that a program with one stream searches only
- * one. Not where the stream cannot reuse them at once, nor where one stream's fence would then keep
- * a whole huge segment from the others. */
-static inline bool arena_lanes_take_clean(const struct arena *arena,
-                                          const struct timeline *timeline) {
-    return timeline && !timeline->is_private && arena->shape.same_stream &&
-           arena->shape.splitting != SPLIT_FREELY;
+/* Whether clean ranges join that timeline's free list, so that a program with one stream searches
+ * only one. Not where the stream cannot reuse them at once, nor where one stream's fence would then
+ * keep a whole huge segment from the others. */
+static inline bool arena_free_lists_take_clean(const struct arena *arena,
+                                               const struct timeline *timeline) {
+    return timeline && !timeline->is_private && arena->sizing.same_stream &&
+           arena->sizing.splitting != SPLIT_FREELY;
 }
 
-struct block *lane_search(const struct arena *arena, const struct lane *lane, uint64_t size);
+struct block *free_list_search(const struct arena *arena, const struct free_list *free_list,
+                               uint64_t size);
 
 /* The best fit, to within a class. The two likely answers are tried here. */
-ALWAYS_INLINE struct block *lane_find(const struct arena *arena, const struct lane *lane,
-                                      uint64_t size) {
+ALWAYS_INLINE struct block *free_list_find(const struct arena *arena,
+                                           const struct free_list *free_list, uint64_t size) {
     const unsigned first_class = first_class_for(arena, size);
     const unsigned size_class = first_class + size_class_of(size);
-    const unsigned found = lane_class_from(lane, size_class);
+    const unsigned found = free_list_class_from(free_list, size_class);
     if (UNLIKELY(found >= (first_class ? CLASS_COUNT : SMALL_CLASS_FIRST)))
         return NULL;
-    struct block *block = lane->heads[found];
+    struct block *block = free_list->heads[found];
     if (LIKELY(((found != size_class) | (block->size == size)) &
                (block->segment->min_request <= size)))
         return block;
-    return lane_search(arena, lane, size);
+    return free_list_search(arena, free_list, size);
 }
 
 struct block *arena_prefer_clean(const struct arena *arena, struct block *block, uint64_t size);
 
-ALWAYS_INLINE struct block *arena_find(const struct arena *arena, const struct lane *lane,
+ALWAYS_INLINE struct block *arena_find(const struct arena *arena, const struct free_list *free_list,
                                        uint64_t size) {
-    struct block *block = lane_find(arena, lane, size);
-    return UNLIKELY(arena->clean.summary) && lane != &arena->clean
+    struct block *block = free_list_find(arena, free_list, size);
+    return UNLIKELY(arena->clean.summary) && free_list != &arena->clean
                ? arena_prefer_clean(arena, block, size)
                : block;
 }
@@ -99,12 +100,12 @@ ALWAYS_INLINE void block_dissolve(struct arena *arena, struct block *block) {
     header_return(arena, block);
 }
 
-/* Takes the front of a free block out of its lane. The rest keeps the header and the fence. */
+/* Takes the front of a free block out of its free list. The rest keeps the header and the fence. */
 ALWAYS_INLINE struct block *block_split(struct arena *arena, struct block *free_block,
                                         uint64_t size) {
     struct block *block = free_block;
     if (free_block->size == size) {
-        lane_remove(free_block->lane, free_block);
+        free_list_remove(free_block->free_list, free_block);
     } else {
         block = header_take(arena);
         block->address = free_block->address;
@@ -116,9 +117,9 @@ ALWAYS_INLINE struct block *block_split(struct arena *arena, struct block *free_
         free_block->left = block;
         free_block->address += size;
         free_block->size -= size;
-        lane_reclassify(free_block->lane, free_block);
+        free_list_reclassify(free_block->free_list, free_block);
     }
-    block->lane = NULL;
+    block->free_list = NULL;
     return block;
 }
 
@@ -166,32 +167,32 @@ ALWAYS_INLINE bool block_count_out(struct arena *arena, const struct block *bloc
 ALWAYS_INLINE void block_make_live(struct arena *arena, struct block *block, uint64_t requested,
                                    const struct origin *origin) {
     arena->carves++;
-    block->stack_offset = stack_offset_of(block->size);
+    block->bin_offset = bin_offset_of(block->size);
     table_insert(arena, block);
     segment_use(block->segment);
     block_count_in(arena, block, requested, origin);
 }
 
-/* The stack is open for its size. */
-ALWAYS_INLINE bool block_park(struct arena *arena, struct stack *stack, struct block *block,
-                              uint64_t fence_number) {
+/* The fast bin is open for its size. */
+ALWAYS_INLINE bool fast_bin_push(struct arena *arena, struct fast_bin *bin, struct block *block,
+                                 uint64_t fence_number) {
     const bool is_idle =
         block_count_out(arena, block); /* first: it reads what the rest overwrites */
-    block->note = BLOCK_PARKED;
+    block->extras = BLOCK_BINNED;
     block->fence_number = fence_number;
-    block->below = stack->top;
-    stack->top = block;
-    arena->parks++;
+    block->below = bin->top;
+    bin->top = block;
+    arena->bin_pushes++;
     return is_idle;
 }
 
-ALWAYS_INLINE void block_unpark(struct arena *arena, struct stack *stack, struct block *block) {
-    stack->top = block->below;
-    block->note = NULL;
-    arena->unparks++;
+ALWAYS_INLINE void fast_bin_pop(struct arena *arena, struct fast_bin *bin, struct block *block) {
+    bin->top = block->below;
+    block->extras = NULL;
+    arena->bin_pops++;
 }
 
-static inline void lane_expect(struct lane *lane, uint64_t fence_number) {
-    lane->newest = max_u64(lane->newest, fence_number);
-    lane->oldest = min_u64(lane->oldest, fence_number);
+static inline void free_list_expect(struct free_list *free_list, uint64_t fence_number) {
+    free_list->newest = max_u64(free_list->newest, fence_number);
+    free_list->oldest = min_u64(free_list->oldest, fence_number);
 }

@@ -10,15 +10,15 @@ static uintptr_t end_of(const struct block *block) {
 }
 
 static uintptr_t page_floor(const struct arena *arena, uintptr_t address) {
-    return address & ~(arena->shape.page_size - 1);
+    return address & ~(arena->sizing.page_size - 1);
 }
 
 static uintptr_t page_ceiling(const struct arena *arena, uintptr_t address) {
-    return align_up(address, arena->shape.page_size);
+    return align_up(address, arena->sizing.page_size);
 }
 
 static void link_hole(struct arena *arena, struct block *block) {
-    block->note = BLOCK_HOLE;
+    block->extras = BLOCK_HOLE;
     block->back = &arena->holes;
     if ((block->next = arena->holes))
         block->next->back = &block->next;
@@ -28,7 +28,7 @@ static void link_hole(struct arena *arena, struct block *block) {
 void hole_unlink(struct block *block) {
     if ((*block->back = block->next))
         block->next->back = block->back;
-    block->note = NULL;
+    block->extras = NULL;
 }
 
 struct segment *arena_add_range(struct arena *arena, struct range *range, uintptr_t address,
@@ -41,8 +41,8 @@ struct segment *arena_add_range(struct arena *arena, struct range *range, uintpt
     /* It is never idle as a whole, so it is pinned for good. */
     *segment = (struct segment){.active = 1,
                                 .users = 1,
-                                .min_request = arena->shape.small_below,
-                                .usual_min_request = arena->shape.small_below,
+                                .min_request = arena->sizing.small_below,
+                                .usual_min_request = arena->sizing.small_below,
                                 .usable = size,
                                 .first = hole,
                                 .range = range};
@@ -67,22 +67,22 @@ static struct block *cleave(struct arena *arena, struct block *block, uintptr_t 
     block->left = front;
     block->address = address;
     block->size -= front->size;
-    if (block->lane) {
+    if (block->free_list) {
         front->fence_number = block->fence_number;
-        lane_insert(block->lane, front);
-        lane_reclassify(block->lane, block);
-    } else if (block->note == BLOCK_HOLE) {
+        free_list_insert(block->free_list, front);
+        free_list_reclassify(block->free_list, block);
+    } else if (block->extras == BLOCK_HOLE) {
         link_hole(arena, front);
     }
     return front;
 }
 
 static void loosen(struct block *block) {
-    if (block->lane)
-        lane_remove(block->lane, block);
+    if (block->free_list)
+        free_list_remove(block->free_list, block);
     else
         hole_unlink(block);
-    block->lane = NULL;
+    block->free_list = NULL;
 }
 
 /* Makes one loose block of the free blocks and holes from `from` to `to`. `block` is not after
@@ -132,8 +132,9 @@ struct site {
 };
 
 static bool is_usable(const struct block *block, const struct request *request) {
-    return block && block->lane &&
-           (block->lane->timeline == request->timeline || fence_is_complete(block_fence(block)));
+    return block && block->free_list &&
+           (block->free_list->timeline == request->timeline ||
+            fence_is_complete(block_fence(block)));
 }
 
 /* Measures the site from site->from. Returns 0 if it serves; else where the next might begin, or
@@ -146,14 +147,14 @@ static uintptr_t survey(const struct arena *arena, const struct request *request
         if (block_is_hole(block)) {
             const uintptr_t from = max_u64(block->address, site->from),
                             to = min_u64(end_of(block), page_ceiling(arena, site->to));
-            for (uintptr_t page = to; page > from; page -= arena->shape.page_size)
-                if (has_page(block->segment, page - arena->shape.page_size))
+            for (uintptr_t page = to; page > from; page -= arena->sizing.page_size)
+                if (has_page(block->segment, page - arena->sizing.page_size))
                     return page;
             site->missing += to - from;
             site->to = max_u64(site->to, to);
         } else if (!is_usable(block, request)) {
             return UINTPTR_MAX;
-        } else if (block->lane->timeline == request->timeline) {
+        } else if (block->free_list->timeline == request->timeline) {
             site->fence_number = max_u64(site->fence_number, block->fence_number);
         }
         if (end_of(block) >= site->to)
@@ -202,7 +203,8 @@ bool arena_begin_filling(struct arena *arena, const struct request *request, pag
         try_hole(arena, request, has_page, hole, &best);
     if (!best.first || !arena_prepare(arena))
         return false;
-    const bool waits = best.fence_number > 0 || arena_lanes_take_clean(arena, request->timeline);
+    const bool waits =
+        best.fence_number > 0 || arena_free_lists_take_clean(arena, request->timeline);
     *filling = (struct filling){.block = carve(arena, best.first, best.from, best.to),
                                 .missing = best.missing,
                                 .fence = {waits ? request->timeline : NULL, best.fence_number}};
@@ -211,7 +213,7 @@ bool arena_begin_filling(struct arena *arena, const struct request *request, pag
 }
 
 void arena_fill_page(struct arena *arena, struct filling *filling) {
-    const uint64_t page_size = arena->shape.page_size;
+    const uint64_t page_size = arena->sizing.page_size;
     filling->missing -= page_size;
     filling->block->segment->unfilled -= page_size;
     filling->block->segment->shared_size += page_size;
@@ -222,7 +224,7 @@ void arena_fill_page(struct arena *arena, struct filling *filling) {
 struct block *arena_finish_filling(struct arena *arena, const struct filling *filling,
                                    const struct request *request) {
     struct block *rest = filling->block;
-    if (!arena_prepare(arena) || !arena_open_lane(arena, filling->fence.timeline))
+    if (!arena_prepare(arena) || !arena_open_free_list(arena, filling->fence.timeline))
         return NULL;
     struct block *block =
         rest->size > request->size ? cleave(arena, rest, rest->address + request->size) : rest;
@@ -236,11 +238,11 @@ void arena_abandon_filling(struct arena *arena, const struct filling *filling,
                            page_lookup *has_page) {
     struct block *rest = filling->block;
     rest->segment->unfilled -= filling->missing;
-    while (rest && arena_prepare(arena) && arena_open_lane(arena, filling->fence.timeline)) {
+    while (rest && arena_prepare(arena) && arena_open_free_list(arena, filling->fence.timeline)) {
         const bool has_memory = has_page(rest->segment, rest->address);
-        uintptr_t to = page_floor(arena, rest->address) + arena->shape.page_size;
+        uintptr_t to = page_floor(arena, rest->address) + arena->sizing.page_size;
         while (to < end_of(rest) && has_page(rest->segment, to) == has_memory)
-            to += arena->shape.page_size;
+            to += arena->sizing.page_size;
         struct block *part = to < end_of(rest) ? cleave(arena, rest, to) : rest;
         rest = part == rest ? NULL : rest;
         if (has_memory)
@@ -253,7 +255,8 @@ void arena_abandon_filling(struct arena *arena, const struct filling *filling,
 /* ---- Making holes ---- */
 
 static bool can_go(const struct block *block, bool only_settled) {
-    if (!block || !block->lane || (block->lane->timeline && block->lane->timeline->is_private))
+    if (!block || !block->free_list ||
+        (block->free_list->timeline && block->free_list->timeline->is_private))
         return false;
     return !only_settled || fence_is_complete(block_fence(block));
 }
@@ -299,12 +302,12 @@ static void count_as_not_busy(struct arena *arena, struct segment *segment, uint
     arena->shared_busy_bytes -= bytes;
 }
 
-/* Each run of free blocks is counted by the lane of its first. */
-static uint64_t measure_lane(struct arena *arena, const struct lane *lane) {
+/* Each run of free blocks is counted by the free list of its first. */
+static uint64_t measure_free_list(struct arena *arena, const struct free_list *free_list) {
     uint64_t idle = 0;
-    for (unsigned c = lane_class_from(lane, 0); c < SMALL_CLASS_FIRST;
-         c = lane_class_from(lane, c + 1)) {
-        for (struct block *block = lane->heads[c]; block; block = block->next) {
+    for (unsigned c = free_list_class_from(free_list, 0); c < SMALL_CLASS_FIRST;
+         c = free_list_class_from(free_list, c + 1)) {
+        for (struct block *block = free_list->heads[c]; block; block = block->next) {
             if (!block->segment->range || can_go(block->left, false))
                 continue;
             const struct free_pages pages = pages_from(arena, block, false);
@@ -323,9 +326,9 @@ uint64_t arena_measure_pages(struct arena *arena) {
     }
     for (const struct block *hole = arena->holes; hole; hole = hole->next)
         count_as_not_busy(arena, hole->segment, hole->size);
-    uint64_t idle = measure_lane(arena, &arena->clean);
-    MAP_FOR_EACH (struct lane, lane, &arena->lanes, entry)
-        idle += measure_lane(arena, lane);
+    uint64_t idle = measure_free_list(arena, &arena->clean);
+    MAP_FOR_EACH (struct free_list, free_list, &arena->free_lists, entry)
+        idle += measure_free_list(arena, free_list);
     arena->measured_at_live = arena->live;
     arena_publish(arena);
     return idle;

@@ -7,7 +7,7 @@
 #include "client/src/heap/arena.h"
 
 static inline bool block_is_hole(const struct block *block) {
-    return block && block->note == BLOCK_HOLE;
+    return block && block->extras == BLOCK_HOLE;
 }
 
 /* Whether memory is mapped there. A page that was given up stays in its hole until the GPU is done
@@ -57,5 +57,5 @@ uint64_t arena_measure_pages(struct arena *arena);
 
 /* In idle segments and free pages. */
 static inline uint64_t arena_idle_bytes(struct arena *arena) {
-    return arena->idle_bytes + (arena->shape.page_size ? arena_measure_pages(arena) : 0);
+    return arena->idle_bytes + (arena->sizing.page_size ? arena_measure_pages(arena) : 0);
 }

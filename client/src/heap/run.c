@@ -3,8 +3,8 @@
 
 #include "client/src/heap/hit.h"
 
-/* An ordinary miss looks at this many of a lane's blocks, the largest first, and at none below this
- * part of the request, so that its cost does not grow with the heap. */
+/* An ordinary miss looks at this many of a free list's blocks, the largest first, and at none below
+ * this part of the request, so that its cost does not grow with the heap. */
 enum { VISITS_MAX = 256, SMALLEST_PART = 4 };
 
 struct best_run {
@@ -13,18 +13,18 @@ struct best_run {
 };
 
 static bool is_usable_at_once(const struct block *block, const struct request *request) {
-    return block->lane->timeline == request->timeline || fence_is_complete(block_fence(block));
+    return block->free_list->timeline == request->timeline || fence_is_complete(block_fence(block));
 }
 
 static bool is_acceptable(const struct block *block, const struct run_search *search) {
-    if (!block || !block->lane)
+    if (!block || !block->free_list)
         return false;
     if (is_usable_at_once(block, search->request))
         return true;
-    if (search->only_recorded && block->fence_number >= block->lane->timeline->epoch)
+    if (search->only_recorded && block->fence_number >= block->free_list->timeline->epoch)
         return false;
     return search->awaited ? fence_set_covers(search->awaited, block_fence(block))
-                           : !block->lane->timeline->is_private;
+                           : !block->free_list->timeline->is_private;
 }
 
 static void consider(const struct arena *arena, struct block *block, struct run_search *search,
@@ -43,22 +43,23 @@ static void consider(const struct arena *arena, struct block *block, struct run_
         run.size += run.first->size;
     }
     /* Under direct, sizes are not rounded, so what is left behind a block may start anywhere. */
-    const bool is_aligned = run.first->address % arena->shape.alignment == 0;
+    const bool is_aligned = run.first->address % arena->sizing.alignment == 0;
     if (is_aligned && run.size >= size && (!best->first || run.size < best->size))
         *best = run;
 }
 
-static void search_lane(const struct arena *arena, const struct lane *lane,
-                        struct run_search *search, struct best_run *best) {
+static void search_free_list(const struct arena *arena, const struct free_list *free_list,
+                             struct run_search *search, struct best_run *best) {
     const uint64_t size = search->request->size;
     const unsigned first_class = first_class_for(arena, size);
     const unsigned end = search->last_resort || first_class ? CLASS_COUNT : SMALL_CLASS_FIRST;
     const int lowest =
         search->last_resort ? 0 : (int)(first_class + size_class_of(size / SMALLEST_PART));
     uint64_t visits = search->last_resort ? UINT64_MAX : VISITS_MAX;
-    for (int c = lane_class_below(lane, end); c >= lowest && visits;
-         c = lane_class_below(lane, (unsigned)c))
-        for (struct block *block = lane->heads[c]; block && visits; block = block->next, visits--)
+    for (int c = free_list_class_below(free_list, end); c >= lowest && visits;
+         c = free_list_class_below(free_list, (unsigned)c))
+        for (struct block *block = free_list->heads[c]; block && visits;
+             block = block->next, visits--)
             consider(arena, block, search, best);
 }
 
@@ -68,9 +69,9 @@ struct block *arena_find_run(struct arena *arena, struct run_search *search) {
         arena_flush(arena);
     else
         arena_flush_for(arena, search->request->size);
-    search_lane(arena, &arena->clean, search, &best);
-    MAP_FOR_EACH (struct lane, lane, &arena->lanes, entry)
-        search_lane(arena, lane, search, &best);
+    search_free_list(arena, &arena->clean, search, &best);
+    MAP_FOR_EACH (struct free_list, free_list, &arena->free_lists, entry)
+        search_free_list(arena, free_list, search, &best);
     return best.first;
 }
 
@@ -87,7 +88,7 @@ struct block *arena_take_run(struct arena *arena, struct block *first,
                              const struct request *request) {
     struct block *block = block_split(arena, first, min_u64(first->size, request->size));
     while (block->size < request->size) {
-        assert(block->right && block->right->lane);
+        assert(block->right && block->right->free_list);
         struct block *part = block_split(arena, block->right,
                                          min_u64(block->right->size, request->size - block->size));
         block->size += part->size;

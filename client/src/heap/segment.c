@@ -12,13 +12,13 @@ enum { SHELVE_ALLOCATIONS_MIN = 256, SHELVE_ALLOCATIONS_PER_SEGMENT = 4 };
 struct block *arena_add_segment(struct arena *arena, struct mapping *mapping, uintptr_t address,
                                 uint64_t size, bool is_shared, const struct request *request) {
 
-    struct lane *lane = arena_open_lane(
-        arena, arena_lanes_take_clean(arena, request->timeline) ? request->timeline : NULL);
-    struct segment *segment = lane ? malloc(sizeof *segment) : NULL;
+    struct free_list *free_list = arena_open_free_list(
+        arena, arena_free_lists_take_clean(arena, request->timeline) ? request->timeline : NULL);
+    struct segment *segment = free_list ? malloc(sizeof *segment) : NULL;
     if (!segment)
         return NULL;
-    const bool is_small = request->size < arena->shape.small_below && size <= SEGMENT_UNIT;
-    const bool is_whole = !is_small && arena->shape.splitting == SPLIT_NEVER;
+    const bool is_small = request->size < arena->sizing.small_below && size <= SEGMENT_UNIT;
+    const bool is_whole = !is_small && arena->sizing.splitting == SPLIT_NEVER;
     const uint64_t usable = is_whole ? request->size : size;
     struct block *block = header_take(arena);
     *block = (struct block){.address = address, .size = usable, .segment = segment};
@@ -26,7 +26,7 @@ struct block *arena_add_segment(struct arena *arena, struct mapping *mapping, ui
         .usable = usable,
         .min_request = is_small   ? 0
                        : is_whole ? usable
-                                  : shape_min_request(&arena->shape, size),
+                                  : sizing_min_request(&arena->sizing, size),
         .first_class = is_small ? SMALL_CLASS_FIRST : 0,
         .size = size,
         .shared_size = is_shared ? size : 0,
@@ -40,8 +40,8 @@ struct block *arena_add_segment(struct arena *arena, struct mapping *mapping, ui
     list_append(&arena->idle, &segment->idle_link);
     arena->segment_bytes += size;
     arena->idle_bytes += size;
-    lane_expect(lane, 0);
-    lane_insert(lane, block);
+    free_list_expect(free_list, 0);
+    free_list_insert(free_list, block);
     if (request->size == 0)
         return block;
 
@@ -53,8 +53,8 @@ struct block *arena_add_segment(struct arena *arena, struct mapping *mapping, ui
 struct mapping *arena_remove_segment(struct arena *arena, struct segment *segment) {
     arena_flush(arena);
     for (struct block *block = segment->first; block; block = block->right) {
-        if (block->lane) {
-            lane_remove(block->lane, block);
+        if (block->free_list) {
+            free_list_remove(block->free_list, block);
         } else if (block_is_hole(block)) {
             hole_unlink(block);
         } else {
@@ -79,14 +79,14 @@ struct mapping *arena_remove_segment(struct arena *arena, struct segment *segmen
 
 bool segment_collect_fences(const struct segment *segment, struct fence_set *set) {
     for (const struct block *block = segment->first; block; block = block->right)
-        if (block->lane && !fence_set_add(set, block_fence(block)))
+        if (block->free_list && !fence_set_add(set, block_fence(block)))
             return false;
     return true;
 }
 
 bool segment_is_settled(const struct segment *segment) {
     for (const struct block *block = segment->first; block; block = block->right)
-        if (!block->lane || !fence_is_complete(block_fence(block)))
+        if (!block->free_list || !fence_is_complete(block_fence(block)))
             return false;
     return true;
 }
@@ -99,8 +99,8 @@ bool segment_serves(const struct arena *arena, const struct segment *segment, ui
 static void set_min_request(struct segment *segment, uint64_t min_request) {
     segment->min_request = min_request;
     for (struct block *block = segment->first; block; block = block->right)
-        if (block->lane)
-            lane_reclassify(block->lane, block);
+        if (block->free_list)
+            free_list_reclassify(block->free_list, block);
 }
 
 void arena_shelve(struct arena *arena) {
@@ -128,7 +128,7 @@ static bool is_tight(const struct arena *arena) {
 }
 
 bool arena_unshelve(struct arena *arena, uint64_t size) {
-    const uint64_t as_leased = shape_lease_sizes(&arena->shape, size).preferred;
+    const uint64_t as_leased = sizing_lease_sizes(&arena->sizing, size).preferred;
     const uint64_t largest = is_tight(arena) ? as_leased + as_leased / 8 : UINT64_MAX;
     struct segment *best = NULL;
     LIST_FOR_EACH (struct segment, segment, &arena->shelf, shelf_link) {

@@ -32,7 +32,7 @@ static bool decay_pool(gpucache_pool *pool, void *context) {
         decay->next_ms = min_u64(decay->next_ms, decay->now_ms + DEFERRED_POLL_MS);
     POOL_FOR_EACH_ARENA (arena, pool) {
         lock_acquire(&arena->lock);
-        if (pool->shape.page_size)
+        if (pool->sizing.page_size)
             decay_pages(pool, arena, decay->now_ms);
         LIST_FOR_EACH (struct segment, segment, &arena->segments, link) {
             if (segment->active > 0)

@@ -9,7 +9,7 @@
 
 struct deferred {
     struct list link;
-    struct claim claim;
+    struct block_ref ref;
     struct fence fence; /* of the free; its timeline is held */
     struct fence_set uses;
 };
@@ -22,23 +22,23 @@ static void delete_deferred(gpucache_pool *pool, struct deferred *deferred) {
     pool->deferred_count--;
 }
 
-bool deferred_add(const struct claim *claim, struct fence fence, struct fence_set *uses) {
+bool deferred_add(const struct block_ref *ref, struct fence fence, struct fence_set *uses) {
     /* This also records the lazy ones, which must not cover what is queued after the free. */
     if (fences_poll(uses))
-        return claim_put(claim, fence);
+        return block_put(ref, fence);
     struct deferred *deferred = malloc(sizeof *deferred);
     if (!deferred)
         return false;
-    *deferred = (struct deferred){.claim = *claim, .fence = fence, .uses = *uses};
+    *deferred = (struct deferred){.ref = *ref, .fence = fence, .uses = *uses};
     *uses = (struct fence_set){0};
     timeline_hold(fence.timeline);
-    gpucache_pool *pool = claim->pool;
+    gpucache_pool *pool = ref->pool;
     pthread_mutex_lock(&pool->deferred_lock);
     list_append(&pool->deferred, &deferred->link);
     const bool is_first = pool->deferred_count++ == 0;
     pthread_mutex_unlock(&pool->deferred_lock);
     if (is_first)
-        keeper_tick_by(clock_ms() + DEFERRED_POLL_MS);
+        sweeper_tick_by(clock_ms() + DEFERRED_POLL_MS);
     return true;
 }
 
@@ -78,7 +78,7 @@ static void put_back(gpucache_pool *pool, bool even_if_used) {
     LIST_FOR_EACH (struct deferred, deferred, &pool->deferred, link) {
         struct fence fence = deferred->fence;
         if ((are_over(&deferred->uses) || (even_if_used && join(deferred, &fence))) &&
-            claim_put(&deferred->claim, fence))
+            block_put(&deferred->ref, fence))
             delete_deferred(pool, deferred);
     }
     pthread_mutex_unlock(&pool->deferred_lock);

@@ -4,13 +4,13 @@
  * context had passed it. So it stays claimed until the uses are over, and is only then freed. */
 #pragma once
 
-#include "client/src/pool/note.h"
+#include "client/src/pool/extras.h"
 
-/* Until they are freed no other process can have their memory, so the keeper looks this often. */
+/* Until they are freed no other process can have their memory, so the sweeper looks this often. */
 enum { DEFERRED_POLL_MS = 20 };
 
-/* Takes over the claim and the set, unless it returns false for want of host memory. */
-bool deferred_add(const struct claim *claim, struct fence fence, struct fence_set *uses);
+/* Takes over the block and the set, unless it returns false for want of host memory. */
+bool deferred_add(const struct block_ref *ref, struct fence fence, struct fence_set *uses);
 
 /* Frees those whose uses are over. */
 void deferred_collect(gpucache_pool *pool);

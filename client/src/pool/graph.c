@@ -15,7 +15,7 @@
 /* A block that the graph keeps, or a segment in which it has free blocks. */
 struct holding {
     struct list link;
-    struct claim claim;
+    struct block_ref ref;
     struct segment *pinned; /* if it is not a block */
 };
 
@@ -73,7 +73,7 @@ static struct graph *new_graph(void) {
 }
 
 static uint64_t thread_of(gpu_stream handle) {
-    return handle == GPU_STREAM_PER_THREAD && thread_cache.thread ? thread_cache.thread->serial : 0;
+    return handle == GPU_STREAM_PER_THREAD && tcache.thread ? tcache.thread->serial : 0;
 }
 
 static struct capture *find_capture_begun_on(gpu_stream handle) {
@@ -88,7 +88,7 @@ static struct capture *find_capture_begun_on(gpu_stream handle) {
 static struct capture *find_capture_joined_by(const struct use *use) {
     struct capture *found = NULL;
     struct gpu_scope scope;
-    gpu_enter(&scope, use->route->device);
+    gpu_enter(&scope, use->entry->device);
     const uint64_t id = list_is_empty(&graphs.captures) ? 0 : gpu_stream_capture_id(use->handle);
     LIST_FOR_EACH (struct capture, capture, &graphs.captures, link) {
         if (!capture->cuda_id && capture->thread == thread_of(capture->origin))
@@ -116,7 +116,7 @@ static struct timeline *timeline_in(struct graph *graph, gpu_stream handle) {
 int graphs_find_track(const struct use *use, struct track *track, struct error *error) {
     pthread_mutex_lock(&graphs.lock);
     struct capture *capture = find_capture_begun_on(use->handle);
-    const bool is_lasting = capture || use->route->is_lazy;
+    const bool is_lasting = capture || use->entry->is_lazy;
     if (!capture)
         capture = find_capture_joined_by(use);
     if (!capture) {
@@ -132,53 +132,53 @@ int graphs_find_track(const struct use *use, struct track *track, struct error *
     return graph ? 0 : out_of_host_memory(error);
 }
 
-static bool hold(struct graph *graph, const struct claim *claim, struct segment *pinned) {
+static bool hold(struct graph *graph, const struct block_ref *ref, struct segment *pinned) {
     struct holding *holding = malloc(sizeof *holding);
     if (!holding)
         return false;
-    *holding = (struct holding){.claim = *claim, .pinned = pinned};
+    *holding = (struct holding){.ref = *ref, .pinned = pinned};
     list_append(&graph->holdings, &holding->link);
     return true;
 }
 
-static bool hold_behind(struct graph *graph, const struct claim *claim,
+static bool hold_behind(struct graph *graph, const struct block_ref *ref,
                         const struct fence_set *fences) {
     for (unsigned i = 0; i < fences->count; i++)
         if (!fence_set_add(&graph->fences, fences->fences[i]))
             return false;
-    return hold(graph, claim, NULL);
+    return hold(graph, ref, NULL);
 }
 
-static bool put_on_track(struct graph *graph, const struct claim *claim,
+static bool put_on_track(struct graph *graph, const struct block_ref *ref,
                          struct timeline *timeline) {
-    struct segment *segment = claim->block->segment;
-    lock_acquire(&claim->arena->lock);
-    if (segment->pinned_by != graph->id.key && hold(graph, claim, segment)) {
+    struct segment *segment = ref->block->segment;
+    lock_acquire(&ref->arena->lock);
+    if (segment->pinned_by != graph->id.key && hold(graph, ref, segment)) {
         segment->pinned_by = graph->id.key;
-        arena_pin(claim->arena, segment);
+        arena_pin(ref->arena, segment);
     }
     const bool is_put =
-        segment->pinned_by == graph->id.key && claim_put_locked(claim, (struct fence){timeline, 1});
-    lock_release(&claim->arena->lock);
+        segment->pinned_by == graph->id.key && block_put_locked(ref, (struct fence){timeline, 1});
+    lock_release(&ref->arena->lock);
     return is_put;
 }
 
-int graphs_free_in_capture(const struct claim *claim, const struct fence_set *also,
+int graphs_free_in_capture(const struct block_ref *ref, const struct fence_set *also,
                            const struct track *track, struct error *error) {
     pthread_mutex_lock(&graphs.lock);
     struct graph *graph = find_graph(track->graph);
     /* A block from before the capture is not reused in it: nothing orders a launch after the work
      * that is pending on that block. */
     const bool is_reusable =
-        track->timeline && claim->block->note && claim->block->note->graph == track->graph &&
-        !claim->block->note->is_shared && also->count == 0 && pool_reuses_in_order(claim->pool);
-    const bool is_taken = graph && (is_reusable ? put_on_track(graph, claim, track->timeline)
-                                                : hold_behind(graph, claim, also));
+        track->timeline && ref->block->extras && ref->block->extras->graph == track->graph &&
+        !ref->block->extras->is_shared && also->count == 0 && pool_reuses_in_order(ref->pool);
+    const bool is_taken = graph && (is_reusable ? put_on_track(graph, ref, track->timeline)
+                                                : hold_behind(graph, ref, also));
     pthread_mutex_unlock(&graphs.lock);
     return is_taken ? 0 : out_of_host_memory(error);
 }
 
-int graphs_free_unfenced(const struct claim *claim, const struct fence_set *also,
+int graphs_free_unfenced(const struct block_ref *ref, const struct fence_set *also,
                          struct error *error) {
     pthread_mutex_lock(&graphs.lock);
     const struct capture *first = LIST_FIRST(&graphs.captures, struct capture, link);
@@ -188,7 +188,7 @@ int graphs_free_unfenced(const struct claim *claim, const struct fence_set *also
             r = error_set(error, -EBUSY,
                           "several graphs are being captured, and any may use the block; name a "
                           "stream, or free it later");
-    if (r == 0 && !hold_behind(first->graph, claim, also))
+    if (r == 0 && !hold_behind(first->graph, ref, also))
         r = out_of_host_memory(error);
     if (r == 0)
         first->graph->needs_synchronize = true;
@@ -198,17 +198,17 @@ int graphs_free_unfenced(const struct claim *claim, const struct fence_set *also
 
 /* ---- After it ---- */
 
-static bool free_or_hold(const struct claim *claim, struct fence fence) {
-    struct graph *graph = claim->block->note ? find_graph(claim->block->note->graph) : NULL;
-    return graph ? fence_set_add(&graph->fences, fence) && hold(graph, claim, NULL)
-                 : claim_put(claim, fence);
+static bool free_or_hold(const struct block_ref *ref, struct fence fence) {
+    struct graph *graph = ref->block->extras ? find_graph(ref->block->extras->graph) : NULL;
+    return graph ? fence_set_add(&graph->fences, fence) && hold(graph, ref, NULL)
+                 : block_put(ref, fence);
 }
 
-int graphs_free(const struct claim *claim, struct fence fence, struct error *error) {
-    if (!claim->block->note || !claim->block->note->graph)
-        return claim_put(claim, fence) ? 0 : out_of_host_memory(error);
+int graphs_free(const struct block_ref *ref, struct fence fence, struct error *error) {
+    if (!ref->block->extras || !ref->block->extras->graph)
+        return block_put(ref, fence) ? 0 : out_of_host_memory(error);
     pthread_mutex_lock(&graphs.lock);
-    const bool is_taken = free_or_hold(claim, fence);
+    const bool is_taken = free_or_hold(ref, fence);
     pthread_mutex_unlock(&graphs.lock);
     return is_taken ? 0 : out_of_host_memory(error);
 }
@@ -216,8 +216,8 @@ int graphs_free(const struct claim *claim, struct fence fence, struct error *err
 /* Returns false if something had to be left behind, for want of host memory. */
 static bool let_go(struct graph *graph, const struct holding *holding, struct fence fence) {
     if (!holding->pinned)
-        return free_or_hold(&holding->claim, fence);
-    struct arena *arena = holding->claim.arena;
+        return free_or_hold(&holding->ref, fence);
+    struct arena *arena = holding->ref.arena;
     bool is_moved = true;
     lock_acquire(&arena->lock);
     LIST_FOR_EACH (struct graph_stream, stream, &graph->streams, link)
@@ -227,7 +227,7 @@ static bool let_go(struct graph *graph, const struct holding *holding, struct fe
     const bool may_exceed = arena_may_exceed_limit(arena);
     lock_release(&arena->lock);
     if (may_exceed)
-        pool_shed(holding->claim.pool, arena, holding->pinned);
+        pool_shed(holding->ref.pool, arena, holding->pinned);
     return is_moved;
 }
 
@@ -252,7 +252,7 @@ static void delete_graph(struct graph *graph, struct fence fence) {
 static int synchronize_devices(const struct graph *graph, struct error *error) {
     const struct memory *last = NULL;
     LIST_FOR_EACH (struct holding, holding, &graph->holdings, link) {
-        const struct memory *memory = holding->claim.pool->memory;
+        const struct memory *memory = holding->ref.pool->memory;
         const int r = memory == last ? 0 : memory_synchronize(memory, error);
         if (r < 0)
             return r;
@@ -317,7 +317,7 @@ void graphs_forget_pool(const gpucache_pool *pool) {
     pthread_mutex_lock(&graphs.lock);
     MAP_FOR_EACH (struct graph, graph, &graphs.by_id, id) {
         LIST_FOR_EACH (struct holding, holding, &graph->holdings, link) {
-            if (holding->claim.pool == pool) {
+            if (holding->ref.pool == pool) {
                 list_remove(&holding->link);
                 free(holding);
             }
@@ -330,7 +330,7 @@ void graphs_forget_pool(const gpucache_pool *pool) {
 
 static bool is_blocking(const struct use *use) {
     struct gpu_scope scope;
-    gpu_enter(&scope, use->route->device);
+    gpu_enter(&scope, use->entry->device);
     const bool result = use->is_capturing || gpu_stream_is_blocking(use->handle);
     gpu_leave(&scope);
     return result;
@@ -360,12 +360,12 @@ static int begin(const struct use *use, gpucache_graph *id, struct error *error)
      */
     if (gate_open_capture(capture->is_blocking))
         streams_record_lazy();
-    routes_invalidate();
+    tcache_invalidate();
     return 0;
 }
 
 int graphs_begin_capture(const struct use *use, gpucache_graph *id, struct error *error) {
-    source_make_room_for_capture(use->route->device);
+    source_make_room_for_capture(use->entry->device);
     pthread_mutex_lock(&graphs.lock);
     const int r = begin(use, id, error);
     pthread_mutex_unlock(&graphs.lock);
@@ -382,7 +382,7 @@ int graphs_end_capture(gpu_stream stream, struct error *error) {
         list_remove(&capture->link);
         gate_close_capture(capture->is_blocking);
         free(capture);
-        routes_invalidate();
+        tcache_invalidate();
     }
     pthread_mutex_unlock(&graphs.lock);
     return r;

@@ -2,7 +2,7 @@
  * that a capture allocates or frees goes to nobody else until the graph is released. */
 #pragma once
 
-#include "client/src/pool/note.h"
+#include "client/src/pool/extras.h"
 #include "client/src/pool/use.h"
 
 /* Where a capturing stream allocates and frees. */
@@ -13,16 +13,16 @@ struct track {
 };
 int graphs_find_track(const struct use *use, struct track *track, struct error *error);
 
-/* Each of these takes the claim over if it returns 0. The block also waits for `also`. */
+/* Each of these takes the block over if it returns 0. The block also waits for `also`. */
 
-int graphs_free_in_capture(const struct claim *claim, const struct fence_set *also,
+int graphs_free_in_capture(const struct block_ref *ref, const struct fence_set *also,
                            const struct track *track, struct error *error);
 /* Keeps a block that cannot be fenced during a capture, until its graph is released. Returns
  * -EAGAIN if the capture has ended. */
-int graphs_free_unfenced(const struct claim *claim, const struct fence_set *also,
+int graphs_free_unfenced(const struct block_ref *ref, const struct fence_set *also,
                          struct error *error);
 /* Frees the block behind the fence, or keeps it if its graph is not released. */
-int graphs_free(const struct claim *claim, struct fence fence, struct error *error);
+int graphs_free(const struct block_ref *ref, struct fence fence, struct error *error);
 
 int graphs_begin_capture(const struct use *use, gpucache_graph *id, struct error *error);
 int graphs_end_capture(gpu_stream stream, struct error *error);

@@ -32,7 +32,7 @@ uint64_t segment_give_up(gpucache_pool *pool, struct arena *arena, struct segmen
     return size;
 }
 
-/* A demand is met in steps: first from segments that the GPU is done with, and then from any. */
+/* A request is met in steps: first from segments that the GPU is done with, and then from any. */
 enum choice {
     CHOOSE_SUITING,  /* one that serves the waiting request as it is, with no driver call */
     CHOOSE_PAGES,    /* which serve any request of another paged pool */
@@ -41,20 +41,20 @@ enum choice {
     CHOICES,
 };
 
-static unsigned steps_of(struct demand demand) {
-    return demand.only_settled ? CHOICES : 2 * CHOICES;
+static unsigned steps_of(struct trim_request trim) {
+    return trim.only_settled ? CHOICES : 2 * CHOICES;
 }
 
 struct giving {
     const struct memory *memory;
     const struct custom_source *custom;
-    struct demand demand; /* what is left of it */
+    struct trim_request trim; /* what is left of it */
     uint64_t given;
     unsigned step;
 };
 
 static bool is_candidate(const struct segment *segment, const struct giving *giving) {
-    return (giving->demand.from != FROM_LEASED || !segment->mapping->is_local) &&
+    return (giving->trim.from != FROM_LEASED || !segment->mapping->is_local) &&
            (giving->step >= CHOICES || segment_is_settled(segment));
 }
 
@@ -62,8 +62,8 @@ static void give(struct giving *giving, gpucache_pool *pool, struct arena *arena
                  struct segment *segment) {
     const uint64_t bytes = segment_give_up(pool, arena, segment);
     giving->given += bytes;
-    giving->demand.bytes =
-        bytes && giving->step % CHOICES == CHOOSE_SUITING ? 0 : excess(giving->demand.bytes, bytes);
+    giving->trim.bytes =
+        bytes && giving->step % CHOICES == CHOOSE_SUITING ? 0 : excess(giving->trim.bytes, bytes);
 }
 
 static void give_from_arena(struct giving *giving, gpucache_pool *pool, struct arena *arena) {
@@ -72,23 +72,23 @@ static void give_from_arena(struct giving *giving, gpucache_pool *pool, struct a
     arena_flush(arena);
     if (choice == CHOOSE_PAGES) {
         const uint64_t bytes =
-            pool->shape.page_size
-                ? paging_give_up(pool, arena, giving->demand.bytes, giving->step < CHOICES)
+            pool->sizing.page_size
+                ? paging_give_up(pool, arena, giving->trim.bytes, giving->step < CHOICES)
                 : 0;
         giving->given += bytes;
-        giving->demand.bytes = excess(giving->demand.bytes, bytes);
+        giving->trim.bytes = excess(giving->trim.bytes, bytes);
         return;
     }
     LIST_FOR_EACH (struct segment, segment, &arena->idle, idle_link) {
-        if (giving->demand.bytes == 0)
+        if (giving->trim.bytes == 0)
             return;
         if (!is_candidate(segment, giving))
             continue;
         if (choice == CHOOSE_WITHIN) {
-            if (segment->size <= giving->demand.bytes)
+            if (segment->size <= giving->trim.bytes)
                 give(giving, pool, arena, segment);
         } else if (choice == CHOOSE_SMALLEST ||
-                   segment_suits(segment->size, giving->demand.wanted_size)) {
+                   segment_suits(segment->size, giving->trim.wanted_size)) {
             smallest = smallest && smallest->size <= segment->size ? smallest : segment;
         }
     }
@@ -103,7 +103,7 @@ static void poll_idle(struct arena *arena) {
     arena_flush(arena);
     LIST_FOR_EACH (struct segment, segment, &arena->idle, idle_link)
         segment_collect_fences(segment, &fences);
-    if (arena->shape.page_size)
+    if (arena->sizing.page_size)
         paging_collect_fences(arena, &fences);
     lock_release(&arena->lock);
     fences_poll(&fences);
@@ -113,8 +113,8 @@ static void poll_idle(struct arena *arena) {
 static bool give_from_pool(gpucache_pool *pool, void *context) {
     struct giving *giving = context;
     if (pool->memory != giving->memory || pool->custom != giving->custom ||
-        (giving->demand.from == FROM_LEASED && pool->leased == pool->local) ||
-        (giving->demand.from == FROM_COUNTED && pool->options.daemon == DAEMON_OFF))
+        (giving->trim.from == FROM_LEASED && pool->leased == pool->local) ||
+        (giving->trim.from == FROM_COUNTED && pool->options.daemon == DAEMON_OFF))
         return true;
     POOL_FOR_EACH_ARENA (arena, pool) {
         if (giving->step == 0)
@@ -123,19 +123,19 @@ static bool give_from_pool(gpucache_pool *pool, void *context) {
         give_from_arena(giving, pool, arena);
         lock_release(&arena->lock);
     }
-    return giving->demand.bytes > 0;
+    return giving->trim.bytes > 0;
 }
 
-uint64_t pool_give_up(gpucache_pool *pool, struct demand demand) {
-    struct giving giving = {.memory = pool->memory, .custom = pool->custom, .demand = demand};
-    while (giving.step < steps_of(demand) && give_from_pool(pool, &giving))
+uint64_t pool_give_up(gpucache_pool *pool, struct trim_request trim) {
+    struct giving giving = {.memory = pool->memory, .custom = pool->custom, .trim = trim};
+    while (giving.step < steps_of(trim) && give_from_pool(pool, &giving))
         giving.step++;
     return giving.given;
 }
 
-uint64_t pools_give_up(struct memory *memory, struct demand demand) {
-    struct giving giving = {.memory = memory, .demand = demand};
-    for (; giving.step < steps_of(demand) && giving.demand.bytes > 0; giving.step++)
+uint64_t pools_give_up(struct memory *memory, struct trim_request trim) {
+    struct giving giving = {.memory = memory, .trim = trim};
+    for (; giving.step < steps_of(trim) && giving.trim.bytes > 0; giving.step++)
         pools_visit(give_from_pool, &giving);
     return giving.given;
 }

@@ -4,7 +4,7 @@
 #include "client/src/backing/memory.h"
 #include "client/src/heap/arena.h"
 
-struct demand {
+struct trim_request {
     uint64_t bytes;
     uint64_t wanted_size; /* one segment that suits this is enough; or 0 */
     enum {
@@ -16,8 +16,8 @@ struct demand {
 };
 
 /* Each queues segments for source_flush(), and returns the bytes queued. */
-uint64_t pool_give_up(gpucache_pool *pool, struct demand demand);
-uint64_t pools_give_up(struct memory *memory, struct demand demand);
+uint64_t pool_give_up(gpucache_pool *pool, struct trim_request trim);
+uint64_t pools_give_up(struct memory *memory, struct trim_request trim);
 /* Gives up the arena's idle segments while the pool is over its limit; first `newest`, which is
  * only compared, as it may be gone. */
 void pool_shed(gpucache_pool *pool, struct arena *arena, const struct segment *newest);

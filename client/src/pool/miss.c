@@ -2,11 +2,11 @@
 
 #include <errno.h>
 
-#include "client/src/pool/census.h"
 #include "client/src/pool/deferred.h"
 #include "client/src/pool/idle.h"
 #include "client/src/pool/paging.h"
 #include "client/src/pool/pool.h"
+#include "client/src/pool/stats.h"
 #include "client/src/pool/thrash.h"
 #include "client/src/source/giveback.h"
 #include "client/src/source/handback.h"
@@ -57,7 +57,7 @@ static bool take_segment(struct placement *placement, struct mapping *mapping) {
     lock_acquire(&arena->lock);
     /* Only a custom source's address may need aligning, and its segments are padded for that. */
     const uintptr_t start = (uintptr_t)mapping->address,
-                    address = align_up(start, arena->shape.alignment);
+                    address = align_up(start, arena->sizing.alignment);
     if (arena_prepare(arena))
         block = arena_add_segment(arena, mapping, address, excess(mapping->size, address - start),
                                   mapping->is_counted, &placement->request);
@@ -74,9 +74,10 @@ static bool take_segment(struct placement *placement, struct mapping *mapping) {
 /* What was freed on the asker's stream into another arena is reusable at once. */
 static bool take_own_from(struct placement *placement, struct arena *other) {
     lock_acquire(&other->lock);
-    const struct lane *lane =
-        placement->request.timeline ? arena_find_lane(other, placement->request.timeline) : NULL;
-    const bool has_own = lane && !lane_is_empty(lane);
+    const struct free_list *free_list =
+        placement->request.timeline ? arena_find_free_list(other, placement->request.timeline)
+                                    : NULL;
+    const bool has_own = free_list && !free_list_is_empty(free_list);
     lock_release(&other->lock);
     return has_own && take(placement, other);
 }
@@ -134,7 +135,7 @@ static bool take_at_once(struct placement *placement) {
 static bool take_oversized(struct placement *placement) {
     const struct request *request = &placement->request;
     struct arena *arena = placement->arena;
-    if (arena->shape.splitting != SPLIT_BY_RATIO || request->size < arena->shape.small_below)
+    if (arena->sizing.splitting != SPLIT_BY_RATIO || request->size < arena->sizing.small_below)
         return false;
     const uint64_t allowance = thrash_allowance(placement->pool);
     if (allowance == 0)
@@ -152,7 +153,7 @@ static bool take_oversized(struct placement *placement) {
 /* ---- Waiting for our own streams ---- */
 
 /* A free range that would serve, and what must be waited for first. */
-struct prospect {
+struct candidate {
     struct arena *arena; /* or NULL */
     struct fence_set fences;
     uint64_t fenced_bytes; /* in all that was seen */
@@ -160,23 +161,24 @@ struct prospect {
 };
 
 static void look_in(const struct placement *placement, struct arena *arena,
-                    struct prospect *prospect) {
+                    struct candidate *candidate) {
     struct run_search search = {.request = &placement->request,
-                                .last_resort = prospect->last_resort,
-                                .only_recorded = prospect->only_recorded};
+                                .last_resort = candidate->last_resort,
+                                .only_recorded = candidate->only_recorded};
     lock_acquire(&arena->lock);
     const struct block *run = arena_find_run(arena, &search);
-    if (run && !prospect->arena && run_collect_fences(run, &placement->request, &prospect->fences))
-        prospect->arena = arena;
+    if (run && !candidate->arena &&
+        run_collect_fences(run, &placement->request, &candidate->fences))
+        candidate->arena = arena;
     lock_release(&arena->lock);
-    prospect->fenced_bytes += search.fenced_bytes;
+    candidate->fenced_bytes += search.fenced_bytes;
 }
 
-static void find_prospect(const struct placement *placement, struct prospect *prospect) {
-    look_in(placement, placement->arena, prospect);
+static void find_candidate(const struct placement *placement, struct candidate *candidate) {
+    look_in(placement, placement->arena, candidate);
     POOL_FOR_EACH_SERVING_ARENA(other, placement->pool)
     if (other != placement->arena)
-        look_in(placement, other, prospect);
+        look_in(placement, other, candidate);
 }
 
 /* A fence that has no event waits for a capture to end, which may be this thread's own. */
@@ -184,7 +186,7 @@ static bool await(struct placement *placement, const struct fence_set *fences) {
     const uint64_t capture_deadline_ms = clock_ms() + KERNEL_WAIT_MS;
     struct error ignored;
     while (!fences_await(fences, clock_ms() + AWAIT_SLICE_MS))
-        if (fences_have_failed(fences) || patience_poll(&placement->patience, &ignored) < 0 ||
+        if (fences_have_failed(fences) || deadline_poll(&placement->deadline, &ignored) < 0 ||
             (clock_ms() >= capture_deadline_ms && !fences_are_recorded(fences)))
             return false;
     return true;
@@ -202,13 +204,13 @@ static bool wait_for(struct placement *placement, const struct fence_set *fences
     return status == 0;
 }
 
-static bool take_prospect(struct placement *placement, const struct prospect *prospect) {
-    if (!prospect->arena)
+static bool take_candidate(struct placement *placement, const struct candidate *candidate) {
+    if (!candidate->arena)
         return false;
     const bool is_ordered =
-        fences_poll(&prospect->fences) || wait_for(placement, &prospect->fences);
+        fences_poll(&candidate->fences) || wait_for(placement, &candidate->fences);
     return is_ordered &&
-           take_run(placement, prospect->arena, &prospect->fences, prospect->last_resort);
+           take_run(placement, candidate->arena, &candidate->fences, candidate->last_resort);
 }
 
 /* Sets *may_come if a range would serve, but another thread took it first, or its fence cannot be
@@ -219,22 +221,22 @@ static bool try_anything(struct placement *placement, bool *may_come) {
         if (take_run(placement, arena, &no_fences, true))
             return true;
     }
-    struct prospect prospect = {.last_resort = true, .only_recorded = gate_has_capture()};
-    find_prospect(placement, &prospect);
-    const bool is_taken = take_prospect(placement, &prospect);
-    if (!prospect.arena && prospect.only_recorded && !placement->is_capturing) {
-        prospect.only_recorded = false;
-        find_prospect(placement, &prospect);
+    struct candidate candidate = {.last_resort = true, .only_recorded = gate_has_capture()};
+    find_candidate(placement, &candidate);
+    const bool is_taken = take_candidate(placement, &candidate);
+    if (!candidate.arena && candidate.only_recorded && !placement->is_capturing) {
+        candidate.only_recorded = false;
+        find_candidate(placement, &candidate);
     }
-    *may_come = prospect.arena && !fences_have_failed(&prospect.fences);
-    fence_set_clear(&prospect.fences);
+    *may_come = candidate.arena && !fences_have_failed(&candidate.fences);
+    fence_set_clear(&candidate.fences);
     return is_taken;
 }
 
 static bool take_anything(struct placement *placement) {
     const uint64_t deadline_ms = clock_ms() + KERNEL_WAIT_MS;
     for (bool may_come; !try_anything(placement, &may_come); sleep_us(RETRY_US))
-        if (!may_come || placement->patience.is_interrupted ||
+        if (!may_come || placement->deadline.is_interrupted ||
             (clock_ms() >= deadline_ms && !gate_allows(GATE_CLOSE)))
             return false;
     return true;
@@ -243,51 +245,52 @@ static bool take_anything(struct placement *placement) {
 /* ---- New segments ---- */
 
 /* With no daemon to do it, this process reclaims from itself. Returns whether to try again. */
-static bool make_room_locally(gpucache_pool *pool, const struct order *order) {
-    if (order->memory->kind != MEMORY_HOST && !gate_allows(GATE_CLOSE))
+static bool make_room_locally(gpucache_pool *pool, const struct lease_request *request) {
+    if (request->memory->kind != MEMORY_HOST && !gate_allows(GATE_CLOSE))
         return false;
-    const struct demand demand = {
-        .bytes = order->sizes.least + (order->page ? order->page->following : 0), .from = FROM_ANY};
+    const struct trim_request trim = {.bytes = request->sizes.least +
+                                               (request->page ? request->page->following : 0),
+                                      .from = FROM_ANY};
     const uint64_t given =
-        pool->custom ? pool_give_up(pool, demand) : pools_give_up(order->memory, demand);
-    source_finish(order->memory, clock_ms() + KERNEL_WAIT_MS);
+        pool->custom ? pool_give_up(pool, trim) : pools_give_up(request->memory, trim);
+    source_finish(request->memory, clock_ms() + KERNEL_WAIT_MS);
     return given > 0;
 }
 
-static struct order order_for(struct placement *placement, struct lease_sizes sizes) {
+static struct lease_request request_for(struct placement *placement, struct lease_sizes sizes) {
     const gpucache_pool *pool = placement->pool;
-    return (struct order){.memory = pool->memory,
-                          .mode = (enum daemon_mode)pool->options.daemon,
-                          .transport = pool_has_turned_local(pool)
-                                           ? TRANSPORT_LOCAL
-                                           : (enum transport)pool->options.transport,
-                          .custom = pool->custom,
-                          .sizes = sizes,
-                          .patience = &placement->patience};
+    return (struct lease_request){.memory = pool->memory,
+                                  .mode = (enum daemon_mode)pool->options.daemon,
+                                  .transport = pool_has_turned_local(pool)
+                                                   ? TRANSPORT_LOCAL
+                                                   : (enum transport)pool->options.transport,
+                                  .custom = pool->custom,
+                                  .sizes = sizes,
+                                  .deadline = &placement->deadline};
 }
 
 int pool_obtain(struct placement *placement, struct lease_sizes sizes,
-                const struct page_order *page, enum urgency urgency, struct mapping **mapping,
+                const struct page_request *page, enum urgency urgency, struct mapping **mapping,
                 struct error *error) {
     gpucache_pool *pool = placement->pool;
-    struct order order = order_for(placement, sizes);
-    order.page = page;
-    order.only_if_spare = urgency == ONLY_IF_SPARE;
-    order.may_wait = urgency != WAITING && pool->options.wait_ms > 0;
+    struct lease_request request = request_for(placement, sizes);
+    request.page = page;
+    request.only_if_spare = urgency == ONLY_IF_SPARE;
+    request.may_wait = urgency != WAITING && pool->options.wait_ms > 0;
     int r;
     /* Once more after nothing was left to give: what was already on its way back has now gone. */
-    for (bool has_more = true; (r = source_obtain(&order, mapping, error)) == -ENOMEM &&
-                               order.was_local && !order.only_if_spare;) {
-        if (!has_more && order_wait_ms(&order) == 0) {
+    for (bool has_more = true; (r = source_obtain(&request, mapping, error)) == -ENOMEM &&
+                               request.was_local && !request.only_if_spare;) {
+        if (!has_more && request_wait_ms(&request) == 0) {
             if (!pool->custom)
                 error_append(
                     error,
                     "; no daemon is in use, so other processes' idle memory cannot be reclaimed");
             return r;
         }
-        if (!has_more && patience_pause(order.patience, error) < 0)
+        if (!has_more && deadline_pause(request.deadline, error) < 0)
             return -EINTR;
-        has_more = make_room_locally(pool, &order);
+        has_more = make_room_locally(pool, &request);
     }
     if (r < 0)
         return r;
@@ -302,29 +305,29 @@ static int grow_by(struct placement *placement, struct lease_sizes sizes, enum u
     if (r < 0)
         return r;
     placement->is_new = take_segment(placement, mapping);
-    census_count_lease(placement->pool);
+    stats_count_lease(placement->pool);
     return placement->is_new ? 0 : out_of_host_memory(error);
 }
 
 static int grow(struct placement *placement, enum urgency urgency, struct error *error) {
-    const struct shape *shape = &placement->pool->shape;
-    if (shape->page_size && placement->request.size >= shape->small_below)
+    const struct sizing *sizing = &placement->pool->sizing;
+    if (sizing->page_size && placement->request.size >= sizing->small_below)
         return paging_grow(placement, urgency, error);
-    return grow_by(placement, shape_lease_sizes(shape, placement->request.size), urgency, error);
+    return grow_by(placement, sizing_lease_sizes(sizing, placement->request.size), urgency, error);
 }
 
 int pool_reserve(gpucache_pool *pool, uint64_t size, struct error *error) {
     struct placement placement = {.pool = pool,
                                   .arena = pool_arena(pool, 0),
-                                  .patience = patience_start(pool->options.wait_ms)};
-    size = align_up(max_u64(size, 2 * pool->shape.alignment), pool->shape.segment_unit);
+                                  .deadline = deadline_start(pool->options.wait_ms)};
+    size = align_up(max_u64(size, 2 * pool->sizing.alignment), pool->sizing.segment_unit);
     return placement.arena ? grow_by(&placement, (struct lease_sizes){size, size}, WAITING, error)
                            : out_of_host_memory(error);
 }
 
-static bool is_far_ahead(const struct placement *placement, const struct prospect *prospect) {
-    return prospect->fenced_bytes > placement->pool->options.max_fenced_bytes &&
-           !fences_poll(&prospect->fences);
+static bool is_far_ahead(const struct placement *placement, const struct candidate *candidate) {
+    return candidate->fenced_bytes > placement->pool->options.max_fenced_bytes &&
+           !fences_poll(&candidate->fences);
 }
 
 /* A reclaim would take the very range that we could wait for. So the daemon is to ask only others,
@@ -332,10 +335,10 @@ static bool is_far_ahead(const struct placement *placement, const struct prospec
 static int grow_without_own_kernels(struct placement *placement, struct error *error) {
     gpucache_pool *pool = placement->pool;
     const int r = grow(placement, ONLY_IF_SPARE, error);
-    const struct demand demand = {
+    const struct trim_request trim = {
         .bytes = placement->request.size, .from = FROM_ANY, .only_settled = true};
     if (!is_shortage(r) ||
-        (pool->custom ? pool_give_up(pool, demand) : pools_give_up(pool->memory, demand)) == 0)
+        (pool->custom ? pool_give_up(pool, trim) : pools_give_up(pool->memory, trim)) == 0)
         return r;
     source_send_back(pool->memory, clock_ms() + AWAIT_SLICE_MS);
     return grow(placement, ONLY_IF_SPARE, error);
@@ -343,18 +346,18 @@ static int grow_without_own_kernels(struct placement *placement, struct error *e
 
 static int grow_or_wait(struct placement *placement, struct error *error) {
     gpucache_pool *pool = placement->pool;
-    struct prospect prospect = {0};
-    find_prospect(placement, &prospect);
+    struct candidate candidate = {0};
+    find_candidate(placement, &candidate);
     int r = -ENOMEM;
-    if ((prospect.arena || pool->deferred_count > 0) && !is_far_ahead(placement, &prospect))
+    if ((candidate.arena || pool->deferred_count > 0) && !is_far_ahead(placement, &candidate))
         r = grow_without_own_kernels(placement, error);
     if (r < 0 && r != -EINTR && pool->deferred_count > 0) {
         deferred_flush(pool);
-        find_prospect(placement, &prospect);
+        find_candidate(placement, &candidate);
     }
-    if (r < 0 && r != -EINTR && take_prospect(placement, &prospect))
+    if (r < 0 && r != -EINTR && take_candidate(placement, &candidate))
         r = 0;
-    fence_set_clear(&prospect.fences);
+    fence_set_clear(&candidate.fences);
     return r < 0 && r != -EINTR ? grow(placement, WITHOUT_WAITING, error) : r;
 }
 
@@ -378,13 +381,13 @@ static int place_without_others(struct placement *placement, struct error *error
  */
 static int place_behind_own_kernels(struct placement *placement, struct error *error) {
     const gpucache_pool *pool = placement->pool;
-    const struct order order =
-        order_for(placement, shape_lease_sizes(&pool->shape, placement->request.size));
+    const struct lease_request request =
+        request_for(placement, sizing_lease_sizes(&pool->sizing, placement->request.size));
     for (int outcome = RETURNS_NONE;;) {
         const uint64_t returns = source_returns(pool->memory);
         const int r = place_without_others(placement, error);
         const int last = outcome;
-        outcome = is_shortage(r) ? source_await_returns(&order, returns, error) : RETURNS_NONE;
+        outcome = is_shortage(r) ? source_await_returns(&request, returns, error) : RETURNS_NONE;
         if (outcome < 0)
             return outcome;
         /* A grant that cannot be opened is returned at once, each time. */
@@ -404,7 +407,7 @@ int pool_place(struct placement *placement, struct error *error) {
         return out_of_host_memory(error);
     if (take_at_once(placement) || take_oversized(placement))
         return 0;
-    placement->patience = patience_start(pool->options.wait_ms);
+    placement->deadline = deadline_start(pool->options.wait_ms);
     int r = pool->is_started ? 0 : start_in_child(pool, error);
     if (r == 0)
         r = place_behind_own_kernels(placement, error);
@@ -413,6 +416,6 @@ int pool_place(struct placement *placement, struct error *error) {
         if (r < 0 && r != -EINTR && take_anything(placement))
             return 0;
     }
-    return r < 0 && placement->patience.is_interrupted ? patience_poll(&placement->patience, error)
+    return r < 0 && placement->deadline.is_interrupted ? deadline_poll(&placement->deadline, error)
                                                        : r;
 }

@@ -13,7 +13,7 @@
 #pragma once
 
 #include "client/src/heap/arena.h"
-#include "client/src/source/order.h"
+#include "client/src/source/request.h"
 #include "client/src/stream/stream.h"
 
 struct placement {
@@ -24,7 +24,7 @@ struct placement {
     /* A stream that may be made to wait for other streams' fences, or NULL if only the CPU can. */
     const struct stream *waiter;
     bool is_capturing; /* so it cannot wait for a capture to end */
-    struct patience patience;
+    struct deadline deadline;
     struct block *block;
     bool is_new; /* it needed a new segment */
 };
@@ -35,12 +35,12 @@ int pool_reserve(gpucache_pool *pool, uint64_t size, struct error *error);
 int pool_place(struct placement *placement, struct error *error);
 
 enum urgency {
-    ONLY_IF_SPARE, /* as in struct order */
+    ONLY_IF_SPARE, /* as in struct lease_request */
     WITHOUT_WAITING,
     WAITING, /* for what is left of wait_ms */
 };
 
 /* Gets a segment, or with `page` a page, and counts it into the pool. */
 int pool_obtain(struct placement *placement, struct lease_sizes sizes,
-                const struct page_order *page, enum urgency urgency, struct mapping **mapping,
+                const struct page_request *page, enum urgency urgency, struct mapping **mapping,
                 struct error *error);

@@ -3,9 +3,9 @@
 #include <errno.h>
 
 #include "client/src/heap/hole.h"
-#include "client/src/pool/census.h"
 #include "client/src/pool/idle.h"
 #include "client/src/pool/pool.h"
+#include "client/src/pool/stats.h"
 #include "client/src/remote/memories.h"
 #include "client/src/source/handback.h"
 #include "common/bytes.h"
@@ -20,7 +20,7 @@ static bool has_page(const struct segment *segment, uintptr_t address) {
 
 static int add_range(const struct placement *placement, struct error *error) {
     const gpucache_pool *pool = placement->pool;
-    const uint64_t page_size = pool->shape.page_size;
+    const uint64_t page_size = pool->sizing.page_size;
     const uint64_t least = align_up(placement->request.size, page_size),
                    usual = min_u64(2 * memory_capacity(pool->memory, true), RANGE_BYTES_MAX);
     struct range *range = NULL;
@@ -51,8 +51,8 @@ static bool begin(const struct placement *placement, struct filling *filling) {
 static int fill(struct placement *placement, struct filling *filling, enum urgency urgency,
                 struct error *error) {
     const struct block *block = filling->block;
-    const uint64_t page_size = placement->pool->shape.page_size;
-    struct page_order page = {.range = block->segment->range};
+    const uint64_t page_size = placement->pool->sizing.page_size;
+    struct page_request page = {.range = block->segment->range};
     for (page.address = block->address & ~(page_size - 1); filling->missing > 0;
          page.address += page_size) {
         if (has_page(block->segment, page.address))
@@ -75,7 +75,7 @@ int paging_grow(struct placement *placement, enum urgency urgency, struct error 
     struct arena *arena = placement->arena;
     /* The free pages that a place takes in could not be reclaimed for as long as it waits. */
     if (urgency == WAITING)
-        pool_give_up(placement->pool, (struct demand){.bytes = UINT64_MAX, .from = FROM_ANY});
+        pool_give_up(placement->pool, (struct trim_request){.bytes = UINT64_MAX, .from = FROM_ANY});
     struct filling filling;
     if (!begin(placement, &filling)) {
         if (add_range(placement, error) < 0)
@@ -95,7 +95,7 @@ int paging_grow(struct placement *placement, enum urgency urgency, struct error 
     if (r < 0 && placement->pool->watchers & WATCH_PAGES)
         pool_shed(placement->pool, arena, NULL);
     placement->is_new = r == 0;
-    census_count_lease(placement->pool);
+    stats_count_lease(placement->pool);
     return r;
 }
 
@@ -124,7 +124,7 @@ static void hand_back(gpucache_pool *pool, struct mapping *mapping) {
 
 uint64_t paging_give_up(gpucache_pool *pool, struct arena *arena, uint64_t bytes,
                         bool only_settled) {
-    const uint64_t page_size = pool->shape.page_size;
+    const uint64_t page_size = pool->sizing.page_size;
     uint64_t given = 0;
     arena_flush(arena);
     LIST_FOR_EACH (struct segment, segment, &arena->ranges, shelf_link) {

@@ -63,7 +63,7 @@ struct arena *pool_arena(gpucache_pool *pool, unsigned home) {
         return arena;
     /* pools_publish() either comes first, and the label is right, or comes later and finds it. */
     pthread_mutex_lock(&pools.visit_lock);
-    if (!(arena = pool->arenas[home]) && (arena = arena_new(&pool->shape))) {
+    if (!(arena = pool->arenas[home]) && (arena = arena_new(&pool->sizing))) {
         struct page_counters *counters =
             pool->options.daemon == DAEMON_OFF ? NULL : counters_claim(pool->memory);
         if (counters)
@@ -121,7 +121,7 @@ void pool_count_in(gpucache_pool *pool, const struct mapping *mapping) {
     pool->leases++;
     pool_share_idle_limit(pool);
     if (pool->segments++ == 0)
-        keeper_tick_by(clock_ms() + pool_tick_ms(pool));
+        sweeper_tick_by(clock_ms() + pool_tick_ms(pool));
 }
 
 void pool_count_out(gpucache_pool *pool, const struct mapping *mapping) {
@@ -179,11 +179,11 @@ void pool_update_watchers(gpucache_pool *pool) {
     const bool limits_idle =
         !options->caching || options->max_cached_bytes ||
         (options->max_cached_fraction && options->max_cached_fraction != OPTION_AUTO);
-    pool->watchers = (pool->shape.page_size && limits_idle ? WATCH_PAGES : 0U) |
+    pool->watchers = (pool->sizing.page_size && limits_idle ? WATCH_PAGES : 0U) |
                      (options->debug ? WATCH_DEBUG : 0U) | (options->timing ? WATCH_TIMING : 0U) |
                      (options->trace[0] ? WATCH_TRACE : 0U) |
                      (pool->callback.function ? WATCH_CALLBACK : 0U) |
-                     (options->poison || options->guard ? WATCH_DAMAGE : 0U);
+                     (options->poison || options->guard ? WATCH_CHECKS : 0U);
 }
 
 void pool_reset(gpucache_pool *pool) {
@@ -198,13 +198,13 @@ void pool_reset(gpucache_pool *pool) {
     pool->thrash.traded = 0;
     pool->new_sizes = (struct map){0};
     pool->new_count = pool->held_count = pool->held_bytes = 0;
-    pool->damage_stream = NULL;
+    pool->check_stream = NULL;
     list_init(&pool->held);
     list_init(&pool->deferred);
     pool->deferred_count = 0;
     pthread_mutex_init(&pool->deferred_lock, NULL);
     pthread_mutex_init(&pool->lock, NULL);
-    pthread_mutex_init(&pool->damage_lock, NULL);
+    pthread_mutex_init(&pool->check_lock, NULL);
 }
 
 /* ---- Forks ---- */

@@ -14,7 +14,7 @@ enum {
     WATCH_TIMING = 2,
     WATCH_TRACE = 4,
     WATCH_CALLBACK = 8,
-    WATCH_DAMAGE = 16,
+    WATCH_CHECKS = 16,
     WATCH_PAGES = 32, /* a limit on idle pages, which a hit does not count */
 };
 
@@ -33,7 +33,7 @@ struct gpucache_pool {
     struct custom_source *custom; /* or NULL */
     char name[64];
     struct options options;
-    struct shape shape;
+    struct sizing sizing;
     bool is_default, may_turn_local;
     struct trace *trace; /* or NULL */
     /* Made on first use. The second half takes over when the pool turns to local segments, so that
@@ -60,8 +60,8 @@ struct gpucache_pool {
     struct list deferred; /* see deferred.h */
     _Atomic uint64_t deferred_count;
 
-    pthread_mutex_t damage_lock;
-    gpu_stream damage_stream;
+    pthread_mutex_t check_lock;
+    gpu_stream check_stream;
     struct list held; /* freed blocks under `poison`, oldest first */
     uint64_t held_count, held_bytes;
 };
@@ -89,7 +89,7 @@ static inline unsigned pool_first_arena(const gpucache_pool *pool) {
 
 /* Whether a block may be reused by the stream that freed it while that stream's work is pending. */
 static inline bool pool_reuses_in_order(const gpucache_pool *pool) {
-    return pool->shape.same_stream && !(pool->watchers & WATCH_DAMAGE);
+    return pool->sizing.same_stream && !(pool->watchers & WATCH_CHECKS);
 }
 
 /* Fails unless `pool` is an open pool, without reading from it. */
@@ -122,5 +122,5 @@ void pools_after_fork(bool is_child);
 
 /* Tells each arena below how many idle bytes the pool's limit is sure to hold. */
 void pool_share_idle_limit(gpucache_pool *pool);
-/* How often the keeper must sweep a pool that has segments. */
+/* How often the sweeper must sweep a pool that has segments. */
 uint64_t pool_tick_ms(const gpucache_pool *pool);

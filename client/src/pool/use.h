@@ -1,16 +1,16 @@
 /* What the stream that a call names turns out to be. */
 #pragma once
 
-#include "client/src/pool/thread.h"
+#include "client/src/pool/tcache.h"
 
 struct use {
     gpu_stream handle; /* never 0 */
-    /* Borrowed from the thread's route, so valid until it resolves another. NULL for host memory,
+    /* Borrowed from the thread's entry, so valid until it resolves another. NULL for host memory,
      * and for a capturing stream that is not attached. */
     struct stream *stream;
     bool is_capturing;
     struct origin origin;
-    struct route *route;
+    struct tcache_entry *entry;
 };
 
 /* In an origin's key: the stream was lazy, so it may have been detached and destroyed since. */
@@ -36,10 +36,10 @@ int use_resolve(struct use *use, gpucache_pool *pool, gpu_stream handle, int dev
 int use_resolve_current(struct use *use, gpu_stream handle, struct error *error);
 /* A fence for a free on the stream, which is not capturing. Returns 0 or a CUDA error. */
 int use_fence(const struct use *use, struct fence *fence);
-/* For a hit that needs CUDA: whether the handle still names the route's stream, which is not
+/* For a hit that needs CUDA: whether the handle still names the entry's stream, which is not
  * capturing. If so, and `fence_number` is not NULL, it records a fence. On any doubt or failure it
  * returns false, and use_resolve() has the answer. */
-bool use_confirm(const struct route *route, uint64_t *fence_number);
+bool use_confirm(const struct tcache_entry *entry, uint64_t *fence_number);
 /* Whether the stream is still the attached one of that origin. It makes no CUDA call. */
 bool origin_is_attached(gpucache_pool *pool, const struct origin *origin, int device);
 

@@ -17,13 +17,13 @@ int session_lost(struct error *error) {
 }
 
 /* With the lock held. Returns false, without an answer, once the thread wants to stop. */
-static bool wait_patiently(struct call *call, uint64_t deadline_ms) {
+static bool wait_unless_interrupted(struct call *call, uint64_t deadline_ms) {
     struct error ignored;
     while (!call->done && clock_ms() < deadline_ms) {
-        if (state_wait(&state.answered, min_u64(deadline_ms, call->patience->next_poll_ms)))
+        if (state_wait(&state.answered, min_u64(deadline_ms, call->deadline->next_poll_ms)))
             continue;
         state_unlock();
-        const int r = patience_poll(call->patience, &ignored);
+        const int r = deadline_poll(call->deadline, &ignored);
         state_lock();
         if (r < 0)
             return false;
@@ -54,7 +54,7 @@ void session_call(uint64_t session, Wire__Message *message, struct call *call,
     pthread_mutex_unlock(&connection.send_lock);
 
     state_lock();
-    if (call->patience && !wait_patiently(call, deadline_ms)) {
+    if (call->deadline && !wait_unless_interrupted(call, deadline_ms)) {
         cancel(session, call);
         deadline_ms = clock_ms() + DIAL_TIMEOUT_MS;
     }
@@ -73,8 +73,8 @@ int call_result(const struct call *call, Wire__Message__BodyCase expected, struc
     const Wire__Message *answer = call->answer;
     if (answer && answer->body_case == expected)
         return 0;
-    if (call->patience && call->patience->is_interrupted)
-        return patience_poll(call->patience, error);
+    if (call->deadline && call->deadline->is_interrupted)
+        return deadline_poll(call->deadline, error);
     if (!answer)
         return session_lost(error);
     if (answer->body_case != WIRE__MESSAGE__BODY_REFUSE)

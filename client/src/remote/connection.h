@@ -4,9 +4,9 @@
 #include <pthread.h>
 
 #include "client/src/backing/mapping.h"
+#include "client/src/base/deadline.h"
 #include "client/src/base/jobs.h"
 #include "client/src/base/name.h"
-#include "client/src/base/patience.h"
 #include "proto/dial.h"
 #include "proto/page.h"
 
@@ -18,7 +18,7 @@ struct call {
     Wire__Transport transport; /* of a lease */
     bool is_page;              /* it needs the descriptor even of a segment that is open */
     const char *name;          /* of a buffer to open */
-    struct patience *patience; /* NULL if it cannot be cancelled */
+    struct deadline *deadline; /* NULL if it cannot be cancelled */
     bool done;
     Wire__Message *answer;   /* NULL if the session has ended */
     struct mapping *mapping; /* of a grant */

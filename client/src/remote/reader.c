@@ -96,7 +96,7 @@ static bool on_reclaim(uint64_t id, const Wire__Reclaim *reclaim) {
         return false;
     memory->reclaim =
         (struct reclaim){id, connection.session, reclaim->bytes, reclaim->wanted_size, 0};
-    keeper_wake();
+    sweeper_wake();
     return true;
 }
 
@@ -107,7 +107,7 @@ static bool on_released(const Wire__Slot *released) {
     memory->slots[released->slot - 1].busy = false;
     memory->returns++;
     if (memory->handbacks > 0)
-        keeper_wake();
+        sweeper_wake();
     return true;
 }
 
@@ -123,7 +123,7 @@ static bool on_message(Wire__Message **message, int *descriptor) {
         return on_released(m->released);
     case WIRE__MESSAGE__BODY_SURVEY:
         background.survey_id = m->id;
-        keeper_wake();
+        sweeper_wake();
         return true;
     case WIRE__MESSAGE__BODY__NOT_SET: /* from a later release */
         return true;
@@ -228,7 +228,7 @@ static int begin_session(struct reader *reader, const struct socket_paths *paths
         connection.connected = background.page_is_new = true;
         for (unsigned i = 0; i < connection.memory_count; i++)
             memory_match(connection.memories[i]);
-        keeper_wake();
+        sweeper_wake();
     }
     const uint64_t session = connection.session;
     state_unlock();
@@ -265,7 +265,7 @@ static void end_session(void) {
     LIST_FOR_EACH (struct call, call, &connection.calls, link)
         call->done = true;
     state_wake(WAKE_CALLERS);
-    keeper_wake();
+    sweeper_wake();
     state_unlock();
     pthread_mutex_unlock(&connection.send_lock);
 }

@@ -64,14 +64,14 @@ int session_reach(const struct memory *memory, unsigned effort, struct terms *te
     return is_served ? 0 : -ENOTCONN;
 }
 
-int session_await(unsigned effort, struct patience *patience, uint64_t limit_ms,
+int session_await(unsigned effort, struct deadline *deadline, uint64_t limit_ms,
                   struct error *error) {
-    const uint64_t deadline_ms = min_u64(patience->deadline_ms, time_after(clock_ms(), limit_ms));
+    const uint64_t deadline_ms = min_u64(deadline->at_ms, time_after(clock_ms(), limit_ms));
     /* Whoever starts daemons need not be willing to wait for one. */
     if (effort & EFFORT_SPAWN && !process_is_exiting() && session_connect(EFFORT_SPAWN, error) == 0)
         return 0;
     while (clock_ms() < deadline_ms && !process_is_exiting()) {
-        if (patience_pause(patience, error) < 0)
+        if (deadline_pause(deadline, error) < 0)
             return -EINTR;
         if (session_connect(effort & EFFORT_SPAWN, error) == 0)
             return 0;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "client/src/backing/memory.h"
-#include "client/src/base/patience.h"
+#include "client/src/base/deadline.h"
 #include "common/options.h"
 
 /* What a request needs to know of the session and a memory, read at one instant. */
@@ -28,5 +28,5 @@ int session_connect(unsigned effort, struct error *error);
 int session_reach(const struct memory *memory, unsigned effort, struct terms *terms,
                   struct error *error);
 /* After a loss, waits at most `limit_ms` for a new session. Returns 0, -ENOTCONN or -EINTR. */
-int session_await(unsigned effort, struct patience *patience, uint64_t limit_ms,
+int session_await(unsigned effort, struct deadline *deadline, uint64_t limit_ms,
                   struct error *error);

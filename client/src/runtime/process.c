@@ -13,8 +13,8 @@
 #include "client/src/pool/graph.h"
 #include "client/src/remote/memories.h"
 #include "client/src/runtime/closer.h"
-#include "client/src/runtime/keeper.h"
 #include "client/src/runtime/kept.h"
+#include "client/src/runtime/sweeper.h"
 #include "client/src/source/giveback.h"
 #include "client/src/stream/gate.h"
 
@@ -23,7 +23,7 @@ static atomic_bool prints_at_exit;
 
 static void init_state(void) {
     state_init();
-    background_init(keeper_run, closer_run);
+    background_init(sweeper_run, closer_run);
     connection_init(kept_send);
 }
 
@@ -41,8 +41,8 @@ static void in_parent(void) {
 
 /* The child forgets all without a CUDA call, and starts its own session when it needs one. */
 static void in_child(void) {
-    routes_invalidate();
-    routes_forget_hits();
+    tcache_invalidate();
+    tcache_forget_hits();
     gpu_after_fork();
     gate_after_fork();
     streams_after_fork();
@@ -84,8 +84,8 @@ static void at_exit(void) {
         return;
     if (prints_at_exit)
         pools_visit(print_stats_if_asked, NULL);
-    keeper_finish();
-    routes_invalidate();
+    sweeper_finish();
+    tcache_invalidate();
     traces_flush();
 }
 

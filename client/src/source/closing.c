@@ -30,7 +30,7 @@ static void finish_closing(struct mapping *mapping, bool is_closed) {
         mapping->memory->handbacks -= mapping->is_handback;
         mapping->is_handback = false;
         mapping->state = MAPPING_HELD; /* for good */
-        keeper_wake();
+        sweeper_wake();
     }
     state_unlock();
     if (must_tell)

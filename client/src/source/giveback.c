@@ -134,24 +134,25 @@ static bool is_only_slow(const struct memory *memory, struct backlog backlog) {
 }
 
 /* A request that fails anyway must not wait for a stream, which may be waiting for its caller. */
-static bool could_fit(const struct order *order, struct backlog backlog) {
-    if (order->custom)
+static bool could_fit(const struct lease_request *request, struct backlog backlog) {
+    if (request->custom)
         return true;
     /* The daemon counts what is pending or outgoing, but nothing whose close is overdue. */
     const uint64_t closing = backlog.closing ? backlog.closing + backlog.spare : 0;
     Wire__Room room = WIRE__ROOM__INIT;
     struct error ignored;
     const uint64_t unused =
-        source_ask_for_room(order->memory, order->mode, false, &room, &ignored) == 0
-            ? room_on_device(order->memory, &room)
-            : memory_driver_free(order->memory) + backlog.outgoing;
-    return unused + closing >= order->sizes.least;
+        source_ask_for_room(request->memory, request->mode, false, &room, &ignored) == 0
+            ? room_on_device(request->memory, &room)
+            : memory_driver_free(request->memory) + backlog.outgoing;
+    return unused + closing >= request->sizes.least;
 }
 
-int source_await_returns(const struct order *order, uint64_t before, struct error *error) {
-    const struct memory *memory = order->memory;
+int source_await_returns(const struct lease_request *request, uint64_t before,
+                         struct error *error) {
+    const struct memory *memory = request->memory;
     struct backlog backlog = find_backlog(memory);
-    if ((is_empty(backlog) && source_returns(memory) == before) || !could_fit(order, backlog))
+    if ((is_empty(backlog) && source_returns(memory) == before) || !could_fit(request, backlog))
         return RETURNS_NONE;
     if (is_empty(backlog))
         return RETURNS_JUST_MISSED;
@@ -159,7 +160,7 @@ int source_await_returns(const struct order *order, uint64_t before, struct erro
     for (; !is_empty(backlog) && source_returns(memory) == before; backlog = find_backlog(memory)) {
         if (is_only_slow(memory, backlog))
             deadline_ms = clock_ms() + KERNEL_WAIT_MS;
-        if (patience_pause(order->patience, error) < 0)
+        if (deadline_pause(request->deadline, error) < 0)
             return -EINTR;
         if (process_is_exiting() || clock_ms() >= deadline_ms)
             return RETURNS_NONE;

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "client/src/source/order.h"
+#include "client/src/source/request.h"
 
 /* Waits until what is queued has been released or closed, or until then. */
 void source_send_back(struct memory *memory, uint64_t deadline_ms);
@@ -19,4 +19,4 @@ uint64_t source_returns(const struct memory *memory);
 /* After a shortage, which came when source_returns() was `before`. If the process's own kernels
  * hold up enough memory, it waits for them. Returns one of these, or -EINTR. */
 enum { RETURNS_NONE, RETURNS_AWAITED, RETURNS_JUST_MISSED };
-int source_await_returns(const struct order *order, uint64_t before, struct error *error);
+int source_await_returns(const struct lease_request *request, uint64_t before, struct error *error);

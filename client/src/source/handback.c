@@ -20,7 +20,7 @@ void source_hand_back(struct mapping *mapping, struct fence_set *fences) {
     mapping->fences = *fences;
     *fences = (struct fence_set){0};
     mapping_queue_outgoing(mapping);
-    keeper_wake();
+    sweeper_wake();
     state_unlock();
 }
 
@@ -56,7 +56,7 @@ static void release(struct memory *memory, uint64_t session, struct list *list,
     body.memory = (uint32_t)memory->index;
     if (session != connection.session) {
         move_all(&memory->outgoing, list);
-        keeper_wake();
+        sweeper_wake();
     }
     for (struct mapping *m;
          body.n_segments < WIRE_BATCH_MAX && (m = LIST_POP(list, struct mapping, queue_link));) {

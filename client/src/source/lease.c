@@ -14,7 +14,7 @@
 
 /* One request, over all the leases that it takes. */
 struct attempt {
-    const struct order *order;
+    const struct lease_request *request;
     struct terms terms;
     Wire__Transport transport;
     bool driver_refused;
@@ -78,11 +78,11 @@ int transport_choose(const struct memory *memory, enum transport option, bool is
 
 /* `error` says what failed. Returns -EAGAIN if the next transport is to be tried. */
 static int give_up_transport(const struct attempt *attempt, struct error *error) {
-    struct memory *memory = attempt->order->memory;
+    struct memory *memory = attempt->request->memory;
     /* A handle also fails if its daemon has just died, which is no fault of the transport. */
     session_synchronize();
     const uint32_t wanted =
-        transports_wanted(memory, attempt->order->transport, attempt->order->page);
+        transports_wanted(memory, attempt->request->transport, attempt->request->page);
     state_lock();
     const bool is_current = attempt->terms.session == connection.session;
     const bool is_news = !(memory->failed_transports & attempt->transport);
@@ -103,18 +103,18 @@ static int give_up_transport(const struct attempt *attempt, struct error *error)
 
 /* The daemon cannot see what else takes the device's memory, so it is told and makes room. */
 static int tell_driver_refused(struct attempt *attempt, struct error *error) {
-    const struct order *order = attempt->order;
-    attempt->driver_free = memory_driver_free(order->memory);
+    const struct lease_request *request = attempt->request;
+    attempt->driver_free = memory_driver_free(request->memory);
     const bool is_progress =
         !attempt->driver_refused || attempt->driver_free > attempt->most_driver_free;
     attempt->driver_refused = true;
     attempt->most_driver_free = max_u64(attempt->most_driver_free, attempt->driver_free);
     if (is_progress)
         return -EAGAIN;
-    if (order->only_if_spare)
+    if (request->only_if_spare)
         return -ENOMEM;
-    if (order_wait_ms(order) > 0)
-        return patience_pause(order->patience, error) < 0 ? -EINTR : -EAGAIN;
+    if (request_wait_ms(request) > 0)
+        return deadline_pause(request->deadline, error) < 0 ? -EINTR : -EAGAIN;
     error_append(error,
                  "; the daemon has made what room it can, and %s is free: programs that do not "
                  "use it may hold the rest",
@@ -122,9 +122,10 @@ static int tell_driver_refused(struct attempt *attempt, struct error *error) {
     return -ENOMEM;
 }
 
-static int read_grant(const struct order *order, const Wire__Grant *grant, struct mapping *mapping,
-                      struct error *error) {
-    if (order->page ? mapping->size != order->sizes.least : mapping->size < order->sizes.least)
+static int read_grant(const struct lease_request *request, const Wire__Grant *grant,
+                      struct mapping *mapping, struct error *error) {
+    if (request->page ? mapping->size != request->sizes.least
+                      : mapping->size < request->sizes.least)
         return error_set(error, -EIO, "the daemon's grant has the wrong size");
     if (mapping->transport != WIRE__TRANSPORT__TRANSPORT_IPC || mapping->address)
         return 0;
@@ -136,9 +137,9 @@ static int read_grant(const struct order *order, const Wire__Grant *grant, struc
 
 static int open_grant(struct attempt *attempt, const struct call *call, struct error *error) {
     struct mapping *mapping = call->mapping;
-    const struct order *order = attempt->order;
-    int r = read_grant(order, call->answer->grant, mapping, error);
-    if (r == 0 && (r = order_open(order, mapping, error)) == 0) {
+    const struct lease_request *request = attempt->request;
+    int r = read_grant(request, call->answer->grant, mapping, error);
+    if (r == 0 && (r = request_open_mapping(request, mapping, error)) == 0) {
         mapping_open_on_peers(mapping);
         return 0;
     }
@@ -148,7 +149,7 @@ static int open_grant(struct attempt *attempt, const struct call *call, struct e
         return r == -ENOMEM ? tell_driver_refused(attempt, error) : r;
     }
     source_hand_back(mapping, &(struct fence_set){0});
-    source_flush(attempt->order->memory, false);
+    source_flush(attempt->request->memory, false);
     return r == -EIO ? give_up_transport(attempt, error) : r;
 }
 
@@ -163,42 +164,43 @@ static int read_refusal(const struct attempt *attempt, const struct call *call,
 }
 
 static int lease_once(struct attempt *attempt, struct mapping **mapping, struct error *error) {
-    const struct order *order = attempt->order;
+    const struct lease_request *request = attempt->request;
     Wire__Lease body = WIRE__LEASE__INIT;
     body.memory = attempt->terms.index;
     body.transport = attempt->transport;
-    body.size = attempt->driver_refused ? order->sizes.least : order->sizes.preferred;
-    body.min_size = order->sizes.least;
-    body.wait_ms = order_wait_ms(order);
-    body.only_if_spare = body.from_others = order->only_if_spare;
-    body.may_wait = order->may_wait;
+    body.size = attempt->driver_refused ? request->sizes.least : request->sizes.preferred;
+    body.min_size = request->sizes.least;
+    body.wait_ms = request_wait_ms(request);
+    body.only_if_spare = body.from_others = request->only_if_spare;
+    body.may_wait = request->may_wait;
     body.driver_refused = attempt->driver_refused;
     body.driver_free = attempt->driver_free;
-    if (order->page) {
+    if (request->page) {
         body.is_page = true;
-        body.following = order->page->following;
-        body.is_continued = order->page->is_continued;
+        body.following = request->page->following;
+        body.is_continued = request->page->is_continued;
     }
     struct call call = {.is_page = body.is_page,
-                        .memory = order->memory,
+                        .memory = request->memory,
                         .transport = attempt->transport,
-                        .patience = order->patience};
+                        .deadline = request->deadline};
     session_call(attempt->terms.session, &WIRE_MESSAGE(LEASE, lease, 0, &body), &call,
                  time_after(body.wait_ms, attempt->terms.timeout_ms));
     *mapping = call.mapping;
     const int r =
         call.mapping ? open_grant(attempt, &call, error) : read_refusal(attempt, &call, error);
     wire_message_free(call.answer);
-    return r < 0 && order->patience->is_interrupted ? patience_poll(order->patience, error) : r;
+    return r < 0 && request->deadline->is_interrupted ? deadline_poll(request->deadline, error) : r;
 }
 
-int lease_segment(const struct order *order, struct mapping **mapping, struct error *error) {
-    struct attempt attempt = {.order = order};
+int lease_segment(const struct lease_request *request, struct mapping **mapping,
+                  struct error *error) {
+    struct attempt attempt = {.request = request};
     int r;
     do {
-        r = session_reach(order->memory, effort_of(order->mode), &attempt.terms, error);
+        r = session_reach(request->memory, effort_of(request->mode), &attempt.terms, error);
         if (r == 0)
-            r = transport_choose(order->memory, order->transport, order->page, &attempt.terms,
+            r = transport_choose(request->memory, request->transport, request->page, &attempt.terms,
                                  &attempt.transport, error);
         if (r == 0)
             r = lease_once(&attempt, mapping, error);

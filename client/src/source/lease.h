@@ -2,11 +2,12 @@
 #pragma once
 
 #include "client/src/remote/session.h"
-#include "client/src/source/order.h"
+#include "client/src/source/request.h"
 
 /* Returns 0 or -ENODEV. */
 int transport_choose(const struct memory *memory, enum transport option, bool is_paged,
                      const struct terms *terms, Wire__Transport *chosen, struct error *error);
 /* Also returns -ENOTCONN if no daemon serves the memory, and -ECONNRESET if it was lost meanwhile.
  */
-int lease_segment(const struct order *order, struct mapping **mapping, struct error *error);
+int lease_segment(const struct lease_request *request, struct mapping **mapping,
+                  struct error *error);

@@ -41,69 +41,69 @@ int source_open(struct memory *memory, const struct options *options, struct err
 
 /* Returns -EAGAIN if a session has begun since we found none: its list of what we keep has gone
  * without this segment. */
-static int add_own_mapping(const struct order *order, uint64_t size, struct mapping **added,
-                           struct error *error) {
-    const bool is_counted = order->mode != DAEMON_OFF && !process_is_exiting();
-    if (is_counted && order->memory->index >= 0)
+static int add_own_mapping(const struct lease_request *request, uint64_t size,
+                           struct mapping **added, struct error *error) {
+    const bool is_counted = request->mode != DAEMON_OFF && !process_is_exiting();
+    if (is_counted && request->memory->index >= 0)
         return -EAGAIN;
-    struct mapping *mapping = *added = mapping_new(order->memory, size);
+    struct mapping *mapping = *added = mapping_new(request->memory, size);
     if (!mapping)
         return out_of_host_memory(error);
     mapping->transport = WIRE__TRANSPORT__TRANSPORT_LOCAL;
     mapping->is_local = true;
     mapping->is_counted = is_counted;
     mapping->id = ++mappings.last_own_id;
-    mapping->custom = order->custom;
-    if (order->custom)
-        order->custom->segments++;
+    mapping->custom = request->custom;
+    if (request->custom)
+        request->custom->segments++;
     return 0;
 }
 
-static int allocate_size(const struct order *order, uint64_t size, struct mapping **mapping,
-                         struct error *error) {
+static int allocate_size(const struct lease_request *request, uint64_t size,
+                         struct mapping **mapping, struct error *error) {
     state_lock();
-    int r = add_own_mapping(order, size, mapping, error);
+    int r = add_own_mapping(request, size, mapping, error);
     state_unlock();
-    if (r == 0 && (r = order_open(order, *mapping, error)) < 0)
+    if (r == 0 && (r = request_open_mapping(request, *mapping, error)) < 0)
         mapping_discard(*mapping);
     return r;
 }
 
-static int allocate_locally(const struct order *order, struct mapping **mapping,
+static int allocate_locally(const struct lease_request *request, struct mapping **mapping,
                             struct error *error) {
-    const int r = allocate_size(order, order->sizes.preferred, mapping, error);
-    if (r != -ENOMEM || order->sizes.least == order->sizes.preferred)
+    const int r = allocate_size(request, request->sizes.preferred, mapping, error);
+    if (r != -ENOMEM || request->sizes.least == request->sizes.preferred)
         return r;
-    return allocate_size(order, order->sizes.least, mapping, error);
+    return allocate_size(request, request->sizes.least, mapping, error);
 }
 
 /* Returns -ENOTCONN if there is no daemon, or none has come back in time. */
-static int lease_across_restarts(const struct order *order, struct mapping **mapping,
+static int lease_across_restarts(const struct lease_request *request, struct mapping **mapping,
                                  struct error *error) {
     for (;;) {
-        int r = lease_segment(order, mapping, error);
+        int r = lease_segment(request, mapping, error);
         const bool is_lost =
-            r == -ECONNRESET || (r == -ENOTCONN && order->patience->has_met_daemon);
-        order->patience->has_met_daemon = r != -ENOTCONN && !is_lost;
+            r == -ECONNRESET || (r == -ENOTCONN && request->deadline->has_met_daemon);
+        request->deadline->has_met_daemon = r != -ENOTCONN && !is_lost;
         if (!is_lost)
             return r;
-        const uint64_t limit_ms = order->mode == DAEMON_REQUIRE ? TIME_NEVER : RESTART_GRACE_MS;
-        if ((r = session_await(effort_of(order->mode), order->patience, limit_ms, error)) < 0)
+        const uint64_t limit_ms = request->mode == DAEMON_REQUIRE ? TIME_NEVER : RESTART_GRACE_MS;
+        if ((r = session_await(effort_of(request->mode), request->deadline, limit_ms, error)) < 0)
             return r;
     }
 }
 
-int source_obtain(struct order *order, struct mapping **mapping, struct error *error) {
+int source_obtain(struct lease_request *request, struct mapping **mapping, struct error *error) {
     int r;
     do {
-        order->was_local = false;
-        if (order->mode != DAEMON_OFF) {
-            r = lease_across_restarts(order, mapping, error);
-            if (r != -ENOTCONN || (r = go_without(order->memory, order->mode, error)) < 0)
+        request->was_local = false;
+        if (request->mode != DAEMON_OFF) {
+            r = lease_across_restarts(request, mapping, error);
+            if (r != -ENOTCONN || (r = go_without(request->memory, request->mode, error)) < 0)
                 return r;
         }
-        order->was_local = true;
-        r = allocate_locally(order, mapping, error);
+        request->was_local = true;
+        r = allocate_locally(request, mapping, error);
     } while (r == -EAGAIN);
     return r;
 }

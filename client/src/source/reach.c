@@ -54,7 +54,7 @@ static bool are_several(uint64_t devices) {
 
 static void widen(void) {
     if (!atomic_exchange(&is_wide, true))
-        routes_invalidate();
+        tcache_invalidate();
 }
 
 bool reach_is_wide(void) {

@@ -11,7 +11,7 @@
 bool reach_is_wide(void);
 /* Looks for those signs, on a thread of the application that uses a GPU. */
 void reach_update(void);
-/* The same for the keeper, since a hit does not look. */
+/* The same for the sweeper, since a hit does not look. */
 void reach_watch(void);
 /* MPI and UCX can export a block only if it lies in one allocation. */
 bool reach_has_mpi(void);

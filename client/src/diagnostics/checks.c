@@ -1,4 +1,4 @@
-#include "client/src/diagnostics/damage.h"
+#include "client/src/diagnostics/checks.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -26,21 +26,21 @@ enum {
 /* A freed block that is not reused yet, so that a late write shows. */
 struct held {
     struct list link;
-    struct claim claim;
+    struct block_ref ref;
     uint64_t bytes; /* that it keeps from reuse */
 };
 
-/* ---- Reading and writing a pool's memory, with damage_lock held. Each returns 0 or a CUDA error.
+/* ---- Reading and writing a pool's memory, with check_lock held. Each returns 0 or a CUDA error.
  * ---- */
 
 /* Copies from `ptr` to `out`, or with no `out` fills it. */
 static int on_device(gpucache_pool *pool, void *ptr, uint64_t size, void *out, int byte) {
     struct gpu_scope scope;
-    gpu_stream stream = pool->damage_stream;
+    gpu_stream stream = pool->check_stream;
     gpu_enter(&scope, pool->memory->device);
     int status = stream ? 0 : gpu_stream_create(&stream);
     if (status == 0) {
-        pool->damage_stream = stream;
+        pool->check_stream = stream;
         status = out ? gpu_read(out, ptr, size, stream) : gpu_fill(ptr, byte, size, stream);
     }
     gpu_leave(&scope);
@@ -108,66 +108,64 @@ static struct block_copy view_of(const struct block *block) {
                                .label = (char *)block_label(block)};
 }
 
-static int check_poison(const struct claim *claim, struct error *error) {
-    const struct block_copy block = view_of(claim->block);
-    return check_range(claim->pool, &block, 0, block.requested, POISON_BYTE, "use after free",
-                       error);
+static int check_poison(const struct block_ref *ref, struct error *error) {
+    const struct block_copy block = view_of(ref->block);
+    return check_range(ref->pool, &block, 0, block.requested, POISON_BYTE, "use after free", error);
 }
 
-int damage_prepare(gpucache_pool *pool, void *ptr, uint64_t size, struct error *error) {
-    pthread_mutex_lock(&pool->damage_lock);
+int checks_prepare(gpucache_pool *pool, void *ptr, uint64_t size, struct error *error) {
+    pthread_mutex_lock(&pool->check_lock);
     int status = pool->options.poison ? fill(pool, ptr, POISON_BYTE, size) : 0;
     if (status == 0 && pool->options.guard)
         status = fill(pool, (uint8_t *)ptr - GUARD_BYTES, GUARD_BYTE, GUARD_BYTES);
     if (status == 0 && pool->options.guard)
         status = fill(pool, (uint8_t *)ptr + size, GUARD_BYTE, GUARD_BYTES);
-    pthread_mutex_unlock(&pool->damage_lock);
+    pthread_mutex_unlock(&pool->check_lock);
     return status ? cuda_failure(error, "the new block cannot be filled", status) : 0;
 }
 
 /* ---- Holding freed blocks back ---- */
 
 /* A held block is free as far as the statistics go. `sign` is 1 or -1. */
-static void recount(const struct claim *claim, uint64_t sign) {
-    claim->arena->live += sign * claim->block->size;
-    claim->arena->requested += sign * claim->block->requested;
+static void recount(const struct block_ref *ref, uint64_t sign) {
+    ref->arena->live += sign * ref->block->size;
+    ref->arena->requested += sign * ref->block->requested;
 }
 
 static int release_oldest(gpucache_pool *pool, struct error *error) {
     struct held *held = LIST_POP(&pool->held, struct held, link);
-    const struct claim claim = held->claim;
+    const struct block_ref ref = held->ref;
     pool->held_count--;
     pool->held_bytes -= held->bytes;
     free(held);
-    const int r = check_poison(&claim, error);
-    lock_acquire(&claim.arena->lock);
-    recount(&claim, 1); /* not mirrored, or a census could take it for a peak */
-    claim_put_locked(&claim, NO_FENCE);
-    lock_release(&claim.arena->lock);
-    pool_shed(pool, claim.arena, NULL);
+    const int r = check_poison(&ref, error);
+    lock_acquire(&ref.arena->lock);
+    recount(&ref, 1); /* not mirrored, or the statistics could take it for a peak */
+    block_put_locked(&ref, NO_FENCE);
+    lock_release(&ref.arena->lock);
+    pool_shed(pool, ref.arena, NULL);
     return r;
 }
 
 /* Damage to an older block is logged, and is no failure of this free. */
-static bool hold_back(const struct claim *claim) {
-    gpucache_pool *pool = claim->pool;
+static bool hold_back(const struct block_ref *ref) {
+    gpucache_pool *pool = ref->pool;
     struct held *held = malloc(sizeof *held);
-    if (!held ||
-        fill(pool, (void *)claim->block->address, POISON_BYTE, claim->block->requested) != 0) {
+    if (!held || fill(pool, (void *)ref->block->address, POISON_BYTE, ref->block->requested) != 0) {
         free(held);
         return false;
     }
     const bool has_own_segment =
-        pool->shape.splitting == SPLIT_NEVER && claim->block->size >= pool->shape.small_below;
-    held->claim = *claim;
-    held->bytes = has_own_segment ? claim->block->segment->size : claim->block->size;
+        pool->sizing.splitting == SPLIT_NEVER && ref->block->size >= pool->sizing.small_below;
+    held->ref = *ref;
+    held->bytes = has_own_segment ? ref->block->segment->size : ref->block->size;
     list_append(&pool->held, &held->link);
     pool->held_count++;
     pool->held_bytes += held->bytes;
-    lock_acquire(&claim->arena->lock);
-    recount(claim, UINT64_MAX);
-    arena_mirror(claim->arena);
-    lock_release(&claim->arena->lock);
+    lock_acquire(&ref->arena->lock);
+    recount(ref, UINT64_MAX);
+    arena_mirror(ref->arena);
+    lock_release(&ref->arena->lock);
     struct error logged;
     while (pool->held_count > HELD_BLOCKS_MAX ||
            (pool->held_count > 1 && pool->held_bytes > HELD_BYTES_MAX))
@@ -175,30 +173,30 @@ static bool hold_back(const struct claim *claim) {
     return true;
 }
 
-int damage_free(const struct claim *claim, struct fence fence, struct error *error) {
-    gpucache_pool *pool = claim->pool;
+int checks_free(const struct block_ref *ref, struct fence fence, struct error *error) {
+    gpucache_pool *pool = ref->pool;
     if (!fences_await(&(struct fence_set){&fence, 1, 1}, TIME_NEVER))
         return cuda_failure(error, "the block's stream has failed",
                             stream_failure(stream_of(fence.timeline)));
-    const struct block_copy block = view_of(claim->block);
-    pthread_mutex_lock(&pool->damage_lock);
+    const struct block_copy block = view_of(ref->block);
+    pthread_mutex_lock(&pool->check_lock);
     const int r = check_guards(pool, &block, error);
-    if (r != -EIO && !(pool->options.poison && hold_back(claim)))
-        claim_put(claim, NO_FENCE);
-    pthread_mutex_unlock(&pool->damage_lock);
+    if (r != -EIO && !(pool->options.poison && hold_back(ref)))
+        block_put(ref, NO_FENCE);
+    pthread_mutex_unlock(&pool->check_lock);
     return r;
 }
 
-void damage_drain(gpucache_pool *pool) {
+void checks_drain(gpucache_pool *pool) {
     struct error logged;
-    pthread_mutex_lock(&pool->damage_lock);
+    pthread_mutex_lock(&pool->check_lock);
     while (pool->held_count > 0)
         release_oldest(pool, &logged);
-    pthread_mutex_unlock(&pool->damage_lock);
+    pthread_mutex_unlock(&pool->check_lock);
 }
 
-/* With damage_lock held no block is freed, so the copies stay true. A block that is still being
- * allocated has no note yet, and no guards. */
+/* With check_lock held no block is freed, so the copies stay true. A block that is still being
+ * allocated has no extras yet, and no guards. */
 static int verify_live(gpucache_pool *pool, struct error *error) {
     struct block_copies live = {0};
     struct error later;
@@ -216,38 +214,38 @@ static int verify(gpucache_pool *pool, struct error *error) {
     struct error later;
     int r = verify_live(pool, error);
     LIST_FOR_EACH (struct held, held, &pool->held, link) {
-        const int found = check_poison(&held->claim, r ? &later : error);
+        const int found = check_poison(&held->ref, r ? &later : error);
         r = r ? r : found;
     }
     return r;
 }
 
-void damage_close(gpucache_pool *pool) {
+void checks_close(gpucache_pool *pool) {
     struct error logged;
-    if ((pool->watchers & WATCH_DAMAGE) && pool->segments > 0 &&
+    if ((pool->watchers & WATCH_CHECKS) && pool->segments > 0 &&
         memory_synchronize(pool->memory, &logged) == 0) {
-        pthread_mutex_lock(&pool->damage_lock);
+        pthread_mutex_lock(&pool->check_lock);
         verify_live(pool, &logged);
-        pthread_mutex_unlock(&pool->damage_lock);
+        pthread_mutex_unlock(&pool->check_lock);
     }
-    damage_drain(pool);
-    if (pool->damage_stream) {
+    checks_drain(pool);
+    if (pool->check_stream) {
         struct gpu_scope scope;
         gpu_enter(&scope, pool->memory->device);
-        gpu_stream_destroy(pool->damage_stream);
+        gpu_stream_destroy(pool->check_stream);
         gpu_leave(&scope);
     }
 }
 
-int damage_verify(gpucache_pool *pool, struct error *error) {
-    if (!(pool->watchers & WATCH_DAMAGE))
+int checks_verify(gpucache_pool *pool, struct error *error) {
+    if (!(pool->watchers & WATCH_CHECKS))
         return error_set(error, -EINVAL,
                          "the pool has nothing to check; open it with guard=on or poison=on");
     int r = memory_synchronize(pool->memory, error);
     if (r == 0) {
-        pthread_mutex_lock(&pool->damage_lock);
+        pthread_mutex_lock(&pool->check_lock);
         r = verify(pool, error);
-        pthread_mutex_unlock(&pool->damage_lock);
+        pthread_mutex_unlock(&pool->check_lock);
     }
     return r;
 }

@@ -4,6 +4,6 @@
 
 #include <stdint.h>
 
-void *keeper_run(void *unused);
+void *sweeper_run(void *unused);
 /* At exit: has idle segments released, and our threads kept out of CUDA. The wait is bounded. */
-void keeper_finish(void);
+void sweeper_finish(void);

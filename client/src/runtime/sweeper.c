@@ -1,4 +1,4 @@
-#include "client/src/runtime/keeper.h"
+#include "client/src/runtime/sweeper.h"
 
 #include <pthread.h>
 
@@ -28,9 +28,9 @@ static void start_reclaim(struct memory *memory) {
         memory->reclaim.started_ms = clock_ms();
     state_unlock();
     if (reclaim.id && !reclaim.started_ms)
-        pools_give_up(memory, (struct demand){.bytes = reclaim.bytes,
-                                              .wanted_size = reclaim.wanted_size,
-                                              .from = FROM_COUNTED});
+        pools_give_up(memory, (struct trim_request){.bytes = reclaim.bytes,
+                                                    .wanted_size = reclaim.wanted_size,
+                                                    .from = FROM_COUNTED});
 }
 
 static uint64_t handback_bytes(const struct memory *memory) {
@@ -92,7 +92,7 @@ static _Noreturn void finish(void) {
     const uint64_t deadline_ms = clock_ms() + EXIT_FENCES_MS;
     struct memory *memory;
     for (unsigned i = 0; (memory = memory_number(i)); i++) {
-        pools_give_up(memory, (struct demand){.bytes = UINT64_MAX, .from = FROM_LEASED});
+        pools_give_up(memory, (struct trim_request){.bytes = UINT64_MAX, .from = FROM_LEASED});
         for (;;) {
             source_flush(memory, false);
             if (!has_unfinished_releases(memory) || clock_ms() >= deadline_ms)
@@ -104,26 +104,26 @@ static _Noreturn void finish(void) {
     pthread_mutex_lock(&mappings.close_lock);
     pthread_mutex_unlock(&mappings.close_lock);
     state_lock();
-    background.keeper_is_parked = true;
-    pthread_cond_broadcast(&background.keeper_parked);
+    background.sweeper_has_stopped = true;
+    pthread_cond_broadcast(&background.sweeper_stopped);
     state_unlock();
     background_stop_here();
 }
 
-void *keeper_run(void *unused) {
+void *sweeper_run(void *unused) {
     (void)unused;
     gpu_never_restore_device();
     uint64_t poll_ms = TIME_NEVER, poll_interval_ms = 1;
     for (;;) {
         state_lock();
-        while (!background.keeper_has_work &&
-               state_wait(&state.keeper_wanted, min_u64(background.tick_ms, poll_ms)))
+        while (!background.sweeper_has_work &&
+               state_wait(&state.sweeper_wanted, min_u64(background.tick_ms, poll_ms)))
             continue;
         const bool page_is_new = background.page_is_new;
         const bool must_tick = page_is_new || clock_ms() >= background.tick_ms;
-        if (background.keeper_has_work)
+        if (background.sweeper_has_work)
             poll_interval_ms = 1;
-        background.keeper_has_work = background.page_is_new = false;
+        background.sweeper_has_work = background.page_is_new = false;
         /* Cleared first, so that a segment added during the sweep sets it again. */
         if (must_tick)
             background.tick_ms = TIME_NEVER;
@@ -150,15 +150,15 @@ void *keeper_run(void *unused) {
     }
 }
 
-void keeper_finish(void) {
+void sweeper_finish(void) {
     const uint64_t deadline_ms = clock_ms() + EXIT_WAIT_MS;
     state_lock();
     const bool is_first = !atomic_exchange(&state.exiting, true);
     if (connection.page)
         atomic_store(&connection.page->is_exiting, true);
-    keeper_wake();
-    while (is_first && background.has_keeper && !background.keeper_is_parked &&
-           state_wait(&background.keeper_parked, deadline_ms))
+    sweeper_wake();
+    while (is_first && background.has_sweeper && !background.sweeper_has_stopped &&
+           state_wait(&background.sweeper_stopped, deadline_ms))
         continue;
     state_unlock();
 }

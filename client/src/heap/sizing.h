@@ -9,10 +9,10 @@
 
 enum { BINS_MAX = 47 };
 
-struct shape {
+struct sizing {
     uint64_t round_mask;  /* if rounding is plain, sizes are multiples of this plus one */
     uint64_t small_below; /* smaller blocks share SEGMENT_UNIT segments, apart from larger ones */
-    uint64_t park_below;  /* larger blocks are merged as soon as they are freed */
+    uint64_t fast_bin_below; /* larger blocks are merged as soon as they are freed */
     bool rounding_is_plain;
     bool same_stream; /* a freed block is reusable at once on its stream */
 
@@ -38,25 +38,25 @@ struct lease_sizes {
 };
 
 /* Whether the options agree with one another. Returns 0 or -EINVAL. */
-int shape_check(const struct options *options, struct error *error);
+int sizing_check(const struct options *options, struct error *error);
 /* The options have been checked, and their amounts are in bytes. */
-void shape_init(struct shape *shape, const struct options *options);
+void sizing_init(struct sizing *sizing, const struct options *options);
 
 ALWAYS_INLINE uint64_t round_by_mask(uint64_t size, uint64_t mask) {
     return ((size - 1) | mask) + 1;
 }
-uint64_t shape_round(const struct shape *shape, uint64_t size);
+uint64_t sizing_round(const struct sizing *sizing, uint64_t size);
 
 /* No larger segment serves a large request of `size`. */
-uint64_t shape_reach(const struct shape *shape, uint64_t size);
+uint64_t sizing_reach(const struct sizing *sizing, uint64_t size);
 
 struct size_span {
     uint64_t least, most;
 };
 
 /* The blocks that the rules put into the segments that serve a request of `size`. */
-struct size_span shape_neighbours(const struct shape *shape, uint64_t size);
+struct size_span sizing_neighbours(const struct sizing *sizing, uint64_t size);
 
-struct lease_sizes shape_lease_sizes(const struct shape *shape, uint64_t size);
+struct lease_sizes sizing_lease_sizes(const struct sizing *sizing, uint64_t size);
 /* The smallest block that may be carved from a segment for large blocks, unless none is split. */
-uint64_t shape_min_request(const struct shape *shape, uint64_t segment_size);
+uint64_t sizing_min_request(const struct sizing *sizing, uint64_t segment_size);

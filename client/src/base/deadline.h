@@ -6,20 +6,20 @@
 
 #include "common/error.h"
 
-struct patience {
-    uint64_t deadline_ms;
+struct deadline {
+    uint64_t at_ms;
     uint64_t next_poll_ms; /* of the function given to gpucache_set_interrupt() */
     bool is_interrupted;
     bool has_met_daemon; /* so one that is missing now was lost between two of its leases */
 };
 
-void patience_set_interrupt(int (*should_stop)(void *context), void *context);
+void deadline_set_interrupt(int (*should_stop)(void *context), void *context);
 
-struct patience patience_start(uint64_t wait_ms);
+struct deadline deadline_start(uint64_t wait_ms);
 /* TIME_NEVER for a wait without end. */
-uint64_t patience_left_ms(const struct patience *patience);
+uint64_t deadline_left_ms(const struct deadline *deadline);
 
 /* These may call the application, so no lock may be held. Each returns 0, or -EINTR from then on.
  * The second first sleeps a little, for a wait that has no daemon to end it. */
-int patience_poll(struct patience *patience, struct error *error);
-int patience_pause(struct patience *patience, struct error *error);
+int deadline_poll(struct deadline *deadline, struct error *error);
+int deadline_pause(struct deadline *deadline, struct error *error);

@@ -1,7 +1,7 @@
-/* The lane: an index of the free blocks that wait on one stream.
+/* The free list: an index of the free blocks that wait on one stream.
  *
- * A lane has a list per size class, 32 classes to each power of two, under a two-level bitmap, so
- * finding, adding and removing a block take the same time however many there are. */
+ * A free list has a list per size class, 32 classes to each power of two, under a two-level bitmap,
+ * so finding, adding and removing a block take the same time however many there are. */
 #pragma once
 
 #include <string.h>
@@ -16,20 +16,20 @@ enum {
     SMALL_CLASS_FIRST = 1408,
     CLASS_COUNT = SMALL_CLASS_FIRST + 576,
     CLASS_WORDS = CLASS_COUNT / 64,
-    LANE_SCAN_MAX = 8, /* blocks looked at in one class */
-    STACK_BITS = 9,
-    STACK_COUNT = 1 << STACK_BITS,
+    FREE_LIST_SCAN_MAX = 8, /* blocks looked at in one class */
+    FAST_BIN_BITS = 9,
+    FAST_BIN_COUNT = 1 << FAST_BIN_BITS,
 };
 
-/* Parked blocks of one size. A closed stack is empty, and has the complement of the last size that
- * was offered to it. */
-struct stack {
+/* Binned blocks of one size. A closed fast bin is empty, and has the complement of the last size
+ * that was offered to it. */
+struct fast_bin {
     uint64_t size;
     struct block *top;
 };
 
-struct lane {
-    struct timeline *timeline; /* NULL in the clean lane, whose blocks wait on nothing */
+struct free_list {
+    struct timeline *timeline; /* NULL in the clean free list, whose blocks wait on nothing */
     uint64_t newest, oldest;   /* bounds on its blocks' fence numbers */
     bool takes_clean;          /* a block freed here swallows its clean neighbours */
     bool permanent;            /* a thread may have its address, so it stays while it is empty */
@@ -37,8 +37,8 @@ struct lane {
     uint64_t summary;          /* a bit for each word that has one */
     uint64_t words[CLASS_WORDS];
     unsigned open_count;
-    uint64_t open[STACK_COUNT / 64]; /* a bit for each stack that is open */
-    struct stack stacks[STACK_COUNT];
+    uint64_t open[FAST_BIN_COUNT / 64]; /* a bit for each fast bin that is open */
+    struct fast_bin bins[FAST_BIN_COUNT];
     struct block *heads[CLASS_COUNT];
 };
 
@@ -59,44 +59,45 @@ ALWAYS_INLINE struct block *block_or(struct block *block, struct block *harmless
     return block;
 }
 
-/* In bytes, among a lane's stacks. */
-ALWAYS_INLINE size_t stack_offset_of(uint64_t size) {
-    return ((uint32_t)size * 0x9e3779b1U >> (32 - STACK_BITS)) * sizeof(struct stack);
+/* In bytes, among a free list's fast bins. */
+ALWAYS_INLINE size_t bin_offset_of(uint64_t size) {
+    return ((uint32_t)size * 0x9e3779b1U >> (32 - FAST_BIN_BITS)) * sizeof(struct fast_bin);
 }
 
-ALWAYS_INLINE struct stack *lane_stack_at(struct lane *lane, size_t offset) {
-    return (struct stack *)((char *)lane->stacks + offset);
+ALWAYS_INLINE struct fast_bin *free_list_bin_at(struct free_list *free_list, size_t offset) {
+    return (struct fast_bin *)((char *)free_list->bins + offset);
 }
 
-ALWAYS_INLINE struct stack *lane_stack(struct lane *lane, uint64_t size) {
-    return lane_stack_at(lane, stack_offset_of(size));
+ALWAYS_INLINE struct fast_bin *free_list_bin(struct free_list *free_list, uint64_t size) {
+    return free_list_bin_at(free_list, bin_offset_of(size));
 }
 
-/* An open stack counts, even with no block on it. */
-static inline bool lane_is_empty(const struct lane *lane) {
-    return !lane->summary && lane->open_count == 0;
+/* An open fast bin counts, even with no block on it. */
+static inline bool free_list_is_empty(const struct free_list *free_list) {
+    return !free_list->summary && free_list->open_count == 0;
 }
 
 /* The first class from `size_class` on that has a block, or CLASS_COUNT. */
-ALWAYS_INLINE unsigned lane_class_from(const struct lane *lane, unsigned size_class) {
+ALWAYS_INLINE unsigned free_list_class_from(const struct free_list *free_list,
+                                            unsigned size_class) {
     unsigned word = size_class / 64;
-    uint64_t bits = lane->words[word] & (UINT64_MAX << (size_class % 64));
+    uint64_t bits = free_list->words[word] & (UINT64_MAX << (size_class % 64));
     if (!bits) {
-        const uint64_t words = lane->summary & (~(uint64_t)1 << word);
+        const uint64_t words = free_list->summary & (~(uint64_t)1 << word);
         if (!words)
             return CLASS_COUNT;
         word = (unsigned)__builtin_ctzll(words);
-        bits = lane->words[word];
+        bits = free_list->words[word];
     }
     return 64 * word + (unsigned)__builtin_ctzll(bits);
 }
 
 /* The last class below `size_class` (at most CLASS_COUNT) that has a block, or -1. */
-static inline int lane_class_below(const struct lane *lane, unsigned size_class) {
+static inline int free_list_class_below(const struct free_list *free_list, unsigned size_class) {
     for (int word = (int)(size_class + 63) / 64 - 1; word >= 0; word--) {
         const unsigned kept = size_class - 64 * (unsigned)word;
         const uint64_t bits =
-            lane->words[word] & (kept < 64 ? ((uint64_t)1 << kept) - 1 : UINT64_MAX);
+            free_list->words[word] & (kept < 64 ? ((uint64_t)1 << kept) - 1 : UINT64_MAX);
         if (bits)
             return 64 * word + 63 - __builtin_clzll(bits);
     }
@@ -109,38 +110,39 @@ ALWAYS_INLINE unsigned block_class(const struct block *block) {
                                               : segment->first_class + size_class_of(block->size);
 }
 
-ALWAYS_INLINE void lane_insert_at(struct lane *lane, struct block *block, unsigned size_class) {
-    struct block **head = &lane->heads[size_class];
-    block->lane = lane;
+ALWAYS_INLINE void free_list_insert_at(struct free_list *free_list, struct block *block,
+                                       unsigned size_class) {
+    struct block **head = &free_list->heads[size_class];
+    block->free_list = free_list;
     block->size_class = size_class;
     block->next = *head;
     block_or(*head, block)->back = &block->next;
     block->back = head;
     *head = block;
-    lane->words[size_class / 64] |= (uint64_t)1 << (size_class % 64);
-    lane->summary |= (uint64_t)1 << (size_class / 64);
+    free_list->words[size_class / 64] |= (uint64_t)1 << (size_class % 64);
+    free_list->summary |= (uint64_t)1 << (size_class / 64);
 }
 
-ALWAYS_INLINE void lane_insert(struct lane *lane, struct block *block) {
-    lane_insert_at(lane, block, block_class(block));
+ALWAYS_INLINE void free_list_insert(struct free_list *free_list, struct block *block) {
+    free_list_insert_at(free_list, block, block_class(block));
 }
 
-ALWAYS_INLINE void lane_remove(struct lane *lane, struct block *block) {
+ALWAYS_INLINE void free_list_remove(struct free_list *free_list, struct block *block) {
     const unsigned size_class = block->size_class;
     struct block *next = block->next, **back = block->back;
     *back = next;
     block_or(next, block)->back = back;
-    const uint64_t word = lane->words[size_class / 64] ^= (uint64_t)!lane->heads[size_class]
-                                                          << (size_class % 64);
-    lane->summary ^= (uint64_t)!word << (size_class / 64);
+    const uint64_t word = free_list->words[size_class / 64] ^=
+        (uint64_t)!free_list->heads[size_class] << (size_class % 64);
+    free_list->summary ^= (uint64_t)!word << (size_class / 64);
 }
 
-/* After a block in the lane has changed its size. */
-ALWAYS_INLINE void lane_reclassify(struct lane *lane, struct block *block) {
+/* After a block in the free list has changed its size. */
+ALWAYS_INLINE void free_list_reclassify(struct free_list *free_list, struct block *block) {
     const unsigned size_class = block_class(block);
     if (size_class != block->size_class) {
-        lane_remove(lane, block);
-        lane_insert_at(lane, block, size_class);
+        free_list_remove(free_list, block);
+        free_list_insert_at(free_list, block, size_class);
     }
 }
 
@@ -149,5 +151,5 @@ ALWAYS_INLINE bool block_serves(const struct block *block, uint64_t size) {
 }
 
 static inline struct fence block_fence(const struct block *block) {
-    return (struct fence){block->lane->timeline, block->fence_number};
+    return (struct fence){block->free_list->timeline, block->fence_number};
 }

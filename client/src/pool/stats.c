@@ -1,4 +1,4 @@
-#include "client/src/pool/census.h"
+#include "client/src/pool/stats.h"
 
 #include "client/src/heap/hole.h"
 #include "client/src/pool/pool.h"
@@ -78,7 +78,7 @@ static void count_pool(struct map *open, gpucache_pool *pool) {
         count_memory(open, pool->memory);
 }
 
-void census_take(gpucache_pool *pool) {
+void stats_update_peaks(gpucache_pool *pool) {
     /* Threads do not queue here: the mark stays passed, so the next allocation tries again. */
     struct map *open = pools_try_lock();
     if (open) {
@@ -99,7 +99,7 @@ static void add_pool(struct gpucache_stats *stats, gpucache_pool *pool) {
         stats->requested += arena->requested;
         stats->live += arena->live;
         stats->idle += arena_idle_bytes(arena);
-        stats->blocks += arena->block_count - arena_parked(arena);
+        stats->blocks += arena->block_count - arena_binned(arena);
         stats->allocations += arena_allocations(arena);
         lock_release(&arena->lock);
     }
@@ -119,7 +119,7 @@ static void complete(struct gpucache_stats *stats, const struct peaks *peaks) {
     stats->efficiency_at_peak = efficiency(peaks->live, peaks->leased_at_live);
 }
 
-void census_of_pool(gpucache_pool *pool, struct gpucache_stats *stats) {
+void stats_of_pool(gpucache_pool *pool, struct gpucache_stats *stats) {
     *stats = (struct gpucache_stats){
         .capacity = memory_capacity(pool->memory, pool->options.daemon != DAEMON_OFF)};
     count_pool(pools_lock(), pool);
@@ -128,7 +128,7 @@ void census_of_pool(gpucache_pool *pool, struct gpucache_stats *stats) {
     pools_unlock();
 }
 
-void census_of_memory(struct memory *memory, struct gpucache_stats *stats) {
+void stats_of_memory(struct memory *memory, struct gpucache_stats *stats) {
     const uint64_t capacity = memory_capacity(memory, true);
     struct map *open = pools_lock();
     count_memory(open, memory);
@@ -141,7 +141,7 @@ void census_of_memory(struct memory *memory, struct gpucache_stats *stats) {
     pools_unlock();
 }
 
-void census_bequeath(gpucache_pool *pool) {
+void stats_close_pool(gpucache_pool *pool) {
     if (pool->custom)
         return;
     struct gpucache_stats last = {0}, *closed = &pool->memory->closed;
@@ -154,19 +154,19 @@ void census_bequeath(gpucache_pool *pool) {
     pools_unlock();
 }
 
-void census_count_lease(gpucache_pool *pool) {
+void stats_count_lease(gpucache_pool *pool) {
     count_pool(pools_lock(), pool);
     pools_unlock();
 }
 
-void census_reset_pool(gpucache_pool *pool) {
+void stats_reset_pool(gpucache_pool *pool) {
     struct map *open = pools_lock();
     pool->peaks = (struct peaks){0};
     count_pool(open, pool);
     pools_unlock();
 }
 
-void census_reset_memory(struct memory *memory) {
+void stats_reset_memory(struct memory *memory) {
     struct map *open = pools_lock();
     memory->peaks = (struct peaks){0};
     count_memory(open, memory);

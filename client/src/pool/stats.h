@@ -8,13 +8,13 @@
 #include "client/src/backing/memory.h"
 
 /* For when an arena has passed one of its marks. No arena's lock may be held. */
-void census_take(gpucache_pool *pool);
+void stats_update_peaks(gpucache_pool *pool);
 /* The same, never skipped, for when the pool has a new segment. */
-void census_count_lease(gpucache_pool *pool);
-void census_of_memory(struct memory *memory, struct gpucache_stats *stats);
-void census_of_pool(gpucache_pool *pool, struct gpucache_stats *stats);
+void stats_count_lease(gpucache_pool *pool);
+void stats_of_memory(struct memory *memory, struct gpucache_stats *stats);
+void stats_of_pool(gpucache_pool *pool, struct gpucache_stats *stats);
 /* Leaves a closing pool's counts and times with its memory. */
-void census_bequeath(gpucache_pool *pool);
+void stats_close_pool(gpucache_pool *pool);
 /* The peaks start again from what is there now. */
-void census_reset_pool(gpucache_pool *pool);
-void census_reset_memory(struct memory *memory);
+void stats_reset_pool(gpucache_pool *pool);
+void stats_reset_memory(struct memory *memory);

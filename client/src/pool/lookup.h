@@ -1,0 +1,14 @@
+/* Finding a live block by its address. */
+#pragma once
+
+#include "client/src/gpu/gpu.h"
+#include "client/src/pool/extras.h"
+
+/* `handle` only hints at where to look first. */
+bool claim_in_pool(struct block_ref *ref, gpucache_pool *pool, void *ptr, gpu_stream handle);
+bool claim_in_default_pools(struct block_ref *ref, void *ptr, gpu_stream handle);
+bool claim_anywhere(struct block_ref *ref, void *ptr);
+/* Makes it live again. */
+void unclaim(const struct block_ref *ref);
+/* Returns -EINVAL. */
+int explain_bad_pointer(const void *ptr, struct error *error);

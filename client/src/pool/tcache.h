@@ -1,0 +1,64 @@
+/* What each application thread keeps: its last error, and its cache entries.
+ *
+ * An entry remembers where one pool and one stream lead, so that a hit looks nothing up. */
+#pragma once
+
+#include "client/include/gpucache.h"
+#include "client/src/heap/arena.h"
+#include "client/src/stream/stream.h"
+
+struct tcache_entry {
+    gpu_stream handle; /* as the caller gives it */
+    /* The same if a hit needs no CUDA call and rounds with a mask; else one that no caller has. */
+    const void *plain_handle, *plain_handle_of_free;
+    gpucache_pool *pool;
+    uint64_t generation;
+    uint64_t size_max, round_mask; /* of a hit, as in the pool's sizing */
+    int current_device;            /* that a hit must check for, or -1 */
+    struct arena *arena;           /* NULL unless hits can take this entry */
+    struct free_list *free_list;   /* for an unknown stream, each hit looks it up anew */
+    struct timeline *timeline;     /* of a lazy stream's free list, or one that stands still */
+    struct origin origin;
+
+    int device;
+    struct stream *stream; /* held; for a stream that is not lazy, the last with this handle */
+    unsigned home;
+    bool is_lazy;
+    bool orders_blocking; /* the legacy stream, unless it is attached: a free records an event */
+};
+
+/* Whether nothing is known of the stream, so that each call must ask CUDA about it. */
+static inline bool entry_is_unknown(const struct tcache_entry *entry) {
+    return entry->device >= 0 && !entry->is_lazy;
+}
+
+enum { TCACHE_ENTRIES = 64 };
+
+struct thread {
+    uint64_t serial;
+    unsigned home;
+    unsigned entry_count, next_victim;
+    struct tcache_entry entries[TCACHE_ENTRIES];
+    struct error error;
+};
+
+/* The cache entries of the last hits. They are never NULL. Initial-exec storage is the fastest, but
+ * is scarce for a library that is loaded late, so only these pointers live there. */
+struct tcache {
+    struct tcache_entry *default_entry, *pool_entry;
+    struct thread *thread;
+};
+extern __thread struct tcache tcache __attribute__((tls_model("initial-exec")));
+
+bool threads_init(void);
+/* NULL if memory runs out. */
+struct thread *thread_self(void);
+
+/* For this thread. */
+void tcache_forget_hits(void);
+/* A valid entry, or NULL. */
+struct tcache_entry *tcache_find(const gpucache_pool *pool, gpu_stream handle, int device);
+/* Whether the thread has a valid entry for the pool, which is then open. */
+bool tcache_knows(const gpucache_pool *pool);
+/* A blank entry of that generation, in place of an old one. */
+struct tcache_entry *tcache_add(struct thread *thread, uint64_t generation);
