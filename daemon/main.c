@@ -11,9 +11,9 @@
 #include "common/log.h"
 #include "common/paths.h"
 #include "common/text.h"
-#include "daemon/device_nodes.h"
-#include "daemon/reload.h"
-#include "daemon/server.h"
+#include "daemon/config/reload.h"
+#include "daemon/proc/device_nodes.h"
+#include "daemon/server/server.h"
 
 enum { EXIT_USAGE = 2, GO_ON = -1 };
 

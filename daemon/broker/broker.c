@@ -1,16 +1,29 @@
 /* The broker as a whole: its memories and its clock. */
+#include "daemon/broker/broker.h"
+
 #include <assert.h>
 #include <stdlib.h>
 #include <strings.h>
 
 #include "common/log.h"
-#include "common/text.h"
-#include "daemon/broker/books.h"
+#include "daemon/broker/memory/account.h"
+#include "daemon/broker/memory/cache.h"
+#include "daemon/broker/memory/giveback.h"
+#include "daemon/broker/memory/segment.h"
+#include "daemon/broker/memory/slot.h"
+#include "daemon/broker/quota/quota.h"
+#include "daemon/broker/requests/reconfigure.h"
+#include "daemon/broker/requests/survey.h"
+#include "daemon/broker/requests/trim.h"
+#include "daemon/broker/schedule/deadlock.h"
+#include "daemon/broker/schedule/naming.h"
+#include "daemon/broker/schedule/queue.h"
+#include "daemon/broker/schedule/upkeep.h"
+#include "daemon/broker/schedule/waiter.h"
 
 enum {
     DETACHED_POLL_MS = 250,
     DEATH_GRACE_MS = 1000, /* from a flagged page to a death that no pidfd has announced */
-    DYING_MS_MAX = 3000,
 };
 
 static void memory_init(struct memory *memory, const struct device *device,
@@ -99,66 +112,6 @@ bool broker_has_buffers(const struct broker *broker) {
 
 uint64_t broker_capacity(const struct broker *broker, unsigned memory) {
     return broker->memories[memory].capacity;
-}
-
-void client_refuse(const struct client *client, uint64_t request_id, int code, const char *report) {
-    Wire__Refuse refuse = WIRE__REFUSE__INIT;
-    refuse.error = (uint32_t)-code;
-    refuse.report = (char *)report;
-    client_send(client, &WIRE_MESSAGE(REFUSE, refuse, request_id, &refuse), -1);
-}
-
-void client_confirm(const struct client *client, uint64_t request_id) {
-    Wire__Empty empty = WIRE__EMPTY__INIT;
-    client_send(client, &WIRE_MESSAGE(DONE, done, request_id, &empty), -1);
-}
-
-bool client_is_admin(const struct client *client, uint64_t request_id, const char *what) {
-    if (client->payer.identity->is_admin)
-        return true;
-    struct error report;
-    error_set(&report, 0,
-              "only its admin_group, and root and the daemon's user in its own PID namespace, may "
-              "%s; this is uid %u%s",
-              what, client->payer.identity->uid,
-              client->payer.identity->pid_namespace == NAMESPACE_OURS ? ""
-                                                                      : ", in another namespace");
-    client_refuse(client, request_id, -EPERM, report.text);
-    return false;
-}
-
-bool client_is_dying(struct client *client) {
-    if (!page_owner_died(client->page))
-        return false;
-    if (!client->died_ms)
-        client->died_ms = client->broker->now_ms;
-    return !is_due(client->broker, client->died_ms + DYING_MS_MAX);
-}
-
-bool memory_is_named(const struct memory *memory, const char *name) {
-    const struct device *device = memory->device;
-    return strcasecmp(name, device->name) == 0 ||
-           (device->kind == WIRE__KIND__KIND_CUDA && strcasecmp(name, "cuda") == 0) ||
-           (device->product[0] && strcasecmp(name, uuid_format(device->uuid).text) == 0);
-}
-
-int memory_say_unknown(const struct broker *broker, const char *name, struct error *error) {
-    error_set(error, 0, "the daemon has no memory \"%s\"; it serves", CLEAN(name));
-    for (unsigned i = 0; i < broker->memory_count; i++)
-        error_append(error, " %s", broker->memories[i].device->name);
-    return -ENODEV;
-}
-
-void memory_submit(struct memory *memory, struct job *job, enum job_kind kind,
-                   struct resource *resource, uint64_t size) {
-    *job = (struct job){
-        .kind = kind, .size = size, .resource = resource, .free_bytes = FREE_BYTES_UNKNOWN};
-    if (kind == JOB_ALLOCATE)
-        job->must_zero =
-            resource->transport == WIRE__TRANSPORT__TRANSPORT_VMM || memory->has_had_strangers;
-    if (kind == JOB_ALLOCATE || kind == JOB_CREATE_EVENT || kind == JOB_MEASURE)
-        memory->has_context = memory->device->kind == WIRE__KIND__KIND_CUDA;
-    memory->broker->host.submit(memory->broker->host.context, memory->index, job);
 }
 
 static void finish_free(struct segment *segment) {

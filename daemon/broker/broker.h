@@ -6,8 +6,8 @@
 #pragma once
 
 #include "common/options.h"
-#include "daemon/backend.h"
-#include "daemon/broker/identity.h"
+#include "daemon/backend/backend.h"
+#include "daemon/broker/core/identity.h"
 #include "daemon/state.pb-c.h"
 #include "proto/page.h"
 

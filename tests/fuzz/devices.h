@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/bytes.h"
-#include "daemon/backend.h"
+#include "daemon/backend/backend.h"
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): a string that fills an array takes none */
 #define FUZZ_DEVICE(KIND, name_, product_, transports_)                                            \

@@ -6,7 +6,7 @@
 #include "client/src/heap/sizing.h"
 #include "common/accounts.h"
 #include "common/log.h"
-#include "daemon/config.h"
+#include "daemon/config/config.h"
 #include "tests/fuzz/devices.h"
 #include "tests/fuzz/fuzz.h"
 

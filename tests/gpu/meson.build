@@ -44,8 +44,8 @@ gpucache_probe = executable(
   'probe_support.c',
   'probe_tenants.c',
   'probe_vmm.c',
-  '../../daemon/device_nodes.c',
-  '../../daemon/procfs.c',
+  '../../daemon/proc/device_nodes.c',
+  '../../daemon/proc/procfs.c',
   dependencies: [driver_dep, kernels_dep, peer_dep, proto_dep, threads_dep],
 )
 test(

@@ -3,7 +3,7 @@
 
 #include <fcntl.h>
 
-#include "daemon/device_nodes.h"
+#include "daemon/proc/device_nodes.h"
 
 enum { DESCRIPTORS_SEARCHED = 1024, PATTERN = 0x1badb002 };
 

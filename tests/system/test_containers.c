@@ -5,7 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "daemon/broker/identity.h"
+#include "daemon/broker/core/identity.h"
 #include "tests/system/manager.h"
 #include "tests/system/scenario.h"
 

@@ -5,7 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "daemon/peers.h"
+#include "daemon/server/peers.h"
 #include "tests/system/scenario.h"
 
 enum { SESSIONS = 1000, PROCESSES = 20, QUIET_US = 300000, SPARE_DESCRIPTORS = 256 };

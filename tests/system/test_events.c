@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "client/ctl/command.h"
-#include "daemon/broker/event.h"
+#include "daemon/broker/core/event.h"
 #include "tests/support/ctl_json.h"
 #include "tests/system/scenario.h"
 

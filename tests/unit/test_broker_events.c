@@ -1,7 +1,7 @@
 /* The log of events: what goes in, who sees it, and what is dropped. The capacity is 100 MiB. */
 #include <string.h>
 
-#include "daemon/broker/event.h"
+#include "daemon/broker/core/event.h"
 #include "tests/unit/rig.h"
 
 enum { ALICE = 1001, BOB };

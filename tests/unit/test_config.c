@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "common/bytes.h"
-#include "daemon/config.h"
+#include "daemon/config/config.h"
 #include "tests/support/text.h"
 
 static const struct device cuda0 = {.kind = WIRE__KIND__KIND_CUDA, .name = "cuda:0"};

@@ -1,0 +1,307 @@
+/* GPU memory: cudaMalloc, exported with cudaIpc and fenced with IPC events; or cuMemCreate,
+ * exported as a descriptor. Each function gives 0 or a CUDA error, which both APIs number alike. */
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "common/bytes.h"
+#include "common/driver.h"
+#include "common/text.h"
+#include "daemon/backend/backend.h"
+
+_Static_assert(sizeof(cudaIpcMemHandle_t) == WIRE_HANDLE_BYTES, "handles travel as bytes");
+_Static_assert(sizeof(cudaIpcEventHandle_t) == WIRE_HANDLE_BYTES, "handles travel as bytes");
+
+/* Each worker has one device. */
+static __thread bool has_context;
+
+/* If the wait fails the GPU may still be writing, and *is_busy says that the memory must stay. */
+static int zero(void *address, uint64_t size, bool *is_busy) {
+    cudaError_t status = cudaMemset(address, 0, size);
+    *is_busy = status == cudaSuccess && (status = cudaDeviceSynchronize()) != cudaSuccess;
+    return (int)status;
+}
+
+/* ---- ipc ---- */
+
+static int allocate_ipc(struct job *job) {
+    struct resource *resource = job->resource;
+    int status = (int)cudaMalloc(&resource->object, job->size);
+    if (status != 0)
+        return status;
+    cudaIpcMemHandle_t handle;
+    bool is_busy = false;
+    if (job->must_zero)
+        status = zero(resource->object, job->size, &is_busy);
+    if (status == 0)
+        status = (int)cudaIpcGetMemHandle(&handle, resource->object);
+    if (status == 0)
+        memcpy(resource->handle, &handle, sizeof handle);
+    else if (!is_busy)
+        cudaFree(resource->object);
+    return status;
+}
+
+static int create_event(struct resource *resource) {
+    cudaEvent_t event;
+    cudaError_t status =
+        cudaEventCreateWithFlags(&event, cudaEventInterprocess | cudaEventDisableTiming);
+    if (status != cudaSuccess)
+        return (int)status;
+    cudaIpcEventHandle_t handle;
+    status = cudaIpcGetEventHandle(&handle, event);
+    if (status != cudaSuccess) {
+        cudaEventDestroy(event);
+        return (int)status;
+    }
+    memcpy(resource->handle, &handle, sizeof handle);
+    resource->object = event;
+    return 0;
+}
+
+/* ---- vmm ---- */
+
+static CUmemAllocationProp shareable(const struct device *device) {
+    return (CUmemAllocationProp){
+        .type = CU_MEM_ALLOCATION_TYPE_PINNED,
+        .requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
+        .location = {CU_MEM_LOCATION_TYPE_DEVICE, device->ordinal},
+        .allocFlags.gpuDirectRDMACapable = device->can_rdma,
+    };
+}
+
+/* Sets *is_busy as zero() does. */
+static int copy(const struct device *device, void *address, int descriptor, uint64_t size,
+                bool *is_busy) {
+    const struct driver *driver = driver_get();
+    CUmemGenericAllocationHandle handle;
+    int status = (int)driver->import_handle(&handle, (void *)(intptr_t)descriptor,
+                                            CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+    if (status != 0)
+        return status;
+    CUdeviceptr original;
+    status = (int)driver_map(&original, handle, size, device->ordinal);
+    driver->release(handle);
+    if (status != 0)
+        return status;
+    status = (int)cudaMemcpy(address, (void *)original, size, cudaMemcpyDeviceToDevice);
+    *is_busy = status == 0 && (status = (int)cudaDeviceSynchronize()) != 0;
+    const int unmapped = *is_busy ? 0 : (int)driver_unmap(original, size);
+    return status ? status : unmapped;
+}
+
+/* Either way every byte is written. */
+static int fill_handle(const struct device *device, CUmemGenericAllocationHandle handle,
+                       const struct job *job) {
+    const struct resource *original = job->resource->original;
+    CUdeviceptr address;
+    int status = (int)driver_map(&address, handle, job->size, device->ordinal);
+    if (status != 0)
+        return status;
+    bool is_busy = false;
+    status = original ? copy(device, (void *)address, original->descriptor, job->size, &is_busy)
+                      : zero((void *)address, job->size, &is_busy);
+    /* What stays mapped is freed only when the process ends. */
+    const int unmapped = is_busy ? 0 : (int)driver_unmap(address, job->size);
+    return status ? status : unmapped;
+}
+
+/* The descriptor is all that we keep, so the segment does not depend on this process. */
+static int allocate_vmm(const struct device *device, struct job *job) {
+    const struct driver *driver = driver_get();
+    const CUmemAllocationProp properties = shareable(device);
+    CUmemGenericAllocationHandle handle;
+    int status = (int)driver->create(&handle, job->size, &properties, 0), descriptor = -1;
+    if (status != 0)
+        return status;
+    if (job->must_zero || job->resource->original)
+        status = fill_handle(device, handle, job);
+    if (status == 0)
+        status =
+            (int)driver->export_handle(&descriptor, handle, properties.requestedHandleTypes, 0);
+    driver->release(handle);
+    if (status == 0) {
+        fcntl(descriptor, F_SETFD, FD_CLOEXEC);
+        job->resource->descriptor = descriptor;
+    }
+    return status;
+}
+
+/* ---- Jobs ---- */
+
+static bool is_exclusive(int ordinal) {
+    int mode = cudaComputeModeDefault;
+    cudaDeviceGetAttribute(&mode, cudaDevAttrComputeMode, ordinal);
+    return mode != cudaComputeModeDefault;
+}
+
+static int need_context(const struct device *device) {
+    if (has_context)
+        return 0;
+    /* The mode may have changed since we started, and our context would lock all clients out. */
+    const cudaError_t status = is_exclusive(device->ordinal) ? cudaErrorDevicesUnavailable
+                                                             : cudaSetDevice(device->ordinal);
+    has_context = status == cudaSuccess;
+    return (int)status;
+}
+
+static int drop_context(void) {
+    const cudaError_t status = has_context ? cudaDeviceReset() : cudaSuccess;
+    has_context = false;
+    return (int)status;
+}
+
+static bool is_vmm(const struct resource *resource) {
+    return resource->transport == WIRE__TRANSPORT__TRANSPORT_VMM;
+}
+
+static int call_driver(const struct device *device, struct job *job) {
+    struct resource *resource = job->resource;
+    int status;
+    switch (job->kind) {
+    case JOB_ALLOCATE:
+        if ((status = need_context(device)) != 0)
+            return status;
+        return is_vmm(resource) ? allocate_vmm(device, job) : allocate_ipc(job);
+    case JOB_FREE:
+        if (!is_vmm(resource))
+            return (int)cudaFree(resource->object);
+        close(resource->descriptor);
+        break;
+    case JOB_CREATE_EVENT:
+        status = need_context(device);
+        return status ? status : create_event(resource);
+    case JOB_QUERY_EVENT:
+        return (int)cudaEventQuery(resource->object);
+    case JOB_DESTROY_EVENT:
+        return (int)cudaEventDestroy(resource->object);
+    case JOB_DROP_CONTEXT:
+        return drop_context();
+    case JOB_MEASURE:
+        return need_context(device);
+    }
+    return 0;
+}
+
+/* These last until the process ends: uncorrectable memory, link and kernel faults, and MPS's. */
+static bool is_sticky(int status) {
+    static const int sticky[] = {214, 220, 226, 700, 702, 710, 714, 715,
+                                 716, 717, 718, 719, 721, 810, 911};
+    for (size_t i = 0; i < LENGTH(sticky); i++)
+        if (status == sticky[i])
+            return true;
+    return false;
+}
+
+static int measure(struct job *job) {
+    size_t free_bytes, total_bytes;
+    const cudaError_t status = cudaMemGetInfo(&free_bytes, &total_bytes);
+    if (status == cudaSuccess)
+        job->free_bytes = free_bytes;
+    return (int)status;
+}
+
+static void run(const struct device *device, struct job *job) {
+    int status = call_driver(device, job);
+    if (has_context &&
+        (job->kind == JOB_ALLOCATE || job->kind == JOB_FREE || job->kind == JOB_MEASURE)) {
+        const int measured = measure(job);
+        status = is_sticky(measured) ? measured : status;
+    }
+    cudaGetLastError();
+    if (status == 0)
+        return;
+    job->result = status == cudaErrorNotReady           ? -EAGAIN
+                  : status == cudaErrorMemoryAllocation ? -ENOMEM
+                  : is_sticky(status)                   ? -ENOTRECOVERABLE
+                                                        : -EIO;
+    job->reason = job->result == -ENOMEM ? DEVICE_IS_FULL : cudaGetErrorString((cudaError_t)status);
+}
+
+/* ---- Finding devices ---- */
+
+static bool has_attribute(int ordinal, CUdevice_attribute attribute) {
+    int value = 0;
+    return driver_get()->attribute(&value, attribute, ordinal) == CUDA_SUCCESS && value;
+}
+
+static bool has_vmm(struct device *device) {
+    const int ordinal = device->ordinal;
+    if (!driver_get() ||
+        !has_attribute(ordinal, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) ||
+        !has_attribute(ordinal, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED))
+        return false;
+    device->can_rdma =
+        has_attribute(ordinal, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED);
+    const CUmemAllocationProp properties = shareable(device);
+    size_t granularity = 0;
+    driver_get()->granularity(&granularity, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM);
+    return granularity > 0 && SEGMENT_UNIT % granularity == 0;
+}
+
+static void choose_transports(struct device *device, int mode) {
+    device->transports = WIRE__TRANSPORT__TRANSPORT_LOCAL;
+    if (mode != cudaComputeModeDefault) {
+        device->transport_note = "the GPU is in exclusive-process mode, where a context of the "
+                                 "daemon's would lock its clients out; use transport=local, or run "
+                                 "nvidia-smi -c DEFAULT and restart the daemon";
+        return;
+    }
+    device->transports |= WIRE__TRANSPORT__TRANSPORT_IPC;
+    if (has_vmm(device))
+        device->transports |= WIRE__TRANSPORT__TRANSPORT_VMM;
+    else
+        device->transport_note =
+            "the GPU or its driver cannot share memory by descriptor (vmm), "
+            "and cudaIpc works only within the daemon's user and PID namespace";
+}
+
+static bool describe(int ordinal, struct device *device, struct error *why_not) {
+    struct cudaDeviceProp properties;
+    int mode = cudaComputeModeDefault;
+    cudaError_t status = cudaGetDeviceProperties(&properties, ordinal);
+    if (status == cudaSuccess)
+        status = cudaDeviceGetAttribute(&mode, cudaDevAttrComputeMode, ordinal);
+    if (status != cudaSuccess || mode == cudaComputeModeProhibited) {
+        error_append(why_not, "%scuda:%d is not served: %s", why_not->text[0] ? "; " : "", ordinal,
+                     status != cudaSuccess
+                         ? cudaGetErrorString(status)
+                         : "its compute mode admits no process; run nvidia-smi -c DEFAULT");
+        return false;
+    }
+    *device = (struct device){.run = run,
+                              .kind = WIRE__KIND__KIND_CUDA,
+                              .ordinal = ordinal,
+                              .total_bytes = properties.totalGlobalMem,
+                              .transport_note = ""};
+    snprintf(device->name, sizeof device->name, "cuda:%hu", (unsigned short)ordinal);
+    text_clean(device->product, sizeof device->product, properties.name);
+    driver_device_uuid(ordinal, &properties, device->uuid);
+    choose_transports(device, mode);
+    return true;
+}
+
+unsigned cuda_find_devices(struct device *devices, unsigned room, struct error *why_not) {
+    /* CUDA goes without MPS if it finds no control pipe. As an MPS client the daemon would bind the
+     * server to its own user, and share every fault of the others. */
+    setenv("CUDA_MPS_PIPE_DIRECTORY", "/dev/null/no-mps", 1);
+    int count = 0;
+    const cudaError_t status = cudaGetDeviceCount(&count);
+    why_not->text[0] = '\0';
+    if (status == cudaErrorInsufficientDriver)
+        error_set(why_not, 0, "no NVIDIA driver is installed, or it is too old for CUDA %d",
+                  CUDART_VERSION / 1000);
+    else if (status == cudaErrorNoDevice || (status == cudaSuccess && count == 0))
+        error_set(why_not, 0,
+                  "the driver shows no device; check nvidia-smi and CUDA_VISIBLE_DEVICES");
+    else if (status != cudaSuccess)
+        error_set(why_not, 0, "CUDA does not start: %s", cudaGetErrorString(status));
+
+    unsigned found = 0;
+    for (int ordinal = 0; status == cudaSuccess && ordinal < count && found < room; ordinal++)
+        found += describe(ordinal, &devices[found], why_not);
+    return found;
+}

@@ -1,0 +1,41 @@
+#include "daemon/broker/core/books.h"
+
+#include <strings.h>
+
+#include <errno.h>
+
+enum { DYING_MS_MAX = 3000 };
+
+bool client_is_dying(struct client *client) {
+    if (!page_owner_died(client->page))
+        return false;
+    if (!client->died_ms)
+        client->died_ms = client->broker->now_ms;
+    return !is_due(client->broker, client->died_ms + DYING_MS_MAX);
+}
+
+bool memory_is_named(const struct memory *memory, const char *name) {
+    const struct device *device = memory->device;
+    return strcasecmp(name, device->name) == 0 ||
+           (device->kind == WIRE__KIND__KIND_CUDA && strcasecmp(name, "cuda") == 0) ||
+           (device->product[0] && strcasecmp(name, uuid_format(device->uuid).text) == 0);
+}
+
+int memory_say_unknown(const struct broker *broker, const char *name, struct error *error) {
+    error_set(error, 0, "the daemon has no memory \"%s\"; it serves", CLEAN(name));
+    for (unsigned i = 0; i < broker->memory_count; i++)
+        error_append(error, " %s", broker->memories[i].device->name);
+    return -ENODEV;
+}
+
+void memory_submit(struct memory *memory, struct job *job, enum job_kind kind,
+                   struct resource *resource, uint64_t size) {
+    *job = (struct job){
+        .kind = kind, .size = size, .resource = resource, .free_bytes = FREE_BYTES_UNKNOWN};
+    if (kind == JOB_ALLOCATE)
+        job->must_zero =
+            resource->transport == WIRE__TRANSPORT__TRANSPORT_VMM || memory->has_had_strangers;
+    if (kind == JOB_ALLOCATE || kind == JOB_CREATE_EVENT || kind == JOB_MEASURE)
+        memory->has_context = memory->device->kind == WIRE__KIND__KIND_CUDA;
+    memory->broker->host.submit(memory->broker->host.context, memory->index, job);
+}

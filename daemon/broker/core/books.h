@@ -1,0 +1,336 @@
+/* The broker's state.
+ *
+ *                 lease            release + event           event complete
+ *    cached ───────────► leased ─────────────────► pending ─────────────────► cached
+ *       │ evict             │ holder died             │ holder died
+ *       └─────────────► retiring ◄────────────────────┘
+ *                           └── no mark left ──► freeing ──► gone
+ *
+ * A local segment is only a grant of bytes, and is gone when its holder says so. buffer.h has the
+ * life of a published one.
+ */
+#pragma once
+
+#include "common/bytes.h"
+#include "common/clock.h"
+#include "common/text.h"
+#include "daemon/broker/broker.h"
+#include "daemon/broker/core/admission.h"
+#include "daemon/broker/core/event.h"
+#include "daemon/broker/core/payer.h"
+
+#define BROKER_NO_MEMORY "the daemon is out of host memory"
+#define BROKER_TOO_MANY_REQUESTS "this process has too many requests open at once"
+#define BROKER_INTERRUPTED "the wait was interrupted"
+
+enum segment_state {
+    SEGMENT_ALLOCATING, /* charged as soon as the worker is asked; reported as pending */
+    SEGMENT_LEASED,
+    SEGMENT_PENDING,
+    SEGMENT_CACHED,
+    SEGMENT_PUBLISHED, /* a buffer's, in any of its states */
+    SEGMENT_RETIRING,
+    SEGMENT_FREEING, /* reported as retiring */
+    SEGMENT_STATES,
+};
+
+struct segment {
+    struct map_entry id; /* never reused */
+    struct memory *memory;
+    uint64_t size;
+    struct domain domain;
+    enum segment_state state;
+    uint64_t since_ms;      /* in this state */
+    struct list state_link; /* in memory->segments[state], oldest first */
+    /* Leased: in holder->leases. Pending: in its slot's list. Cached: in a bin of the cache. */
+    struct list place_link;
+    struct account *holder; /* while leased or pending */
+    struct waiter *waiter;  /* while allocating, if somebody still waits */
+    bool tainted;           /* its holder left without a fence, so it must never be leased again */
+    /* From a release until the next lease: in its last holder's `left`, or in memory->unwanted. */
+    struct list left_link;
+    struct account *giver; /* of an unwanted one, while it may wait for that; or NULL */
+    struct list marks;
+    struct resource resource;
+    struct job job;
+};
+
+/* The note that a client may have a segment open. The driver frees no segment that has one. */
+struct mark {
+    struct segment *segment;
+    struct account *account;
+    bool closing; /* the client owes UNMAPPED */
+    bool kept;    /* listed by the session that is starting */
+    uint64_t unused_since_ms;
+    struct list segment_link, account_link;
+    struct list unused_link; /* in memory->unused_marks, unless held or closing */
+};
+
+/* One of a client's IPC events. It is busy from a release until RELEASED is sent. */
+struct slot {
+    struct account *account; /* NULL once the client is dead */
+    unsigned number;
+    bool created, busy, job_running, failed;
+    bool asked; /* the current session waits for the handle */
+    uint64_t request_id;
+    uint64_t session_serial; /* of the release */
+    uint64_t busy_since_ms, query_ms;
+    uint64_t bytes;
+    struct list segments;
+    struct list link; /* in memory->busy_slots or memory->idle_slots */
+    struct resource resource;
+    struct job job;
+};
+
+enum { CLIENT_NAME_BYTES = 64 };
+
+/* Why a client is asked for idle memory; for a request, whose it is. */
+struct occasion {
+    enum cause cause;
+    uint32_t pid, principal;
+    char name[CLIENT_NAME_BYTES];
+};
+
+/* A client's dealings in one memory. */
+struct account {
+    struct client *client;
+    struct memory *memory;
+    struct list memory_link; /* in memory->accounts, once it has asked for something */
+    uint64_t leased, pending, orphaned, segment_count;
+    Wire__Transport transport; /* of its last lease */
+    struct list leases, marks;
+    unsigned give_backs; /* that wait for their answer */
+    bool has_ended;      /* its process has, and the events say so */
+    struct list left;    /* the segments that it was the last to hold */
+    struct slot *slots[WIRE_SLOTS_MAX];
+    struct admission admission;
+
+    uint64_t unmaps_owed;
+    uint64_t unmap_progress_ms;
+    bool unmap_overdue;
+
+    uint64_t reclaim_id; /* 0 unless one is open */
+    uint64_t reclaim_bytes, reclaim_yield, reclaim_since_ms;
+    uint64_t coming; /* of its idle bytes: given up at its last reclaim, and held up by kernels */
+    bool reclaim_overdue;
+    struct occasion reclaim_occasion;
+    uint64_t dry_round;     /* it gave nothing when asked in this round, so is not asked again */
+    uint64_t emptied_round; /* the last in which it was asked for all that it has idle */
+
+    /* Room for the rest of a block's pages. It counts as promised, ahead of all requests. */
+    uint64_t earmark, earmark_ms;
+    uint64_t earmark_allowed; /* scratch of earmarks_sum() */
+    struct list earmark_link;
+
+    struct list owing_link;  /* in memory->owing while an answer is owed and not overdue */
+    uint64_t quiet_until_ms; /* refusals are not logged before then */
+};
+
+/* A segment that a client keeps from an earlier daemon, or allocated while it had none. */
+struct orphan {
+    struct map_entry key;
+    struct account *account;
+    uint64_t size;
+    uint64_t credible; /* the part that counts against the capacity */
+};
+
+struct client {
+    struct broker *broker;
+    struct list link;
+    struct list detached_link; /* in broker->detached while it has no session */
+    uint32_t pid;
+    char name[CLIENT_NAME_BYTES];
+    struct clean_text cgroup; /* as it is shown */
+    struct payer payer;
+    struct quota *quota; /* its own */
+    struct quota *job;   /* that it has started, while connected */
+    void *process, *session;
+    const struct page *page;
+    uint64_t session_serial;
+    bool listing;     /* the session's KEPT messages are not all in */
+    uint64_t died_ms; /* when its page was first seen flagged, or 0 */
+    unsigned waiter_count;
+    bool is_stuck; /* scratch of the search for a deadlock */
+    struct trim *trim;
+    struct {
+        uint64_t id, overdue_ms; /* of the one that it must answer; the id is 0 if there is none */
+        struct labels *labels;   /* its last answer, or NULL */
+        struct list asker_link;  /* in broker->surveyors, while it waits for others' answers */
+        uint64_t request_id, deadline_ms;
+    } survey;
+    struct map orphans, openings;
+    struct account accounts[]; /* one per memory */
+};
+
+/* A request for memory that has no answer yet: a lease, a buffer's segment or a job's reservation.
+ */
+struct waiter {
+    struct list link;
+    struct account *account;
+    struct payer *payer;
+    struct buffer *buffer; /* or NULL */
+    struct quota *job;     /* or NULL */
+    /* For its buffer, which may be removed meanwhile. */
+    void (*refuse)(struct waiter *waiter, int code, const char *report);
+    Wire__Transport transport;
+    uint64_t request_id;
+    uint64_t size, min_size, max_size;
+    uint64_t following; /* of the same block, in later leases */
+    bool only_if_spare, from_others, may_wait, is_page, is_continued;
+    uint64_t arrival_ms;
+    uint64_t patience_ms; /* until then it waits for memory that is live */
+    uint64_t deadline_ms; /* and until then for memory that is on its way */
+    uint64_t round, round_ms;
+    struct segment *allocating;
+    uint64_t gathering_since_ms;
+    uint64_t promised_ahead; /* to those before it, in the last pass */
+    uint64_t driver_limit;   /* like the memory's, but by the client's word, so for it alone */
+    bool has_driver_limit;
+    bool has_had_turn; /* until then it has only arrived, and is not shown as waiting */
+    bool has_waited;   /* for live memory, and the events say so */
+    bool is_hopeless;  /* no process could free enough for it, so it holds nobody back */
+    bool is_stuck;     /* scratch of the search for a deadlock */
+};
+
+enum { CACHE_BINS = 8 * 27 };
+
+struct memory {
+    struct broker *broker;
+    unsigned index;
+    const struct device *device;
+    struct options options;
+    uint64_t capacity, headroom, cache_limit;
+    uint64_t overhang;       /* what is still reserved beyond a capacity that was lowered */
+    uint64_t capacity_round; /* clients are asked for that in it; or 0 */
+
+    struct list segments[SEGMENT_STATES];
+    uint64_t bytes[SEGMENT_STATES];
+    uint64_t reserved, orphaned, segment_count;
+    uint64_t local;    /* the part of `reserved` that clients allocate by themselves */
+    uint64_t withheld; /* reserved for somebody, and not in use */
+    uint64_t default_limits[QUOTA_KINDS];
+    uint64_t limits_round; /* clients over a limit that has changed are asked in it; or 0 */
+    bool default_outranks_file[QUOTA_KINDS]; /* as in struct allowance */
+    bool has_had_strangers;                  /* it has served a domain other than the daemon's */
+    struct list bins[CACHE_BINS];
+    bool keeps_warm;
+    struct list unwanted, give_backs; /* see giveback.c */
+
+    struct list accounts, owing, earmarks, unused_marks, busy_slots, idle_slots;
+    struct list waiters; /* oldest first */
+    uint64_t awaited;    /* by them, and so kept from clients that hold nothing */
+    bool gathering;      /* one of them is about to be served, and counts on what is idle */
+
+    bool names_changed;
+    struct list buffers, seekers;
+    uint64_t expiry_ms; /* no buffer expires before */
+
+    /* After the driver has refused: the most that it seems to allow us, and why. The first is
+     * lifted for each new try, the second when a try succeeds or none has been made for long. */
+    uint64_t driver_limit, lasting_driver_limit, driver_limit_ms;
+    const char *driver_reason;
+
+    uint64_t free_bytes; /* on the device when last measured, or FREE_BYTES_UNKNOWN */
+    uint64_t measure_ms, measure_round;
+    bool measuring;
+    struct job measure_job;
+
+    bool has_context, making_context, dropping_context;
+    uint64_t context_idle_since_ms; /* or 0 while it is needed */
+    struct job drop_job;
+
+    struct {
+        uint64_t peak_reserved, leases, cache_hits, allocations, frees, freed_bytes, reclaims,
+            refusals;
+        uint64_t events[MEMORY_CAUSES];
+    } counts;
+};
+
+struct broker {
+    struct broker_host host;
+    uint64_t instance, started_ms, now_ms;
+    uint64_t wake_ms; /* gathered during broker_advance() */
+    bool has_changed; /* a segment, a request or a reclaim has, in this pass */
+    uint64_t serial;  /* the source of segment ids, request ids and rounds */
+    const char *no_gpu_reason;
+    struct map segments, buffers, users;
+    struct list clients, detached, trims, surveyors;
+    struct event_log events;
+    struct list payers, quotas, open_quotas;
+    struct {
+        uint64_t checked_ms;
+        uint64_t since_ms; /* the same bytes have been stuck since then; or 0 */
+        uint64_t bytes;
+    } deadlock;
+    unsigned memory_count;
+    struct memory memories[];
+};
+
+/* NOLINTBEGIN(bugprone-macro-parentheses): a declarator takes none */
+#define FOR_EACH_MEMORY(item, broker)                                                              \
+    for (struct memory *item = (broker)->memories;                                                 \
+         item < (broker)->memories + (broker)->memory_count; item++)
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+/* All that somebody is charged for. */
+static inline uint64_t memory_held(const struct memory *memory) {
+    const uint64_t *bytes = memory->bytes;
+    return bytes[SEGMENT_ALLOCATING] + bytes[SEGMENT_LEASED] + bytes[SEGMENT_PENDING] +
+           bytes[SEGMENT_PUBLISHED] + memory->orphaned;
+}
+
+static inline uint64_t account_held(const struct account *account) {
+    return account->leased + account->pending + account->orphaned;
+}
+
+static inline Wire__Transport buffer_transport(const struct device *device) {
+    return device->kind == WIRE__KIND__KIND_CUDA ? WIRE__TRANSPORT__TRANSPORT_VMM
+                                                 : WIRE__TRANSPORT__TRANSPORT_MEMFD;
+}
+
+static inline uint64_t waiter_least(const struct waiter *waiter) {
+    return waiter->min_size + waiter->following;
+}
+
+/* The charge that it asks for. */
+static inline uint64_t waiter_bytes(const struct waiter *waiter, uint64_t size) {
+    if (!waiter->job)
+        return size + waiter->following;
+    /* A job that has outlived a daemon, or a session, has some of its reservation already. */
+    const struct allowance *allowance = &waiter->job->allowances[waiter->account->memory->index];
+    return excess(size, max_u64(allowance->used, allowance->reserve));
+}
+
+static inline bool is_segment_size(uint64_t size) {
+    return size > 0 && size <= BYTES_MAX && size % SEGMENT_UNIT == 0;
+}
+
+static inline bool segment_is_local(const struct segment *segment) {
+    return segment->resource.transport == WIRE__TRANSPORT__TRANSPORT_LOCAL;
+}
+
+static inline void client_send(const struct client *client, const Wire__Message *message,
+                               int descriptor) {
+    if (client->session)
+        client->broker->host.send(client->session, message, descriptor);
+}
+
+static inline void wake_by(struct broker *broker, uint64_t time_ms) {
+    broker->wake_ms = min_u64(broker->wake_ms, time_ms);
+}
+
+/* Whether the time has come. If not, the broker is woken when it does. */
+static inline bool is_due(struct broker *broker, uint64_t time_ms) {
+    if (time_ms > broker->now_ms)
+        wake_by(broker, time_ms);
+    return time_ms <= broker->now_ms;
+}
+
+/* Whether its page is flagged, and its burial not overdue: a client can flag its page and live on.
+ */
+bool client_is_dying(struct client *client);
+void memory_submit(struct memory *memory, struct job *job, enum job_kind kind,
+                   struct resource *resource, uint64_t size);
+/* By its name or a GPU's UUID. */
+bool memory_is_named(const struct memory *memory, const char *name);
+int memory_say_unknown(const struct broker *broker, const char *name, struct error *error);

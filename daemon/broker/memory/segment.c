@@ -1,0 +1,237 @@
+#include "daemon/broker/memory/segment.h"
+
+#include <assert.h>
+#include <errno.h>
+#include <stdlib.h>
+
+#include "daemon/broker/memory/account.h"
+#include "daemon/broker/memory/buffer.h"
+#include "daemon/broker/memory/cache.h"
+#include "daemon/broker/memory/giveback.h"
+#include "daemon/broker/quota/quota.h"
+
+static void enter_state(struct segment *segment, enum segment_state state, struct account *holder) {
+    struct memory *memory = segment->memory;
+    segment->state = state;
+    segment->since_ms = memory->broker->now_ms;
+    segment->holder = holder;
+    memory->bytes[state] += segment->size;
+    list_append(&memory->segments[state], &segment->state_link);
+    if (holder) {
+        *(state == SEGMENT_LEASED ? &holder->leased : &holder->pending) += segment->size;
+        holder->segment_count++;
+        holder->client->payer.user->segment_count += segment->resource.descriptor >= 0;
+        payer_charge(&holder->client->payer, memory, segment->size);
+    }
+}
+
+static void leave_state(struct segment *segment) {
+    struct account *holder = segment->holder;
+    segment->memory->broker->has_changed = true;
+    segment->memory->bytes[segment->state] -= segment->size;
+    list_remove(&segment->state_link);
+    list_remove(&segment->place_link);
+    if (holder) {
+        *(segment->state == SEGMENT_LEASED ? &holder->leased : &holder->pending) -= segment->size;
+        holder->segment_count--;
+        holder->client->payer.user->segment_count -= segment->resource.descriptor >= 0;
+        payer_refund(&holder->client->payer, segment->memory, segment->size);
+    }
+}
+
+static void change_state(struct segment *segment, enum segment_state state,
+                         struct account *holder) {
+    leave_state(segment);
+    enter_state(segment, state, holder);
+}
+
+static struct segment *new_segment(struct memory *memory, uint64_t size,
+                                   Wire__Transport transport) {
+    struct segment *segment = malloc(sizeof *segment);
+    if (!segment)
+        return NULL;
+    *segment = (struct segment){
+        .memory = memory, .size = size, .resource = {.transport = transport, .descriptor = -1}};
+    list_init(&segment->place_link);
+    list_init(&segment->left_link);
+    list_init(&segment->marks);
+    map_insert(&memory->broker->segments, &segment->id, ++memory->broker->serial);
+    memory->reserved += size;
+    memory->segment_count++;
+    memory->broker->has_changed = true;
+    enter_state(segment, SEGMENT_ALLOCATING, NULL);
+    return segment;
+}
+
+struct segment *segment_allocate(const struct waiter *waiter) {
+    struct memory *memory = waiter->account->memory;
+    const struct identity *user = waiter->payer->identity;
+    const uint64_t size = waiter->size;
+    struct segment *segment = new_segment(memory, size, waiter->transport);
+    if (!segment)
+        return NULL;
+    segment->domain = domain_share(user);
+    segment->resource.is_for_buffer = waiter->buffer != NULL;
+    if (waiter->buffer && waiter->buffer->original)
+        segment->resource.original = &waiter->buffer->original->segment->resource;
+    memory->has_had_strangers |= !user->is_like_daemon;
+    if (segment_is_local(segment))
+        memory->local += size;
+    else
+        memory_submit(memory, &segment->job, JOB_ALLOCATE, &segment->resource, size);
+    return segment;
+}
+
+struct segment *segment_adopt(struct memory *memory, uint64_t size, int descriptor) {
+    struct segment *segment = new_segment(memory, size, buffer_transport(memory->device));
+    if (segment) {
+        segment->resource.descriptor = descriptor;
+        memory->has_had_strangers = true;
+        /* It comes back even if the capacity has been lowered. */
+        memory->overhang = excess(memory->reserved, memory->capacity);
+        memory->counts.peak_reserved = max_u64(memory->counts.peak_reserved, memory->reserved);
+    }
+    return segment;
+}
+
+void segment_publish(struct segment *segment) {
+    change_state(segment, SEGMENT_PUBLISHED, NULL);
+}
+
+struct segment *segment_by_id(struct broker *broker, uint64_t id) {
+    return MAP_FIND(&broker->segments, id, struct segment, id);
+}
+
+void segment_delete(struct segment *segment) {
+    assert(list_is_empty(&segment->marks));
+    leave_state(segment);
+    list_remove(&segment->left_link);
+    segment->memory->reserved -= segment->size;
+    segment->memory->local -= segment_is_local(segment) ? segment->size : 0;
+    segment->memory->segment_count--;
+    map_remove(&segment->memory->broker->segments, &segment->id);
+    domain_drop(segment->domain);
+    free(segment);
+}
+
+int segment_lease(struct segment *segment, struct account *account) {
+    assert(segment->state == SEGMENT_CACHED && !segment->tainted);
+    struct mark *mark = mark_find(segment, account);
+    if (!mark) {
+        mark = malloc(sizeof *mark);
+        if (!mark)
+            return -ENOMEM;
+        *mark = (struct mark){.segment = segment, .account = account};
+        list_append(&segment->marks, &mark->segment_link);
+        list_append(&account->marks, &mark->account_link);
+        list_init(&mark->unused_link);
+    }
+    assert(!mark->closing);
+    list_remove(&mark->unused_link);
+    list_remove(&segment->left_link);
+    change_state(segment, SEGMENT_LEASED, account);
+    list_append(&account->leases, &segment->place_link);
+    return 0;
+}
+
+void segment_await(struct segment *segment, struct slot *slot) {
+    assert(segment->state == SEGMENT_LEASED && segment->holder == slot->account);
+    change_state(segment, SEGMENT_PENDING, slot->account);
+    list_append(&slot->segments, &segment->place_link);
+    slot->bytes += segment->size;
+}
+
+void segment_cache(struct segment *segment) {
+    assert(!segment->tainted);
+    struct mark *mark = segment->holder ? mark_find(segment, segment->holder) : NULL;
+    change_state(segment, SEGMENT_CACHED, NULL);
+    cache_insert(segment);
+    if (mark && !mark->closing) {
+        mark->unused_since_ms = segment->since_ms;
+        list_append(&segment->memory->unused_marks, &mark->unused_link);
+    }
+}
+
+static void free_if_unmarked(struct segment *segment) {
+    if (segment->state != SEGMENT_RETIRING || !list_is_empty(&segment->marks))
+        return;
+    if (segment_is_local(segment)) {
+        segment->memory->counts.freed_bytes += segment->size;
+        segment_delete(segment);
+        return;
+    }
+    change_state(segment, SEGMENT_FREEING, NULL);
+    memory_submit(segment->memory, &segment->job, JOB_FREE, &segment->resource, segment->size);
+}
+
+void segment_retire(struct segment *segment) {
+    change_state(segment, SEGMENT_RETIRING, NULL);
+    LIST_FOR_EACH (struct mark, mark, &segment->marks, segment_link)
+        mark_close(mark);
+    free_if_unmarked(segment);
+}
+
+void segment_abandon(struct segment *segment) {
+    segment->tainted = true;
+    segment_note_left(segment, segment->holder, true);
+    segment_retire(segment);
+}
+
+bool segment_is_pinned(const struct segment *segment) {
+    LIST_FOR_EACH (struct mark, mark, &segment->marks, segment_link)
+        if (account_cannot_unmap(mark->account))
+            return true;
+    return false;
+}
+
+struct mark *mark_find(const struct segment *segment, const struct account *account) {
+    LIST_FOR_EACH (struct mark, mark, &segment->marks, segment_link)
+        if (mark->account == account)
+            return mark;
+    return NULL;
+}
+
+struct mark *mark_by_id(struct client *client, uint64_t id) {
+    const struct segment *segment = segment_by_id(client->broker, id);
+    return segment ? mark_find(segment, &client->accounts[segment->memory->index]) : NULL;
+}
+
+void mark_close(struct mark *mark) {
+    struct account *account = mark->account;
+    if (mark->closing)
+        return;
+    mark->closing = true;
+    list_remove(&mark->unused_link);
+    if (account->unmaps_owed++ == 0)
+        account->unmap_progress_ms = account->memory->broker->now_ms;
+    account_update_owing(account);
+
+    /* A client closes what it has from an earlier session without being asked. */
+    if (!account->client->listing) {
+        Wire__Unmap unmap = WIRE__UNMAP__INIT;
+        unmap.n_segments = 1;
+        unmap.segments = &mark->segment->id.key;
+        client_send(account->client, &WIRE_MESSAGE(UNMAP, unmap, 0, &unmap), -1);
+    }
+}
+
+void mark_clear(struct mark *mark) {
+    struct segment *segment = mark->segment;
+    struct account *account = mark->account;
+    if (mark->closing) {
+        account->unmaps_owed--;
+        account->unmap_progress_ms = account->memory->broker->now_ms;
+        account->unmap_overdue = false;
+        account_update_owing(account);
+    }
+    list_remove(&mark->segment_link);
+    list_remove(&mark->account_link);
+    list_remove(&mark->unused_link);
+    free(mark);
+
+    /* A holder that closes a segment has sent no fence for it. */
+    if (segment->state == SEGMENT_LEASED && segment->holder == account)
+        segment_abandon(segment);
+    else
+        free_if_unmarked(segment);
+}

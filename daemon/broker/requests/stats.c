@@ -1,0 +1,193 @@
+#include "daemon/broker/requests/stats.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "daemon/broker/memory/account.h"
+#include "daemon/broker/memory/buffer.h"
+#include "daemon/broker/memory/cache.h"
+#include "daemon/broker/quota/quota.h"
+#include "daemon/broker/requests/client.h"
+#include "daemon/broker/schedule/reclaim.h"
+#include "daemon/broker/schedule/upkeep.h"
+
+enum { LISTED_WAITERS_MAX = 4096 };
+
+/* The best of a set. */
+static char *transport_name(unsigned transports) {
+    static const char *const names[] = {"ipc", "vmm", "memfd", "local"};
+    return (char *)(transports ? names[__builtin_ctz(transports)] : "");
+}
+
+static void describe_memory(const struct memory *memory, Wire__MemoryStats *stats,
+                            struct uuid_text *uuid) {
+    const struct device *device = memory->device;
+    *uuid = device->product[0] ? uuid_format(device->uuid) : (struct uuid_text){""};
+    wire__memory_stats__init(stats);
+    stats->name = (char *)device->name;
+    stats->backend = transport_name(device->transports);
+    stats->device = (char *)device->product;
+    stats->uuid = uuid->text;
+    stats->capacity = memory->capacity;
+    stats->reserved = memory->reserved;
+    stats->leased = memory->bytes[SEGMENT_LEASED];
+    stats->pending = memory->bytes[SEGMENT_PENDING] + memory->bytes[SEGMENT_ALLOCATING];
+    stats->cached = memory->bytes[SEGMENT_CACHED];
+    stats->retiring = memory->bytes[SEGMENT_RETIRING] + memory->bytes[SEGMENT_FREEING];
+    stats->published = memory->bytes[SEGMENT_PUBLISHED];
+    stats->orphaned = memory->orphaned;
+    stats->withheld = memory->withheld;
+    stats->has_context = memory->has_context || memory->dropping_context;
+    stats->peak_reserved = memory->counts.peak_reserved;
+    stats->segments = memory->segment_count;
+    stats->leases = memory->counts.leases;
+    stats->cache_hits = memory->counts.cache_hits;
+    stats->driver_allocations = memory->counts.allocations;
+    stats->driver_frees = memory->counts.frees;
+    stats->reclaims = memory->counts.reclaims;
+    stats->refusals = memory->counts.refusals;
+    LIST_FOR_EACH (struct buffer, buffer, &memory->buffers, link)
+        stats->buffers += buffer->state == BUFFER_PUBLISHED;
+}
+
+static void describe_account(struct account *account, Wire__ClientStats *stats,
+                             Wire__MemoryStats *totals) {
+    const struct usage usage = account_usage(account);
+    wire__client_stats__init(stats);
+    stats->pid = account->client->pid;
+    stats->uid = account->client->payer.identity->uid;
+    stats->name = account->client->name;
+    stats->cgroup = account->client->cgroup.text;
+    stats->memory = totals->name;
+    stats->transport = transport_name(account->transport);
+    stats->state = (char *)account_state(account);
+    stats->leased = account->leased;
+    stats->pending = account->pending;
+    stats->orphaned = account->orphaned;
+    stats->segments = account->segment_count;
+    totals->live += stats->live = usage.live;
+    totals->requested += stats->requested = usage.requested;
+    totals->idle += stats->idle = usage.idle;
+    totals->clients += account_held(account) > 0;
+    totals->unresponsive_clients += account_is_unresponsive(account);
+}
+
+static void describe_waiter(const struct waiter *waiter, Wire__WaiterStats *stats,
+                            Wire__MemoryStats *totals) {
+    struct client *client = waiter->account->client;
+    wire__waiter_stats__init(stats);
+    stats->pid = client->pid;
+    stats->uid = client->payer.identity->uid;
+    stats->name = client->name;
+    stats->memory = totals->name;
+    stats->request = (char *)(waiter->job       ? "reservation"
+                              : waiter->buffer  ? "buffer"
+                              : waiter->is_page ? "pages"
+                                                : "segment");
+    stats->size = waiter_least(waiter);
+    stats->waited_ms = client->broker->now_ms - waiter->arrival_ms;
+    totals->waiters++;
+    totals->longest_wait_ms = max_u64(totals->longest_wait_ms, stats->waited_ms);
+}
+
+static void list_waiters(const struct memory *memory, const struct client *asker,
+                         Wire__Stats *stats) {
+    LIST_FOR_EACH (struct waiter, waiter, &memory->waiters, link) {
+        if (!waiter->has_had_turn)
+            continue;
+        Wire__WaiterStats entry;
+        describe_waiter(waiter, &entry, stats->memories[memory->index]);
+        if (identity_may_see(asker->payer.identity, waiter->payer->identity->principal) &&
+            stats->n_waiters < LISTED_WAITERS_MAX)
+            *stats->waiters[stats->n_waiters++] = entry;
+    }
+}
+
+int stats_send(const struct client *asker, uint64_t request_id) {
+    struct broker *broker = asker->broker;
+    size_t account_count = 0, waiter_count = 0;
+    LIST_FOR_EACH (struct client, client, &broker->clients, link)
+        waiter_count += client->waiter_count;
+    FOR_EACH_MEMORY (memory, broker)
+        LIST_FOR_EACH (struct account, account, &memory->accounts, memory_link)
+            account_count++;
+    Wire__Stats stats = WIRE__STATS__INIT;
+    stats.clients = wire_array_new(account_count, sizeof **stats.clients);
+    stats.waiters =
+        wire_array_new(min_u64(waiter_count, LISTED_WAITERS_MAX), sizeof **stats.waiters);
+    if (!stats.clients || !stats.waiters) {
+        free(stats.clients);
+        free(stats.waiters);
+        return -ENOMEM;
+    }
+    Wire__MemoryStats memories[DEVICES_MAX], *memory_list[DEVICES_MAX];
+    struct uuid_text uuids[DEVICES_MAX];
+    stats.n_memories = broker->memory_count;
+    stats.memories = memory_list;
+    stats.version = (char *)GPUCACHE_BUILD_VERSION;
+    stats.pid = broker->host.pid;
+    stats.uptime_ms = broker->now_ms - broker->started_ms;
+    stats.no_gpu_reason = (char *)broker->no_gpu_reason;
+    stats.is_admin = asker->payer.identity->is_admin;
+    stats.user_segments_max = broker->host.user_segments_max;
+    for (unsigned i = 0; i < broker->memory_count; i++) {
+        memory_list[i] = &memories[i];
+        describe_memory(&broker->memories[i], &memories[i], &uuids[i]);
+        list_waiters(&broker->memories[i], asker, &stats);
+        LIST_FOR_EACH (struct account, account, &broker->memories[i].accounts, memory_link) {
+            Wire__ClientStats *entry = stats.clients[stats.n_clients];
+            describe_account(account, entry, &memories[i]);
+            if (identity_may_see(asker->payer.identity, account->client->payer.identity->principal))
+                stats.n_clients++;
+            else
+                stats.hidden_clients++;
+        }
+    }
+    client_send(asker, &WIRE_MESSAGE(STATS, stats, request_id, &stats), -1);
+    free(stats.clients);
+    free(stats.waiters);
+    return 0;
+}
+
+/* What a request of the asker's could get back from the members of `within`, or from all.
+ * Others' pending memory does not count once it is late: their kernels may outlast a request. */
+static uint64_t obtainable(const struct account *account, const struct quota *within) {
+    const struct memory *memory = account->memory;
+    const struct payer *asker = &account->client->payer;
+    struct appeal appeal = {.round = UINT64_MAX, .asker = asker, .within = within};
+    const struct prospects all = reclaim_prospects(memory, appeal);
+    appeal.spared = account;
+    return all.soon + all.askable + excess(all.late, reclaim_prospects(memory, appeal).late) +
+           buffers_evictable(memory, within, asker);
+}
+
+void stats_send_room(struct account *account, uint64_t request_id, bool with_context) {
+    struct memory *memory = account->memory;
+    struct payer *payer = &account->client->payer;
+    if (with_context && client_transports(account->client, memory->device) &
+                            (WIRE__TRANSPORT__TRANSPORT_IPC | WIRE__TRANSPORT__TRANSPORT_VMM))
+        context_make(memory);
+    const uint64_t from_all = obtainable(account, NULL);
+    /* Asking for everything shows how much of what is withheld is the asker's own. */
+    const uint64_t for_others = payer_try(payer, memory, memory->capacity).withheld;
+    Wire__Room room = WIRE__ROOM__INIT;
+    room.total = memory->capacity;
+    room.reclaimable = from_all + cache_evictable(memory) + retiring_soon(memory);
+    room.is_early = memory->making_context;
+    /* Waiting requests come first, unless it has a reservation or holds what they may need. */
+    const uint64_t ahead =
+        account_held(account) > 0 || memory->withheld > for_others ? 0 : memory->awaited;
+    room.available = excess(memory->capacity + room.reclaimable,
+                            memory->reserved + memory->orphaned + for_others + ahead);
+    LIST_FOR_EACH (struct membership, membership, &payer->memberships, payer_link) {
+        const struct quota *quota = membership->quota;
+        const uint64_t limit = quota_limit(quota, memory);
+        if (limit == LIMIT_NONE)
+            continue;
+        room.total = min_u64(room.total, limit);
+        room.available = min_u64(room.available,
+                                 payer_room_in(payer, quota, memory) + obtainable(account, quota));
+    }
+    room.available = min_u64(room.available, room.total);
+    client_send(account->client, &WIRE_MESSAGE(ROOM, room, request_id, &room), -1);
+}

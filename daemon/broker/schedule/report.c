@@ -1,0 +1,198 @@
+#include "daemon/broker/schedule/report.h"
+
+#include <inttypes.h>
+
+#include "daemon/broker/memory/account.h"
+#include "daemon/broker/memory/buffer.h"
+#include "daemon/broker/quota/quota.h"
+#include "daemon/broker/quota/rule.h"
+
+enum { HOLDERS_NAMED = 5, PINNERS_NAMED = 3 };
+
+static bool is_visible(const struct account *account, const struct waiter *waiter, bool names_all) {
+    return names_all ||
+           waiter->payer->identity->principal == account->client->payer.identity->principal;
+}
+
+static void name_holder(const struct account *account, bool is_asker, struct error *report) {
+    const struct usage usage = account_usage(account);
+    error_append(report, " pid %u (%s%s) holds %s: %s live, %s idle", account->client->pid,
+                 account->client->name, is_asker ? ", this process" : "",
+                 BYTES(account_held(account)), BYTES(usage.live), BYTES(usage.idle));
+    if (account->pending)
+        error_append(report, ", %s waiting for its kernels", BYTES(account->pending));
+    if (account->reclaim_overdue || account_cannot_unmap(account))
+        error_append(report, ", %s", account_state(account));
+}
+
+static void name_holders(const struct waiter *waiter, const struct quota *within, bool names_all,
+                         struct error *report) {
+    const struct account *largest[HOLDERS_NAMED + 1] = {0};
+    uint64_t hidden = 0;
+    LIST_FOR_EACH (struct account, account, &waiter->account->memory->accounts, memory_link) {
+        if (within && !payer_is_member(&account->client->payer, within))
+            continue;
+        if (!is_visible(account, waiter, names_all)) {
+            hidden += account_held(account);
+            continue;
+        }
+        size_t place = HOLDERS_NAMED;
+        for (; place > 0 &&
+               (!largest[place - 1] || account_held(largest[place - 1]) < account_held(account));
+             place--)
+            largest[place] = largest[place - 1];
+        largest[place] = account;
+    }
+    for (size_t i = 0; i < HOLDERS_NAMED && largest[i] && account_held(largest[i]); i++) {
+        error_append(report, "%s", i ? ";" : ". Largest holders:");
+        name_holder(largest[i], largest[i] == waiter->account, report);
+    }
+    if (hidden)
+        error_append(report, ". Other users hold %s", BYTES(hidden));
+}
+
+static void name_pinners(const struct waiter *waiter, bool names_all, struct error *report) {
+    unsigned named = 0;
+    LIST_FOR_EACH (struct account, account, &waiter->account->memory->accounts, memory_link) {
+        if (!account_cannot_unmap(account))
+            continue;
+        uint64_t pinned = 0;
+        LIST_FOR_EACH (struct mark, mark, &account->marks, account_link)
+            pinned += mark->segment->holder ? 0 : mark->segment->size;
+        if (!pinned || named++ >= PINNERS_NAMED)
+            continue;
+        if (is_visible(account, waiter, names_all))
+            error_append(
+                report,
+                ". pid %u (%s) is %s and pins %s that it still has mapped; resume or end it",
+                account->client->pid, account->client->name, account_state(account), BYTES(pinned));
+        else
+            error_append(report, ". Another user's process is %s and pins %s",
+                         account_state(account), BYTES(pinned));
+    }
+}
+
+static void say_need(const struct waiter *waiter, struct error *report) {
+    const bool is_copy = waiter->buffer && waiter->buffer->original;
+    error_set(report, 0, "a %s of %s is needed",
+              waiter->job       ? "reservation"
+              : is_copy         ? "copy of another user's read-only buffer"
+              : waiter->buffer  ? "buffer"
+              : waiter->is_page ? "run of pages"
+                                : "segment",
+              BYTES(waiter_least(waiter)));
+}
+
+static void advise_waiting(const struct waiter *waiter, struct error *report) {
+    const char *setting = waiter->job ? "--wait" : "wait_ms";
+    if (waiter->patience_ms > waiter->arrival_ms)
+        error_append(report, "raise %s to wait longer", setting);
+    else
+        error_append(report, "set %s to wait for it", setting);
+}
+
+static void say_limit(const struct waiter *waiter, const struct quota *quota, bool names_all,
+                      struct error *report) {
+    const struct memory *memory = waiter->account->memory;
+    const uint64_t limit = quota_limit(quota, memory);
+    uint64_t in_buffers = 0;
+    LIST_FOR_EACH (struct buffer, buffer, &memory->buffers, link)
+        in_buffers += payer_is_member(&buffer->payer, quota) ? buffer->charged : 0;
+    error_append(report, ", and ");
+    quota_name(quota, report);
+    error_append(report, " uses %s of its limit of %s in %s",
+                 BYTES(quota->allowances[memory->index].used), BYTES(limit), memory->device->name);
+    if (in_buffers)
+        error_append(report, ", %s of it in named buffers", BYTES(in_buffers));
+    name_holders(waiter, quota, names_all, report);
+}
+
+static void advise_on_limit(const struct waiter *waiter, const struct quota *quota,
+                            struct error *report) {
+    const uint64_t limit = quota_limit(quota, waiter->account->memory);
+    error_append(report, ". %s, or %s", waiter_least(waiter) > limit ? "Ask for less" : "Free some",
+                 quota->kind == QUOTA_JOB ? "give the job a higher --limit"
+                                          : "have the limit raised with gpucachectl limit");
+}
+
+static void say_books(const struct waiter *waiter, uint64_t withheld, struct error *report) {
+    const struct memory *memory = waiter->account->memory;
+    const uint64_t *bytes = memory->bytes;
+    error_append(
+        report, ", and of the capacity of %s, %s is leased, %s pending, %s cached and %s retiring",
+        BYTES(memory->capacity), BYTES(bytes[SEGMENT_LEASED] + memory->orphaned),
+        BYTES(bytes[SEGMENT_PENDING] + bytes[SEGMENT_ALLOCATING]), BYTES(bytes[SEGMENT_CACHED]),
+        BYTES(bytes[SEGMENT_RETIRING] + bytes[SEGMENT_FREEING]));
+    if (bytes[SEGMENT_PUBLISHED])
+        error_append(report, "; named buffers take %s", BYTES(bytes[SEGMENT_PUBLISHED]));
+    if (withheld)
+        error_append(report, "; %s is reserved for others", BYTES(withheld));
+    if (waiter->promised_ahead)
+        error_append(report, "; earlier requests wait for %s", BYTES(waiter->promised_ahead));
+    if (waiter->allocating)
+        error_append(report, "; the driver has not answered in %" PRIu64 " ms",
+                     memory->options.lease_timeout_ms);
+    else if (memory->driver_limit < memory->capacity)
+        error_append(report, "; %s", memory->driver_reason);
+    else if (waiter->has_driver_limit)
+        error_append(report, "; " DEVICE_IS_FULL);
+}
+
+static struct overdraft overdraft_of(const struct waiter *waiter) {
+    return payer_try(waiter->payer, waiter->account->memory,
+                     waiter->allocating ? 0 : waiter_bytes(waiter, waiter->min_size));
+}
+
+static enum cause cause_of_shortage(const struct waiter *waiter, uint64_t withheld) {
+    const struct memory *memory = waiter->account->memory;
+    if (waiter_least(waiter) > memory->capacity)
+        return REFUSAL_TOO_LARGE;
+    if (memory->broker->now_ms >= waiter->deadline_ms)
+        return REFUSAL_TIMEOUT;
+    if (memory->driver_limit < memory->capacity || waiter->has_driver_limit)
+        return REFUSAL_DRIVER_FULL;
+    const bool would_fit = memory_held(memory) + waiter_least(waiter) <= memory->capacity;
+    return withheld && would_fit ? REFUSAL_RESERVED : REFUSAL_FULL;
+}
+
+enum cause report_obstacle(const struct waiter *waiter, bool names_all, struct error *report) {
+    const struct overdraft overdraft = overdraft_of(waiter);
+    say_need(waiter, report);
+    if (overdraft.quota) {
+        say_limit(waiter, overdraft.quota, names_all, report);
+        return REFUSAL_LIMIT;
+    }
+    say_books(waiter, overdraft.withheld, report);
+    name_holders(waiter, NULL, names_all, report);
+    name_pinners(waiter, names_all, report);
+    return cause_of_shortage(waiter, overdraft.withheld);
+}
+
+enum cause report_shortage(const struct waiter *waiter, bool names_all, struct error *report) {
+    const enum cause cause = report_obstacle(waiter, names_all, report);
+    if (cause == REFUSAL_LIMIT) {
+        advise_on_limit(waiter, overdraft_of(waiter).quota, report);
+    } else if (cause == REFUSAL_TOO_LARGE) {
+        error_append(report, ". Ask for less, or raise the daemon's %s.capacity",
+                     waiter->account->memory->device->name);
+    } else {
+        error_append(report, ". Free some, or ");
+        advise_waiting(waiter, report);
+    }
+    return cause;
+}
+
+enum cause report_deadlock(const struct waiter *waiter, bool names_all, struct error *report) {
+    const struct memory *memory = waiter->account->memory;
+    const struct quota *quota = overdraft_of(waiter).quota;
+    /* With nobody else under the limit, the limit is the better thing to name. */
+    if (quota && quota->allowances[memory->index].used ==
+                     waiter->account->client->quota->allowances[memory->index].used)
+        return report_shortage(waiter, names_all, report);
+    say_need(waiter, report);
+    error_append(report, ", and only processes that are waiting too could free it");
+    name_holders(waiter, quota, names_all, report);
+    error_append(report, ". Free some memory before asking again, or start the job with "
+                         "gpucachectl run --reserve");
+    return REFUSAL_DEADLOCK;
+}

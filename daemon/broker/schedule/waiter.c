@@ -1,0 +1,333 @@
+#include "daemon/broker/schedule/waiter.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "common/log.h"
+#include "daemon/broker/core/reply.h"
+#include "daemon/broker/memory/account.h"
+#include "daemon/broker/memory/giveback.h"
+#include "daemon/broker/memory/segment.h"
+#include "daemon/broker/quota/quota.h"
+#include "daemon/broker/schedule/naming.h"
+#include "daemon/broker/schedule/report.h"
+
+enum { QUIET_MS = 10000 };
+
+/* It is charged while the driver works, or concurrent requests could pass a limit together. */
+static void leave_allocation(struct waiter *waiter) {
+    struct segment *segment = waiter->allocating;
+    if (!segment)
+        return;
+    payer_refund(waiter->payer, segment->memory, segment->size);
+    segment->waiter = NULL;
+    waiter->allocating = NULL;
+}
+
+static void delete_waiter(struct waiter *waiter) {
+    leave_allocation(waiter);
+    if (waiter->buffer) {
+        waiter->buffer->waiter = NULL;
+        waiter->buffer->memory->names_changed |= waiter->buffer->is_being_filled;
+    }
+    waiter->account->client->waiter_count--;
+    waiter->account->client->broker->has_changed = true;
+    list_remove(&waiter->link);
+    free(waiter);
+}
+
+/* ---- Its events ---- */
+
+static void note(const struct waiter *waiter, enum cause cause, const char *detail,
+                 const char *admin_detail) {
+    const uint64_t waited_ms = waiter->account->memory->broker->now_ms - waiter->arrival_ms;
+    event_of_account(waiter->account, (struct happening){cause, waiter_least(waiter), waited_ms,
+                                                         detail, admin_detail});
+}
+
+static void note_report(const struct waiter *waiter, enum cause cause, reporter *explain) {
+    struct error for_user, for_admin;
+    explain(waiter, false, &for_user);
+    explain(waiter, true, &for_admin);
+    note(waiter, cause, for_user.text, for_admin.text);
+}
+
+void waiter_note_blocked(struct waiter *waiter) {
+    struct broker *broker = waiter->account->memory->broker;
+    waiter->gathering_since_ms = broker->now_ms;
+    if (waiter->has_waited)
+        return;
+    note_report(waiter, WAIT_BEGAN, report_obstacle);
+    /* Those that hold this memory now pass in the other queues. */
+    waiter->has_waited = broker->has_changed = true;
+}
+
+static void end_waiter(struct waiter *waiter, enum cause cause) {
+    if (waiter->has_waited)
+        note(waiter, cause, cause == WAIT_GRANTED ? "got its memory" : "gave up, or ended", NULL);
+    delete_waiter(waiter);
+}
+
+/* ---- Failing ---- */
+
+static int code_of(enum cause cause) {
+    return cause == REFUSAL_LIMIT ? -EDQUOT : cause == REFUSAL_DEADLOCK ? -EDEADLK : -ENOMEM;
+}
+
+/* `explain` is what wrote the report, if that names processes. */
+static void refuse(struct waiter *waiter, enum cause cause, int code, const char *report,
+                   reporter *explain) {
+    struct account *account = waiter->account;
+    const uint64_t now_ms = account->memory->broker->now_ms;
+    const bool will_wait = waiter->may_wait && (code == -ENOMEM || code == -EDQUOT);
+    client_refuse(account->client, waiter->request_id, code, report);
+    if (waiter->only_if_spare || will_wait || code == -EINTR) {
+        end_waiter(waiter, WAIT_CANCELLED);
+        return;
+    }
+    account->memory->counts.refusals++;
+    if (explain)
+        note_report(waiter, cause, explain);
+    else
+        note(waiter, cause, report, NULL);
+    if (now_ms >= account->quiet_until_ms) {
+        log_warning("refused pid %u (%s): %s", account->client->pid, account->client->name, report);
+        account->quiet_until_ms = now_ms + QUIET_MS;
+    }
+    delete_waiter(waiter);
+}
+
+void waiter_refuse(struct waiter *waiter, int code, const char *report) {
+    refuse(waiter, REFUSAL_ERROR, code, report, NULL);
+}
+
+static void refuse_with_report(struct waiter *waiter, reporter *explain) {
+    struct error report;
+    const enum cause cause = explain(waiter, waiter->payer->identity->is_admin, &report);
+    refuse(waiter, cause, code_of(cause), report.text, explain);
+}
+
+void waiter_refuse_for_shortage(struct waiter *waiter) {
+    if (waiter->only_if_spare)
+        refuse(waiter, REFUSAL_FULL, -ENOMEM, "nothing is spare", NULL);
+    else
+        refuse_with_report(waiter, report_shortage);
+}
+
+void waiter_refuse_for_deadlock(struct waiter *waiter) {
+    refuse_with_report(waiter, report_deadlock);
+}
+
+void waiters_cancel(struct client *client, uint64_t request_id) {
+    for (unsigned i = 0; i < client->broker->memory_count && client->waiter_count; i++) {
+        LIST_FOR_EACH (struct waiter, waiter, &client->broker->memories[i].waiters, link) {
+            if (waiter->account->client == client && !request_id)
+                end_waiter(waiter, WAIT_CANCELLED);
+            else if (waiter->account->client == client && waiter->request_id == request_id)
+                refuse(waiter, WAIT_CANCELLED, -EINTR, BROKER_INTERRUPTED, NULL);
+        }
+    }
+}
+
+/* ---- Beginning ---- */
+
+static bool can_never_fit(const struct waiter *waiter) {
+    const struct memory *memory = waiter->account->memory;
+    LIST_FOR_EACH (struct membership, membership, &waiter->payer->memberships, payer_link)
+        if (waiter_least(waiter) > quota_limit(membership->quota, memory))
+            return true;
+    return waiter_least(waiter) > memory->capacity;
+}
+
+static bool has_too_many_segments(const struct waiter *waiter) {
+    const struct client *client = waiter->account->client;
+    const bool takes_descriptor =
+        waiter->transport == buffer_transport(waiter->account->memory->device);
+    return waiter->account->segment_count >= CLIENT_SEGMENTS_MAX ||
+           (takes_descriptor && !client->payer.identity->is_superuser &&
+            client->payer.user->segment_count >= client->broker->host.user_segments_max);
+}
+
+static int add(struct waiter wanted, uint64_t wait_ms) {
+    struct memory *memory = wanted.account->memory;
+    struct waiter *waiter = malloc(sizeof *waiter);
+    if (!waiter)
+        return -ENOMEM;
+    *waiter = wanted;
+    waiter->min_size = wanted.min_size ? wanted.min_size : wanted.size;
+    waiter->max_size = wanted.size + (wanted.is_page ? 0 : wanted.size / 8);
+    waiter->arrival_ms = waiter->round_ms = waiter->gathering_since_ms = memory->broker->now_ms;
+    waiter->patience_ms = time_after(waiter->arrival_ms, wait_ms);
+    waiter->deadline_ms = time_after(waiter->patience_ms, memory->options.lease_timeout_ms);
+    waiter->round = ++memory->broker->serial;
+    list_append(waiter->is_continued ? memory->waiters.next : &memory->waiters, &waiter->link);
+    if (waiter->buffer)
+        waiter->buffer->waiter = waiter;
+    waiter->refuse = waiter_refuse;
+    struct error report;
+    if (++waiter->account->client->waiter_count > WIRE_LEASES_MAX)
+        refuse(waiter, REFUSAL_TOO_MANY, -ENOMEM, BROKER_TOO_MANY_REQUESTS, NULL);
+    else if (admission_check(waiter->account, &report) < 0)
+        waiter_refuse(waiter, -EACCES, report.text);
+    else if (has_too_many_segments(waiter))
+        refuse(waiter, REFUSAL_TOO_MANY, -ENOMEM,
+               "this process, or its user, holds the most segments that one may", NULL);
+    else if (can_never_fit(waiter))
+        waiter_refuse_for_shortage(waiter);
+    return 0;
+}
+
+/* After the driver has refused `size`, somebody else has the memory: the device is treated as that
+ * much smaller. */
+static uint64_t driver_limit(const struct memory *memory, uint64_t size, uint64_t free_bytes) {
+    return memory->reserved - memory->bytes[SEGMENT_ALLOCATING] + memory->orphaned +
+           min_u64(free_bytes, size - SEGMENT_UNIT);
+}
+
+/* Returns whether room was kept for the page and those that follow it. */
+static bool take_earmark(struct account *account, const Wire__Lease *lease) {
+    /* Its grant has come to nothing, and the room kept after that must not stand in its own way. */
+    if (lease->driver_refused) {
+        account_set_earmark(account, excess(account->earmark, lease->following));
+        return false;
+    }
+    if (!lease->is_continued || account->earmark < lease->size + lease->following)
+        return false;
+    account_set_earmark(account, account->earmark - lease->size - lease->following);
+    return true;
+}
+
+int waiter_add_lease(struct account *account, uint64_t request_id, const Wire__Lease *lease) {
+    account_activate(account);
+    struct waiter wanted = {.account = account,
+                            .payer = &account->client->payer,
+                            .transport = account->transport,
+                            .request_id = request_id,
+                            .size = lease->size,
+                            .min_size = lease->min_size,
+                            .only_if_spare = lease->only_if_spare,
+                            .from_others = lease->only_if_spare && lease->from_others,
+                            .may_wait = lease->may_wait};
+    if (lease->is_page) {
+        wanted.is_page = true;
+        wanted.following = lease->following;
+        wanted.is_continued = take_earmark(account, lease);
+    }
+    if (lease->driver_refused) {
+        wanted.has_driver_limit = true;
+        wanted.driver_limit = driver_limit(account->memory, lease->size, lease->driver_free);
+    }
+    return add(wanted, lease->only_if_spare ? 0 : lease->wait_ms);
+}
+
+int waiter_add_buffer(struct account *account, uint64_t request_id, struct buffer *buffer,
+                      uint64_t wait_ms) {
+    return add((struct waiter){.account = account,
+                               .payer = &buffer->payer,
+                               .buffer = buffer,
+                               .transport = buffer_transport(account->memory->device),
+                               .request_id = request_id,
+                               .size = align_up(buffer->size, SEGMENT_UNIT)},
+               wait_ms);
+}
+
+int waiter_add_job(struct account *account, uint64_t request_id, struct quota *job, uint64_t size,
+                   uint64_t wait_ms) {
+    return add((struct waiter){.account = account,
+                               .payer = &job->payer,
+                               .job = job,
+                               .request_id = request_id,
+                               .size = size},
+               wait_ms);
+}
+
+/* ---- Succeeding ---- */
+
+void waiter_admit_job(struct waiter *waiter) {
+    quota_set_reserve(waiter->job, waiter->account->memory, waiter->size);
+    client_confirm(waiter->account->client, waiter->request_id);
+    end_waiter(waiter, WAIT_GRANTED);
+}
+
+void waiter_grant(struct waiter *waiter, struct segment *segment) {
+    if (segment_lease(segment, waiter->account) < 0) {
+        waiter_refuse(waiter, -ENOMEM, BROKER_NO_MEMORY);
+        if (segment_is_local(segment))
+            segment_retire(segment);
+        return;
+    }
+    segment->memory->counts.leases++;
+    if (waiter->following)
+        account_set_earmark(waiter->account, waiter->account->earmark + waiter->following);
+
+    Wire__Grant body = WIRE__GRANT__INIT;
+    body.segment = segment->id.key;
+    body.size = segment->size;
+    Wire__Message message = WIRE_MESSAGE(GRANT, grant, waiter->request_id, &body);
+    message.has_fd = segment->resource.descriptor >= 0;
+    if (waiter->transport == WIRE__TRANSPORT__TRANSPORT_IPC)
+        body.handle = (ProtobufCBinaryData){WIRE_HANDLE_BYTES, segment->resource.handle};
+    client_send(waiter->account->client, &message, segment->resource.descriptor);
+    end_waiter(waiter, WAIT_GRANTED);
+}
+
+void waiter_allocate(struct waiter *waiter) {
+    struct memory *memory = waiter->account->memory;
+    struct segment *segment = segment_allocate(waiter);
+    if (!segment) {
+        waiter_refuse(waiter, -ENOMEM, BROKER_NO_MEMORY);
+        return;
+    }
+    waiter->allocating = segment;
+    segment->waiter = waiter;
+    payer_charge(waiter->payer, memory, segment->size);
+    if (segment_is_local(segment))
+        lease_allocated(segment);
+}
+
+static void use_new_segment(struct segment *segment, struct waiter *waiter) {
+    struct memory *memory = segment->memory;
+    memory->counts.allocations += !segment_is_local(segment);
+    memory->counts.peak_reserved =
+        max_u64(memory->counts.peak_reserved,
+                memory->reserved - memory->bytes[SEGMENT_ALLOCATING] + segment->size);
+    if (memory->reserved + memory->orphaned > memory->lasting_driver_limit)
+        memory->lasting_driver_limit = UINT64_MAX;
+    if (!segment->resource.is_for_buffer) {
+        segment_cache(segment);
+        segment_note_left(segment, NULL, true);
+        if (waiter)
+            waiter_grant(waiter, segment);
+    } else if (waiter) {
+        buffer_give_segment(waiter->buffer, segment);
+        naming_hand_over(waiter->account->client, waiter->request_id, waiter->buffer);
+        end_waiter(waiter, WAIT_GRANTED);
+        naming_serve(memory); /* before a pong can tell a reader that it waits for another buffer */
+    } else {
+        segment_retire(segment);
+    }
+}
+
+void lease_allocated(struct segment *segment) {
+    struct memory *memory = segment->memory;
+    struct waiter *waiter = segment->waiter;
+    const struct job job = segment->job;
+    if (waiter)
+        leave_allocation(waiter);
+    if (job.result == 0) {
+        use_new_segment(segment, waiter);
+        return;
+    }
+    segment_delete(segment);
+    if (job.result == -ENOMEM) {
+        memory->driver_limit = memory->lasting_driver_limit = driver_limit(
+            memory, job.size, job.free_bytes == FREE_BYTES_UNKNOWN ? 0 : job.free_bytes);
+        memory->driver_limit_ms = memory->broker->now_ms;
+        memory->driver_reason = job.reason;
+    } else if (waiter) {
+        struct error report;
+        error_set(&report, 0, "the daemon's driver failed on %s: %s", memory->device->name,
+                  job.reason);
+        waiter_refuse(waiter, -EIO, report.text);
+    }
+}

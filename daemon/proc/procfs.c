@@ -1,0 +1,39 @@
+#include "daemon/proc/procfs.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+char *procfs_choose(const char *path, const char *(*choose)(const char *line, const void *context),
+                    const void *context) {
+    errno = 0;
+    FILE *stream = fopen(path, "re");
+    char *line = NULL;
+    const char *rest = NULL;
+    for (size_t size = 0; stream && !rest && getline(&line, &size, stream) > 0;)
+        rest = choose(line, context);
+    const int cause = errno;
+    if (stream)
+        fclose(stream);
+    if (!rest) {
+        free(line);
+        errno = cause;
+        return NULL;
+    }
+    memmove(line, rest, strlen(rest) + 1);
+    line[strcspn(line, "\n")] = '\0';
+    return line;
+}
+
+const char *procfs_after(const char *line, const void *prefix) {
+    return strncmp(line, prefix, strlen(prefix)) == 0 ? line + strlen(prefix) : NULL;
+}
+
+char *procfs_find(const char *path, const char *prefix) {
+    return procfs_choose(path, procfs_after, prefix);
+}
+
+int procfs_shortage(void) {
+    return errno == ENOMEM || errno == EMFILE || errno == ENFILE ? -ENOMEM : 0;
+}
