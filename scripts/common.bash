@@ -73,11 +73,15 @@ python_tools() {
     local venv=${XDG_CACHE_HOME:-$HOME/.cache}/gpucache/$1 wanted
     shift
     wanted="$(python3 --version) $*"
-    if [[ $(cat "$venv/installed" 2>/dev/null) != "$wanted" ]]; then
-        quietly python3 -m venv --clear "$venv"
-        quietly "$venv/bin/pip" install --no-compile "$@"
-        echo "$wanted" >"$venv/installed"
-    fi
+    mkdir -p "${venv%/*}"
+    {
+        flock 9
+        if [[ $(cat "$venv/installed" 2>/dev/null) != "$wanted" ]]; then
+            quietly python3 -m venv --clear "$venv"
+            quietly "$venv/bin/pip" install --no-compile "$@"
+            echo "$wanted" >"$venv/installed"
+        fi
+    } 9>"$venv.lock"
     PATH=$venv/bin:$PATH
 }
 

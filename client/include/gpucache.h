@@ -321,6 +321,9 @@ const char *gpucache_last_error(void);
 /* 1 if the address is in a segment of any of this process's pools, whether or not in a live block,
  * else 0. It looks at every segment. */
 int gpucache_has_address(const void *address);
+/* Says that this process's pointers may be exported or registered, as by one of several ranks. From
+ * now on transport=auto means local. */
+void gpucache_expect_ranks(void);
 /* The library's version, such as "0.1.0". */
 const char *gpucache_version(void);
 

@@ -48,7 +48,7 @@ def _expect(node: Node, memory: str, counter: str, least: int) -> None:
 
 def _time_paths(setup: Setup, processors: set[int] | None) -> dict[str, float]:
     with Node(setup, processors) as cached, Node(setup, processors) as tight:
-        cached.start_daemon()
+        cached.start_daemon("warm_cache=on")
         tight.start_daemon(f"host.capacity={_SEGMENT}", f"cuda:0.capacity={_SEGMENT}")
         echo = cached.worker(_ECHO)
         trials = {

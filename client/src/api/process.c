@@ -4,6 +4,7 @@
 #include "client/src/backing/mapping.h"
 #include "client/src/base/deadline.h"
 #include "client/src/pool/defaults.h"
+#include "client/src/source/reach.h"
 
 const char *gpucache_version(void) {
     return GPUCACHE_BUILD_VERSION;
@@ -28,4 +29,8 @@ int gpucache_set_interrupt(int (*should_stop)(void *context), void *context) {
 int gpucache_has_address(const void *address) {
     process_init();
     return mappings_have(address);
+}
+
+void gpucache_expect_ranks(void) {
+    reach_widen();
 }

@@ -52,7 +52,7 @@ static bool are_several(uint64_t devices) {
     return devices & (devices - 1);
 }
 
-static void widen(void) {
+void reach_widen(void) {
     if (!atomic_exchange(&is_wide, true))
         tcache_invalidate();
 }
@@ -64,7 +64,7 @@ bool reach_is_wide(void) {
 void reach_update(void) {
     const uint64_t devices = streams_find_devices();
     if (!is_wide && (are_several(devices) || process_has_ranks() || reach_has_mpi()))
-        widen();
+        reach_widen();
     if (are_several(devices))
         mappings_open_on_peers(devices);
 }
@@ -72,5 +72,5 @@ void reach_update(void) {
 void reach_watch(void) {
     const uint64_t devices = is_wide ? 0 : streams_find_devices();
     if (devices && (are_several(devices) || reach_has_mpi()))
-        widen();
+        reach_widen();
 }

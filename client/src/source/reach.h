@@ -9,6 +9,7 @@
 
 /* Once true it stays so. */
 bool reach_is_wide(void);
+void reach_widen(void);
 /* Looks for those signs, on a thread of the application that uses a GPU. */
 void reach_update(void);
 /* The same for the sweeper, since a hit does not look. */

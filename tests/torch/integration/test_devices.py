@@ -11,6 +11,7 @@ from support import (
     THEIRS,
     calls,
     cuda,
+    cuda_malloc_and_free,
     daemon_view,
     delay,
     empty,
@@ -19,6 +20,7 @@ from support import (
     is_served,
     keep_filled,
     kept_values,
+    leave_idle,
     offer_idle_memory,
     values,
 )
@@ -126,3 +128,22 @@ def test_a_rank_of_a_job_can_export_its_memory():
     """As NCCL and MPI do."""
     tensor = empty(SIZE)
     cuda("IpcGetMemHandle", (ctypes.c_char * 64)(), ctypes.c_void_p(tensor.data_ptr()))
+
+
+@compared()
+def test_so_can_a_rank_that_no_variable_names():
+    from torch.testing._internal.distributed.fake_pg import FakeStore
+
+    torch.distributed.init_process_group("fake", store=FakeStore(), rank=0, world_size=2)
+    tensor = empty(SIZE)
+    cuda("IpcGetMemHandle", (ctypes.c_char * 64)(), ctypes.c_void_p(tensor.data_ptr()))
+
+
+@compared(gpus="512,512", options="trim_wait_ms=100")
+def test_empty_cache_frees_while_another_gpu_is_busy():
+    other = empty(1, "cuda:1")
+    leave_idle(3, 128 * MIB)
+    with torch.cuda.device(other.device):
+        delay(1500)
+    torch.cuda.empty_cache()
+    cuda_malloc_and_free(384 * MIB)

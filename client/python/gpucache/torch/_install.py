@@ -67,6 +67,22 @@ def _watch_streams(torch: Any, shim: _Shim) -> None:
     torch.cuda.Stream.__init__ = note
 
 
+def _watch_process_groups(torch: Any) -> None:
+    """Ranks that meet at an address which their program gives have no variable to tell by."""
+    if not torch.distributed.is_available():
+        return
+    groups = torch.distributed.distributed_c10d
+    update = groups._update_default_pg
+
+    def note(group: Any) -> None:
+        if group is not None and group.size() > 1:
+            _library.load().gpucache_expect_ranks()
+        update(group)
+
+    groups._update_default_pg = note
+    note(groups._world.default_pg)
+
+
 def _install(options: str) -> _Shim:
     torch: Any = importlib.import_module("torch")  # not a dependency of the package
 
@@ -88,6 +104,7 @@ def _install(options: str) -> _Shim:
     # mem_get_info() does not ask the allocator. This reaches it under every name that it has.
     torch._C._cudart.cudaMemGetInfo = shim.available
     _watch_streams(torch, shim)
+    _watch_process_groups(torch)
     return shim
 
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <c10/core/DeviceGuard.h>
+#include <c10/cuda/CUDAFunctions.h>
 #include <gpucache.h>
 
 #include <cerrno>
@@ -14,6 +15,16 @@ namespace gpucache_torch {
 
 inline void check(int result) {
     TORCH_CHECK(result == 0, "gpucache: ", gpucache_last_error());
+}
+
+// A free is fenced by all of them, since a kernel may use a peer's memory.
+inline void synchronize_gpus_in_use() {
+    for (c10::DeviceIndex index = 0; index < c10::cuda::device_count(); index++) {
+        if (!c10::cuda::hasPrimaryContext(index))
+            continue;
+        const c10::DeviceGuard guard(c10::Device(c10::kCUDA, index));
+        C10_CUDA_CHECK(cudaDeviceSynchronize());
+    }
 }
 
 inline bool is_out_of_memory(int result) {
@@ -92,10 +103,8 @@ class Heap {
         const gpucache_stats before = stats();
         const bool has_any = has_other_uses_.exchange(false) || before.idle > 0 ||
                              before.leases - before.segments != returns_at_trim_;
-        if (has_any && may_wait) {
-            const c10::DeviceGuard guard(device());
-            C10_CUDA_CHECK(cudaDeviceSynchronize());
-        }
+        if (has_any && may_wait)
+            synchronize_gpus_in_use();
         check(gpucache_pool_trim(pool_));
         const gpucache_stats after = stats();
         if (may_wait)
