@@ -10,7 +10,6 @@ heap_sources = files(
   'src/heap/sizing.c',
 )
 client_sources = heap_sources + files(
-  have_cuda ? 'src/gpu/cuda.c' : 'src/gpu/none.c',
   'src/api/allocate.c',
   'src/api/available.c',
   'src/api/buffer.c',
@@ -100,6 +99,7 @@ gpucache_inc = include_directories('include')
 gpucache_lib = shared_library(
   'gpucache',
   client_sources,
+  have_cuda ? 'src/gpu/cuda.c' : 'src/gpu/none.c',
   # Pairing the counters into vectors makes a hit wait for its own earlier stores.
   c_args: cc.get_supported_arguments('-fno-plt', '-fno-tree-slp-vectorize')
   + ['-DGPUCACHE_BINDIR="@0@"'.format(get_option('prefix') / get_option('bindir'))],

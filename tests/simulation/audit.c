@@ -11,6 +11,8 @@ static struct ask *find_ask(struct process *process, uint64_t id) {
 }
 
 static void delete_ask(struct ask *ask) {
+    if (asks_for_pages(ask))
+        world.last_page_ms = world.now_ms;
     list_remove(&ask->link);
     wire_message_free(ask->message);
     free(ask);
@@ -29,6 +31,7 @@ static void want_memory(struct ask *ask, unsigned memory, uint64_t size, uint64_
     ask->patience_ms = time_after(world.now_ms, wait_ms);
     ask->deadline_ms = time_after(ask->patience_ms, LEASE_TIMEOUT_MS);
     ask->was_solvent = world.has_rules && shares_are_solvent(memory);
+    world.disturbances++;
 }
 
 static void describe(struct ask *ask) {
@@ -40,6 +43,12 @@ static void describe(struct ask *ask) {
                     message->lease->min_size + message->lease->following,
                     message->lease->only_if_spare ? 0 : message->lease->wait_ms);
         ask->most = message->lease->size + message->lease->following;
+        if (message->lease->driver_refused)
+            ask->ceiling =
+                shares_ceiling(ask->memory, message->lease->size, message->lease->driver_free);
+        break;
+    case WIRE__MESSAGE__BODY_GIVE_BACK:
+        ask->deadline_ms += min_u64(message->give_back->wait_ms, LEASE_TIMEOUT_MS);
         break;
     case WIRE__MESSAGE__BODY_SIZE_BUFFER:
         if ((draft = record_by_id(message->size_buffer->id)))
@@ -78,20 +87,35 @@ void audit_request(struct process *process, const Wire__Message *message) {
                         .message = message_copy(message),
                         .arrival_ms = world.now_ms,
                         .deadline_ms = world.now_ms,
+                        .ceiling = NO_LIMIT,
                         .rules_version = world.rules_version,
                         .subjects = process->subjects};
     describe(ask);
     list_append(&process->asks, &ask->link);
 }
 
+/* A refusal says nothing of a later queue, or of a time by which the driver could have been asked
+ * again. */
+static void forget_old_ceiling(unsigned memory, bool has_queue) {
+    bool is_old = world.now_ms > world.ceilings[memory].since_ms + LEASE_TIMEOUT_MS;
+    LIST_FOR_EACH (struct job, job, &world.jobs[memory], link)
+        is_old &= job->kind != JOB_ALLOCATE;
+    if (is_old || !has_queue)
+        world.ceilings[memory].bytes = NO_LIMIT;
+}
+
 void audit_waiting(void) {
+    unsigned queues = 0;
     FOR_EACH_PROCESS (process) {
         LIST_FOR_EACH (struct ask, ask, &process->asks, link) {
             EXPECT(world.wake_ms <= ask->deadline_ms && !ask->is_cancelled);
             if (ask->message->body_case == WIRE__MESSAGE__BODY_OPEN_BUFFER)
                 names_check_waiting(ask);
+            queues |= ask->least ? BIT(ask->memory) : 0;
         }
     }
+    for (unsigned memory = 0; memory < MEMORIES; memory++)
+        forget_old_ceiling(memory, queues & BIT(memory));
 }
 
 /* ---- Answers ---- */
@@ -121,7 +145,8 @@ static void judge_grant(const struct ask *ask, const Wire__Grant *grant, struct 
     }
     shares_judge_grant(ask,
                        grant->size + (is_at_once && !lease->is_continued ? lease->following : 0));
-    ledger_grant(ask->process, ask->memory, grant);
+    ledger_grant(ask, grant);
+    ask->process->grants++;
     seen.grant_of_a_page += lease->is_page != 0;
     seen.grant_ipc += transport == WIRE__TRANSPORT__TRANSPORT_IPC;
     seen.grant_vmm += transport == WIRE__TRANSPORT__TRANSPORT_VMM;
@@ -130,19 +155,14 @@ static void judge_grant(const struct ask *ask, const Wire__Grant *grant, struct 
     seen.grant_after_waiting += world.now_ms > ask->arrival_ms + 200;
 }
 
-/* The ledger does not know how much of the device the broker thinks that outsiders leave. */
-static bool may_be_deadlocked(const struct ask *ask) {
-    return world.has_driver_refused || shares_are_deadlocked(ask);
-}
-
 static void judge_refusal_of_memory(const struct ask *ask, uint32_t error) {
-    if (error == EDQUOT && world.now_ms < ask->patience_ms && may_be_deadlocked(ask)) {
+    if (error == EDQUOT && world.now_ms < ask->patience_ms && shares_are_deadlocked(ask)) {
         seen.refusal_for_limit++; /* it waits only for itself */
     } else if (error == ENOMEM || error == EDQUOT) {
         shares_judge_refusal(ask);
         ++*(error == ENOMEM ? &seen.refusal_for_shortage : &seen.refusal_for_limit);
     } else if (error == EDEADLK) {
-        EXPECT(may_be_deadlocked(ask));
+        EXPECT(shares_are_deadlocked(ask));
         seen.deadlock++;
     } else if (error == EIO) {
         EXPECT(world.driver_error == -EIO);
@@ -155,6 +175,8 @@ static void judge_refusal_of_memory(const struct ask *ask, uint32_t error) {
 
 static void judge_refusal(const struct ask *ask, const Wire__Message *answer) {
     EXPECT(answer->refuse->report[0] && (answer->refuse->error == EINTR) == ask->is_cancelled);
+    ask->process->refusals++;
+    seen.pages_cancelled += ask->is_cancelled && asks_for_pages(ask);
     if (ask->is_cancelled)
         seen.cancellation++;
     else if (ask->least)
@@ -166,6 +188,8 @@ static void judge_refusal(const struct ask *ask, const Wire__Message *answer) {
 }
 
 void audit_answer(struct process *process, const Wire__Message *message, struct chunk *chunk) {
+    seen.reclaim += message->body_case == WIRE__MESSAGE__BODY_RECLAIM;
+    seen.unmap += message->body_case == WIRE__MESSAGE__BODY_UNMAP;
     if (!message->id || message->body_case == WIRE__MESSAGE__BODY_RECLAIM)
         return;
     struct ask *ask = find_ask(process, message->id);
@@ -181,8 +205,13 @@ void audit_answer(struct process *process, const Wire__Message *message, struct 
         ledger_confirm(ask);
         break;
     case WIRE__MESSAGE__BODY_SLOT:
-        event_in(message->slot)->owner = process;
-        event_in(message->slot)->slot = message->slot->slot;
+        event_by_handle(message->slot->handle.data)->owner = process;
+        event_by_handle(message->slot->handle.data)->slot = message->slot->slot;
+        break;
+    case WIRE__MESSAGE__BODY_PONG:
+        break;
+    case WIRE__MESSAGE__BODY_ROOM:
+        EXPECT(ask->message->body_case == WIRE__MESSAGE__BODY_GET_ROOM);
         break;
     case WIRE__MESSAGE__BODY_TRIMMED:
         EXPECT(process->person->uid == 0);

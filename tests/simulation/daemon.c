@@ -1,6 +1,8 @@
-/* The broker's host: its sessions, its sockets, its start and its end. */
+/* The broker's host: its sessions, its start and its end. */
 #include <inttypes.h>
 #include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "tests/simulation/world.h"
 
@@ -11,7 +13,7 @@ enum { GPU_TRANSPORTS = WIRE__TRANSPORT__TRANSPORT_IPC | WIRE__TRANSPORT__TRANSP
     {                                                                                              \
         .kind = WIRE__KIND__KIND_##KIND, .name = name_, .product = product_, .uuid = {number},     \
         .total_bytes = DEVICE_BYTES, .transport_note = "", .node_count = 1,                        \
-        .nodes = {{"/dev/nvidia", {.device = (number)}}},                                          \
+        .nodes = {{"/dev/nvidia" #number, {.device = (number)}}},                                  \
         .transports = (transports_) | WIRE__TRANSPORT__TRANSPORT_LOCAL                             \
     }
 /* NOLINTEND(bugprone-macro-parentheses) */
@@ -20,57 +22,21 @@ const struct device devices[MEMORIES] = {
     DEVICE(CUDA, "cuda:0", "Paper GPU", 1, GPU_TRANSPORTS),
     DEVICE(CUDA, "cuda:1", "Paper GPU", 2, GPU_TRANSPORTS),
     DEVICE(HOST, "host", "", 0, WIRE__TRANSPORT__TRANSPORT_MEMFD),
+    DEVICE(PINNED, "pinned", "", 0, WIRE__TRANSPORT__TRANSPORT_MEMFD),
 };
 
 static struct client *auditor; /* a control session that is answered at once */
 
-/* ---- Sockets ---- */
-
-Wire__Message *message_copy(const Wire__Message *message) {
-    static uint8_t bytes[WIRE_REQUEST_BYTES_MAX];
-    EXPECT(wire__message__get_packed_size(message) <= sizeof bytes);
-    return wire__message__unpack(NULL, wire__message__pack(message, bytes), bytes);
-}
-
-void letter_post(struct list *box, const Wire__Message *message, struct chunk *chunk) {
-    struct letter *letter = world_new(sizeof *letter);
-    letter->message = message ? message_copy(message) : NULL;
-    if ((letter->chunk = chunk))
-        chunk->references++;
-    list_append(box, &letter->link);
-}
-
-void letter_free(struct letter *letter) {
-    list_remove(&letter->link);
-    wire_message_free(letter->message);
-    chunk_drop(letter->chunk);
-    free(letter);
-}
-
-static void lose_letters(struct list *box) {
-    LIST_FOR_EACH (struct letter, letter, box, link)
-        letter_free(letter);
-}
-
-void socket_break(struct process *process, bool loses_letters) {
-    if (!process->is_socket_whole)
-        return;
-    process->is_socket_whole = false;
-    if (loses_letters)
-        lose_letters(below(2) ? &process->inbox : &process->outbox);
-    letter_post(&process->inbox, NULL, NULL);
-    letter_post(&process->outbox, NULL, NULL);
-}
+/* ---- Messages ---- */
 
 static void trace(const struct process *process, const char *verb, const Wire__Message *message) {
-    if (world.is_tracing)
-        printf(
-            "step %" PRIu64 ", %" PRIu64 " ms: place %u %s %s %" PRIu64 " %s\n", world.step,
-            world.now_ms, process->place, verb,
-            protobuf_c_message_descriptor_get_field(&wire__message__descriptor, message->body_case)
-                ->name,
-            message->id,
-            message->body_case == WIRE__MESSAGE__BODY_REFUSE ? message->refuse->report : "");
+    world.digest =
+        map_hash(world.digest ^ world.now_ms) + wire_frame_size(message) * PLACES + process->place;
+    TRACE("place %u %s %s %" PRIu64 " %s", process->place, verb,
+          protobuf_c_message_descriptor_get_field(&wire__message__descriptor, message->body_case)
+              ->name,
+          message->id,
+          message->body_case == WIRE__MESSAGE__BODY_REFUSE ? message->refuse->report : "");
 }
 
 static void on_send(void *session, const Wire__Message *message, int descriptor) {
@@ -83,10 +49,10 @@ static void on_send(void *session, const Wire__Message *message, int descriptor)
     EXPECT(process->has_session);
     world.utterances++;
     trace(process, "is sent", message);
-    struct chunk *chunk = chunk_in(message, descriptor);
+    struct chunk *chunk =
+        message->body_case == WIRE__MESSAGE__BODY_WELCOME ? NULL : chunk_in(message, descriptor);
     audit_answer(process, message, chunk);
-    if (process->is_socket_whole)
-        letter_post(&process->inbox, message, chunk);
+    socket_deliver(process, message, chunk);
 }
 
 /* ---- Sessions ---- */
@@ -121,15 +87,40 @@ static struct client *add_client(const struct person *person, struct process *pr
     return client;
 }
 
-void daemon_accept(struct process *process) {
+void daemon_drop_page(struct process *process) {
+    if (process->page) {
+        munmap(process->page, sizeof *process->page);
+        close(process->page_descriptor);
+    }
+    process->page = NULL;
+}
+
+static void make_page(struct process *process) {
+    daemon_drop_page(process);
+    const int descriptor = process->page_descriptor = memfd_create("page", 0);
+    EXPECT(descriptor >= 0 && ftruncate(descriptor, sizeof *process->page) == 0);
+    process->page = mmap(NULL, sizeof *process->page, PROT_READ, MAP_SHARED, descriptor, 0);
+    EXPECT(process->page != MAP_FAILED);
+}
+
+static void show_node(struct process *process, uint32_t memory) {
+    struct error error;
+    EXPECT(memory < HOST &&
+           broker_show_node(process->client, memory, &devices[memory].nodes[0].file, &error) == 0);
+}
+
+static void begin_session(struct process *process) {
+    EXPECT(!process->has_session);
     if (!process->client)
         process->client = add_client(process->person, process);
-    process->has_session = process->is_socket_whole = world.has_news = true;
+    process->has_session = true;
+    if (is_worker(process))
+        make_page(process);
     ledger_begin_session(process);
-    broker_begin_session(process->client, process, is_worker(process) ? &process->page : NULL, -1);
-    struct error error;
-    for (unsigned memory = 0; memory < MEMORIES; memory++)
-        EXPECT(!broker_show_node(process->client, memory, &devices[memory].nodes[0].file, &error));
+    broker_begin_session(process->client, process, process->page,
+                         process->page ? process->page_descriptor : -1);
+    for (unsigned memory = 0; memory < HOST && !is_worker(process); memory++)
+        show_node(process, memory);
 }
 
 static void end_session(struct process *process) {
@@ -141,22 +132,31 @@ static void end_session(struct process *process) {
         broker_bury(process->client);
 }
 
+static void receive(struct process *process, const Wire__Message *message) {
+    struct error error;
+    trace(process, "says", message);
+    if (message->body_case == WIRE__MESSAGE__BODY_HELLO) {
+        begin_session(process);
+    } else if (message->body_case == WIRE__MESSAGE__BODY_SHOW_NODE) {
+        EXPECT(message->has_fd);
+        show_node(process, message->show_node->memory);
+    } else {
+        ledger_note(process, message);
+        audit_request(process, message);
+        if (broker_receive(process->client, message, &error) < 0)
+            world_fail(error.text, __FILE__, __LINE__);
+    }
+}
+
 bool daemon_read(struct process *process) {
     struct letter *letter = LIST_FIRST(&process->outbox, struct letter, link);
     if (!letter)
         return false;
     world.has_news = true;
-    Wire__Message *message = letter->message;
-    if (message) {
-        struct error error;
-        trace(process, "says", message);
-        ledger_note(process, message);
-        audit_request(process, message);
-        if (broker_receive(process->client, message, &error) < 0)
-            world_fail(error.text, __FILE__, __LINE__);
-    } else {
+    if (letter->message)
+        receive(process, letter->message);
+    else if (process->has_session)
         end_session(process);
-    }
     letter_free(letter);
     return true;
 }
@@ -176,6 +176,8 @@ void daemon_start(void) {
         NULL, 1, on_send, driver_submit, on_forget, names_keep, names_discard, CLIENT_SEGMENTS_MAX};
     static const struct person root = {.cgroup = ""};
     world.instance = below(UINT64_MAX) + 1;
+    world.first_serial = world.serial + 1;
+    TRACE("the daemon starts");
     world.broker =
         broker_new(&host, world.instance, devices, world.options, MEMORIES, "", world.now_ms);
     EXPECT(world.broker);
@@ -192,24 +194,26 @@ void daemon_reload(void) {
     EXPECT(model);
     ledger_forget_settings();
     for (uint64_t rules = below(12); rules > 0; rules--)
-        task_configure(model);
+        operator_configure(model);
     EXPECT(broker_reconfigure(world.broker, model) == 0);
     broker_free(model);
     world.has_news = true;
+    TRACE("the daemon reloads");
     seen.reload++;
+    FOR_EACH_PROCESS (process)
+        LIST_FOR_EACH (struct ask, ask, &process->asks, link)
+            seen.pages_across_reload += asks_for_pages(ask);
     seen.reload_below_use += world.daemon_bytes[0] > capacity_of(0);
 }
 
 void daemon_stop(void) {
     struct broker *broker = world.broker;
+    TRACE("the daemon stops");
     world.broker = NULL;
     world.wake_ms = TIME_NEVER;
     FOR_EACH_PROCESS (process) {
-        process->is_socket_whole = false;
-        lose_letters(&process->inbox);
-        lose_letters(&process->outbox);
-        if (process->believes_connected)
-            letter_post(&process->inbox, NULL, NULL);
+        socket_break(process, below(2));
+        letters_lose(&process->outbox);
         if (process->has_session) {
             audit_drop_asks(process);
             ledger_end_session(process);

@@ -1,36 +1,49 @@
 /* The driver: physical memory, IPC events, and the broker's jobs. */
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "tests/simulation/world.h"
 
-static uint64_t free_bytes(unsigned memory) {
-    return memory == HOST
+uint64_t driver_free_bytes(unsigned memory) {
+    return memory >= HOST
                ? FREE_BYTES_UNKNOWN
                : excess(DEVICE_BYTES, world.physical_bytes[memory] + world.outsiders[memory]);
 }
 
-struct chunk *chunk_new(unsigned memory, uint64_t size) {
-    if (size > free_bytes(memory)) {
-        world.has_driver_refused = true;
-        seen.driver_full++;
+struct chunk *chunk_new(unsigned memory, uint64_t size, struct process *owner) {
+    if (size > driver_free_bytes(memory)) {
+        if (owner)
+            owner->refusals++;
+        ++*(owner ? &seen.refusal_of_local_memory : &seen.driver_full);
         return NULL;
     }
     struct chunk *chunk = world_new(sizeof *chunk);
     chunk->memory = memory;
     chunk->size = size;
+    chunk->last_user = owner;
+    chunk->is_shared = !owner;
     list_init(&chunk->uses);
     map_insert(&world.chunks, &chunk->number, ++world.serial);
     world.physical_bytes[memory] += size;
     return chunk;
 }
 
-static uint64_t number_in(ProtobufCBinaryData handle) {
+static uint64_t number_in(const uint8_t *handle) {
     uint64_t number;
-    EXPECT(handle.len == WIRE_HANDLE_BYTES);
-    memcpy(&number, handle.data, sizeof number);
+    memcpy(&number, handle, sizeof number);
     return number;
+}
+
+static bool is_outdated(uint64_t number) {
+    return !world.broker || number < world.first_serial;
+}
+
+struct chunk *chunk_by_handle(const uint8_t *handle) {
+    if (is_outdated(number_in(handle)))
+        return NULL;
+    struct chunk *chunk = MAP_FIND(&world.chunks, number_in(handle), struct chunk, number);
+    EXPECT(chunk && chunk->is_daemons);
+    return chunk;
 }
 
 struct chunk *chunk_in(const Wire__Message *message, int descriptor) {
@@ -39,16 +52,27 @@ struct chunk *chunk_in(const Wire__Message *message, int descriptor) {
     EXPECT(message->has_fd == (descriptor >= 0));
     if (!has_handle && descriptor < 0)
         return NULL;
-    const uint64_t number = has_handle ? number_in(message->grant->handle) : (uint64_t)descriptor;
+    const uint64_t number =
+        has_handle ? number_in(message->grant->handle.data) : (uint64_t)descriptor;
     struct chunk *chunk = MAP_FIND(&world.chunks, number, struct chunk, number);
     EXPECT(chunk && chunk->is_daemons);
     return chunk;
 }
 
-struct event *event_in(const Wire__Slot *slot) {
-    struct event *event = MAP_FIND(&world.events, number_in(slot->handle), struct event, number);
-    EXPECT(event);
+static struct event *event_by_number(uint64_t number) {
+    struct event *event = MAP_FIND(&world.events, number, struct event, number);
+    EXPECT(event || is_outdated(number));
     return event;
+}
+
+struct event *event_by_handle(const uint8_t *handle) {
+    return event_by_number(number_in(handle));
+}
+
+void event_record(uint64_t number, uint64_t end_ms) {
+    struct event *event = event_by_number(number);
+    if (event)
+        event->end_ms = end_ms;
 }
 
 void chunk_tidy(struct chunk *chunk) {
@@ -70,23 +94,40 @@ void chunk_drop(struct chunk *chunk) {
 
 /* ---- Jobs ---- */
 
+static void note_refusal(unsigned memory, uint64_t size) {
+    world.ceilings[memory].bytes =
+        shares_ceiling(memory, size, memory < HOST ? driver_free_bytes(memory) : 0);
+    world.ceilings[memory].since_ms = world.now_ms;
+}
+
 static int allocate(unsigned memory, struct job *job) {
     struct resource *resource = job->resource;
-    struct chunk *chunk = world.driver_error ? NULL : chunk_new(memory, job->size);
+    struct chunk *chunk = world.driver_error ? NULL : chunk_new(memory, job->size, NULL);
     if (!chunk) {
         world.daemon_bytes[memory] -= job->size;
-        world.has_driver_refused |= world.driver_error == -ENOMEM;
+        if (world.driver_error != -EIO)
+            note_refusal(memory, job->size);
         seen.driver_error += world.driver_error != 0;
         return world.driver_error ? world.driver_error : -ENOMEM;
     }
     chunk->is_daemons = true;
     chunk->is_for_buffer = resource->is_for_buffer;
-    chunk->is_zeroed = job->must_zero || memory == HOST;
+    chunk->is_zeroed = job->must_zero || memory >= HOST;
     if (resource->transport == WIRE__TRANSPORT__TRANSPORT_IPC)
         memcpy(resource->handle, &chunk->number.key, sizeof chunk->number.key);
     else
         resource->descriptor = (int)chunk->number.key;
     return 0;
+}
+
+/* The daemon need not wait for these: unlike an import, a mapping keeps the memory. */
+static unsigned mappings_of_leavers(const struct chunk *chunk) {
+    unsigned count = 0;
+    FOR_EACH_PROCESS (process)
+        LIST_FOR_EACH (struct view, view, &process->space.views, link)
+            count += view->chunk == chunk && view->kind == VIEW_MAPPED &&
+                     process->left & BIT(chunk->memory);
+    return count;
 }
 
 static int free_chunk(const struct job *job) {
@@ -96,7 +137,7 @@ static int free_chunk(const struct job *job) {
         memcpy(&number, resource->handle, sizeof number);
     struct chunk *chunk = MAP_FIND(&world.chunks, number, struct chunk, number);
     EXPECT(chunk && chunk->is_daemons && !chunk->is_stored && chunk->size == job->size);
-    EXPECT(chunk->references == 0 || chunk->is_for_buffer);
+    EXPECT(chunk->references == mappings_of_leavers(chunk) || chunk->is_for_buffer);
     LIST_FOR_EACH (struct record, record, &world.records, link)
         EXPECT(record->chunk != chunk);
     world.daemon_bytes[chunk->memory] -= chunk->size;
@@ -121,18 +162,16 @@ static int query_event(const struct event *event, unsigned memory) {
         seen.event_of_the_dead++;
         return 0; /* though its kernels run on */
     }
-    for (unsigned i = 0; i < STREAMS; i++) {
-        if (!fence_is_complete(event->fences[i])) {
-            seen.late_event++;
-            return -EAGAIN;
-        }
+    if (event->end_ms > world.now_ms) {
+        seen.late_event++;
+        return -EAGAIN;
     }
     ledger_complete(event, memory);
     return 0;
 }
 
 static int destroy_event(struct event *event) {
-    EXPECT(!world.broker || !event->owner || !event->owner->is_alive);
+    EXPECT(!world.broker || !event->owner || !event->owner->is_alive || event->owner->left);
     map_remove(&world.events, &event->number);
     free(event);
     return 0;
@@ -167,9 +206,8 @@ static int call_driver(unsigned memory, struct job *job) {
 
 void driver_submit(void *context, unsigned memory, struct job *job) {
     (void)context;
-    if (world.is_tracing && job->kind != JOB_QUERY_EVENT && job->kind != JOB_MEASURE)
-        printf("step %" PRIu64 ": %s gets job %d, of %s\n", world.step, devices[memory].name,
-               job->kind, BYTES(job->size));
+    if (job->kind != JOB_QUERY_EVENT && job->kind != JOB_MEASURE)
+        TRACE("%s gets job %d, of %s", devices[memory].name, job->kind, BYTES(job->size));
     world.utterances += job->kind != JOB_QUERY_EVENT;
     world.daemon_bytes[memory] += job->kind == JOB_ALLOCATE ? job->size : 0;
     EXPECT(job->kind != JOB_ALLOCATE || world.daemon_bytes[memory] <= capacity_of(memory));
@@ -183,7 +221,7 @@ bool driver_run(unsigned memory) {
         return false;
     job->result = call_driver(memory, job);
     job->reason = "the paper GPU says no";
-    job->free_bytes = free_bytes(memory);
+    job->free_bytes = driver_free_bytes(memory);
     world.has_news = true;
     broker_job_done(world.broker, memory, job);
     return true;
@@ -194,9 +232,6 @@ void driver_lose_daemon(void) {
         list_init(&world.jobs[memory]);
         world.daemon_bytes[memory] = 0;
     }
-    FOR_EACH_PROCESS (process)
-        for (unsigned memory = 0; memory < MEMORIES; memory++)
-            memset(process->pools[memory].slots, 0, sizeof process->pools[memory].slots);
     MAP_FOR_EACH (struct event, event, &world.events, number)
         destroy_event(event);
     MAP_FOR_EACH (struct chunk, chunk, &world.chunks, number) {

@@ -8,7 +8,7 @@ struct charge {
     struct list link;
     uint64_t instance, id, size;
     unsigned memory, slot; /* a slot while it is pending */
-    bool is_listed;
+    bool is_listed, is_local;
 };
 
 static uint64_t *sum_of(struct process *process, const struct charge *charge) {
@@ -18,15 +18,21 @@ static uint64_t *sum_of(struct process *process, const struct charge *charge) {
                                               : &holding->leased;
 }
 
+static uint64_t local_bytes(const struct charge *charge) {
+    return charge->is_local ? charge->size : 0;
+}
+
 static void add_charge(struct process *process, struct charge wanted) {
     struct charge *charge = world_new(sizeof *charge);
     *charge = wanted;
     list_append(&process->charges, &charge->link);
     *sum_of(process, charge) += charge->size;
+    process->holdings[charge->memory].local += local_bytes(charge);
 }
 
 static void refund(struct process *process, struct charge *charge) {
     *sum_of(process, charge) -= charge->size;
+    process->holdings[charge->memory].local -= local_bytes(charge);
     /* An orphan that the broker doubted may have drawn on a reservation, which now needs room. */
     world.rules_version += charge->instance != world.instance;
     list_remove(&charge->link);
@@ -41,16 +47,20 @@ static struct charge *find_charge(struct process *process, uint64_t instance, ui
     return NULL;
 }
 
-void ledger_grant(struct process *process, unsigned memory, const Wire__Grant *grant) {
+void ledger_grant(const struct ask *ask, const Wire__Grant *grant) {
     FOR_EACH_PROCESS (other)
         EXPECT(!find_charge(other, world.instance, grant->segment));
-    add_charge(process, (struct charge){.instance = world.instance,
-                                        .id = grant->segment,
-                                        .size = grant->size,
-                                        .memory = memory});
+    const bool is_local = ask->message->lease->transport == WIRE__TRANSPORT__TRANSPORT_LOCAL;
+    add_charge(ask->process, (struct charge){.instance = world.instance,
+                                             .id = grant->segment,
+                                             .size = grant->size,
+                                             .memory = ask->memory,
+                                             .is_local = is_local});
 }
 
 void ledger_complete(const struct event *event, unsigned memory) {
+    if (!page_owner_lives(event->owner->page)) /* it has yet to lock a new session's page */
+        return;
     LIST_FOR_EACH (struct charge, charge, &event->owner->charges, link)
         if (charge->memory == memory && charge->slot == event->slot)
             refund(event->owner, charge);
@@ -92,7 +102,8 @@ void ledger_reset(void) {
         rules->by_hand = 0;
     ledger_forget_settings();
     memset(world.job_notes, 0, sizeof world.job_notes);
-    world.has_driver_refused = false;
+    for (unsigned memory = 0; memory < MEMORIES; memory++)
+        world.ceilings[memory].bytes = NO_LIMIT;
 }
 
 static uint64_t amount_in(const char *text, uint64_t none) {
@@ -185,6 +196,18 @@ static void note_release(struct process *process, const Wire__Release *release) 
         if ((pending.slot = release->slot))
             add_charge(process, pending);
     }
+    seen.release_behind_event += release->slot != 0;
+}
+
+static void note_give_back(struct process *process, const Wire__GiveBack *request) {
+    if (!request->is_last)
+        return;
+    EXPECT(process->is_exiting);
+    process->left |= BIT(request->memory);
+    LIST_FOR_EACH (struct charge, charge, &process->charges, link)
+        if (charge->memory == request->memory && charge->instance == world.instance)
+            refund(process, charge);
+    seen.last_give_back++;
 }
 
 static void note_unmapped(struct process *process, const Wire__Unmapped *unmapped) {
@@ -200,6 +223,8 @@ void ledger_note(struct process *process, const Wire__Message *message) {
         note_release(process, message->release);
     else if (message->body_case == WIRE__MESSAGE__BODY_UNMAPPED)
         note_unmapped(process, message->unmapped);
+    else if (message->body_case == WIRE__MESSAGE__BODY_GIVE_BACK)
+        note_give_back(process, message->give_back);
     else if (message->body_case == WIRE__MESSAGE__BODY_START_JOB)
         note_job(process, message->start_job);
     names_note(process, message);
@@ -240,9 +265,7 @@ static void compare_memory(unsigned memory, const Wire__MemoryStats *stats) {
         leased += holding->leased;
         pending += holding->pending;
         orphaned += holding->orphaned;
-        local += process->pools[memory].transport == WIRE__TRANSPORT__TRANSPORT_LOCAL
-                     ? holding->leased
-                     : 0;
+        local += holding->local;
         LIST_FOR_EACH (struct ask, ask, &process->asks, link)
             waiters += ask->least && ask->memory == memory && ask->has_had_turn;
     }

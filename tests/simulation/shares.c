@@ -93,6 +93,22 @@ uint64_t shares_withheld(unsigned memory) {
     return closed(as_it_is(memory)).withheld;
 }
 
+uint64_t shares_ceiling(unsigned memory, uint64_t size, uint64_t free_bytes) {
+    uint64_t bytes = world.daemon_bytes[memory] + min_u64(free_bytes, size - SEGMENT_UNIT);
+    LIST_FOR_EACH (struct job, job, &world.jobs[memory], link)
+        bytes -= job->kind == JOB_ALLOCATE ? job->size : 0;
+    FOR_EACH_PROCESS (process)
+        bytes += process->holdings[memory].local;
+    /* Under limits the broker may doubt orphans. */
+    return bytes + (world.has_rules ? 0 : as_it_is(memory).orphaned);
+}
+
+/* Whether outsiders leave too little of the device for it, beside what is held. */
+static bool is_crowded_out(const struct ask *ask, uint64_t held) {
+    return !is_job(ask) &&
+           held + ask->least > min_u64(ask->ceiling, world.ceilings[ask->memory].bytes);
+}
+
 /* Whether every reservation can be honoured, even if all that the driver works on is for others. */
 bool shares_are_solvent(unsigned memory) {
     struct tally tally = closed(as_it_is(memory));
@@ -135,7 +151,7 @@ void shares_judge_refusal(const struct ask *ask) {
     EXPECT(world.now_ms >= ask->patience_ms);
     const bool is_choosy =
         ask->message->body_case == WIRE__MESSAGE__BODY_LEASE && ask->message->lease->only_if_spare;
-    if (world.has_faults || world.has_driver_refused || is_choosy || !ask->was_solvent ||
+    if (world.has_faults || is_choosy || !ask->was_solvent ||
         ask->rules_version != world.rules_version)
         return;
     /* Any other request may be with the driver, and so be charged already. */
@@ -145,11 +161,23 @@ void shares_judge_refusal(const struct ask *ask) {
             if (other != ask && other->least && other->memory == ask->memory && !is_job(other))
                 tally = with(tally, other, other->most);
     const struct verdict verdict = try(tally, ask, ask->least);
-    EXPECT(verdict.passes_limit || !verdict.is_covered ||
-           !try(as_it_is(ask->memory), ask, ask->least).is_covered);
+    if (verdict.passes_limit || !verdict.is_covered ||
+        !try(as_it_is(ask->memory), ask, ask->least).is_covered)
+        return;
+    EXPECT(is_crowded_out(ask, tally.held));
+    seen.refusal_by_outsiders++;
 }
 
 /* ---- Deadlocks ---- */
+
+/* A hit counts no pages, so more may be live than was last found busy. */
+static uint64_t most_busy(const struct page *page, unsigned memory) {
+    uint64_t bytes = 0;
+    for (unsigned i = 0; page && i < page->counters_used; i++)
+        if (page->counters[i].memory == memory + 1)
+            bytes += max_u64(page->counters[i].busy, page->counters[i].live);
+    return bytes;
+}
 
 /* As it would be if all processes but those in the `stuck` places had ended, and these had given up
  * what is idle, or with `is_generous` all. */
@@ -164,12 +192,9 @@ static struct tally supposing(unsigned memory, unsigned stuck, bool is_generous)
             tally.rules.reserves[subject] = 0;
     FOR_EACH_PROCESS (process) {
         const struct holding *holding = &process->holdings[memory];
-        const struct page_counters *counters = &process->page.counters[memory];
-        /* A hit counts no pages, so more may be live than was last found busy. */
         if (stuck & BIT(process->place) && !is_generous)
             hold(&tally, process->subjects,
-                 min_u64(holding->leased + holding->orphaned,
-                         max_u64(counters->busy, counters->live)));
+                 min_u64(holding->leased + holding->orphaned, most_busy(process->page, memory)));
     }
     LIST_FOR_EACH (struct record, record, &world.records, link) {
         const bool is_fixed = record->stored && !record->is_evictable && !record->ttl_ms;
@@ -186,11 +211,19 @@ static bool would_fit(const struct ask *ask, unsigned stuck, bool is_generous) {
                capacity_of(ask->memory);
 }
 
+static bool would_be_crowded_out(const struct ask *ask, unsigned stuck) {
+    return is_crowded_out(ask, supposing(ask->memory, stuck, false).held);
+}
+
+static bool would_wait(const struct ask *ask, unsigned stuck) {
+    return ask->least && (!would_fit(ask, stuck, false) || would_be_crowded_out(ask, stuck));
+}
+
 static bool is_stuck(const struct process *process, unsigned stuck) {
     LIST_FOR_EACH (struct ask, ask, &process->asks, link) {
         const struct process *writer = names_awaited_writer(ask);
         if (ask->patience_ms > world.now_ms &&
-            (writer ? stuck & BIT(writer->place) : ask->least && !would_fit(ask, stuck, false)))
+            (writer ? stuck & BIT(writer->place) : would_wait(ask, stuck)))
             return true;
     }
     return false;
@@ -204,7 +237,9 @@ bool shares_are_deadlocked(const struct ask *ask) {
             if (!is_stuck(process, stuck))
                 stuck &= ~BIT(process->place);
     }
-    return stuck & BIT(ask->process->place) && !would_fit(ask, stuck, false);
+    const bool is_deadlocked = stuck & BIT(ask->process->place) && would_wait(ask, stuck);
+    seen.deadlock_by_outsiders += is_deadlocked && would_fit(ask, stuck, false);
+    return is_deadlocked;
 }
 
 /* Whether only an operator could help it. */

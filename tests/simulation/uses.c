@@ -1,16 +1,16 @@
-/* Who may touch which bytes: live blocks, and the kernels that still run on freed ones. The streams
- * of a killed process never finish, so what it touched is never quiet again. */
+/* Who may touch which bytes: live blocks, and the kernels that still run on freed ones. The kernels
+ * of a dead process never finish, so what they touch is never quiet again. */
 #include <stdlib.h>
 
 #include "tests/simulation/world.h"
 
-void stream_finish(struct timeline *stream) {
-    stream->completed = stream->epoch++;
+static bool is_live(const struct use *use) {
+    return use->kernel.number == 0;
 }
 
 bool chunk_is_quiet(struct chunk *chunk) {
     LIST_FOR_EACH (struct use, use, &chunk->uses, link) {
-        if (use->fence <= use->stream->completed) {
+        if (!is_live(use) && use->kernel.end_ms <= min_u64(world.now_ms, use->process->death_ms)) {
             list_remove(&use->link);
             free(use);
         }
@@ -18,20 +18,87 @@ bool chunk_is_quiet(struct chunk *chunk) {
     return list_is_empty(&chunk->uses);
 }
 
-void use_begin(struct held *held, struct chunk *chunk, uint64_t from, uint64_t to,
-               bool is_ordered) {
-    EXPECT(from < to && to <= chunk->size);
-    chunk_is_quiet(chunk);
-    /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it misses that a freed one was unlinked */
-    LIST_FOR_EACH (struct use, other, &chunk->uses, link) {
-        if (other->from >= to || from >= other->to)
-            continue;
-        EXPECT(other->fence != UINT64_MAX && other->stream == held->stream && is_ordered);
-        seen.block_reused_behind_kernel++;
-    }
+bool chunk_has_block(const struct chunk *chunk) {
+    LIST_FOR_EACH (struct use, use, &chunk->uses, link)
+        if (is_live(use))
+            return true;
+    return false;
+}
+
+/* Takes from the front of a range the part that lies in one chunk, which it returns. */
+static struct chunk *take_part(struct range_of_bytes *rest, struct use *part) {
+    if (rest->size == 0)
+        return NULL;
+    const struct view *view = space_view_at(&world.running->space, rest->address);
+    EXPECT(view);
+    const uint64_t from = rest->address - view->address,
+                   size = min_u64(rest->size, view->chunk->size - from);
+    *part = (struct use){
+        .process = world.running, .base = view->address, .from = from, .to = from + size};
+    rest->address += size;
+    rest->size -= size;
+    chunk_is_quiet(view->chunk);
+    return view->chunk;
+}
+
+static void add(struct chunk *chunk, struct use part) {
     struct use *use = world_new(sizeof *use);
-    *use = (struct use){
-        .next = held->uses, .from = from, .to = to, .stream = held->stream, .fence = UINT64_MAX};
+    *use = part;
     list_append(&chunk->uses, &use->link);
-    held->uses = use;
+}
+
+static void expect_ordered(const struct kernel *kernel, unsigned stream,
+                           const struct frontier *behind) {
+    EXPECT(behind);
+    const bool is_ordered = behind->kernels[kernel->stream] >= kernel->number;
+    EXPECT(is_ordered || kernel->unordered_on & BIT(stream));
+    seen.block_reused_behind_kernel += kernel->stream == stream;
+    seen.block_after_waiting += kernel->stream != stream && is_ordered;
+}
+
+void uses_claim(struct range_of_bytes block, unsigned memory, unsigned stream,
+                const struct frontier *behind) {
+    struct use part;
+    unsigned parts = 0;
+    bool has_old = false, has_new = false;
+    for (struct chunk *chunk; (chunk = take_part(&block, &part)); parts++) {
+        EXPECT(chunk->memory == memory || (chunk->memory >= HOST && !chunk->is_shared));
+        EXPECT(chunk->last_user == part.process && !chunk->is_for_buffer);
+        LIST_FOR_EACH (struct use, other, &chunk->uses, link) {
+            if (other->from >= part.to || part.from >= other->to)
+                continue;
+            EXPECT(!is_live(other) && other->process == part.process);
+            expect_ordered(&other->kernel, stream, behind);
+        }
+        add(chunk, part);
+        *(chunk->number.key < world.first_serial ? &has_old : &has_new) = true;
+    }
+    seen.block_across_pages += parts > 1;
+    seen.pages_from_two_daemons += has_old && has_new;
+}
+
+void uses_drop(struct range_of_bytes block) {
+    struct use part;
+    for (struct chunk *chunk; (chunk = take_part(&block, &part));) {
+        LIST_FOR_EACH (struct use, use, &chunk->uses, link) {
+            if (is_live(use) && use->from == part.from) {
+                list_remove(&use->link);
+                free(use);
+            }
+        }
+    }
+}
+
+void uses_launch(struct range_of_bytes bytes, struct kernel kernel) {
+    struct use part;
+    for (struct chunk *chunk; (chunk = take_part(&bytes, &part));) {
+        part.kernel = kernel;
+        add(chunk, part);
+    }
+}
+
+void uses_expect_none(const struct view *view) {
+    chunk_is_quiet(view->chunk);
+    LIST_FOR_EACH (struct use, use, &view->chunk->uses, link)
+        EXPECT(use->process != world.running || use->base != view->address);
 }

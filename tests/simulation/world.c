@@ -2,20 +2,57 @@
 #include "tests/simulation/world.h"
 
 #include <inttypes.h>
+#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "common/log.h"
+#include "tests/simulation/fiber.h"
 
-enum { DRAIN_MS_MAX = 60000, DRAIN_STEP_MS = 250 };
+enum { DRAIN_MS_MAX = 60000, DRAIN_STEP_MS = 250, DEADLOCK_FOUND_MS = 1500, TIMER_SLACK_MS = 8 };
 
 struct world world;
 struct happenings seen;
 
-void world_fail(const char *what, const char *file, unsigned line) {
+static struct {
+    struct error what;
+    const char *file;
+    unsigned line;
+} failure;
+
+static _Noreturn void abandon(struct process *process) {
+    if (process)
+        printf("In place %u.\n", process->place);
+    world_print_seed();
+    test_abandon(failure.what.text, failure.file, failure.line);
+}
+
+void world_print_seed(void) {
     printf("At step %" PRIu64 ". To see it alone: TEST_SEED=%" PRIu64 " TEST_TRACE=1\n", world.step,
            world.seed);
-    test_abandon(what, file, line);
+}
+
+void world_fail(const char *what, const char *file, unsigned line) {
+    error_set(&failure.what, 0, "%s", what);
+    failure.file = file;
+    failure.line = line;
+    if (world.running) /* CUnit cannot jump from another stack */
+        fiber_leave(abandon);
+    abandon(NULL);
+}
+
+void world_trace(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    printf("step %" PRIu64 ", %" PRIu64 " ms: ", world.step, world.now_ms);
+    vprintf(format, arguments);
+    putchar('\n');
+    va_end(arguments);
+}
+
+uint64_t any_wait_ms(void) {
+    static const uint64_t waits_ms[] = {0, 0, 0, 0, 0, 30, 30, 400, 3000, TIME_NEVER, TIME_NEVER};
+    return ANY_OF(waits_ms);
 }
 
 void *world_new(size_t size) {
@@ -48,6 +85,8 @@ void world_begin(uint64_t seed) {
         .seed = seed, .random = seed, .now_ms = 1000000, .is_tracing = getenv("TEST_TRACE")};
     log_setup("simulation", world.is_tracing ? LOG_LEVEL_DEBUG : LOG_LEVEL_ERROR);
     world.has_faults = below(5) < 3;
+    world.has_outsiders = world.has_faults || below(2);
+    world.slice = below(3) ? 200 : 10;
     world.has_rules = below(3);
     world.has_buffers = below(3);
     world.has_pages = below(2);
@@ -61,17 +100,32 @@ void world_begin(uint64_t seed) {
 
 /* ---- Time ---- */
 
-/* Delivers all letters and does all jobs, in no time. */
+static bool hear(struct process *process) {
+    return !process->is_unheard && daemon_read(process);
+}
+
+/* Runs all threads, delivers all letters and does all jobs, in no time. */
 static void settle(void) {
     for (unsigned turns = 0, busy = 1; busy; turns++) {
-        EXPECT(turns < 10000); /* or the broker spins */
+        EXPECT(turns < 10000); /* or something spins */
         daemon_advance();
         busy = 0;
         for (unsigned memory = 0; memory < MEMORIES; memory++)
             busy += driver_run(memory);
-        FOR_EACH_PROCESS (process)
-            busy += (unsigned)process_read(process) + daemon_read(process);
+        FOR_EACH_PROCESS (process) {
+            for (unsigned slices = 0; slices < 8 && process_run(process); slices++)
+                busy++;
+            busy += hear(process);
+        }
     }
+}
+
+/* Timers are a little late, so that several share a pass. */
+static uint64_t next_timer_ms(void) {
+    uint64_t next_ms = TIME_NEVER;
+    FOR_EACH_PROCESS (process)
+        next_ms = min_u64(next_ms, fibers_ready_ms(process));
+    return time_after(next_ms, TIMER_SLACK_MS);
 }
 
 /* The daemon is never late, since its deadlines are judged; all else may be. */
@@ -84,7 +138,8 @@ static void pass_time(uint64_t duration_ms, bool is_all_prompt) {
             daemon_advance();
         if (world.now_ms == end_ms)
             return;
-        world.now_ms = min_u64(world.wake_ms, end_ms);
+        world.now_ms =
+            min_u64(world.wake_ms, min_u64(end_ms, is_all_prompt ? next_timer_ms() : end_ms));
         if (world.broker)
             broker_set_time(world.broker, world.now_ms);
     }
@@ -99,6 +154,7 @@ static void mend_driver(void) {
 
 static void cause_a_fault(struct process *process) {
     const uint64_t dice = below(100);
+    TRACE("place %u meets fault %" PRIu64, process->place, dice);
     if (dice < 20) {
         process_kill(process);
         process->has_vanished = is_worker(process) && below(4) == 0;
@@ -117,21 +173,29 @@ static void cause_a_fault(struct process *process) {
     } else if (dice < 85) {
         world.driver_error = below(4) ? -EIO : -ENOMEM;
     } else if (dice < 93) {
-        world.outsiders[below(HOST)] = below(2) ? 0 : below(DEVICE_BYTES);
+        process->is_unheard = true;
     } else if (world.broker) {
         daemon_stop();
         seen.restart++;
     }
 }
 
+static void move_outsiders(void) {
+    const uint64_t memory = below(4) == 0;
+    world.outsiders[memory] = below(3) ? below(DEVICE_BYTES) : 0;
+    TRACE("outsiders have %s of %s", BYTES(world.outsiders[memory]), devices[memory].name);
+}
+
 static void mend_process(struct process *process) {
-    process->is_stopped = process->is_stingy = false;
+    process->is_stopped = process->is_stingy = process->is_unheard = false;
     if (process->is_alive)
-        process_connect(process);
-    else if (!process->has_vanished)
+        return;
+    if (!process->has_vanished)
         daemon_bury(process);
-    if (!process->is_alive && !process->client)
-        world.places[process->place] = NULL;
+    if (process->client || !list_is_empty(&process->outbox))
+        return;
+    daemon_drop_page(process);
+    world.places[process->place] = NULL;
 }
 
 static void end_process(struct process *process) {
@@ -141,55 +205,44 @@ static void end_process(struct process *process) {
 
 /* ---- Steps ---- */
 
-static void work(struct process *process) {
-    struct pool *pool = &process->pools[below(3) ? 0 : below(MEMORIES)];
-    const uint64_t dice = below(world.has_buffers ? 130 : 85);
-    if (dice < 30)
-        pool_allocate(pool);
-    else if (dice < 64)
-        pool_free(pool);
-    else if (dice < 72)
-        pool_run_kernels(pool);
-    else if (dice < 78)
-        pool_give_back(pool, 1 + below(2) * below(CAPACITY));
-    else if (dice < 82)
-        pool_close_old(pool);
-    else if (dice < 84)
-        task_cancel(process, WIRE__MESSAGE__BODY_LEASE);
-    else if (dice < 85)
-        task_cancel(process,
-                    below(2) ? WIRE__MESSAGE__BODY_OPEN_BUFFER : WIRE__MESSAGE__BODY_SIZE_BUFFER);
-    else
-        task_use_buffers(process);
-    world.has_news = true; /* on its page */
-}
-
-/* The first process from a random place on that has a letter in that box. */
-static void deliver(bool (*read)(struct process *)) {
+/* The first process from a random place on for which there is something to do. */
+static void do_any(bool (*step)(struct process *)) {
     const uint64_t first = below(PLACES);
     for (unsigned i = 0; i < PLACES; i++) {
         struct process *process = world.places[(first + i) % PLACES];
-        if (process && read(process))
+        if (process && step(process))
             return;
     }
 }
 
 static void act(struct process *process) {
     const uint64_t dice = below(1000);
-    if (!process->is_alive || process->is_stopped || !process->believes_connected) {
+    if (!process->is_alive || process->is_stopped) {
         if (dice < 100 || !world.has_faults)
             mend_process(process);
-        else if (process->is_alive && !process->is_stopped && is_worker(process))
-            work(process);
-    } else if (dice < 3) {
+    } else if (dice < 2) {
         end_process(process);
     } else if (dice < 15 && world.has_faults) {
         cause_a_fault(process);
     } else if (dice < 30) {
         mend_process(process);
+    } else if (dice < 40) {
+        process->is_interrupted = true;
     } else {
-        (is_worker(process) ? work : task_operate)(process);
+        process_give_turn(process);
     }
+}
+
+static void change_the_node(void) {
+    const uint64_t dice = below(15);
+    if (!world.broker)
+        daemon_start();
+    else if (dice < 2 && world.has_rules)
+        reload();
+    else if (dice == 2 && world.has_outsiders)
+        move_outsiders();
+    else
+        mend_driver();
 }
 
 void world_step(void) {
@@ -198,20 +251,18 @@ void world_step(void) {
     world.step++;
     if (!world.places[place])
         process_start(place);
-    else if (dice < 480)
+    else if (dice < 330)
         act(world.places[place]);
-    else if (dice < 680)
-        deliver(daemon_read);
-    else if (dice < 860)
-        deliver(process_read);
-    else if (dice < 960)
+    else if (dice < 500)
+        do_any(hear);
+    else if (dice < 820)
+        do_any(process_run);
+    else if (dice < 920)
         (void)(driver_run((unsigned)below(MEMORIES)) || driver_run(0));
-    else if (dice < 975 && !world.broker)
-        daemon_start();
-    else if (dice < 962 && world.has_rules)
-        reload();
-    else if (dice < 975)
-        mend_driver();
+    else if (dice < 935)
+        change_the_node();
+    else if (dice < 970)
+        pass_time(1 + below(3), false);
     else
         pass_time(below(30) ? below(20) : below(1500), !world.has_faults || below(3) == 0);
     /* The daemon often takes in several events before it decides. */
@@ -230,50 +281,55 @@ static bool asks_for_memory(const struct process *process) {
 }
 
 /* Itself, or through the writer of a buffer. */
-static bool waits_for_memory(const struct process *process) {
-    LIST_FOR_EACH (struct ask, ask, &process->asks, link)
-        if (ask->least || (names_awaited_writer(ask) && asks_for_memory(names_awaited_writer(ask))))
-            return true;
-    return false;
+static bool waits_for_memory(const struct ask *ask) {
+    return ask->least || (names_awaited_writer(ask) && asks_for_memory(names_awaited_writer(ask)));
 }
 
-/* Returns whether it waits with any hope. */
+/* Alone, so that what it frees can be judged. */
+static void trim_and_exit(struct process *process) {
+    const unsigned long turns = process->turns;
+    process->must_leave = true;
+    for (const uint64_t end_ms = world.now_ms + DRAIN_MS_MAX; process->is_alive;) {
+        EXPECT(world.now_ms < end_ms);
+        if (process->turns == turns)
+            process_give_turn(process);
+        pass_time(TIMER_SLACK_MS, true);
+    }
+}
+
+/* Ends it if all that it could do is to hold others up. Returns whether it has a call or a request
+ * that must come to an end. */
 static bool hold_on_or_end(struct process *process) {
-    if (!process->is_alive || !waits_for_memory(process)) {
-        if (process->is_alive)
-            process_kill(process);
-        process->has_vanished = false;
-        mend_process(process);
-        return false;
+    unsigned without_hope = 0, for_buffers = 0, for_memory = 0, with_hope = 0;
+    LIST_FOR_EACH (struct ask, ask, &process->asks, link) {
+        with_hope += ask->least && !shares_are_hopeless(ask);
+        without_hope += ask->least && shares_are_hopeless(ask);
+        for_buffers += ask->message->body_case == WIRE__MESSAGE__BODY_OPEN_BUFFER;
+        for_memory += waits_for_memory(ask);
     }
+    const bool has_hope = with_hope > 0 || process->calls > without_hope + for_buffers;
+    if (!world.has_faults && is_worker(process) && process->is_alive && process->calls == 0)
+        trim_and_exit(process);
+    else if (!has_hope && for_memory == 0)
+        process_kill(process);
+    process->has_vanished = false;
     mend_process(process);
-    for (struct pool *pool = process->pools; is_worker(process) && pool < process->pools + MEMORIES;
-         pool++) {
-        pool_close_old(pool);
-        for (unsigned i = 0; i < STREAMS; i++)
-            stream_finish(&pool->streams[i]);
-        /* What is idle within a reservation is never reclaimed. Only its age frees it for another
-         * that a lowered capacity has left without room. */
-        if (!shares_are_solvent(pool->memory))
-            pool_give_back(pool, UINT64_MAX);
-        pool_release_pages(pool, true);
-        pages_resume(pool);
-    }
-    world.has_news = true;
-    LIST_FOR_EACH (struct ask, ask, &process->asks, link)
-        if (ask->least && !shares_are_hopeless(ask))
-            return true;
-    return false;
+    return process->is_alive && has_hope;
 }
 
 void world_drain(void) {
+    if (world.has_faults && below(5) == 0) /* for longer than anybody's patience */
+        pass_time(2 * LEASE_TIMEOUT_MS, true);
     mend_driver();
+    if (world.outsiders[0])
+        pass_time(DEADLOCK_FOUND_MS, true);
     memset(world.outsiders, 0, sizeof world.outsiders);
     if (!world.broker)
         daemon_start();
     const uint64_t end_ms = world.now_ms + DRAIN_MS_MAX;
     for (bool has_hope = true; has_hope;) {
-        EXPECT(world.now_ms < end_ms); /* or there is a deadlock that nobody was told of */
+        EXPECT(world.now_ms <
+               end_ms); /* or there is a deadlock that nobody was told of, or a hang */
         pass_time(DRAIN_STEP_MS, true);
         daemon_check();
         has_hope = false;
@@ -281,12 +337,14 @@ void world_drain(void) {
             has_hope |= hold_on_or_end(process);
     }
     FOR_EACH_PROCESS (process)
-        seen.hopeless_wait += waits_for_memory(process);
+        seen.hopeless_wait += asks_for_memory(process);
 }
 
 void world_end(void) {
-    FOR_EACH_PROCESS (process)
+    FOR_EACH_PROCESS (process) {
+        process->has_vanished = false;
         end_process(process);
+    }
     for (unsigned turns = 0; settle(), world.wake_ms != TIME_NEVER; turns++) {
         EXPECT(turns < 1000); /* or a timer is left */
         pass_time(world.wake_ms - world.now_ms, true);

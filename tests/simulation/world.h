@@ -1,20 +1,24 @@
-/* A made-up node around the real broker and real heaps, in one thread.
+/* A made-up node around the real broker and the real library, in one thread.
  *
- * Processes (process.c, pool.c, pages.c, tasks.c) reach the daemon (daemon.c) through queues, and
- * the driver (driver.c) does its jobs whenever chance says. The ledger (ledger.c, names.c,
- * shares.c) sees only what crosses the broker's edge, keeps its own record of it, and judges each
- * answer (audit.c). */
+ * Each worker (process.c) runs a copy of the library (module.c) under a program, a GPU and a libc
+ * that are made up (guest/). Its threads are coroutines (fiber.c). Workers and gpucachectl
+ * (operator.c) reach the daemon (daemon.c) through queues (socket.c), and the driver (driver.c)
+ * does its jobs whenever chance says (world.c). The ledger (ledger.c, names.c, shares.c) sees only
+ * what crosses the broker's edge, keeps its own record of it, and judges each answer (audit.c).
+ * uses.c judges each block. */
 #pragma once
 
-#include "client/src/heap/hole.h"
 #include "common/bytes.h"
 #include "common/clock.h"
+#include "common/map.h"
 #include "daemon/broker/broker.h"
+#include "tests/simulation/space.h"
 #include "tests/support/runner.h"
 
-enum { MEMORIES = 3, HOST = 2, STREAMS = 2, SLOTS = 2, BLOCKS_MAX = 24, OPENED_MAX = 4 };
+/* The memories before HOST are GPUs. */
+enum { HOST = 2, PINNED, MEMORIES };
 enum { CAPACITY = 128 << 20, DEVICE_BYTES = 160 << 20, LEASE_TIMEOUT_MS = 5000 };
-enum { GROWTHS_MAX = 2, ANSWER_TIMEOUT_MS = 1000 };
+enum { STREAMS = 8 }; /* on which a process runs kernels */
 /* The places of processes: workers, then the gpucachectl of each job, then the administrator's. */
 enum { WORKERS = 6, JOBS = 3, ADMIN = WORKERS + JOBS, PLACES };
 
@@ -33,8 +37,9 @@ enum {
 #define NO_LIMIT UINT64_MAX
 
 #define EXPECT(condition) (LIKELY(condition) ? (void)0 : world_fail(#condition, __FILE__, __LINE__))
+#define TRACE(...) (world.is_tracing ? world_trace(__VA_ARGS__) : (void)0)
 
-/* Each must happen within a million steps. */
+/* Each must happen in a test of full length. */
 /* clang-format off */
 #define HAPPENINGS(X) \
     X(block_reused) X(block_reused_behind_kernel) X(block_after_waiting) X(block_without_daemon) \
@@ -47,9 +52,11 @@ enum {
     X(buffer_denied) X(buffer_removed) X(buffer_expired) X(buffer_evicted) X(buffer_restored) \
     X(buffer_orphaned) X(segment_orphaned) X(kill) X(exec) X(stop) X(broken_socket) X(restart) \
     X(driver_full) X(driver_error) X(driver_stall) X(context_dropped) X(early_wake) \
-    X(reload) X(reload_below_use) X(block_unparked) X(grant_of_a_page) X(page_given_up) \
-    X(page_left_behind_kernel) X(second_range) X(pages_abandoned) X(pages_cancelled) \
-    X(pages_of_the_dead) X(pages_from_two_daemons) X(pages_across_reload)
+    X(reload) X(reload_below_use) X(grant_of_a_page) X(page_given_up) X(block_across_pages) \
+    X(pages_cancelled) X(pages_of_the_dead) X(pages_from_two_daemons) X(pages_across_reload) \
+    X(trim_checked) X(exit_checked) X(stats_checked) X(pool_closed) X(exit) X(last_give_back) \
+    X(context_recorded) X(use_known_to_context) X(session_given_up) X(opening_failed) \
+    X(deadlock_by_outsiders) X(refusal_by_outsiders) X(refusal_of_local_memory)
 /* clang-format on */
 #define AS_FIELD(name) unsigned long name;
 
@@ -64,8 +71,9 @@ struct chunk {
     struct map_entry number; /* its handle, or its descriptor */
     unsigned memory;
     uint64_t size;
+    bool is_shared; /* a daemon has allocated it */
     bool is_daemons, is_stored, is_for_buffer, is_zeroed, is_filled;
-    unsigned references;       /* mappings, and letters on their way */
+    unsigned references;       /* mappings, descriptors, and letters on their way */
     struct process *last_user; /* to whom it was last granted */
     struct list uses;
 };
@@ -74,7 +82,7 @@ struct event {
     struct map_entry number;
     struct process *owner;
     unsigned slot;
-    struct fence fences[STREAMS];
+    uint64_t end_ms; /* of the work that was last recorded in it */
 };
 
 /* A message on its way. Without one it is the end of the socket. */
@@ -84,90 +92,64 @@ struct letter {
     struct chunk *chunk;
 };
 
-struct mapping {
-    struct list link;
-    struct chunk *chunk;
-    uint64_t instance, id;
-    Wire__Transport transport;
-    struct segment *segment; /* NULL once it is released */
-    bool is_old;             /* from an earlier session */
-    uintptr_t page;          /* its place in the segment's range, or 0 */
-    bool is_leaving;         /* it lies in a hole, until its fences are complete */
-    struct fence fences[STREAMS];
+/* What some work is ordered after: the last kernel of each stream, and when all will have ended. */
+struct frontier {
+    uint64_t kernels[STREAMS], end_ms;
 };
 
-/* A live block. */
-struct held {
+struct kernel {
+    unsigned stream;
+    unsigned unordered_on; /* the streams that may reuse its bytes without waiting for it */
+    uint64_t number, end_ms;
+};
+
+struct range_of_bytes {
     uintptr_t address;
     uint64_t size;
-    struct timeline *stream;
-    struct use *uses; /* one for each chunk that it lies in */
 };
 
-/* A request whose answer the process has not read. */
-struct wish {
-    uint64_t id;
-    Wire__Message__BodyCase kind;
-    unsigned memory, stream;
-    uint64_t size;
-    struct growth *growth; /* if it is for a page */
-};
-
-/* A block that is getting its pages. */
-struct growth {
-    struct filling filling;
-    struct wish wish;
-    uintptr_t page; /* the next */
-    uint64_t began_ms, patience_ms, instance, reloads;
-    bool only_if_spare, is_continued, is_asking;
-};
-
-struct pool {
+/* A part of a chunk that a kernel touches, or with no kernel that a live block has. */
+struct use {
+    struct list link;
     struct process *process;
-    unsigned memory;
-    Wire__Transport transport;
-    struct arena *arena;
-    struct timeline streams[STREAMS];
-    struct list mappings;
-    struct held blocks[BLOCKS_MAX];
-    unsigned block_count, growth_count;
-    uint64_t usual_size;
-    struct growth growths[GROWTHS_MAX];
-    bool has_dawdled; /* for so long that the daemon need not have kept a block's room */
-    struct {
-        struct event *event;
-        bool is_busy;
-    } slots[SLOTS];
-};
-
-struct opened {
-    uint64_t id;
-    unsigned memory;
-    struct chunk *chunk;
-    bool is_draft;
+    uintptr_t base; /* where that has the chunk */
+    uint64_t from, to;
+    struct kernel kernel;
 };
 
 struct process {
-    struct page page;
     struct list link;
     unsigned place;
     uint32_t pid;
     const struct person *person;
     unsigned subjects;
-    bool is_alive, is_stopped, is_stingy, is_answering, has_vanished;
-    bool believes_connected, is_socket_whole;
+    uint64_t death_ms;
+    bool is_alive, is_stopped, is_stingy, is_interrupted, is_exiting, has_vanished;
+    bool has_socket, is_socket_whole;
+    bool is_unheard; /* the daemon leaves its letters unread */
     struct list inbox, outbox;
-    struct pool pools[MEMORIES];
-    struct wish wishes[3];
-    struct opened opened[OPENED_MAX];
-    unsigned next_job_memory;
+
+    /* A worker's. */
+    const struct module *module;
+    struct list fibers;
+    struct space space;
+    unsigned calls;  /* threads that have a turn; the others wait on this field */
+    bool must_leave; /* at its next turn */
+    unsigned long turns, grants, refusals;
+
+    /* An operator's. */
+    unsigned next_job_memory, open_requests;
 
     /* The daemon's side. */
     struct client *client;
     bool has_session;
+    struct page *page;
+    int page_descriptor;
+    unsigned left; /* the memories in which it has said its last */
     struct list asks, charges;
     struct holding {
         uint64_t leased, pending, orphaned;
+        uint64_t local; /* a part of the first */
     } holdings[MEMORIES];
 };
 
@@ -182,6 +164,7 @@ struct ask {
     /* Of a request for memory. */
     unsigned memory, subjects;
     uint64_t least, most;
+    uint64_t ceiling; /* see shares_ceiling() */
     bool was_solvent;
 };
 
@@ -207,13 +190,16 @@ struct rules {
 
 struct world {
     uint64_t seed, random, step, serial;
-    bool has_faults, has_rules, has_buffers, has_pages, is_tracing;
+    uint64_t digest; /* of all messages and their times */
+    uint64_t slice;  /* a thread is preempted at one in so many chances */
+    bool has_faults, has_outsiders, has_rules, has_buffers, has_pages, is_tracing;
     uint64_t now_ms, wake_ms;
     struct process *places[PLACES];
-    struct list processes; /* the dead too, whose kernels are remembered */
+    struct process *running; /* or NULL */
+    struct list processes;   /* the dead too, whose kernels are remembered */
 
     struct broker *broker; /* NULL while the daemon is down */
-    uint64_t instance;
+    uint64_t instance, first_serial;
     struct options options[MEMORIES];
     bool has_news;       /* something has changed since broker_advance() */
     uint64_t utterances; /* messages and jobs from the broker */
@@ -223,7 +209,11 @@ struct world {
     uint64_t physical_bytes[MEMORIES], outsiders[MEMORIES];
     uint64_t daemon_bytes[MEMORIES]; /* from a job's submission to that of freeing's end */
     int driver_error;
-    bool is_driver_stalled, has_driver_refused;
+    bool is_driver_stalled;
+    struct {
+        uint64_t bytes, since_ms;
+    } ceilings[MEMORIES];                /* see shares_ceiling() */
+    uint64_t disturbances, last_page_ms; /* see returns.c */
 
     struct list records;
     struct rules rules[MEMORIES];
@@ -258,106 +248,89 @@ static inline bool is_worker(const struct process *process) {
     return process->place < WORKERS;
 }
 
+static inline bool asks_for_pages(const struct ask *ask) {
+    return ask->message->body_case == WIRE__MESSAGE__BODY_LEASE && ask->message->lease->is_page;
+}
+
 /* world.c */
 __attribute__((noreturn)) void world_fail(const char *what, const char *file, unsigned line);
+void world_print_seed(void);
+PRINTF_LIKE(1) void world_trace(const char *format, ...);
 void *world_new(size_t size);
 void world_begin(uint64_t seed);
 void world_step(void);
 /* Mends all faults, and lets only those that wait hold on to anything. */
 void world_drain(void);
 void world_end(void);
+uint64_t any_wait_ms(void);
 
 /* driver.c */
-struct chunk *chunk_new(unsigned memory, uint64_t size); /* NULL if the device is full */
+uint64_t driver_free_bytes(unsigned memory);
+/* For a process, or with NULL for the daemon. Returns NULL if the device is full. */
+struct chunk *chunk_new(unsigned memory, uint64_t size, struct process *owner);
 struct chunk *chunk_in(const Wire__Message *message, int descriptor);
 void chunk_drop(struct chunk *chunk);
 void chunk_tidy(struct chunk *chunk);
-struct event *event_in(const Wire__Slot *slot);
+/* These two give NULL if the daemon that made the handle has gone. */
+struct chunk *chunk_by_handle(const uint8_t *handle);
+struct event *event_by_handle(const uint8_t *handle);
+void event_record(uint64_t number, uint64_t end_ms);
 void driver_submit(void *context, unsigned memory, struct job *job);
 bool driver_run(unsigned memory);
 void driver_lose_daemon(void);
 
-/* uses.c: who may touch which bytes of a chunk */
-struct use {
-    struct list link;
-    struct use *next; /* of the same live block */
-    uint64_t from, to;
-    struct timeline *stream;
-    uint64_t fence; /* UINT64_MAX while the block is live */
-};
-/* With `is_ordered` the new user runs on the stream, behind the kernels that are on it. */
-void use_begin(struct held *held, struct chunk *chunk, uint64_t from, uint64_t to, bool is_ordered);
+/* uses.c. Addresses are those of the process that runs. */
 bool chunk_is_quiet(struct chunk *chunk);
-void stream_finish(struct timeline *stream);
+bool chunk_has_block(const struct chunk *chunk);
+/* A new block, for work on that stream. Without a frontier it is ordered after nothing. */
+void uses_claim(struct range_of_bytes block, unsigned memory, unsigned stream,
+                const struct frontier *behind);
+void uses_drop(struct range_of_bytes block);
+void uses_launch(struct range_of_bytes bytes, struct kernel kernel);
+void uses_expect_none(const struct view *view);
+
+/* socket.c */
+Wire__Message *message_copy(const Wire__Message *message);
+/* protobuf-c's own functions, for the module, which has others of their names. */
+ProtobufCMessage *message_unpack(const ProtobufCMessageDescriptor *descriptor,
+                                 ProtobufCAllocator *allocator, size_t size, const uint8_t *bytes);
+void message_free_unpacked(ProtobufCMessage *message, ProtobufCAllocator *allocator);
+void letter_post(struct list *box, const Wire__Message *message, struct chunk *chunk);
+/* Returns the frame's size. `frame` may be NULL. */
+size_t letter_pack(const struct letter *letter, uint8_t *frame);
+void letter_free(struct letter *letter);
+void letters_lose(struct list *box);
+bool socket_connect(struct process *process);
+void socket_send_frame(struct process *process, const uint8_t *frame, size_t size, bool has_fd);
+void socket_deliver(struct process *process, const Wire__Message *message, struct chunk *chunk);
+void socket_break(struct process *process, bool loses_letters);
+void socket_close(struct process *process);
 
 /* daemon.c */
 void daemon_start(void);
 void daemon_stop(void);
 /* Takes world.options anew, and other rules in place of the file's. */
 void daemon_reload(void);
-void daemon_accept(struct process *process);
 bool daemon_read(struct process *process);
 void daemon_bury(struct process *process);
+void daemon_drop_page(struct process *process);
 void daemon_advance(void);
 /* Checks the books, and the statistics against the ledger. */
 void daemon_check(void);
-Wire__Message *message_copy(const Wire__Message *message);
-void letter_post(struct list *box, const Wire__Message *message, struct chunk *chunk);
-void letter_free(struct letter *letter);
-void socket_break(struct process *process, bool loses_letters);
 
 /* process.c */
 void process_start(unsigned place);
-void process_connect(struct process *process);
-void process_send(struct process *process, const Wire__Message *message);
-/* Sends it with an id of its own, unless too many are open. */
-struct wish *process_ask(struct process *process, Wire__Message *message, unsigned memory);
-bool process_wishes(const struct process *process, Wire__Message__BodyCase kind);
-bool process_read(struct process *process);
+/* Lets it go on with what it has begun, for a moment. Returns false if it has nothing to do. */
+bool process_run(struct process *process);
+/* Has it begin something. */
+void process_give_turn(struct process *process);
 void process_kill(struct process *process);
-uint64_t any_wait_ms(void);
 
-/* pool.c */
-void pool_open(struct pool *pool, struct process *process, unsigned memory);
-void pool_abandon(struct pool *pool);
-void pool_check(struct pool *pool);
-struct request pool_request(struct pool *pool, struct wish wish);
-void pool_use_block(struct pool *pool, const struct block *block, struct wish wish);
-/* Without a daemon it may allocate. Returns false if nothing will come. */
-bool pool_lease(struct pool *pool, struct wish wish, Wire__Lease *body);
-void pool_allocate(struct pool *pool);
-void pool_free(struct pool *pool);
-void pool_take_grant(struct pool *pool, struct wish wish, const Wire__Grant *grant,
-                     struct chunk *chunk);
-void pool_give_back(struct pool *pool, uint64_t bytes);
-void pool_unmap(struct pool *pool, uint64_t id);
-void pool_release_pages(struct pool *pool, bool waits);
-void pool_close_old(struct pool *pool);
-void pool_run_kernels(struct pool *pool);
-
-/* pages.c */
-void pages_use(struct held *held, const struct block *block, bool is_ordered);
-void pages_grow(struct pool *pool, struct wish wish);
-/* Goes on with a block that has paused between two pages, if there is one. */
-bool pages_resume(struct pool *pool);
-void pages_take(struct pool *pool, struct growth *growth, struct mapping *mapping);
-/* The driver has refused a local page. */
-void pages_retry(struct pool *pool, struct growth *growth);
-void pages_take_refusal(struct pool *pool, struct growth *growth, uint32_t error);
-void pages_lose_session(struct pool *pool);
-void pages_vacate(struct mapping *mapping);
-void pages_give_up(struct pool *pool, uint64_t bytes);
-void pages_abandon_all(struct pool *pool);
-void pages_remove_ranges(struct pool *pool);
-void pages_check(struct pool *pool);
-
-/* tasks.c */
-void task_use_buffers(struct process *process);
-void task_take_buffer(struct process *process, const Wire__Buffer *buffer, struct chunk *chunk);
+/* operator.c */
+void operator_act(struct process *process);
+bool operator_read(struct process *process);
 /* Sets a rule by chance that a config file could hold. */
-void task_configure(struct broker *model);
-void task_operate(struct process *process);
-void task_cancel(struct process *process, Wire__Message__BodyCase kind);
+void operator_configure(struct broker *model);
 unsigned subject_named(const Wire__SetLimit *rule);
 
 /* ledger.c */
@@ -365,7 +338,7 @@ void ledger_reset(void);
 void ledger_forget_settings(void);
 void ledger_note_rule(const Wire__SetLimit *rule, bool is_by_hand);
 void ledger_note(struct process *process, const Wire__Message *message);
-void ledger_grant(struct process *process, unsigned memory, const Wire__Grant *grant);
+void ledger_grant(const struct ask *ask, const Wire__Grant *grant);
 void ledger_complete(const struct event *event, unsigned memory);
 void ledger_confirm(const struct ask *ask);
 void ledger_begin_session(struct process *process);
@@ -388,6 +361,8 @@ void names_restore(void);
 void names_clear(void);
 
 /* shares.c: limits and reservations, worked out afresh each time */
+/* How much of a device is left to gpucache, once its driver has refused `size`. */
+uint64_t shares_ceiling(unsigned memory, uint64_t size, uint64_t free_bytes);
 bool shares_are_solvent(unsigned memory);
 void shares_judge_grant(const struct ask *ask, uint64_t size);
 void shares_judge_refusal(const struct ask *ask);
@@ -400,3 +375,14 @@ void audit_request(struct process *process, const Wire__Message *message);
 void audit_answer(struct process *process, const Wire__Message *message, struct chunk *chunk);
 void audit_drop_asks(struct process *process);
 void audit_waiting(void);
+
+/* returns.c: what a trim, a close or an exit of the process that runs must have freed */
+struct calm {
+    bool holds;
+    uint64_t disturbances;
+    unsigned long turns;
+};
+/* Before the call. Only one that nothing disturbs is judged. */
+struct calm returns_begin(void);
+void returns_judge_trim(struct calm calm, unsigned memory);
+void returns_judge_exit(struct calm calm);

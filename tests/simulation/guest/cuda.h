@@ -1,0 +1,29 @@
+/* The program's side of the made-up GPUs. */
+#pragma once
+
+#include "client/src/gpu/gpu.h"
+#include "tests/simulation/guest/guest.h"
+
+/* The program has these streams on each device. They are numbered device by device. */
+enum stream_kind { LEGACY, BLOCKING, ATTACHED, UNATTACHED, STREAM_KINDS };
+_Static_assert(STREAMS == HOST * STREAM_KINDS, "a frontier has them all");
+
+struct machine {
+    int device_count;
+    unsigned memories[HOST]; /* of each device */
+    unsigned used;           /* the devices on which there may be a context */
+    bool can_record_context, has_ended;
+};
+extern struct machine machine;
+
+/* Begins a call that could fail, and returns its status. */
+int cuda_begin_call(void);
+void cuda_shut_down(void);
+
+void cuda_create_streams(void);
+gpu_stream cuda_handle(unsigned stream);
+/* What the next kernel on that stream will run after. */
+const struct frontier *cuda_frontier(unsigned stream);
+struct kernel cuda_launch(unsigned stream);
+void cuda_order(unsigned first, unsigned then);
+void cuda_await_device(void);

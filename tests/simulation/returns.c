@@ -1,0 +1,42 @@
+/* When a trim, a close or an exit returns, the GPU memory that it gave up is the driver's, unless
+ * somebody else wants it or holds it up. */
+#include "tests/simulation/world.h"
+
+enum { ANSWER_TIMEOUT_MS = 1000 }; /* for so long the daemon keeps room for a block's next page */
+
+struct calm returns_begin(void) {
+    const struct process *own = world.running;
+    bool holds = !world.has_faults && own->calls == 1 &&
+                 world.now_ms > world.last_page_ms + ANSWER_TIMEOUT_MS;
+    FOR_EACH_PROCESS (process) {
+        holds &= process->is_alive && !process->is_exiting;
+        LIST_FOR_EACH (struct ask, ask, &process->asks, link)
+            holds &= !ask->least;
+    }
+    return (struct calm){holds, world.disturbances, own->turns};
+}
+
+static bool has_lasted(struct calm calm) {
+    return calm.holds && calm.disturbances == world.disturbances &&
+           calm.turns == world.running->turns;
+}
+
+static bool was_last_its(const struct chunk *chunk) {
+    return chunk->memory < HOST && chunk->last_user == world.running && !chunk->is_for_buffer;
+}
+
+void returns_judge_trim(struct calm calm, unsigned memory) {
+    if (memory >= HOST || !has_lasted(calm))
+        return;
+    MAP_FOR_EACH (struct chunk, chunk, &world.chunks, number)
+        EXPECT(chunk->memory != memory || !was_last_its(chunk) || chunk_has_block(chunk));
+    seen.trim_checked++;
+}
+
+void returns_judge_exit(struct calm calm) {
+    if (!has_lasted(calm))
+        return;
+    MAP_FOR_EACH (struct chunk, chunk, &world.chunks, number)
+        EXPECT(!was_last_its(chunk) || !chunk->is_daemons);
+    seen.exit_checked++;
+}
