@@ -1,4 +1,4 @@
-/* What the simulated CUDA runtime offers a test beyond CUDA itself. It is found at run time, so
+/* What the simulated CUDA offers a test beyond CUDA itself. It is found at run time, so
  * the same test binary also runs on the real runtime. See docs/simulator.md. */
 #pragma once
 
@@ -22,7 +22,8 @@ struct cudasim_leaks {
 /* For `stall`: wait for this process's work on the current device instead of for a time. */
 #define CUDASIM_STALL_SYNC (-1)
 
-/* A `function` is a name such as "cudaMalloc" or "cuMemMap", or "any". An unknown name aborts, so
+/* A `function` is a name such as "cudaMalloc" or "cuMemMap", or "any". A call of the driver and its
+ * twin in the runtime are one function. An unknown name aborts, so
  * that a typing error cannot pass for a count of zero. None of these counts as a call or starts the
  * runtime. */
 struct cudasim {

@@ -1,4 +1,4 @@
-/* The simulator finds a kernel's twin by name: keep tests/cudasim/lib/twins.c in step. */
+/* The simulator finds a kernel's twin by name: keep tests/cudasim/driver/twins.c in step. */
 #include "kernel_arguments.h"
 #include "kernels.h"
 

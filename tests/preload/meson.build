@@ -25,7 +25,7 @@ foreach linkage : ['shared', 'static']
 endforeach
 
 other_exports = configure_file(
-  input: '../cudasim/exports.map.in',
+  input: '../cudasim/runtime/exports.map.in',
   output: 'exports.map',
   configuration: {'MAJOR': '7'},
 )

@@ -5,7 +5,7 @@
  * from a user with chmod. Like the real library it ignores CUDA_VISIBLE_DEVICES, makes the nodes
  * that are missing, and keeps the control node open. Minor numbers are not in the devices' order.
  */
-#include "settings.h"
+#include "tests/cudasim/driver/settings.h"
 
 #include <errno.h>
 #include <fcntl.h>

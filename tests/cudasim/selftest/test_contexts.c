@@ -1,5 +1,6 @@
 /* Contexts as the driver shows them, events over a whole context, and a context's end at exit. */
 #include "scenario.h"
+#include "tests/cudasim/calls.h"
 
 #include <pthread.h>
 
@@ -106,6 +107,112 @@ SCENARIO(a_driver_may_lack_context_events, NULL) {
     EXPECT(entry_point("cuCtxRecordEvent", 12050) == NULL, true);
 }
 
+static CUcontext new_context(int device) {
+    CUcontext context;
+    OK(((PFN_cuCtxCreate_v11040)entry_point("cuCtxCreate", 11040))(&context, NULL, 0, 0, device));
+    return context;
+}
+
+static unsigned long long id_of(CUcontext context) {
+    unsigned long long id = 0;
+    DRIVER(cuCtxGetId)(context, &id);
+    return id;
+}
+
+SCENARIO(contexts_stack_and_the_runtime_works_in_the_top_one, NULL) {
+    CUcontext first = new_context(1), second = new_context(0), found;
+    int device;
+    OK(DRIVER(cuCtxPopCurrent)(&found));
+    EXPECT(found == second && current_context() == first, true);
+    OK(cudaGetDevice(&device));
+    EXPECT(device, 1);
+    OK(DRIVER(cuPointerGetAttribute)(&found, CU_POINTER_ATTRIBUTE_CONTEXT,
+                                     (CUdeviceptr)new_block(SIZE)));
+    EXPECT(found == first && !is_active(0) && !is_active(1), true);
+    OK(cudaDeviceReset());
+    EXPECT(cudasim()->bytes_in_use(1), SIZE);
+    OK(DRIVER(cuCtxDestroy)(first));
+    EXPECT(current_context() || cudasim()->bytes_in_use(1) || cudasim()->contexts(1), false);
+}
+
+SCENARIO(each_context_has_its_own_streams_and_events, NULL) {
+    cudaEvent_t event = new_event(0);
+    cudaStream_t outer = new_stream(0);
+    new_context(0);
+    hold(NULL);
+    EXPECT(cudaEventRecord(event, NULL), cudaErrorInvalidResourceHandle);
+    OK(cudaEventRecord(event, outer));
+    EXPECT(cudaStreamQuery(NULL), cudaErrorNotReady);
+    OK(DRIVER(cuCtxPopCurrent)(NULL));
+    OK(cudaDeviceSynchronize());
+    OK(cudaStreamQuery(NULL));
+}
+
+SCENARIO(handles_of_contexts_come_back_but_ids_do_not, NULL) {
+    OK(cudaSetDevice(0));
+    CUcontext primary = current_context();
+    unsigned long long id = id_of(primary), unused;
+    OK(cudaDeviceReset());
+    EXPECT(DRIVER(cuCtxGetId)(NULL, &unused), CUDA_ERROR_CONTEXT_IS_DESTROYED);
+    OK(cudaFree(NULL));
+    EXPECT(current_context() == primary && id_of(primary) != id, true);
+    CUcontext own = new_context(0);
+    id = id_of(own);
+    OK(DRIVER(cuCtxDestroy)(own));
+    EXPECT(new_context(1) == own && id_of(own) != id, true);
+}
+
+SCENARIO(a_primary_context_ends_with_its_last_release, NULL) {
+    CUcontext context;
+    OK(DRIVER(cuDevicePrimaryCtxRetain)(&context, 1));
+    OK(DRIVER(cuDevicePrimaryCtxRetain)(&context, 1));
+    OK(DRIVER(cuDevicePrimaryCtxRelease)(1));
+    EXPECT(is_active(1), true);
+    OK(DRIVER(cuDevicePrimaryCtxRelease)(1));
+    EXPECT(is_active(1), false);
+    EXPECT(DRIVER(cuDevicePrimaryCtxRelease)(1), CUDA_ERROR_INVALID_CONTEXT);
+}
+
+SCENARIO(a_driver_call_and_its_twin_share_a_counter, NULL) {
+    __typeof__(&cuMemAlloc) allocate = DRIVER(cuMemAlloc);
+    CUdeviceptr address;
+    const uint64_t before = cudasim()->calls("any");
+    new_block(SIZE);
+    OK(allocate(&address, SIZE));
+    EXPECT(cudasim()->calls("any") - before, 2);
+    EXPECT(cudasim()->calls("cuMemAlloc"), 2);
+    cudasim()->fail("cudaMalloc", 1, cudaErrorUnknown, false);
+    EXPECT(allocate(&address, SIZE), CUDA_ERROR_UNKNOWN);
+    OK(cudaGetLastError());
+}
+
+#define AS_LOOKUP(name, version, suffix, counter) {#name, version},
+SCENARIO(a_lookup_follows_the_version_and_the_flag, NULL) {
+    static const struct {
+        const char *name;
+        int version;
+    } all[] = {DRIVER_CALLS(AS_LOOKUP)};
+    __typeof__(&cuGetProcAddress) find = DRIVER(cuGetProcAddress);
+    CUdriverProcAddressQueryResult status;
+    void *plain, *other;
+    for (size_t i = 0; i < sizeof all / sizeof *all; i++)
+        if (all[i].version <= CUDA_VERSION)
+            EXPECT(find(all[i].name, &plain, all[i].version, 0, &status) || !plain, false);
+    OK(find("cuCtxCreate", &plain, 11030, 0, NULL));
+    OK(find("cuCtxCreate", &other, 11040, 0, NULL));
+    EXPECT(plain != other, true);
+    OK(find("cuCtxGetId", &plain, 11080, 0, &status));
+    EXPECT(!plain && status == CU_GET_PROC_ADDRESS_VERSION_NOT_SUFFICIENT, true);
+
+    unsigned long long own, named;
+    PFN_cuStreamGetId_v12000 get_id;
+    OK(cudaStreamGetId(cudaStreamPerThread, &named));
+    OK(find("cuStreamGetId", (void **)&get_id, 12000, CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM,
+            NULL));
+    OK(get_id(NULL, &own));
+    EXPECT(own, named);
+}
+
 static int parent_fd;
 
 static void linger(void) {
@@ -156,6 +263,12 @@ static const struct test tests[] = {
     TEST(a_context_event_needs_its_own_context_and_cuda_12_5),
 #endif
     TEST(a_driver_may_lack_context_events),
+    TEST(contexts_stack_and_the_runtime_works_in_the_top_one),
+    TEST(each_context_has_its_own_streams_and_events),
+    TEST(handles_of_contexts_come_back_but_ids_do_not),
+    TEST(a_primary_context_ends_with_its_last_release),
+    TEST(a_driver_call_and_its_twin_share_a_counter),
+    TEST(a_lookup_follows_the_version_and_the_flag),
     TEST(the_exit_handler_ends_contexts_while_the_process_lives),
     TEST(a_forked_childs_exit_ends_nothing),
 };

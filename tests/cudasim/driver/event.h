@@ -1,0 +1,7 @@
+/* Events, within a process and between processes. */
+#pragma once
+
+#include <cuda.h>
+
+void events_reset(CUcontext context);
+unsigned events_alive(void);
