@@ -54,6 +54,7 @@ client_sources = heap_sources + files(
   'src/gpu/failure.c',
   'src/pool/stats.c',
   'src/pool/lookup.c',
+  'src/pool/context.c',
   'src/pool/decay.c',
   'src/pool/defaults.c',
   'src/pool/deferred.c',
@@ -77,6 +78,7 @@ client_sources = heap_sources + files(
   'src/remote/session.c',
   'src/remote/spawn.c',
   'src/runtime/closer.c',
+  'src/runtime/reset.c',
   'src/runtime/sweeper.c',
   'src/runtime/kept.c',
   'src/runtime/process.c',
@@ -99,11 +101,11 @@ gpucache_inc = include_directories('include')
 gpucache_lib = shared_library(
   'gpucache',
   client_sources,
-  have_cuda ? 'src/gpu/cuda.c' : 'src/gpu/none.c',
+  have_cuda ? ['src/gpu/context.c', 'src/gpu/cuda.c'] : 'src/gpu/none.c',
   # Pairing the counters into vectors makes a hit wait for its own earlier stores.
   c_args: cc.get_supported_arguments('-fno-plt', '-fno-tree-slp-vectorize')
   + ['-DGPUCACHE_BINDIR="@0@"'.format(get_option('prefix') / get_option('bindir'))],
-  dependencies: [proto_dep, driver_dep, dl_dep],
+  dependencies: [proto_dep, driver_only_dep, dl_dep],
   gnu_symbol_visibility: 'hidden',
   include_directories: gpucache_inc,
   # Its threads and handlers outlive a dlclose(), so it is never unloaded.
@@ -111,7 +113,6 @@ gpucache_lib = shared_library(
   link_depends: 'src/api/exports.map',
   version: meson.project_version(),
   install: true,
-  install_rpath: cuda_rpath,
 )
 gpucache_dep = declare_dependency(link_with: gpucache_lib, include_directories: gpucache_inc)
 

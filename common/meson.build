@@ -16,9 +16,10 @@ common_lib = static_library(
 )
 common_dep = declare_dependency(link_with: common_lib, include_directories: root_inc, dependencies: threads_dep)
 
-driver_dep = cuda_dep
+# The driver alone, which is loaded at run time; and the same for programs that use the runtime too.
+driver_only_dep = declare_dependency()
 if have_cuda
-  driver_dep = declare_dependency(
+  driver_only_dep = declare_dependency(
     link_with: static_library(
       'driver',
       'driver.c',
@@ -26,6 +27,7 @@ if have_cuda
       gnu_symbol_visibility: 'hidden',
       pic: true,
     ),
-    dependencies: cuda_dep,
+    dependencies: [cuda_headers_dep, cc.find_library('dl', required: false)],
   )
 endif
+driver_dep = declare_dependency(dependencies: [driver_only_dep, cuda_dep])

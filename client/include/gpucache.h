@@ -53,7 +53,7 @@ int gpucache_malloc(void **ptr, size_t size, gpucache_stream stream);
  * allocation, even if the block was never used. Freeing NULL does nothing. */
 int gpucache_free(void *ptr, gpucache_stream stream);
 
-/* The pool behind gpucache_malloc() on the current device. It cannot be closed. */
+/* The pool behind gpucache_malloc() in the current context. It cannot be closed. */
 int gpucache_default_pool(gpucache_pool **pool);
 
 /* Sets the program's own defaults, such as "daemon=spawn", for all pools opened from now on.
@@ -68,7 +68,10 @@ int gpucache_set_default_options(const char *options);
  * cudaStreamPerThread both calls do nothing.
  *
  * Attaching the legacy default stream (NULL) holds for all devices. It promises that the program
- * does not count on a free there to order its blocking streams, as cudaFreeAsync() would. */
+ * does not count on a free there to order its blocking streams, as cudaFreeAsync() would, and
+ * does not switch between contexts of one device.
+ *
+ * A device reset ends what was promised: afterwards, attach a stream before allocating on it. */
 int gpucache_stream_attach(gpucache_stream stream);
 int gpucache_stream_detach(gpucache_stream stream);
 

@@ -40,11 +40,18 @@ static int pinned_pool(const struct libraries *real, gpucache_pool **pool) {
     return r;
 }
 
+/* The runtime's allocations leave a context current, and libgpucache's do not. */
+static void bind_context(const struct libraries *real) {
+    enum cudaStreamCaptureStatus ignored;
+    real->cudaStreamIsCapturing(cudaStreamPerThread, &ignored);
+}
+
 static cudaError_t allocate(const struct libraries *real, void **pointer, struct request request) {
     struct block block = {.is_pinned = request.is_pinned};
     const cudaError_t status = real->cudaGetDevice(&block.device);
     if (status != cudaSuccess)
         return status;
+    bind_context(real);
     int r = request.is_pinned ? pinned_pool(real, &block.pool)
                               : real->gpucache_default_pool(&block.pool);
     if (r == 0)

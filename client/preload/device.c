@@ -16,7 +16,7 @@ cudaError_t cudaMemGetInfo(size_t *free, size_t *total) {
     return status;
 }
 
-/* A real reset would destroy the library's streams, events and mappings under its threads. */
+/* A real reset could race with the library's threads, and leave its blocks in our table. */
 cudaError_t cudaDeviceReset(void) {
     ENTER(real, serves);
     int device;

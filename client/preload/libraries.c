@@ -39,22 +39,6 @@ static void *open_library(void) {
     return dlopen(LIBRARY_SONAME, RTLD_NOW);
 }
 
-static int note_library_code(struct dl_phdr_info *object, size_t size, void *context) {
-    (void)size;
-    struct libraries *found = context;
-    const uintptr_t inside = (uintptr_t)found->gpucache_pool_open;
-    for (size_t i = 0; i < object->dlpi_phnum; i++) {
-        const ElfW(Phdr) *segment = &object->dlpi_phdr[i];
-        const uintptr_t begin = object->dlpi_addr + segment->p_vaddr;
-        if (segment->p_type == PT_LOAD && inside - begin < segment->p_memsz) {
-            found->library_begin = begin;
-            found->library_end = begin + segment->p_memsz;
-            return 1;
-        }
-    }
-    return 0;
-}
-
 static void load_library(struct libraries *found) {
     /* A program that uses gpucache itself has its own defaults. A library that another thread has
      * just loaded here is not the program's. */
@@ -72,7 +56,7 @@ static void load_library(struct libraries *found) {
     }
     if (is_ours)
         found->gpucache_set_default_options("daemon=spawn");
-    dl_iterate_phdr(note_library_code, found);
+    found->has_library = true;
 }
 
 /* By its name, as RTLD_NEXT would miss a runtime that came with a plug-in. */

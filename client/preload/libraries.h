@@ -33,24 +33,19 @@ struct libraries {
     RUNTIME_FUNCTIONS(POINTER_TO)
     LIBRARY_FUNCTIONS(POINTER_TO)
     cudaError_t (*cudaStreamGetDevice)(cudaStream_t stream, int *device); /* NULL before 12.8 */
-    uintptr_t library_begin, library_end; /* equal if libgpucache cannot be used */
+    bool has_library;
 };
 
 /* NULL if there is no runtime. */
 const struct libraries *libraries_get(void);
 
 /* Begins an exported function. `serves` is false if the call must go straight to the runtime, as
- * libgpucache's own must, on whichever thread they come. */
+ * libgpucache cannot be used. */
 #define ENTER(real, serves)                                                                        \
     const struct libraries *const real = libraries_get();                                          \
     if (!(real))                                                                                   \
         return cudaErrorInitializationError;                                                       \
-    const bool serves = libraries_serve(real, (uintptr_t)__builtin_return_address(0))
-
-static inline bool libraries_serve(const struct libraries *real, uintptr_t caller) {
-    return real->library_begin != real->library_end &&
-           (caller < real->library_begin || caller >= real->library_end);
-}
+    const bool serves = (real)->has_library
 
 static inline cudaStream_t per_thread(cudaStream_t stream) {
     return stream ? stream : cudaStreamPerThread;

@@ -2,19 +2,12 @@
 site_dir = python.get_install_dir(pure: false)
 package_dir = site_dir / 'gpucache'
 
-# NVIDIA's wheels come first, as PyTorch and CuPy use their runtime and a process should have one.
+# The programs and the preload library use CUDA's runtime, and that of NVIDIA's wheels comes first.
 search_path = ['$ORIGIN/../lib']
 if have_cuda
   cuda_release = cuda_version / 1000
   runtime_folder = 'nvidia/@0@/lib'.format(cuda_release == 12 ? 'cuda_runtime' : 'cu@0@'.format(cuda_release))
   search_path += ['$ORIGIN/../..' / runtime_folder] + cuda_libdirs
-  configure_file(
-    output: 'runtime.txt',
-    command: ['echo', runtime_folder / 'libcudart.so.@0@'.format(cuda_release)],
-    capture: true,
-    install_dir: package_dir / 'lib',
-    install_tag: 'wheel',
-  )
 endif
 
 binaries = {

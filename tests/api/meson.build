@@ -12,9 +12,10 @@ api_needs = [gpucached_exe, gpucachectl_exe]
 if have_cuda
   api_topics += ['calls', 'devices', 'graphs', 'pending', 'per_thread', 'random', 'streams']
   api_topics += ['fences', 'kinds', 'transports', 'unknown']
+  api_topics += ['own_contexts', 'resets']
   api_topics += ['blocking', 'context', 'export', 'neighbours', 'reach', 'room']
-  api_deps += kernels_dep
-  api_sources += 'device.c'
+  api_deps += [driver_dep, kernels_dep]
+  api_sources += ['contexts.c', 'device.c']
   api_env.set('LD_LIBRARY_PATH', cudasim_dir)
   api_needs += cudasim_lib
 endif

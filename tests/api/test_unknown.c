@@ -77,15 +77,30 @@ static void a_free_that_is_no_hit_records_once(void) {
     CHECK_EQ(simulator->calls("cudaEventRecord") - records, 1);
 }
 
-/* The long way takes a second scope for the record. */
-static void a_hit_takes_one_scope(void) {
+static void a_hit_makes_only_the_calls_that_it_needs(void) {
     const struct cudasim *simulator = need_simulator();
     gpucache_pool *pool = new_pool(NULL);
     cudaStream_t stream = new_stream();
     char *block = warm_block(pool, stream);
-    const uint64_t exchanges = simulator->calls("cudaThreadExchangeStreamCaptureMode");
+    for (int i = 0; i < 10; i++) { /* until the stream has all its events */
+        free_block(pool, block, stream);
+        block = new_block(pool, WHOLE, stream);
+    }
+    static const struct {
+        const char *name;
+        uint64_t count;
+    } expected[] = {{"cuThreadExchangeStreamCaptureMode", 0},
+                    {"cuCtxPushCurrent", 0},
+                    {"cuStreamIsCapturing", 2},
+                    {"cuStreamGetId", 2},
+                    {"cuEventRecord", 1}};
+    uint64_t before[LENGTH(expected)];
+    for (size_t i = 0; i < LENGTH(expected); i++)
+        before[i] = simulator->calls(expected[i].name);
     free_block(pool, block, stream);
-    CHECK_EQ(simulator->calls("cudaThreadExchangeStreamCaptureMode") - exchanges, 2);
+    new_block(pool, WHOLE, stream);
+    for (size_t i = 0; i < LENGTH(expected); i++)
+        CHECK_EQ(simulator->calls(expected[i].name) - before[i], expected[i].count);
 }
 
 static const struct test tests[] = {
@@ -94,6 +109,6 @@ static const struct test tests[] = {
     TEST(a_capture_is_noticed_between_hits),
     TEST(a_hit_whose_record_fails_is_never_reused),
     TEST(a_free_that_is_no_hit_records_once),
-    TEST(a_hit_takes_one_scope),
+    TEST(a_hit_makes_only_the_calls_that_it_needs),
 };
 API_TESTS_MAIN("unknown streams", tests, ON_GPU | ON_TWO_GPUS)

@@ -4,6 +4,7 @@ bench_standin = shared_library(
   'standin/runtime.c',
   c_args: ['-Wno-unused-parameter'],
   include_directories: root_inc,
+  link_args: '-Wl,-soname,libcuda.so.1', # Preloaded, it is then what a dlopen() of the driver finds.
   dependencies: [cuda_headers_dep, threads_dep],
 )
 

@@ -33,6 +33,7 @@ gpucache_probe = executable(
   'gpucache-probe',
   'probe.c',
   'probe_capture.c',
+  'probe_contexts.c',
   'probe_driver.c',
   'probe_events.c',
   'probe_fences.c',

@@ -3,6 +3,7 @@
 
 # These lists put first what has never passed on a GPU, and follow the table in docs/gpu-check.md.
 first_probes=(
+    hit-spares-captures reset-changes-ids destroyed-context reset-closes-imports no-current-context
     context-fence legacy-record-orders free-at-importer-exit free-while-imported peer-open-ipc
     event-exporter-ends capture-status context-fence-capture peer-kernel-ipc
 )

@@ -22,8 +22,8 @@ struct probe {
 };
 
 /* Each ends with an entry that has no name. */
-extern const struct probe fence_probes[], import_probes[], memory_probes[], event_probes[],
-    capture_probes[], process_probes[], mps_probes[], driver_probes[], vmm_probes[],
+extern const struct probe context_probes[], fence_probes[], import_probes[], memory_probes[],
+    event_probes[], capture_probes[], process_probes[], mps_probes[], driver_probes[], vmm_probes[],
     tenant_probes[], library_probes[];
 
 /* These work in the probe's peers too. */

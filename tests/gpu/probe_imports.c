@@ -61,17 +61,20 @@ static void peer_kernel_ipc(void) {
 /* ---- Freed by its exporter ---- */
 
 static int exporter_at_exit = -1;
+static CUcontext context_at_exit;
 
 __attribute__((destructor)) static void report_at_exit(void) {
     if (exporter_at_exit < 0)
         return;
-    cudaError_t code = cudaGetDeviceCount(&(int){0});
+    cudaError_t code =
+        (cudaError_t)load_driver()->context_id(context_at_exit, &(unsigned long long){0});
     PEER_SEND(exporter_at_exit, code);
     peer_await(exporter_at_exit);
 }
 
 static void import_and_exit(int fd) {
     MUST(!segment_works(receive_segment(fd)));
+    MUST(load_driver()->context_current(&context_at_exit));
     exporter_at_exit = fd;
     exit(EXIT_SUCCESS);
 }
@@ -84,7 +87,9 @@ static void free_at_importer_exit(void) {
     void *segment = send_segment(importer.fd, LARGE_BYTES);
     cudaError_t code;
     PEER_RECEIVE(importer.fd, code);
-    bool agrees = observe_code("the importer's destructor", code) == cudaErrorCudartUnloading;
+    observe_code("cuCtxGetId in the importer's destructor", code);
+    bool agrees = code == cudaErrorCudartUnloading || code == cudaErrorContextIsDestroyed ||
+                  code == cudaErrorDeviceUninitialized;
     agrees &= !observe_code("cudaFree", cudaFree(segment));
     peer_signal(importer.fd);
     agrees &= peer_join(importer) == EXIT_SUCCESS;

@@ -12,9 +12,8 @@ import traceback
 from ctypes import byref, c_int, c_size_t, c_ssize_t, c_uint, c_void_p, py_object
 
 from cupy_backends.cuda.api import runtime
-from gpucache import _library
 
-_cudart = _library.load()
+_cudart = ctypes.CDLL("libcudart.so")
 _python = ctypes.PyDLL(None)
 _python.PyCapsule_GetName.restype = c_void_p
 _python.PyCapsule_New.restype = py_object

@@ -79,14 +79,12 @@ class Children:
 
 
 class Runtime:
-    """The CUDA runtime that the package has loaded, with the simulator's counters."""
+    """The simulated CUDA runtime, with its counters."""
 
     pointer = ctypes.c_void_p
 
     def __init__(self):
-        from gpucache import _library
-
-        self.library = _library.load()
+        self.library = ctypes.CDLL("libcudart.so")
 
     def call(self, name, *arguments):
         assert getattr(self.library, name)(*arguments) == 0, name

@@ -34,7 +34,7 @@ def test_the_preload_library_serves_a_program(python):
         status = ctypes.CDLL(None).cudaMalloc(ctypes.byref(pointer), ctypes.c_size_t(1024))
         print(status, gpucache.memory_stats("cuda:0").requested)
     """
-    runtime = Path((PACKAGE / "lib/runtime.txt").read_text().strip()).name
+    runtime = next(Path(os.environ["LD_LIBRARY_PATH"]).glob("libcudart.so.*[0-9]")).name
     prefix = ["gpucachectl", "run", "--preload", "--"]
     assert python(code, runtime, prefix=prefix).output() == "0 1024"
 
@@ -72,17 +72,14 @@ def test_importing_loads_no_library(python):
 
 
 @pytest.mark.skipif(not IS_SIMULATED, reason="needs a wheel for CUDA")
-def test_the_runtime_of_nvidias_wheel_is_preferred(python, tmp_path):
-    runtime = tmp_path / (PACKAGE / "lib/runtime.txt").read_text().strip()
-    runtime.parent.mkdir(parents=True)
-    runtime.write_bytes(Path(os.environ["LD_LIBRARY_PATH"], runtime.name).read_bytes())
+def test_the_package_loads_no_runtime(python):
     code = """
         import gpucache
-        gpucache.version()
-        print(*{line.split()[-1] for line in open("/proc/self/maps") if "libcudart" in line})
+        gpucache.Pool("cuda:0").allocate(1)
+        maps = open("/proc/self/maps").read()
+        print("libcuda.so" in maps, "libcudart" in maps)
     """
-    child = python(code, PYTHONPATH=str(tmp_path), LD_LIBRARY_PATH="")
-    assert child.output() == str(runtime)
+    assert python(code).output() == "True False"
 
 
 def test_the_main_job_with_no_daemon_and_no_driver(python, tmp_path):

@@ -1,10 +1,10 @@
-"""Streams, and the few calls of the CUDA runtime that handing memory to a framework needs."""
+"""Streams, and the few calls of the CUDA driver that handing memory to a framework needs."""
 
+import contextlib
 import ctypes
 import errno
 import functools
 import sys
-from collections.abc import Callable
 from ctypes import byref, c_int, c_void_p
 
 from gpucache import _library
@@ -15,7 +15,6 @@ OF_ALLOC = -1
 ANY = -2
 
 _EVENT_WITHOUT_TIMING = 2
-_DRIVER_API_VERSION = 12000
 _ERROR_CAPTURE_IMPLICIT = 906
 
 
@@ -35,80 +34,105 @@ def stream_handle(stream: object) -> int:
     return handle or LEGACY
 
 
-def _call(name: str, *arguments: object) -> None:
-    # Looked up through libgpucache, so that it is the runtime which that uses.
-    library = _library.load()
-    status = getattr(library, name)(*arguments)
+@functools.cache
+def _driver() -> ctypes.CDLL:
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError as error:
+        raise OSError(errno.ENODEV, "the NVIDIA driver is missing") from error
+    _check(driver, "cuInit", driver.cuInit(0))
+    return driver
+
+
+def _check(driver: ctypes.CDLL, name: str, status: int) -> None:
     if status != 0:
-        library.cudaGetLastError()
-        library.cudaGetErrorString.restype = ctypes.c_char_p
-        reason = library.cudaGetErrorString(status).decode()
-        raise OSError(errno.EIO, f"{name} failed: {reason}")
+        reason = c_char_p()
+        driver.cuGetErrorString(status, byref(reason))
+        text = reason.value.decode() if reason.value else f"error {status}"
+        raise OSError(errno.EIO, f"{name} failed: {text}")
+
+
+def _call(name: str, *arguments: object) -> None:
+    _check(_driver(), name, getattr(_driver(), name)(*arguments))
+
+
+def _has_current_context() -> bool:
+    return bool(_driver().cuCtxGetId(None, byref(ctypes.c_ulonglong())) == 0)
 
 
 def current_device() -> int:
-    device = c_int()
-    _call("cudaGetDevice", byref(device))
+    """As the runtime would say: 0 for a thread that has no context."""
+    context, device = c_void_p(), c_int()
+    _call("cuCtxGetCurrent", byref(context))
+    if context:
+        _call("cuCtxGetDevice", byref(device))
     return device.value
 
 
-@functools.cache
-def _driver_function(name: str) -> Callable[..., int]:
-    address, flags = c_void_p(), ctypes.c_uint64(0)
-    wanted = name.encode(), byref(address)
-    if hasattr(_library.load(), "cudaGetDriverEntryPointByVersion"):
-        _call(
-            "cudaGetDriverEntryPointByVersion",
-            *wanted,
-            _DRIVER_API_VERSION,
-            flags,
-            None,
-        )
-    else:
-        _call("cudaGetDriverEntryPoint", *wanted, flags, None)
-    if not address.value:
-        raise OSError(errno.EIO, f"the driver lacks {name}")
-    return ctypes.CFUNCTYPE(c_int)(address.value)
-
-
 def has_context(device: int) -> bool:
-    """Unlike most calls of the runtime, this makes none."""
-    flags, is_active = c_int(), c_int()
-    get_state = _driver_function("cuDevicePrimaryCtxGetState")
-    return get_state(device, byref(flags), byref(is_active)) == 0 and bool(is_active)
+    """Whether its primary context exists. This makes none."""
+    is_active = c_int()
+    _call("cuDevicePrimaryCtxGetState", device, byref(c_int()), byref(is_active))
+    return bool(is_active)
+
+
+@contextlib.contextmanager
+def _on(device: int) -> Iterator[None]:
+    """Has a context of the device current, and then leaves the thread as it was."""
+    if _has_current_context() and current_device() == device:
+        yield
+        return
+    context, was_active = c_void_p(), has_context(device)
+    _call("cuDevicePrimaryCtxRetain", byref(context), device)
+    if was_active:  # Otherwise this is the reference that keeps it.
+        _call("cuDevicePrimaryCtxRelease_v2", device)
+    _call("cuCtxPushCurrent_v2", context)
+    try:
+        yield
+    finally:
+        _call("cuCtxPopCurrent_v2", byref(context))
 
 
 def create_blocking_stream() -> int:
     stream = c_void_p()
-    _call("cudaStreamCreate", byref(stream))
+    with _on(current_device()):
+        _call("cuStreamCreate", byref(stream), 0)
     return stream.value or 0
 
 
+@contextlib.contextmanager
+def _in_context_of(stream: int) -> Iterator[None]:
+    context = c_void_p()
+    _call("cuStreamGetCtx", c_void_p(stream), byref(context))
+    _call("cuCtxPushCurrent_v2", context)
+    try:
+        yield
+    finally:
+        _call("cuCtxPopCurrent_v2", byref(context))
+
+
 def destroy_stream(stream: int) -> None:
-    _call("cudaStreamDestroy", c_void_p(stream))
+    with _in_context_of(stream):
+        _call("cuStreamDestroy_v2", c_void_p(stream))
 
 
 def is_capturing(stream: int) -> bool:
-    """For the legacy stream, whether any blocking stream of the current device is."""
-    library, state = _library.load(), c_int()
-    status = library.cudaStreamIsCapturing(c_void_p(stream), byref(state))
-    if status != 0:
-        library.cudaGetLastError()
-    return status == _ERROR_CAPTURE_IMPLICIT or (status == 0 and state.value != 0)
+    """For the legacy stream, whether any blocking stream of the current context is."""
+    state = c_int()
+    with contextlib.ExitStack() as stack:
+        if stream > PER_THREAD and not _has_current_context():
+            stack.enter_context(_in_context_of(stream))
+        status = _driver().cuStreamIsCapturing(c_void_p(stream), byref(state))
+    return bool(status == _ERROR_CAPTURE_IMPLICIT or (status == 0 and state.value))
 
 
 def make_wait(device: int, waiter: int, stream: int) -> None:
     """Orders the work that `waiter` gets from now on after what `stream` has now."""
-    before = current_device()
     event = c_void_p()
-    if before != device:
-        _call("cudaSetDevice", device)
-    try:
-        _call("cudaEventCreateWithFlags", byref(event), _EVENT_WITHOUT_TIMING)
-        _call("cudaEventRecord", event, c_void_p(stream))
-        _call("cudaStreamWaitEvent", c_void_p(waiter), event, 0)
-    finally:
-        if event:
-            _call("cudaEventDestroy", event)
-        if before != device:
-            _call("cudaSetDevice", before)
+    with _on(device):
+        _call("cuEventCreate", byref(event), _EVENT_WITHOUT_TIMING)
+        try:
+            _call("cuEventRecord", event, c_void_p(stream))
+            _call("cuStreamWaitEvent", c_void_p(waiter), event, 0)
+        finally:
+            _call("cuEventDestroy_v2", event)

@@ -5,10 +5,8 @@ import errno
 import functools
 import importlib
 import operator
-import os
 import sys
 from ctypes import c_char_p, c_size_t, c_uint64, c_void_p
-from pathlib import Path
 
 from gpucache import _errors, _paths
 
@@ -39,27 +37,6 @@ _ARGUMENTS: dict[str, list[type]] = {
 }
 
 
-def _load_runtime(library: Path) -> None:
-    """Prefers the runtime of NVIDIA's wheel anywhere on sys.path, as PyTorch would load it later.
-
-    The library's own search path covers only the site-packages that it is in.
-    """
-    note = library.with_name("runtime.txt")
-    if not note.exists():
-        return
-    in_wheel = Path(note.read_text().strip())
-    chosen = filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":"))
-    if any(os.path.exists(Path(folder, in_wheel.name)) for folder in chosen):
-        return
-    try:
-        ctypes.CDLL(in_wheel.name, os.RTLD_NOLOAD)
-    except OSError:
-        for folder in sys.path:
-            if os.path.exists(Path(folder, in_wheel)):
-                ctypes.CDLL(str(Path(folder, in_wheel).absolute()))
-                return
-
-
 def interrupt_function() -> c_void_p:
     """Returns the C function that runs Python's signal handlers during a wait."""
     try:
@@ -71,9 +48,7 @@ def interrupt_function() -> c_void_p:
 
 @functools.cache
 def load() -> ctypes.CDLL:
-    path = _paths.library()
-    _load_runtime(path)
-    library = ctypes.CDLL(str(path))
+    library = ctypes.CDLL(str(_paths.library()))
     for name, arguments in _ARGUMENTS.items():
         getattr(library, f"gpucache_{name}").argtypes = arguments
     library.gpucache_last_error.restype = c_char_p

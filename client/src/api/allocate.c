@@ -15,6 +15,7 @@
 #include "client/src/pool/graph.h"
 #include "client/src/pool/miss.h"
 #include "client/src/pool/stats.h"
+#include "client/src/runtime/reset.h"
 #include "common/clock.h"
 
 /* An allocation as the caller asks for it. */
@@ -22,6 +23,7 @@ struct alloc_args {
     uint64_t size, alignment;
     gpu_stream handle;
     const char *label;
+    bool is_attached; /* to the pool's context, as far as is known; so CUDA need not be asked */
 };
 
 static int check_args(const gpucache_pool *pool, const struct alloc_args *args,
@@ -42,10 +44,11 @@ static int check_args(const gpucache_pool *pool, const struct alloc_args *args,
                                                                    : "raise max_bin");
 }
 
-/* Sets what the request may take at once. A default stream follows the current device, so with
- * another one current it could mean either device's, and says nothing about the block. */
-static int choose_order(struct placement *placement, const struct use *use, gpu_stream handle,
-                        uint64_t *graph, struct error *error) {
+/* Sets what the request may take at once. A default stream follows the current context, so with
+ * another one current it could mean either context's, and says nothing about the block. */
+static int choose_order(struct placement *placement, const struct use *use,
+                        const struct alloc_args *args, uint64_t *graph, struct error *error) {
+    gpu_stream handle = args->handle;
     const bool reuses = pool_reuses_in_order(placement->pool);
     if (use->is_capturing) {
         struct track track = {0};
@@ -56,7 +59,8 @@ static int choose_order(struct placement *placement, const struct use *use, gpu_
         return r;
     }
     if (use->stream && reuses && handle != GPUCACHE_STREAM_ANY &&
-        (!is_default_stream(handle) || gpu_current_device() == use->stream->device)) {
+        (args->is_attached || !is_default_stream(handle) ||
+         gpu_context_is_current(use->stream->context))) {
         placement->request.timeline = &use->stream->timeline;
         placement->waiter = use->stream;
     }
@@ -85,12 +89,15 @@ static int dress(const struct placement *placement, struct block_extras *extras,
 
 static int place(struct placement *placement, const struct alloc_args *args, struct error *error) {
     gpucache_pool *pool = placement->pool;
-    const int device = memory_stream_device(pool->memory);
-    const bool is_any = device >= 0 && args->handle == GPUCACHE_STREAM_ANY;
+    int r = pool_bind_context(pool, args->handle, error);
+    if (r < 0)
+        return r;
+    const gpu_context context = args->is_attached ? pool->context : pool_stream_context(pool);
+    const bool is_any = context >= 0 && args->handle == GPUCACHE_STREAM_ANY;
     struct use use;
     uint64_t graph = 0;
-    int r = use_resolve(&use, pool, is_any ? NULL : args->handle, device, error);
-    if (r < 0 || (r = choose_order(placement, &use, args->handle, &graph, error)) < 0)
+    r = use_resolve(&use, pool, is_any ? NULL : args->handle, context, error);
+    if (r < 0 || (r = choose_order(placement, &use, args, &graph, error)) < 0)
         return r;
     tcache_prefer(use.entry);
 
@@ -165,6 +172,31 @@ static int allocate(gpucache_pool *pool, void **ptr, const struct alloc_args *ar
     return r < 0 ? failure_explain(pool, r, args->size, args->label, error) : 0;
 }
 
+/* The pool, if a hit could have gone there without asking CUDA about the context; else NULL. */
+static gpucache_pool *pool_if_attached(const gpucache_pool *pool, gpu_stream handle) {
+    const struct tcache_entry *entry = tcache_recall(pool, handle);
+    return entry && entry->handle == handle && entry->is_lazy && !entry->orders_blocking &&
+                   (entry->current_device < 0 || entry->current_device == gpu_current_device())
+               ? entry->pool
+               : NULL;
+}
+
+static int allocate_in_context(gpucache_pool *pool, void **ptr, struct alloc_args args,
+                               struct error *error) {
+    gpucache_pool *attached = pool_if_attached(pool, args.handle);
+    if (attached) {
+        const gpu_context context = attached->context;
+        args.is_attached = true;
+        const int r = allocate(attached, ptr, &args, error);
+        if (r == 0 || !gpu_context_has_ended(context))
+            return r;
+        args.is_attached = false;
+    }
+    resets_notice_for(pool);
+    const int r = pool ? 0 : pool_of_call(&pool, args.handle, error);
+    return r < 0 || !pool ? r : allocate(pool, ptr, &args, error);
+}
+
 static int allocate_as_asked(const char *name, gpucache_pool *pool, void **ptr,
                              const struct alloc_args *args) {
     API_CALL_NAMED(call, name);
@@ -172,10 +204,8 @@ static int allocate_as_asked(const char *name, gpucache_pool *pool, void **ptr,
         return api_null_argument(&call, "ptr");
     *ptr = NULL;
     int r = pool_check_given(pool, &call.error);
-    if (r == 0 && args->size > 0 && !pool)
-        r = pool_of_current_device(&pool, &call.error);
-    if (r == 0 && args->size > 0 && pool)
-        r = allocate(pool, ptr, args, &call.error);
+    if (r == 0 && args->size > 0)
+        r = allocate_in_context(pool, ptr, *args, &call.error);
     return api_result(&call, r);
 }
 
@@ -192,7 +222,7 @@ int gpucache_pool_alloc_ex(gpucache_pool *pool, void **ptr, size_t size, gpucach
     if (is_ordinary)
         return gpucache_pool_alloc(pool, ptr, size, stream);
     return allocate_as_asked(__func__, pool ? pool : NO_POOL, ptr,
-                             &(struct alloc_args){size, alignment, stream, label});
+                             &(struct alloc_args){size, alignment, stream, label, false});
 }
 
 /* ---- Hits. The steps hand the arena's lock on, and keep their arguments' order. ---- */
@@ -251,7 +281,8 @@ NOINLINE static int allocate_by_tcache(void **ptr, size_t size, gpu_stream handl
                                        gpucache_pool *pool) {
     struct tcache_entry *entry = tcache_recall(pool, handle);
     if (!entry || entry->handle != handle || !may_hit(entry, ptr, size) ||
-        (entry_is_unknown(entry) && !use_confirm(entry, NULL)) || !entry_enter(entry))
+        ((entry_is_unknown(entry) || entry->orders_blocking) && !use_confirm(entry, NULL)) ||
+        !entry_enter(entry))
         return allocate_slowly(ptr, size, handle, pool);
     if (entry_is_unknown(entry) && !(entry->free_list = entry_find_free_list(entry)))
         entry->free_list = &entry->arena->clean;

@@ -179,7 +179,7 @@ static int wait_for_writes(const struct memory *memory, gpu_stream stream, struc
                          "a buffer has no stream of its own; name one, or GPUCACHE_STREAM_ANY");
     struct gpu_scope scope;
     bool is_capturing = false;
-    gpu_enter(&scope, memory->device);
+    gpu_enter(&scope, gpu_need_context(memory->device));
     int status = gpu_stream_is_capturing(stream, &is_capturing);
     if (status == 0 && !is_capturing)
         status = gpu_stream_synchronize(stream);

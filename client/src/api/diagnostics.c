@@ -9,6 +9,7 @@
 #include "client/src/diagnostics/checks.h"
 #include "client/src/diagnostics/report.h"
 #include "client/src/pool/pool.h"
+#include "client/src/runtime/reset.h"
 
 int gpucache_pool_blocks(gpucache_pool *pool,
                          void (*visit)(const struct gpucache_block *block, void *context),
@@ -65,6 +66,8 @@ int gpucache_pool_print_settings(gpucache_pool *pool, FILE *out) {
 int gpucache_pool_verify(gpucache_pool *pool) {
     API_CALL(call);
     const int r = pool_check(pool, &call.error);
+    if (r == 0)
+        resets_notice_for(pool);
     return api_result(&call, r < 0 ? r : checks_verify(pool, &call.error));
 }
 

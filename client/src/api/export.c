@@ -32,7 +32,7 @@ static int ask_for_descriptor(const struct mapping *mapping, int *descriptor, st
 static int export_own(const struct mapping *mapping, struct gpucache_segment *segment,
                       struct error *error) {
     struct gpu_scope scope;
-    gpu_enter(&scope, mapping->device);
+    gpu_enter(&scope, mapping->range ? mapping->memory->device : mapping->context);
     const int status = mapping->range ? gpu_export_page(&segment->descriptor, mapping->address)
                                       : gpu_export(segment->handle, mapping->address);
     gpu_leave(&scope);

@@ -16,6 +16,7 @@
 #include "client/src/pool/idle.h"
 #include "client/src/pool/lookup.h"
 #include "client/src/runtime/process.h"
+#include "client/src/runtime/reset.h"
 #include "client/src/stream/gate.h"
 #include "common/clock.h"
 
@@ -58,24 +59,21 @@ static int add_events(struct freeing *freeing, struct error *error) {
     if (gpu_device_count(error) < 0)
         return -ENODEV;
     process_watch_exit(true, false);
-    const int own = memory_stream_device(freeing->ref.pool->memory), current = gpu_current_device();
     struct fence fence;
     const int status = streams_join(&(struct fence_set){0}, freeing->events, freeing->event_count,
-                                    own >= 0      ? own
-                                    : current > 0 ? current
-                                                  : 0,
-                                    &fence);
+                                    pool_stream_context(freeing->ref.pool), &fence);
     return status ? cuda_failure(error, "the events cannot be waited for", status)
                   : wait_also(freeing, fence, error);
 }
 
-/* A default stream follows the current device. With another one current, the caller may mean that
- * device's or the block's, so the block waits for both; but not for a device that is not in use,
- * where an event would create a context. */
-static int add_current_default(struct freeing *freeing, int device, struct error *error) {
-    const int current = gpu_current_device();
-    if (current < 0 || current >= GPU_DEVICES_MAX || current == device ||
-        !(streams_find_devices() >> current & 1))
+/* A default stream follows the current context. With one of another device current, the caller may
+ * mean that one's or the block's, so the block waits for both. A thread with no context has device
+ * 0's, if there is any. */
+static int add_current_default(struct freeing *freeing, gpu_context fenced, struct error *error) {
+    gpu_context current = gpu_current_context();
+    if (current < 0 && gpu_current_device() == 0)
+        current = gpu_find_context(0);
+    if (current < 0 || current == fenced)
         return 0;
     struct use use;
     struct fence fence;
@@ -100,9 +98,9 @@ static int free_in_capture(const struct freeing *freeing, const struct use *use,
 }
 
 /* For a block that any stream may still use. A capture may be among them, which no fence covers. */
-static int fence_all_streams(struct freeing *freeing, int device) {
+static int fence_all_streams(struct freeing *freeing, gpu_context context) {
     return freeing->ref.pool->options.fence == FENCE_CONTEXT && !gate_has_capture() &&
-                   streams_ownerless_fence(device, true, &freeing->fence) == 0
+                   streams_ownerless_fence(context, true, &freeing->fence) == 0
                ? 0
                : NEEDS_SYNCHRONIZE;
 }
@@ -113,14 +111,14 @@ static int fence_on_stream(struct freeing *freeing, struct error *error) {
     const bool of_alloc =
         freeing->handle == GPUCACHE_STREAM_OF_ALLOC && pool->memory->kind != MEMORY_HOST;
     gpu_stream handle = of_alloc ? origin.stream : freeing->handle;
-    const int device = memory_stream_device(pool->memory);
-    if (device >= 0 &&
+    const gpu_context context = pool_stream_context(pool);
+    if (context >= 0 &&
         (handle == GPUCACHE_STREAM_ANY || (of_alloc && (origin.key & ORIGIN_WAS_LAZY) &&
-                                           !origin_is_attached(pool, &origin, device))))
-        return fence_all_streams(freeing, device);
+                                           !origin_is_attached(pool, &origin, context))))
+        return fence_all_streams(freeing, context);
 
     struct use use;
-    const int r = use_resolve(&use, pool, handle, device, error);
+    const int r = use_resolve(&use, pool, handle, context, error);
     if (r < 0)
         return r;
     tcache_prefer(use.entry);
@@ -130,12 +128,12 @@ static int fence_on_stream(struct freeing *freeing, struct error *error) {
         return 0;
     /* The handle now names another stream, or another thread's. */
     if (of_alloc && origin.key && (origin.key & ~ORIGIN_WAS_LAZY) != use.stream->key)
-        return fence_all_streams(freeing, device);
+        return fence_all_streams(freeing, context);
     const int status = use_fence(&use, &freeing->fence);
     if (status != 0)
         return cuda_failure(error, "the block cannot be fenced", status);
     return !of_alloc && !use.stream->is_wide && is_default_stream(handle)
-               ? add_current_default(freeing, device, error)
+               ? add_current_default(freeing, context, error)
                : 0;
 }
 
@@ -149,7 +147,7 @@ static int join_fences(struct freeing *freeing, bool must_synchronize, struct er
     if (r < 0)
         return r;
     const int status =
-        streams_join(&freeing->also, NULL, 0, stream_of(freeing->also.fences[0].timeline)->device,
+        streams_join(&freeing->also, NULL, 0, stream_of(freeing->also.fences[0].timeline)->context,
                      &freeing->fence);
     if (status == GPU_NOT_READY)
         return error_set(
@@ -246,12 +244,13 @@ static int free_as_asked(const char *name, gpucache_pool *pool, void *ptr,
     int r = pool_check_given(pool, &call.error);
     if (r < 0)
         return api_result(&call, r);
+    resets_notice_for(pool);
     struct block_ref *ref = &freeing->ref;
     if (pool ? claim_in_pool(ref, pool, ptr, freeing->handle)
              : claim_in_default_pools(ref, ptr, freeing->handle))
         r = ref->pool->watchers ? free_watched(freeing, &call.error)
                                 : free_claimed(freeing, &call.error);
-    else if (!mappings_inherited(ptr))
+    else if (!mappings_inherited(ptr) && !resets_take_lost_block(ptr))
         r = explain_bad_pointer(ptr, &call.error);
     return api_result(&call, r);
 }
@@ -376,7 +375,7 @@ NOINLINE static int free_by_tcache(void *ptr, gpu_stream handle, gpucache_pool *
 int gpucache_free(void *ptr, gpucache_stream stream) {
     const struct tcache_entry *entry = tcache.default_entry;
     struct arena *arena = entry->arena;
-    if (LIKELY(entry->plain_handle_of_free == stream) && LIKELY(lock_try(&arena->lock)))
+    if (LIKELY(entry->plain_handle == stream) && LIKELY(lock_try(&arena->lock)))
         return push(ptr, stream, NULL, entry, arena, false);
     return free_by_tcache(ptr, stream, NULL);
 }
@@ -384,7 +383,7 @@ int gpucache_free(void *ptr, gpucache_stream stream) {
 int gpucache_pool_free(gpucache_pool *pool, void *ptr, gpucache_stream stream) {
     const struct tcache_entry *entry = tcache.pool_entry;
     struct arena *arena = entry->arena;
-    if (LIKELY(entry->pool == pool) && LIKELY(entry->plain_handle_of_free == stream) &&
+    if (LIKELY(entry->pool == pool) && LIKELY(entry->plain_handle == stream) &&
         LIKELY(entry_is_valid(entry)) && LIKELY(lock_try(&arena->lock)))
         return push(ptr, stream, pool, entry, arena, false);
     return free_by_tcache(ptr, stream, pool ? pool : NO_POOL);

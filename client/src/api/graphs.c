@@ -4,11 +4,13 @@
 #include "client/src/api/call.h"
 #include "client/src/base/state.h"
 #include "client/src/pool/graph.h"
+#include "client/src/runtime/reset.h"
 
 int gpucache_capture_begin(gpucache_stream stream, gpucache_graph *graph) {
     API_CALL(call);
     if (!graph)
         return api_null_argument(&call, "graph");
+    resets_notice();
     struct use use = {0};
     int r = use_resolve_current(&use, stream, &call.error);
     if (r == 0 && use.handle == GPU_STREAM_LEGACY)
@@ -26,6 +28,7 @@ int gpucache_graph_release(gpucache_graph id, gpucache_stream stream) {
     API_CALL(call);
     if (process_is_exiting())
         return 0;
+    resets_notice();
     struct use use = {0};
     int r = stream == GPUCACHE_STREAM_ANY ? 0 : use_resolve_current(&use, stream, &call.error);
     if (r == 0 && use.is_capturing)

@@ -1,5 +1,6 @@
-/* What hits share. A hit follows an entry: one lock, no system call, and no CUDA call but for the
- * current device. On an unknown stream it also checks the stream, and a free records an event. */
+/* What hits share. A hit follows an entry: one lock, no system call, and on an attached stream
+ * no CUDA call but for the current device. On any other it checks the stream, and a free records an
+ * event. */
 #pragma once
 
 #include "client/src/base/generation.h"
@@ -34,7 +35,7 @@ static inline struct free_list *entry_find_free_list(const struct tcache_entry *
 
 /* An unknown stream that has only been seen capturing has not been identified. */
 static inline bool entry_takes_hits(const struct tcache_entry *entry) {
-    return entry->arena && (entry->stream || entry->device < 0);
+    return entry->arena && (entry->stream || entry->context < 0);
 }
 
 /* The entry of an earlier call, if hits can take it; or NULL. */
@@ -42,11 +43,13 @@ static inline struct tcache_entry *tcache_recall(const gpucache_pool *pool, gpu_
     struct tcache_entry *entry = tcache.default_entry;
     if (!pool)
         pool = entry->pool;
-    if (!pool || (entry->pool != pool && (entry = tcache.pool_entry)->pool != pool) ||
-        !entry_is_valid(entry))
+    if (!pool)
         return NULL;
-    if (entry->handle != handle && handle != GPUCACHE_STREAM_OF_ALLOC)
-        entry = tcache_find(pool, handle, entry->device);
+    if (entry->pool != pool)
+        entry = tcache.pool_entry;
+    if (entry->pool != pool || !entry_is_valid(entry) ||
+        (entry->handle != handle && handle != GPUCACHE_STREAM_OF_ALLOC))
+        entry = tcache_find_for_hit(pool, handle);
     return entry && entry_takes_hits(entry) ? entry : NULL;
 }
 

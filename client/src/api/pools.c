@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -14,16 +15,17 @@
 #include "client/src/diagnostics/observe.h"
 #include "client/src/diagnostics/report.h"
 #include "client/src/diagnostics/trace.h"
-#include "client/src/heap/hole.h"
+#include "client/src/pool/context.h"
 #include "client/src/pool/defaults.h"
 #include "client/src/pool/deferred.h"
 #include "client/src/pool/graph.h"
 #include "client/src/pool/idle.h"
-#include "client/src/pool/paging.h"
+#include "client/src/pool/miss.h"
 #include "client/src/pool/stats.h"
 #include "client/src/remote/counters.h"
 #include "client/src/remote/memories.h"
 #include "client/src/runtime/process.h"
+#include "client/src/runtime/reset.h"
 #include "client/src/source/giveback.h"
 #include "client/src/source/handback.h"
 #include "client/src/source/obtain.h"
@@ -84,24 +86,13 @@ static int copy_source(struct custom_source **copied, const struct gpucache_sour
 
 /* Gives up all the pool's memory. It is not among the open ones. */
 static void destroy(gpucache_pool *pool) {
+    resets_notice_closing(pool);
     deferred_forget(pool);
     checks_close(pool);
     pool_give_up(pool, (struct trim_request){.bytes = UINT64_MAX, .from = FROM_ANY});
     graphs_forget_pool(pool);
     POOL_FOR_EACH_ARENA (arena, pool) {
-        arena_flush(arena);
-        LIST_FOR_EACH (struct segment, segment, &arena->segments, link) {
-            for (struct block *block = segment->first; block; block = block->right) {
-                if (block_is_hole(block))
-                    continue;
-                extras_free(block->extras);
-                block->extras = NULL;
-            }
-            if (segment->range)
-                paging_remove_range(arena, segment);
-            else
-                source_abandon(arena_remove_segment(arena, segment));
-        }
+        arena_abandon(arena);
         if (arena->mirror != &arena->unseen)
             counters_release(arena->mirror);
         arena_free(arena);
@@ -170,20 +161,32 @@ static int take_initial_size(gpucache_pool *pool, struct error *error) {
     const uint64_t size = pool->options.initial_size;
     if (pool->options.policy != POLICY_LINEAR || size == 0)
         return 0;
-    const int r = pool_reserve(pool, size, error);
+    resets_notice_for(pool);
+    int r = pool_bind_context(pool, NULL, error);
+    if (r == 0)
+        r = pool_reserve(pool, size, error);
     return r < 0 ? failure_explain(pool, r, size, "initial_size", error) : 0;
 }
 
-int pool_of_current_device(gpucache_pool **found, struct error *error) {
+int pool_of_call(gpucache_pool **found, gpucache_stream handle, struct error *error) {
     if (gpu_device_count(error) < 0)
         return -ENODEV;
-    if ((*found = pool_of_device(gpu_current_device())))
+    const gpu_context context = context_of_call(handle);
+    const int index = context >= 0 ? gpu_context_index(context) : gpu_current_device();
+    if (index < 0)
+        return error_set(
+            error, -EIO,
+            "CUDA cannot tell the current device; its context may have been destroyed");
+    if ((*found = pool_of_context_index(index)))
         return 0;
+    char memory[32];
+    snprintf(memory, sizeof memory, "cuda:%d", gpu_context_device(index));
     gpucache_pool *pool = NULL;
-    const int r = create(&pool, "cuda", NULL, NULL, error);
+    const int r = create(&pool, memory, NULL, NULL, error);
     if (!pool)
         return r;
     pool->is_default = true;
+    pool->context_index = index;
     *found = pools_add(pool);
     if (*found != pool)
         destroy(pool);
@@ -196,7 +199,7 @@ int gpucache_default_pool(gpucache_pool **pool) {
     API_CALL(call);
     if (!pool)
         return api_null_argument(&call, "pool");
-    return api_result(&call, pool_of_current_device(pool, &call.error));
+    return api_result(&call, pool_of_call(pool, NULL, &call.error));
 }
 
 static int open_pool(gpucache_pool **opened, const char *memory,
@@ -241,6 +244,7 @@ int gpucache_pool_open_custom(gpucache_pool **pool, const struct gpucache_source
 static void trim(gpucache_pool *pool) {
     if (process_is_exiting())
         return;
+    resets_notice_for(pool);
     deferred_flush(pool);
     checks_drain(pool);
     pool_give_up(pool, (struct trim_request){.bytes = UINT64_MAX, .from = FROM_ANY});
@@ -285,6 +289,7 @@ int gpucache_pool_close(gpucache_pool *pool) {
     if (r < 0)
         return api_result(&call, r);
     tcache_invalidate();
+    resets_notice_closing(pool);
     deferred_flush(pool);
     report_at_end(pool, true);
     observe_close(pool);

@@ -4,4 +4,5 @@
 #include "client/include/gpucache.h"
 #include "common/error.h"
 
-int pool_of_current_device(gpucache_pool **pool, struct error *error);
+/* The default pool of the context that a call on the stream works in. */
+int pool_of_call(gpucache_pool **pool, gpucache_stream handle, struct error *error);

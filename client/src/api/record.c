@@ -8,6 +8,7 @@
 #include "client/src/pool/graph.h"
 #include "client/src/pool/lookup.h"
 #include "client/src/runtime/process.h"
+#include "client/src/runtime/reset.h"
 
 /* One use of a block: by a graph, or up to a fence. */
 struct usage {
@@ -79,6 +80,7 @@ static pthread_mutex_t *turn_for(const void *ptr) {
 static int record(void *ptr, gpu_stream handle, struct error *error) {
     struct use use = {0};
     struct usage usage = {0};
+    resets_notice();
     int r = use_resolve_current(&use, handle, error);
     if (r < 0 || ((r = find_usage(&usage, &use, error)) < 0 && r != -EIO))
         return r;

@@ -4,6 +4,7 @@
 #include "client/src/api/call.h"
 #include "client/src/pool/pool.h"
 #include "client/src/pool/stats.h"
+#include "client/src/runtime/reset.h"
 
 static int check_stats(const struct gpucache_stats *stats, struct error *error) {
     if (stats && stats->size > sizeof stats->size && stats->size <= STRUCT_BYTES_MAX)
@@ -17,6 +18,7 @@ int gpucache_pool_stats(gpucache_pool *pool, struct gpucache_stats *stats) {
     API_CALL(call);
     if (check_stats(stats, &call.error) < 0 || pool_check(pool, &call.error) < 0)
         return api_result(&call, -EINVAL);
+    resets_notice_for(pool);
     struct gpucache_stats all;
     stats_of_pool(pool, &all);
     api_write_struct(stats, &all, sizeof all);

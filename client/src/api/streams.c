@@ -7,6 +7,7 @@
 #include "client/src/gpu/failure.h"
 #include "client/src/pool/pool.h"
 #include "client/src/pool/use.h"
+#include "client/src/runtime/reset.h"
 
 static int not_while_capturing(struct error *error) {
     return error_set(error, -EBUSY,
@@ -25,6 +26,7 @@ int gpucache_stream_attach(gpucache_stream stream) {
     API_CALL(call);
     if (process_is_exiting())
         return 0;
+    resets_notice();
     if (is_default_stream(stream))
         return set_default_attached(stream, true);
     struct use use = {0};
@@ -59,7 +61,7 @@ static bool let_free_lists_go(gpucache_pool *pool, void *detached) {
 static int detach(struct stream *stream, struct error *error) {
     struct gpu_scope scope;
     bool is_capturing;
-    gpu_enter(&scope, stream->device);
+    gpu_enter(&scope, stream->context);
     gpu_stream_is_capturing(stream->handle, &is_capturing);
     gpu_leave(&scope);
     if (is_capturing)
@@ -82,6 +84,7 @@ int gpucache_stream_detach(gpucache_stream handle) {
     API_CALL(call);
     if (process_is_exiting())
         return 0;
+    resets_notice();
     if (is_default_stream(handle))
         return set_default_attached(handle, false);
     struct stream *stream = streams_attached(handle);

@@ -27,7 +27,7 @@ int descriptor_map_on_device(void **address, int descriptor, uint64_t size, int 
     if (descriptor < 0)
         return descriptor_cannot_be_mapped(size, EBADF, error);
     struct gpu_scope scope;
-    gpu_enter(&scope, device);
+    gpu_enter(&scope, gpu_need_context(device));
     const int status = gpu_map(address, descriptor, size, device);
     gpu_leave(&scope);
     return status ? gpu_call_failed("the vmm import", size, status, error) : 0;

@@ -6,7 +6,7 @@ static int map(struct mapping *mapping, struct error *error) {
     struct gpu_scope scope;
     void *address = NULL;
     const bool is_managed = mapping->memory->kind == MEMORY_MANAGED;
-    gpu_enter(&scope, mapping->device);
+    gpu_enter(&scope, mapping->context);
     const int status = (is_managed ? gpu_malloc_managed : gpu_malloc)(&address, mapping->size);
     gpu_leave(&scope);
     if (status != 0)
@@ -29,5 +29,8 @@ static int unmap_page(struct mapping *mapping) {
     return backing_vmm.unmap_page(mapping);
 }
 
-const struct backing backing_device = {
-    .map = map, .unmap = unmap, .map_page = map_page, .unmap_page = unmap_page};
+const struct backing backing_device = {.map = map,
+                                       .unmap = unmap,
+                                       .map_page = map_page,
+                                       .unmap_page = unmap_page,
+                                       .ends_with_context = true};

@@ -6,7 +6,6 @@
 #include "client/src/backing/descriptor.h"
 #include "client/src/base/state.h"
 #include "client/src/gpu/failure.h"
-#include "client/src/stream/registry.h"
 
 static int flags_of(const struct mapping *mapping) {
     return mapping->transport == WIRE__TRANSPORT__TRANSPORT_MEMFD ? MAP_SHARED
@@ -16,8 +15,7 @@ static int flags_of(const struct mapping *mapping) {
 /* Each process registers its own mapping. */
 static int pin(struct mapping *mapping, struct error *error) {
     struct gpu_scope scope;
-    streams_note_device(mapping->device);
-    gpu_enter(&scope, mapping->device);
+    gpu_enter(&scope, mapping->context);
     const int status = gpu_register(mapping->address, mapping->size);
     gpu_leave(&scope);
     if (status == 0)
@@ -43,7 +41,7 @@ static int map(struct mapping *mapping, struct error *error) {
 static int unmap(struct mapping *mapping) {
     const int status =
         mapping->memory->kind == MEMORY_PINNED ? gpu_unregister(mapping->address) : 0;
-    return status ? status : munmap(mapping->address, mapping->size);
+    return status && status != GPU_CONTEXT_ENDED ? status : munmap(mapping->address, mapping->size);
 }
 
 static int map_page(struct mapping *mapping, void *address, struct error *error) {

@@ -10,14 +10,15 @@
 #include "common/log.h"
 
 static bool is_import(const struct mapping *mapping) {
-    return mapping->transport == WIRE__TRANSPORT__TRANSPORT_IPC && mapping->address;
+    return mapping->transport == WIRE__TRANSPORT__TRANSPORT_IPC && mapping->address &&
+           !gpu_context_has_ended(mapping->context);
 }
 
 static bool open_on(const struct mapping *mapping, int peer) {
     struct gpu_scope scope;
     void *address = NULL;
-    gpu_enter(&scope, peer);
-    const bool is_open = gpu_import_on_peer(&address, mapping->handle, mapping->device) == 0;
+    gpu_enter(&scope, mappings.peer_contexts[peer]);
+    const bool is_open = gpu_import_on_peer(&address, mapping->handle, mapping->context) == 0;
     if (is_open && address != mapping->address)
         gpu_close_import(address);
     gpu_leave(&scope);
@@ -26,11 +27,12 @@ static bool open_on(const struct mapping *mapping, int peer) {
 
 static void open_on_each(struct mapping *mapping, uint64_t devices) {
     static bool has_warned;
-    devices &= ~mapping->peers_tried & ~((uint64_t)1 << mapping->device);
+    devices &= ~mapping->peers_tried & ~((uint64_t)1 << mapping->memory->device);
     mapping->peers_tried |= devices;
     for (; devices; devices &= devices - 1) {
         const int peer = __builtin_ctzll(devices);
-        if (!gpu_can_reach(peer, mapping->device))
+        if (!gpu_context_is_alive(mappings.peer_contexts[peer]) ||
+            !gpu_can_reach(peer, mapping->memory->device))
             continue;
         if (open_on(mapping, peer)) {
             mapping->peers |= (uint64_t)1 << peer;
@@ -51,9 +53,28 @@ void mapping_open_on_peers(struct mapping *mapping) {
     pthread_mutex_unlock(&mappings.peer_lock);
 }
 
+/* With peer_lock held. What a device had open has gone with its context. */
+static void follow_contexts(uint64_t devices) {
+    for (; devices; devices &= devices - 1) {
+        const int device = __builtin_ctzll(devices);
+        const uint64_t others = ~((uint64_t)1 << device);
+        if (!gpu_context_has_ended(mappings.peer_contexts[device]))
+            continue;
+        mappings.peer_contexts[device] = gpu_find_context(device);
+        mappings.peers_tried &= others;
+        state_lock();
+        LIST_FOR_EACH (struct mapping, mapping, &mappings.all, link) {
+            mapping->peers &= others;
+            mapping->peers_tried &= others;
+        }
+        state_unlock();
+    }
+}
+
 /* While peer_lock is held no import can be closed, so the walk keeps its place in the list. */
 void mappings_open_on_peers(uint64_t devices) {
     pthread_mutex_lock(&mappings.peer_lock);
+    follow_contexts(devices);
     const bool has_news = devices & ~mappings.peers_tried;
     mappings.peers_tried |= devices;
     state_lock();
@@ -70,24 +91,33 @@ void mappings_open_on_peers(uint64_t devices) {
     pthread_mutex_unlock(&mappings.peer_lock);
 }
 
+/* The lock is not held across a close, which may wait for kernels. */
 static int close_on_peers(struct mapping *mapping) {
-    pthread_mutex_lock(&mappings.peer_lock); /* after which the walk passes this mapping by */
-    pthread_mutex_unlock(&mappings.peer_lock);
-    for (; mapping->peers; mapping->peers &= mapping->peers - 1) {
+    int status = 0;
+    pthread_mutex_lock(&mappings.peer_lock);
+    while (status == 0 && mapping->peers) {
+        const int peer = __builtin_ctzll(mapping->peers);
+        const gpu_context context = mappings.peer_contexts[peer];
+        pthread_mutex_unlock(&mappings.peer_lock);
         struct gpu_scope scope;
-        gpu_enter(&scope, __builtin_ctzll(mapping->peers));
-        const int status = gpu_close_import(mapping->address);
+        gpu_enter(&scope, context);
+        status = gpu_close_import(mapping->address);
         gpu_leave(&scope);
-        if (status != 0)
-            return status;
+        status = status == GPU_CONTEXT_ENDED ? 0 : status;
+        pthread_mutex_lock(&mappings.peer_lock);
+        mapping->peers &= ~((uint64_t)(status == 0) << peer);
     }
-    return 0;
+    pthread_mutex_unlock(&mappings.peer_lock); /* after which the walk passes this mapping by */
+    return status;
 }
 
 static int map(struct mapping *mapping, struct error *error) {
     struct gpu_scope scope;
     void *address = NULL;
-    gpu_enter(&scope, mapping->device);
+    pthread_mutex_lock(&mappings.peer_lock);
+    mapping->peers_tried = 0; /* it may have been open in another context */
+    pthread_mutex_unlock(&mappings.peer_lock);
+    gpu_enter(&scope, mapping->context);
     const int status = gpu_import(&address, mapping->handle);
     gpu_leave(&scope);
     if (status != 0)
@@ -101,4 +131,5 @@ static int unmap(struct mapping *mapping) {
     return status ? status : gpu_close_import(mapping->address);
 }
 
-const struct backing backing_ipc = {.map = map, .unmap = unmap, .has_slots = true};
+const struct backing backing_ipc = {
+    .map = map, .unmap = unmap, .has_slots = true, .ends_with_context = true};

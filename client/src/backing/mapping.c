@@ -27,8 +27,11 @@ struct mapping *mapping_new(struct memory *memory, uint64_t size) {
     struct mapping *mapping = malloc(sizeof *mapping);
     if (!mapping)
         return NULL;
-    *mapping =
-        (struct mapping){.memory = memory, .size = size, .is_counted = true, .descriptor = -1};
+    *mapping = (struct mapping){.memory = memory,
+                                .size = size,
+                                .is_counted = true,
+                                .descriptor = -1,
+                                .context = GPU_NO_CONTEXT};
     list_init(&mapping->queue_link);
     list_append(&mappings.all, &mapping->link);
     return mapping;
@@ -72,7 +75,8 @@ void mapping_set_address(struct mapping *mapping, void *address) {
 
 static struct mapping *find_in(const struct list *list, const void *address) {
     LIST_FOR_EACH (struct mapping, mapping, list, link)
-        if (mapping->address && (uintptr_t)address - (uintptr_t)mapping->address < mapping->size)
+        if (mapping->address && (uintptr_t)address - (uintptr_t)mapping->address < mapping->size &&
+            !(mapping->ends_with_context && gpu_context_has_ended(mapping->context)))
             return mapping;
     return NULL;
 }

@@ -28,10 +28,11 @@ struct mapping {
     void *address;
     uint64_t size;
     Wire__Transport transport;
-    bool is_local;                  /* no daemon granted it */
-    bool is_counted;                /* by a daemon, or by the next one that comes */
-    struct custom_source *custom;   /* or NULL */
-    int device;                     /* that was current when it was opened */
+    bool is_local;                /* no daemon granted it */
+    bool is_counted;              /* by a daemon, or by the next one that comes */
+    struct custom_source *custom; /* or NULL */
+    gpu_context context;          /* that it was opened in */
+    bool ends_with_context;
     uint64_t instance, id, session; /* a local one has only an id, of our own */
 
     enum mapping_state state;
@@ -44,7 +45,7 @@ struct mapping {
     struct range *range;               /* that it is a page of, while it is mapped there; or NULL */
     int descriptor;                    /* from the grant until it is mapped, or -1 */
     uint8_t handle[WIRE_HANDLE_BYTES]; /* under ipc */
-    uint64_t peers, peers_tried;       /* other devices that have it open; under peer_lock */
+    _Atomic uint64_t peers, peers_tried; /* other devices that have it open; under peer_lock */
     struct list link, queue_link;
     struct map_entry entry; /* by id, while it is of the current session */
 };
@@ -52,6 +53,7 @@ struct mapping {
 struct mapping_table {
     pthread_mutex_t flush_lock, close_lock, peer_lock;
     uint64_t peers_tried; /* the devices that were last given the imported segments */
+    gpu_context peer_contexts[GPU_DEVICES_MAX]; /* in which they opened them */
 
     /* Under the lock. */
     struct list all, closing;

@@ -11,7 +11,7 @@ uint64_t memory_driver_free(const struct memory *memory) {
     if (memory->device < 0)
         return (uint64_t)sysconf(_SC_AVPHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
     struct gpu_scope scope;
-    gpu_enter(&scope, memory->device);
+    gpu_enter(&scope, gpu_need_context(memory->device));
     const uint64_t bytes = gpu_free_bytes();
     gpu_leave(&scope);
     return bytes;
@@ -24,7 +24,7 @@ int memory_synchronize(const struct memory *memory, struct error *error) {
         return error_set(error, -EBUSY,
                          "the device cannot be synchronized during a graph capture; name a stream, "
                          "or wait until it ends");
-    const int status = streams_synchronize(memory_stream_device(memory));
+    const int status = streams_synchronize();
     gate_leave();
     return status ? cuda_failure(error, "the device cannot be synchronized", status) : 0;
 }

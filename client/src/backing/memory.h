@@ -10,6 +10,7 @@ enum { MEMORIES_MAX = 2 + 2 * GPU_DEVICES_MAX };
 
 /* An IPC event of the daemon's, and the stream of ours on which it is recorded. */
 struct slot {
+    gpu_context context; /* of both */
     gpu_event event;
     gpu_stream stream;
     uint64_t instance; /* of the daemon that made the event */
@@ -47,7 +48,7 @@ struct memory {
     int index; /* in the daemon's list, or -1 if it is not served now */
     uint64_t capacity, lease_timeout_ms;
     uint32_t failed_transports; /* in this session */
-    bool told_local;
+    bool told_local, owes_give_back;
     struct list outgoing; /* mappings on their way back, waiting for a fence or a slot */
     uint64_t handbacks;   /* those, and those that we are closing unasked */
     uint64_t returns;     /* rises whenever a segment has got further on its way back */
@@ -59,15 +60,6 @@ struct memory {
 /* What the driver, or for host memory the kernel, has free; 0 if it cannot tell. */
 uint64_t memory_driver_free(const struct memory *memory);
 
-/* The device whose default stream a call means: for pinned memory the current one, as it may be
- * used on any; -1 for host memory, which has no streams. */
-static inline int memory_stream_device(const struct memory *memory) {
-    if (memory->kind != MEMORY_PINNED)
-        return memory->device;
-    const int device = gpu_current_device();
-    return device >= 0 && device < GPU_DEVICES_MAX ? device : 0;
-}
-
-/* Waits for each device that may use the memory. Returns 0, -EBUSY during an announced capture, or
+/* Waits for each context that may use the memory. Returns 0, -EBUSY during an announced capture, or
  * -EIO. */
 int memory_synchronize(const struct memory *memory, struct error *error);

@@ -4,8 +4,12 @@
 #include "client/src/backing/range.h"
 
 /* These two return 0, -ENOMEM or -EIO. */
-int mapping_open(struct mapping *mapping, struct error *error);
+int mapping_open(struct mapping *mapping, gpu_context context, struct error *error);
 int mapping_open_page(struct mapping *mapping, struct range *range, uintptr_t address,
                       struct error *error);
 /* Returns false if the daemon must not be told that it is closed. */
 bool mapping_close(struct mapping *mapping);
+
+/* Pinned memory is the process's own, and outlives the context that registered it. This registers
+ * it in another. Returns 0 or a CUDA error. */
+int mappings_pin_again(gpu_context context);

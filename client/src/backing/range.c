@@ -66,7 +66,7 @@ void range_drop(struct range *range) {
 
 int range_place(struct mapping *mapping, struct range *range, uintptr_t address,
                 struct error *error) {
-    mapping->device = mapping->memory->device;
+    mapping->ends_with_context = false;
     const int r = backing_of(mapping)->map_page(mapping, (void *)address, error);
     mapping_set_address(mapping, r == 0 ? (void *)address : NULL);
     if (r < 0)

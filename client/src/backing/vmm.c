@@ -9,7 +9,7 @@
 static int map(struct mapping *mapping, struct error *error) {
     void *address = NULL;
     const int r = descriptor_map_on_device(&address, mapping->descriptor, mapping->size,
-                                           mapping->device, error);
+                                           mapping->memory->device, error);
     mapping_set_address(mapping, address);
     return r;
 }
@@ -22,15 +22,16 @@ static int map_page(struct mapping *mapping, void *address, struct error *error)
     if (mapping->transport == WIRE__TRANSPORT__TRANSPORT_VMM && mapping->descriptor < 0)
         return descriptor_cannot_be_mapped(mapping->size, EBADF, error);
     struct gpu_scope scope;
-    gpu_enter(&scope, mapping->device);
-    const int status = gpu_map_page(address, mapping->descriptor, mapping->size, mapping->device);
+    gpu_enter(&scope, mapping->memory->device);
+    const int status =
+        gpu_map_page(address, mapping->descriptor, mapping->size, mapping->memory->device);
     gpu_leave(&scope);
     return status ? gpu_call_failed("the vmm mapping", mapping->size, status, error) : 0;
 }
 
 static int unmap_page(struct mapping *mapping) {
     struct gpu_scope scope;
-    gpu_enter(&scope, mapping->device);
+    gpu_enter(&scope, mapping->memory->device);
     const int status = gpu_unmap_page(mapping->address, mapping->size);
     gpu_leave(&scope);
     return status;

@@ -88,8 +88,8 @@ static int unmap_on_device(const struct buffer *buffer) {
     gpu_stream_is_capturing(GPU_STREAM_LEGACY, &is_capturing);
     if (is_capturing)
         return -EBUSY;
-    const bool is_closed = streams_synchronize(buffer->memory->device) == 0 &&
-                           gpu_unmap(buffer->address, buffer->segment_size) == 0;
+    const bool is_closed =
+        streams_synchronize() == 0 && gpu_unmap(buffer->address, buffer->segment_size) == 0;
     return is_closed ? 0 : -EIO;
 }
 

@@ -37,7 +37,7 @@ struct held {
 static int on_device(gpucache_pool *pool, void *ptr, uint64_t size, void *out, int byte) {
     struct gpu_scope scope;
     gpu_stream stream = pool->check_stream;
-    gpu_enter(&scope, pool->memory->device);
+    gpu_enter(&scope, pool->context);
     int status = stream ? 0 : gpu_stream_create(&stream);
     if (status == 0) {
         pool->check_stream = stream;
@@ -187,6 +187,19 @@ int checks_free(const struct block_ref *ref, struct fence fence, struct error *e
     return r;
 }
 
+void checks_forget(gpucache_pool *pool) {
+    pthread_mutex_lock(&pool->check_lock);
+    for (struct held *held; (held = LIST_POP(&pool->held, struct held, link)); free(held)) {
+        lock_acquire(&held->ref.arena->lock);
+        recount(&held->ref, 1);
+        block_put_locked(&held->ref, NO_FENCE);
+        lock_release(&held->ref.arena->lock);
+    }
+    pool->held_count = pool->held_bytes = 0;
+    pool->check_stream = NULL;
+    pthread_mutex_unlock(&pool->check_lock);
+}
+
 void checks_drain(gpucache_pool *pool) {
     struct error logged;
     pthread_mutex_lock(&pool->check_lock);
@@ -231,7 +244,7 @@ void checks_close(gpucache_pool *pool) {
     checks_drain(pool);
     if (pool->check_stream) {
         struct gpu_scope scope;
-        gpu_enter(&scope, pool->memory->device);
+        gpu_enter(&scope, pool->context);
         gpu_stream_destroy(pool->check_stream);
         gpu_leave(&scope);
     }

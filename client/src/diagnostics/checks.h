@@ -15,3 +15,6 @@ void checks_drain(gpucache_pool *pool);
 void checks_close(gpucache_pool *pool);
 /* Checks every live block, and all that is held back. */
 int checks_verify(gpucache_pool *pool, struct error *error);
+
+/* For a pool whose context has ended: lets the held blocks go unchecked. */
+void checks_forget(gpucache_pool *pool);

@@ -1,5 +1,5 @@
-/* The few CUDA calls that the library makes. Each returns 0 or a CUDA error code, and all but the
- * first three belong between gpu_enter() and gpu_leave(). */
+/* The few CUDA calls that the library makes, all of them the driver's. Those from gpu_synchronize()
+ * on return 0 or a CUDA error code, and belong between gpu_enter() and gpu_leave(). */
 #pragma once
 
 #include <stdbool.h>
@@ -13,27 +13,81 @@ typedef struct CUevent_st *gpu_event;
 #define GPU_STREAM_LEGACY ((gpu_stream)1)
 #define GPU_STREAM_PER_THREAD ((gpu_stream)2)
 
-enum { GPU_OUT_OF_MEMORY = 2, GPU_NOT_READY = 600, GPU_CAPTURE_FORBIDS = 900 };
-enum { GPU_DEVICES_MAX = 64 };
+enum {
+    GPU_OUT_OF_MEMORY = 2,
+    GPU_NONE_CURRENT = 201,
+    GPU_NOT_READY = 600,
+    GPU_CONTEXT_ENDED = 709,
+    GPU_CAPTURE_FORBIDS = 900,
+};
+enum { GPU_DEVICES_MAX = 64, GPU_CONTEXTS_MAX = 128 };
 
-/* The number of devices, or -ENODEV and why there is none. */
+/* Loads the driver. The number of devices, or -ENODEV and why there is none. */
 int gpu_device_count(struct error *error);
-/* Negative if CUDA fails. */
+/* As the runtime would say: 0 for a thread that has no context. Negative if CUDA fails. */
 int gpu_current_device(void);
 const char *gpu_error_text(int status);
 
-/* Between these the device is current, our calls cannot spoil a graph capture, and our failures do
- * not reach the application's cudaGetLastError(). Scopes nest. */
+/* ---- Contexts. None of these needs a scope. ---- */
+
+/* One context, from its start to its reset or destruction; the number is never used again. */
+typedef int gpu_context;
+enum { GPU_NO_CONTEXT = -1 };
+
+/* No two live contexts share it. A primary context has its device's number. */
+static inline int gpu_context_index(gpu_context context) {
+    return context % GPU_CONTEXTS_MAX;
+}
+int gpu_context_device(gpu_context context);
+
+/* These three make none, and give GPU_NO_CONTEXT where there is no live one. The last prefers the
+ * current one and then a primary one; a `device` of -1 means any. */
+gpu_context gpu_current_context(void);
+gpu_context gpu_stream_context(gpu_stream stream);
+gpu_context gpu_find_context(int device);
+/* Makes it if need be, and then keeps it until the process ends. Returns 0 or a CUDA error. */
+int gpu_primary_context(int device, gpu_context *context);
+/* For a call of the program's that names the device: any context there, if need be a new one. */
+static inline gpu_context gpu_need_context(int device) {
+    gpu_context context = gpu_find_context(device);
+    if (context < 0)
+        gpu_primary_context(device, &context);
+    return context;
+}
+/* The primary ones, and the program's own that the library has met. Returns their number. */
+unsigned gpu_live_contexts(gpu_context contexts[GPU_CONTEXTS_MAX]);
+
+/* Whether it is alive, and the one that this thread's default streams belong to. */
+bool gpu_context_is_current(gpu_context context);
+bool gpu_context_is_alive(gpu_context context);
+/* Whether it has been seen to end. It makes no CUDA call. */
+bool gpu_context_has_ended(gpu_context context);
+/* Asks after each context that has been met, and returns how many have ever ended. */
+uint64_t gpu_count_ended_contexts(void);
+
+/* Between these the context is current and our calls cannot spoil a graph capture. Afterwards the
+ * thread has the context that it had, or none. Scopes nest.
+ *
+ * Once the context has ended, the calls in its scope touch nothing and give GPU_CONTEXT_ENDED; but
+ * those of virtual memory go on, as that belongs to no context. */
 struct gpu_scope {
-    int device_before; /* or -1 if it was not changed */
-    int mode_before;
-    bool error_was_pending, keeps_device;
+    gpu_context context;
+    int status;
+    int mode_before; /* or -1 if it was not changed */
+    bool is_pushed;
+    struct gpu_scope *outer;
 };
-void gpu_enter(struct gpu_scope *scope, int device);
+/* It makes no context. For work that leaves no handle behind, a device's number may stand for
+ * gpu_find_context() of it. */
+void gpu_enter(struct gpu_scope *scope, gpu_context context);
 void gpu_leave(const struct gpu_scope *scope);
-/* For our own threads: going back to device 0 would create a context there. */
-void gpu_never_restore_device(void);
 void gpu_after_fork(void);
+
+/* At the very end: lets go of the contexts that the library made, and returns whether CUDA has now
+ * ended all, and has so closed what was imported. */
+bool gpu_finish(void);
+
+/* ---- Devices, memory, events and streams ---- */
 
 struct gpu_description {
     char name[64];
@@ -42,12 +96,6 @@ struct gpu_description {
 };
 /* Creates no context, and needs no scope. */
 int gpu_describe(int device, struct gpu_description *description);
-
-/* A bit for each device on which the process has a context. It needs no scope. */
-uint64_t gpu_active_devices(void);
-
-/* At exit: whether CUDA has been shut down, and has so closed what was imported. */
-bool gpu_has_ended(void);
 
 int gpu_synchronize(void);
 int gpu_malloc(void **address, uint64_t size);
@@ -60,8 +108,8 @@ int gpu_fill(void *address, int byte, uint64_t size, gpu_stream stream);
 int gpu_read(void *out, const void *address, uint64_t size, gpu_stream stream);
 int gpu_free(void *address);
 int gpu_import(void **address, const uint8_t *handle);
-/* Opens it for the current device too, which is a peer of `owner`. */
-int gpu_import_on_peer(void **address, const uint8_t *handle, int owner);
+/* Opens it in the current context too, whose device is a peer of `owner`'s. */
+int gpu_import_on_peer(void **address, const uint8_t *handle, gpu_context owner);
 bool gpu_can_reach(int device, int owner);
 int gpu_close_import(void *address);
 /* For memory of the process's own: a segment's cudaIpc handle, or a page's descriptor. */
@@ -83,10 +131,10 @@ uint64_t gpu_free_bytes(void);
 int gpu_event_create(gpu_event *event);
 int gpu_event_import(gpu_event *event, const uint8_t *handle);
 int gpu_event_record(gpu_event event, gpu_stream stream);
-/* Records all the work in the device's context, and spoils any capture there. Not every driver can.
+/* Records all the work in the scope's context, and spoils any capture there. Not every driver can.
  */
 bool gpu_can_record_context(void);
-int gpu_event_record_context(gpu_event event, int device);
+int gpu_event_record_context(gpu_event event);
 int gpu_event_query(gpu_event event);
 void gpu_event_destroy(gpu_event event);
 
@@ -98,9 +146,8 @@ int gpu_stream_synchronize(gpu_stream stream);
 int gpu_stream_wait(gpu_stream stream, gpu_event event);
 /* Whether it orders itself with the legacy stream; also if CUDA cannot tell. */
 bool gpu_stream_is_blocking(gpu_stream stream);
+/* For a hit, this and gpu_stream_is_capturing() and gpu_event_record() may do without a scope. */
 int gpu_stream_id(gpu_stream stream, uint64_t *id);
-/* Leaves *device alone where the runtime cannot tell. */
-void gpu_stream_device(gpu_stream stream, int *device);
 /* A spoilt capture counts until it is ended, and the legacy stream counts while it cannot be used.
  */
 int gpu_stream_is_capturing(gpu_stream stream, bool *capturing);

@@ -65,7 +65,7 @@ static bool join(const struct deferred *deferred, struct fence *fence) {
     for (unsigned i = 0; i < deferred->uses.count; i++)
         has_all &= fence_set_add(&all, deferred->uses.fences[i]);
     has_all = has_all &&
-              streams_join(&all, NULL, 0, stream_of(deferred->fence.timeline)->device, fence) == 0;
+              streams_join(&all, NULL, 0, stream_of(deferred->fence.timeline)->context, fence) == 0;
     fence_set_clear(&all);
     return has_all;
 }

@@ -88,7 +88,7 @@ static struct capture *find_capture_begun_on(gpu_stream handle) {
 static struct capture *find_capture_joined_by(const struct use *use) {
     struct capture *found = NULL;
     struct gpu_scope scope;
-    gpu_enter(&scope, use->entry->device);
+    gpu_enter(&scope, use->entry->context);
     const uint64_t id = list_is_empty(&graphs.captures) ? 0 : gpu_stream_capture_id(use->handle);
     LIST_FOR_EACH (struct capture, capture, &graphs.captures, link) {
         if (!capture->cuda_id && capture->thread == thread_of(capture->origin))
@@ -277,7 +277,7 @@ static int release(struct graph *graph, const struct use *use, struct error *err
         return out_of_host_memory(error);
     if (status == 0 && graph->fences.count > 0)
         status = streams_join(&graph->fences, NULL, 0,
-                              stream_of(graph->fences.fences[0].timeline)->device, &fence);
+                              stream_of(graph->fences.fences[0].timeline)->context, &fence);
     if (status == GPU_NOT_READY)
         return error_set(error, -EBUSY,
                          "another graph is being captured; release this one after it ends");
@@ -330,7 +330,7 @@ void graphs_forget_pool(const gpucache_pool *pool) {
 
 static bool is_blocking(const struct use *use) {
     struct gpu_scope scope;
-    gpu_enter(&scope, use->entry->device);
+    gpu_enter(&scope, use->entry->context);
     const bool result = use->is_capturing || gpu_stream_is_blocking(use->handle);
     gpu_leave(&scope);
     return result;
@@ -365,7 +365,7 @@ static int begin(const struct use *use, gpucache_graph *id, struct error *error)
 }
 
 int graphs_begin_capture(const struct use *use, gpucache_graph *id, struct error *error) {
-    source_make_room_for_capture(use->entry->device);
+    source_make_room_for_capture(gpu_context_device(use->entry->context));
     pthread_mutex_lock(&graphs.lock);
     const int r = begin(use, id, error);
     pthread_mutex_unlock(&graphs.lock);

@@ -16,8 +16,7 @@ static bool claim_in_arena(struct block_ref *ref, gpucache_pool *pool, struct ar
 
 /* The likely arena comes first, so that threads do not take one another's locks. */
 bool claim_in_pool(struct block_ref *ref, gpucache_pool *pool, void *ptr, gpu_stream handle) {
-    const struct tcache_entry *entry =
-        tcache_find(pool, handle, memory_stream_device(pool->memory));
+    const struct tcache_entry *entry = tcache_find(pool, handle, pool->context);
     const struct thread *thread = tcache.thread;
     struct arena *likely = pool->arenas[pool_first_arena(pool) + (entry    ? entry->home
                                                                   : thread ? thread->home
@@ -31,8 +30,8 @@ bool claim_in_pool(struct block_ref *ref, gpucache_pool *pool, void *ptr, gpu_st
 }
 
 bool claim_in_default_pools(struct block_ref *ref, void *ptr, gpu_stream handle) {
-    for (int device = 0; device < GPU_DEVICES_MAX; device++) {
-        gpucache_pool *pool = pool_of_device(device);
+    for (int index = 0; index < GPU_CONTEXTS_MAX; index++) {
+        gpucache_pool *pool = pool_of_context_index(index);
         if (pool && claim_in_pool(ref, pool, ptr, handle))
             return true;
     }

@@ -198,7 +198,7 @@ static bool wait_for(struct placement *placement, const struct fence_set *fences
     const bool is_gated = waiter && waiter->handle == GPU_STREAM_LEGACY;
     if (!waiter || (is_gated && !gate_enter(GATE_RECORD)))
         return await(placement, fences);
-    const int status = fences_order_before(fences, waiter->handle, waiter->device);
+    const int status = fences_order_before(fences, waiter->handle, waiter->context);
     if (is_gated)
         gate_leave();
     return status == 0;
@@ -259,20 +259,23 @@ static bool make_room_locally(gpucache_pool *pool, const struct lease_request *r
 
 static struct lease_request request_for(struct placement *placement, struct lease_sizes sizes) {
     const gpucache_pool *pool = placement->pool;
-    return (struct lease_request){.memory = pool->memory,
-                                  .mode = (enum daemon_mode)pool->options.daemon,
-                                  .transport = pool_has_turned_local(pool)
-                                                   ? TRANSPORT_LOCAL
-                                                   : (enum transport)pool->options.transport,
-                                  .custom = pool->custom,
-                                  .sizes = sizes,
-                                  .deadline = &placement->deadline};
+    return (struct lease_request){
+        .memory = pool->memory,
+        .mode = (enum daemon_mode)pool->options.daemon,
+        .transport =
+            pool_has_turned_local(pool) ? TRANSPORT_LOCAL : (enum transport)pool->options.transport,
+        .custom = pool->custom,
+        .context = pool->memory->kind == MEMORY_PINNED ? gpu_find_context(-1) : pool->context,
+        .sizes = sizes,
+        .deadline = &placement->deadline};
 }
 
 int pool_obtain(struct placement *placement, struct lease_sizes sizes,
                 const struct page_request *page, enum urgency urgency, struct mapping **mapping,
                 struct error *error) {
     gpucache_pool *pool = placement->pool;
+    if (pool->context >= 0 && !gpu_context_is_alive(pool->context))
+        return error_set(error, -EIO, "the GPU was reset during the allocation; allocate again");
     struct lease_request request = request_for(placement, sizes);
     request.page = page;
     request.only_if_spare = urgency == ONLY_IF_SPARE;

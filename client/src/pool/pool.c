@@ -14,7 +14,7 @@ static struct {
      * ever held across a CUDA call, so only the second is taken at a fork. */
     pthread_mutex_t visit_lock, lock;
     struct map open;
-    _Atomic(gpucache_pool *) defaults[GPU_DEVICES_MAX];
+    _Atomic(gpucache_pool *) defaults[GPU_CONTEXTS_MAX];
 } pools = {.visit_lock = PTHREAD_MUTEX_INITIALIZER, .lock = PTHREAD_MUTEX_INITIALIZER};
 
 static void lock_both(void) {
@@ -131,17 +131,17 @@ void pool_count_out(gpucache_pool *pool, const struct mapping *mapping) {
     pool_share_idle_limit(pool);
 }
 
-gpucache_pool *pool_of_device(int device) {
-    return device >= 0 && device < GPU_DEVICES_MAX ? pools.defaults[device] : NULL;
+gpucache_pool *pool_of_context_index(int index) {
+    return index >= 0 ? pools.defaults[index] : NULL;
 }
 
 gpucache_pool *pools_add(gpucache_pool *pool) {
     lock_both();
-    gpucache_pool *earlier = pool->is_default ? pools.defaults[pool->memory->device] : NULL;
+    gpucache_pool *earlier = pool->is_default ? pools.defaults[pool->context_index] : NULL;
     if (!earlier) {
         map_insert(&pools.open, &pool->entry, (uintptr_t)pool);
         if (pool->is_default)
-            pools.defaults[pool->memory->device] = pool;
+            pools.defaults[pool->context_index] = pool;
     }
     unlock_both();
     return earlier ? earlier : pool;
@@ -193,6 +193,7 @@ void pool_reset(gpucache_pool *pool) {
     pool->leased = pool->local = pool->segments = pool->leases = pool->allocate_ns = pool->free_ns =
         0;
     pool->is_started = false;
+    pool->context = GPU_NO_CONTEXT;
     pool->peaks = (struct peaks){0};
     pool->thrash.peak = 0;
     pool->thrash.traded = 0;

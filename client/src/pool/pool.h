@@ -35,7 +35,9 @@ struct gpucache_pool {
     struct options options;
     struct sizing sizing;
     bool is_default, may_turn_local;
-    struct trace *trace; /* or NULL */
+    int context_index;           /* of a default pool */
+    _Atomic gpu_context context; /* see context.h */
+    struct trace *trace;         /* or NULL */
     /* Made on first use. The second half takes over when the pool turns to local segments, so that
      * no new block comes from an imported one. */
     _Atomic(struct arena *) arenas[2 * ARENAS_MAX];
@@ -94,8 +96,9 @@ static inline bool pool_reuses_in_order(const gpucache_pool *pool) {
 
 /* Fails unless `pool` is an open pool, without reading from it. */
 int pool_check(const gpucache_pool *pool, struct error *error);
-/* The default pool of a device, or NULL if it has not been made. */
-gpucache_pool *pool_of_device(int device);
+/* The default pool of the contexts with that gpu_context_index(), or NULL if it has not been made.
+ */
+gpucache_pool *pool_of_context_index(int index);
 /* Gives a pool no arenas and no history, without freeing any. */
 void pool_reset(gpucache_pool *pool);
 /* With the pool's lock held, once it is open. */

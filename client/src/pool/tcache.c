@@ -9,8 +9,7 @@
 #include "client/src/stream/registry.h"
 
 /* No hit takes it: it is stale, and not plain. */
-static struct tcache_entry no_entry = {.plain_handle = &no_entry,
-                                       .plain_handle_of_free = &no_entry};
+static struct tcache_entry no_entry = {.plain_handle = &no_entry};
 static pthread_key_t thread_key;
 static bool has_key;
 static _Atomic uint64_t last_serial;
@@ -56,12 +55,25 @@ struct thread *thread_self(void) {
     return tcache.thread = thread;
 }
 
-struct tcache_entry *tcache_find(const gpucache_pool *pool, gpu_stream handle, int device) {
+struct tcache_entry *tcache_find(const gpucache_pool *pool, gpu_stream handle,
+                                 gpu_context context) {
     struct thread *thread = tcache.thread;
     const uint64_t generation = tcache_generation;
     for (unsigned i = 0; thread && i < thread->entry_count; i++) {
         struct tcache_entry *entry = &thread->entries[i];
-        if (entry->handle == handle && entry->pool == pool && entry->device == device &&
+        if (entry->handle == handle && entry->pool == pool && entry->context == context &&
+            entry->generation == generation)
+            return entry;
+    }
+    return NULL;
+}
+
+struct tcache_entry *tcache_find_for_hit(const gpucache_pool *pool, gpu_stream handle) {
+    struct thread *thread = tcache.thread;
+    const uint64_t generation = tcache_generation;
+    for (unsigned i = 0; thread && i < thread->entry_count; i++) {
+        struct tcache_entry *entry = &thread->entries[i];
+        if (entry->handle == handle && entry->pool == pool && entry->arena &&
             entry->generation == generation)
             return entry;
     }
@@ -78,8 +90,10 @@ bool tcache_knows(const gpucache_pool *pool) {
 }
 
 struct tcache_entry *tcache_add(struct thread *thread, uint64_t generation) {
-    tcache_forget_hits();
-    if (thread->entry_count > 0 && thread->entries[0].generation != generation) {
+    const bool are_stale = thread->entry_count > 0 && thread->entries[0].generation != generation;
+    if (are_stale || thread->entry_count == TCACHE_ENTRIES)
+        tcache_forget_hits();
+    if (are_stale) {
         while (thread->entry_count > 0)
             clear_entry(&thread->entries[--thread->entry_count]);
     }

@@ -10,7 +10,7 @@
 struct tcache_entry {
     gpu_stream handle; /* as the caller gives it */
     /* The same if a hit needs no CUDA call and rounds with a mask; else one that no caller has. */
-    const void *plain_handle, *plain_handle_of_free;
+    const void *plain_handle;
     gpucache_pool *pool;
     uint64_t generation;
     uint64_t size_max, round_mask; /* of a hit, as in the pool's sizing */
@@ -20,16 +20,17 @@ struct tcache_entry {
     struct timeline *timeline;     /* of a lazy stream's free list, or one that stands still */
     struct origin origin;
 
-    int device;
+    gpu_context context;   /* none for host memory */
     struct stream *stream; /* held; for a stream that is not lazy, the last with this handle */
     unsigned home;
     bool is_lazy;
-    bool orders_blocking; /* the legacy stream, unless it is attached: a free records an event */
+    bool orders_blocking; /* the legacy stream, unless it is attached: a free records an event, and
+                           * each hit checks the context */
 };
 
 /* Whether nothing is known of the stream, so that each call must ask CUDA about it. */
 static inline bool entry_is_unknown(const struct tcache_entry *entry) {
-    return entry->device >= 0 && !entry->is_lazy;
+    return entry->context >= 0 && !entry->is_lazy;
 }
 
 enum { TCACHE_ENTRIES = 64 };
@@ -57,7 +58,9 @@ struct thread *thread_self(void);
 /* For this thread. */
 void tcache_forget_hits(void);
 /* A valid entry, or NULL. */
-struct tcache_entry *tcache_find(const gpucache_pool *pool, gpu_stream handle, int device);
+struct tcache_entry *tcache_find(const gpucache_pool *pool, gpu_stream handle, gpu_context context);
+/* The same among those that hits can take, which are all in the pool's own context. */
+struct tcache_entry *tcache_find_for_hit(const gpucache_pool *pool, gpu_stream handle);
 /* Whether the thread has a valid entry for the pool, which is then open. */
 bool tcache_knows(const gpucache_pool *pool);
 /* A blank entry of that generation, in place of an old one. */

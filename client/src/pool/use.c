@@ -6,12 +6,12 @@
 #include "client/src/base/generation.h"
 #include "client/src/base/state.h"
 #include "client/src/gpu/failure.h"
-#include "client/src/pool/pool.h"
+#include "client/src/pool/context.h"
 #include "client/src/stream/gate.h"
 
-/* cudaStreamPerThread is a different stream in each thread and on each device. */
-#define KEY_OF_THREAD(thread, device)                                                              \
-    ((uint64_t)1 << 62 | (thread)->serial << 8 | (uint64_t)(device))
+/* cudaStreamPerThread is a different stream in each thread and in each context. */
+#define KEY_OF_THREAD(thread, context)                                                             \
+    ((uint64_t)1 << 62 | (thread)->serial << 31 | (uint64_t)(context))
 
 static struct timeline still_timeline; /* for memory that has no fences */
 
@@ -35,27 +35,30 @@ static bool open_free_list(struct tcache_entry *entry, struct arena *arena) {
 static void open_for_hits(struct tcache_entry *entry, gpucache_pool *pool) {
     const bool is_legacy = entry->is_lazy && entry->stream->handle == GPU_STREAM_LEGACY;
     if (pool->watchers || pool->options.alignment > pool->sizing.alignment ||
-        (entry->device >= 0 && !pool->sizing.same_stream))
+        (entry->context >= 0 && !pool->sizing.same_stream))
         return;
     if (process_is_exiting() || (entry->is_lazy && !is_legacy && gate_has_capture()))
+        return;
+    /* That the stream lives must show that the memory does. */
+    if (pool->memory->device >= 0 && (entry->context != pool->context ||
+                                      (entry->is_lazy && entry->stream->context != pool->context)))
         return;
     struct arena *arena = pool_arena(pool, entry->home);
     if (!arena || (!entry_is_unknown(entry) && !open_free_list(entry, arena)))
         return;
 
     struct error ignored;
-    const bool must_check = entry->device >= 0 &&
-                            (pool->is_default || is_default_stream(entry->handle)) &&
-                            gpu_device_count(&ignored) > 1;
+    /* On a default stream that is not attached, use_confirm() checks the whole context. */
+    const bool must_check =
+        entry->context >= 0 && !entry->orders_blocking && entry->handle != GPU_STREAM_PER_THREAD &&
+        (pool->is_default || is_default_stream(entry->handle)) && gpu_device_count(&ignored) > 1;
     entry->arena = arena;
-    entry->current_device = must_check ? entry->device : -1;
+    entry->current_device = must_check ? gpu_context_device(entry->context) : -1;
     entry->round_mask = entry->pool->sizing.round_mask;
     entry->size_max = pool->sizing.size_max;
-    if (must_check || entry_is_unknown(entry) || !pool->sizing.rounding_is_plain)
-        return;
-    entry->plain_handle = entry->handle;
-    if (!entry->orders_blocking)
-        entry->plain_handle_of_free = entry->handle;
+    if (!must_check && !entry_is_unknown(entry) && !entry->orders_blocking &&
+        pool->sizing.rounding_is_plain)
+        entry->plain_handle = entry->handle;
 }
 
 struct stream *pool_fenced_as(const gpucache_pool *pool, struct stream *stream) {
@@ -66,21 +69,27 @@ struct stream *pool_fenced_as(const gpucache_pool *pool, struct stream *stream) 
     return twin;
 }
 
+static struct stream *find_attached(gpu_stream handle) {
+    struct stream *stream = streams_attached(handle);
+    if (!stream || !gpu_context_has_ended(stream->context))
+        return stream;
+    timeline_drop(&stream->timeline);
+    return NULL;
+}
+
 static int find_entry(struct tcache_entry **found, gpucache_pool *pool, gpu_stream handle,
-                      int device, struct error *error) {
-    if ((*found = tcache_find(pool, handle, device)))
+                      gpu_context context, struct error *error) {
+    if ((*found = tcache_find(pool, handle, context)))
         return 0;
     /* Read first: if anything below changes meanwhile, the entry is born stale. */
     const uint64_t generation = tcache_generation;
     struct thread *thread = thread_self();
     if (!thread)
         return out_of_host_memory(error);
-    const bool is_legacy = device >= 0 && is_legacy_stream(handle);
-    if (device >= 0 && gpu_device_count(error) < 0)
-        return -ENODEV;
-    struct stream *stream = is_legacy     ? streams_legacy(device)
-                            : device >= 0 ? streams_attached(handle)
-                                          : NULL;
+    const bool is_legacy = context >= 0 && is_legacy_stream(handle);
+    struct stream *stream = is_legacy      ? streams_legacy(context)
+                            : context >= 0 ? find_attached(handle)
+                                           : NULL;
     const bool is_lazy = stream || is_legacy;
     const unsigned home = stream ? stream->home : thread->home;
     if (is_lazy && !(stream = pool_fenced_as(pool, stream)))
@@ -88,23 +97,23 @@ static int find_entry(struct tcache_entry **found, gpucache_pool *pool, gpu_stre
     struct tcache_entry *entry = *found = tcache_add(thread, generation);
     entry->handle = handle;
     entry->pool = pool;
-    entry->device = device;
+    entry->context = context;
     entry->stream = stream;
     entry->home = home;
     entry->is_lazy = is_lazy;
     entry->orders_blocking = is_legacy && !stream->is_wide && !streams_legacy_is_attached();
     if (stream)
         entry->origin = origin_of(entry);
-    if (device >= 0)
+    if (context >= 0)
         reach_update(); /* which may outdate the entry, but not for this call */
     if (pool)
         open_for_hits(entry, pool);
     return 0;
 }
 
-/* In a scope. A destroyed stream's handle may be given to the next one, but never its id. */
+/* A destroyed stream's handle may be given to the next one, but never its id. */
 static int read_key(const struct tcache_entry *entry, uint64_t *key) {
-    *key = KEY_OF_THREAD(tcache.thread, entry->device);
+    *key = KEY_OF_THREAD(tcache.thread, entry->context);
     const int status =
         entry->handle == GPU_STREAM_PER_THREAD ? 0 : gpu_stream_id(entry->handle, key);
     ++*key; /* 0 is for an origin that is not known */
@@ -120,7 +129,7 @@ static int identify(struct tcache_entry *entry, struct error *error) {
         return 0;
     if (entry->stream)
         timeline_drop(&entry->stream->timeline);
-    entry->stream = pool_fenced_as(entry->pool, streams_by_key(entry->handle, key, entry->device));
+    entry->stream = pool_fenced_as(entry->pool, streams_by_key(entry->handle, key, entry->context));
     if (!entry->stream)
         return out_of_host_memory(error);
     entry->origin = origin_of(entry);
@@ -129,7 +138,7 @@ static int identify(struct tcache_entry *entry, struct error *error) {
 
 static int inspect(struct tcache_entry *entry, bool *is_capturing, struct error *error) {
     struct gpu_scope scope;
-    gpu_enter(&scope, entry->device);
+    gpu_enter(&scope, entry->context);
     const int status = gpu_stream_is_capturing(entry->handle, is_capturing);
     int r = status ? cuda_failure(error, "the stream cannot be used", status) : 0;
     if (r == 0 && !*is_capturing && !entry->is_lazy) {
@@ -144,44 +153,59 @@ static int inspect(struct tcache_entry *entry, bool *is_capturing, struct error 
 static int fence_uncancelled(const struct tcache_entry *entry, uint64_t *fence_number) {
     NO_CANCEL;
     struct stream *stream = entry->stream;
-    if (!entry->orders_blocking && !stream->is_wide)
-        return stream_record_in_scope(stream, fence_number);
+    if (entry->orders_blocking)
+        return stream_record_legacy_for_hit(stream, fence_number);
+    if (!stream->is_wide)
+        return stream_record_for_hit(stream, fence_number);
     struct fence fence = NO_FENCE;
-    const int status =
-        stream->is_wide ? stream_fence(stream, &fence) : stream_record_legacy(stream, &fence);
+    const int status = stream_fence(stream, &fence);
     *fence_number = fence.number;
     return status;
 }
 
-bool use_confirm(const struct tcache_entry *entry, uint64_t *fence_number) {
-    if (entry->orders_blocking)
-        return fence_uncancelled(entry, fence_number) == 0;
-    const struct stream *stream = entry->stream;
-    if (stream->device != entry->device)
+/* A stream's id is never reused, so if that is the same, its context has not ended either. */
+static bool is_same_stream(const struct tcache_entry *entry) {
+    if (is_default_stream(entry->handle) && !gpu_context_is_current(entry->context))
         return false;
-    struct gpu_scope scope;
+    if (entry->orders_blocking)
+        return true;
     bool is_capturing;
     uint64_t key;
-    gpu_enter(&scope, entry->device);
-    bool is_same = gpu_stream_is_capturing(entry->handle, &is_capturing) == 0 && !is_capturing &&
-                   read_key(entry, &key) == 0 && key == stream->key;
-    if (is_same) {
-        gate_notice_no_capture(entry->handle);
-        is_same = !fence_number || fence_uncancelled(entry, fence_number) == 0;
-    }
-    gpu_leave(&scope);
-    return is_same;
+    if (entry->stream->context != entry->context ||
+        gpu_stream_is_capturing(entry->handle, &is_capturing) != 0 || is_capturing ||
+        read_key(entry, &key) != 0 || key != entry->stream->key)
+        return false;
+    gate_notice_no_capture(entry->handle);
+    return true;
 }
 
-int use_resolve(struct use *use, gpucache_pool *pool, gpu_stream handle, int device,
+static bool confirm(const struct tcache_entry *entry, uint64_t *fence_number) {
+    return is_same_stream(entry) && (!fence_number || fence_uncancelled(entry, fence_number) == 0);
+}
+
+/* Nothing documents that these calls spare another stream's capture. So while one is known of, they
+ * are made in a scope. */
+bool use_confirm(const struct tcache_entry *entry, uint64_t *fence_number) {
+    if (!gate_may_have_capture())
+        return confirm(entry, fence_number);
+    if (is_default_stream(entry->handle) && !gpu_context_is_current(entry->context))
+        return false;
+    struct gpu_scope scope;
+    gpu_enter(&scope, entry->context);
+    const bool is_confirmed = confirm(entry, fence_number);
+    gpu_leave(&scope);
+    return is_confirmed;
+}
+
+int use_resolve(struct use *use, gpucache_pool *pool, gpu_stream handle, gpu_context context,
                 struct error *error) {
     *use = (struct use){.handle = handle ? handle : GPU_STREAM_LEGACY};
-    int r = find_entry(&use->entry, pool, handle, device, error);
+    int r = find_entry(&use->entry, pool, handle, context, error);
     if (r < 0)
         return r;
     struct tcache_entry *entry = use->entry;
     /* An attached stream may have joined a capture that was announced on another. */
-    if (device >= 0 &&
+    if (context >= 0 &&
         (!entry->is_lazy || (use->handle != GPU_STREAM_LEGACY && gate_has_capture())))
         r = inspect(entry, &use->is_capturing, error);
     if (r < 0)
@@ -197,7 +221,7 @@ int use_fence(const struct use *use, struct fence *fence) {
         return stream_fence(use->stream, fence);
     const int status = stream_record_legacy(use->stream, fence);
     /* Nothing orders the blocking streams now, so not even this stream may reuse the block. */
-    return status == GPU_NOT_READY ? streams_ownerless_fence(use->stream->device, false, fence)
+    return status == GPU_NOT_READY ? streams_ownerless_fence(use->stream->context, false, fence)
                                    : status;
 }
 
@@ -208,15 +232,17 @@ int use_resolve_current(struct use *use, gpu_stream handle, struct error *error)
                          "cudaStream_t");
     if (gpu_device_count(error) < 0)
         return -ENODEV;
-    const int device = gpu_current_device();
-    if (device < 0 || device >= GPU_DEVICES_MAX)
-        return error_set(error, -EIO, "CUDA cannot tell the current device");
-    return use_resolve(use, NULL, handle, device, error);
+    gpu_context context = context_of_call(handle);
+    if (context < 0)
+        context = gpu_find_context(-1);
+    const int status = context >= 0 ? 0 : gpu_primary_context(gpu_current_device(), &context);
+    return status ? cuda_failure(error, "the GPU cannot be used", status)
+                  : use_resolve(use, NULL, handle, context, error);
 }
 
-bool origin_is_attached(gpucache_pool *pool, const struct origin *origin, int device) {
+bool origin_is_attached(gpucache_pool *pool, const struct origin *origin, gpu_context context) {
     struct tcache_entry *entry;
     struct error ignored;
-    return find_entry(&entry, pool, origin->stream, device, &ignored) == 0 && entry->is_lazy &&
+    return find_entry(&entry, pool, origin->stream, context, &ignored) == 0 && entry->is_lazy &&
            entry->origin.key == origin->key;
 }

@@ -10,7 +10,6 @@ enum { CLOSE_RETRY_MS = 10 };
 
 void *closer_run(void *unused) {
     (void)unused;
-    gpu_never_restore_device();
     while (!process_is_exiting()) {
         const bool has_closed_mappings = mappings_close_queued();
         if (!buffers_close_queued() || !has_closed_mappings)

@@ -14,6 +14,7 @@
 #include "client/src/remote/memories.h"
 #include "client/src/runtime/closer.h"
 #include "client/src/runtime/kept.h"
+#include "client/src/runtime/reset.h"
 #include "client/src/runtime/sweeper.h"
 #include "client/src/source/giveback.h"
 #include "client/src/stream/gate.h"
@@ -44,6 +45,7 @@ static void in_child(void) {
     tcache_invalidate();
     tcache_forget_hits();
     gpu_after_fork();
+    resets_after_fork();
     gate_after_fork();
     streams_after_fork();
     graphs_after_fork();

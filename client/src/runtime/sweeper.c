@@ -10,6 +10,8 @@
 #include "client/src/pool/pool.h"
 #include "client/src/remote/connection.h"
 #include "client/src/remote/memories.h"
+#include "client/src/runtime/reset.h"
+#include "client/src/source/giveback.h"
 #include "client/src/source/handback.h"
 #include "common/bytes.h"
 #include "common/clock.h"
@@ -27,10 +29,12 @@ static void start_reclaim(struct memory *memory) {
     if (!reclaim.started_ms)
         memory->reclaim.started_ms = clock_ms();
     state_unlock();
-    if (reclaim.id && !reclaim.started_ms)
-        pools_give_up(memory, (struct trim_request){.bytes = reclaim.bytes,
-                                                    .wanted_size = reclaim.wanted_size,
-                                                    .from = FROM_COUNTED});
+    if (!reclaim.id || reclaim.started_ms)
+        return;
+    resets_notice();
+    pools_give_up(memory, (struct trim_request){.bytes = reclaim.bytes,
+                                                .wanted_size = reclaim.wanted_size,
+                                                .from = FROM_COUNTED});
 }
 
 static uint64_t handback_bytes(const struct memory *memory) {
@@ -45,6 +49,7 @@ static uint64_t handback_bytes(const struct memory *memory) {
 static bool tend(struct memory *memory) {
     start_reclaim(memory);
     source_flush(memory, true);
+    source_give_back_if_owed(memory);
 
     Wire__Reclaimed answer = WIRE__RECLAIMED__INIT;
     pthread_mutex_lock(&connection.send_lock); /* or what is to come could overtake the answer */
@@ -57,7 +62,8 @@ static bool tend(struct memory *memory) {
         memory->reclaim.id = 0;
         answer.coming = memory->handbacks ? handback_bytes(memory) : 0;
     }
-    const bool must_poll = memory->reclaim.id || !list_is_empty(&memory->outgoing);
+    /* Not by the list, which is empty while another thread flushes it. */
+    const bool must_poll = memory->reclaim.id || memory->handbacks > 0;
     state_unlock();
     if (is_answered)
         session_send_locked(reclaim.session,
@@ -112,7 +118,6 @@ static _Noreturn void finish(void) {
 
 void *sweeper_run(void *unused) {
     (void)unused;
-    gpu_never_restore_device();
     uint64_t poll_ms = TIME_NEVER, poll_interval_ms = 1;
     for (;;) {
         state_lock();
@@ -134,6 +139,7 @@ void *sweeper_run(void *unused) {
         if (page_is_new)
             pools_publish();
         if (must_tick) {
+            resets_notice();
             reach_watch();
             const uint64_t tick_ms = pools_decay(clock_ms());
             state_lock();

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <pthread.h>
 
+#include "client/src/base/background.h"
 #include "client/src/base/state.h"
 #include "client/src/remote/connection.h"
 #include "client/src/remote/memories.h"
@@ -54,6 +55,22 @@ void source_give_back(struct memory *memory, const struct options *options) {
         give_back_cached(memory, excess(deadline_ms, clock_ms()), false);
 }
 
+void source_give_back_later(struct memory *memory) {
+    state_lock();
+    memory->owes_give_back = true;
+    sweeper_wake();
+    state_unlock();
+}
+
+void source_give_back_if_owed(struct memory *memory) {
+    state_lock();
+    const bool is_owed = memory->owes_give_back;
+    memory->owes_give_back = false;
+    state_unlock();
+    if (is_owed)
+        give_back_cached(memory, 0, false);
+}
+
 /* ---- At the exit ---- */
 
 /* The transports of the memory's segments, as a set. */
@@ -77,7 +94,7 @@ void source_leave(void) {
             continue;
         const unsigned transports = transports_in_use(memory);
         const bool is_last = transports & WIRE__TRANSPORT__TRANSPORT_IPC
-                                 ? gpu_has_ended()
+                                 ? gpu_finish()
                                  : transports & WIRE__TRANSPORT__TRANSPORT_VMM;
         if (is_last || !(transports & WIRE__TRANSPORT__TRANSPORT_IPC))
             give_back_cached(memory, LEAVE_WAIT_MS, is_last);
@@ -97,7 +114,7 @@ uint64_t source_returns(const struct memory *memory) {
 struct backlog {
     uint64_t outgoing, closing, spare;
     unsigned slot_count; /* that have something pending behind them */
-    gpu_stream slot_streams[WIRE_SLOTS_MAX];
+    struct slot slots[WIRE_SLOTS_MAX];
 };
 
 static struct backlog find_backlog(const struct memory *memory) {
@@ -111,7 +128,7 @@ static struct backlog find_backlog(const struct memory *memory) {
     }
     for (size_t i = 0; i < WIRE_SLOTS_MAX; i++)
         if (memory->slots[i].session == connection.session && memory->slots[i].busy)
-            backlog.slot_streams[backlog.slot_count++] = memory->slots[i].stream;
+            backlog.slots[backlog.slot_count++] = memory->slots[i];
     state_unlock();
     return backlog;
 }
@@ -126,8 +143,8 @@ static bool is_only_slow(const struct memory *memory, struct backlog backlog) {
     bool is_running = false;
     for (unsigned i = 0; i < backlog.slot_count && !is_running; i++) {
         struct gpu_scope scope;
-        gpu_enter(&scope, memory->device);
-        is_running = gpu_stream_query(backlog.slot_streams[i]) == GPU_NOT_READY;
+        gpu_enter(&scope, backlog.slots[i].context);
+        is_running = gpu_stream_query(backlog.slots[i].stream) == GPU_NOT_READY;
         gpu_leave(&scope);
     }
     return is_running || (backlog.outgoing + backlog.closing > 0 && !is_held_by_capture(memory));

@@ -20,3 +20,8 @@ uint64_t source_returns(const struct memory *memory);
  * hold up enough memory, it waits for them. Returns one of these, or -EINTR. */
 enum { RETURNS_NONE, RETURNS_AWAITED, RETURNS_JUST_MISSED };
 int source_await_returns(const struct lease_request *request, uint64_t before, struct error *error);
+
+/* After a reset, which would have freed it all: the first has the sweeper call the second, which
+ * has what this process has left in the daemon's cache go to the driver. */
+void source_give_back_later(struct memory *memory);
+void source_give_back_if_owed(struct memory *memory);

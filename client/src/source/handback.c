@@ -94,8 +94,7 @@ static void release_fenced(struct memory *memory, uint64_t session, struct list 
     for (unsigned number; !list_is_empty(fenced) && (number = slot_find(memory, session));) {
         struct list group = LIST_INIT(group);
         struct fence_set fences = {0};
-        if (take_group(fenced, &group, &fences) &&
-            slot_record(memory, &memory->slots[number - 1], &fences))
+        if (take_group(fenced, &group, &fences) && slot_record(&memory->slots[number - 1], &fences))
             release(memory, session, &group, number);
         requeue(memory, &group);
         fence_set_clear(&fences);

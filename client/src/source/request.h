@@ -16,6 +16,7 @@ struct page_request {
 struct lease_request {
     struct memory *memory;
     struct custom_source *custom;
+    gpu_context context; /* to open it in; none for host memory */
     enum daemon_mode mode;
     enum transport transport;
     struct lease_sizes sizes;
@@ -44,5 +45,5 @@ static inline int request_open_mapping(const struct lease_request *request, stru
                                        struct error *error) {
     return request->page
                ? mapping_open_page(mapping, request->page->range, request->page->address, error)
-               : mapping_open(mapping, error);
+               : mapping_open(mapping, request->context, error);
 }

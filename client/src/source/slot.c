@@ -11,9 +11,15 @@ enum { SLOT_RETRY_MS = 1000 };
 static bool import_slot(struct memory *memory, struct slot *slot, const Wire__Slot *answer,
                         uint64_t instance) {
     struct gpu_scope scope;
+    if (!gpu_context_is_alive(slot->context)) {
+        const gpu_context context = gpu_find_context(memory->device);
+        state_lock();
+        *slot = (struct slot){.context = context};
+        state_unlock();
+    }
     gpu_stream stream = slot->stream;
     gpu_event event = slot->event;
-    gpu_enter(&scope, memory->device);
+    gpu_enter(&scope, slot->context);
     int status = stream ? 0 : gpu_stream_create(&stream);
     if (status == 0) {
         slot->stream = stream;
@@ -63,7 +69,7 @@ unsigned slot_find(struct memory *memory, uint64_t session) {
     state_lock();
     for (unsigned number = WIRE_SLOTS_MAX; number > 0; number--) {
         const struct slot *slot = &memory->slots[number - 1];
-        if (slot->session != session)
+        if (slot->session != session || (!slot->busy && gpu_context_has_ended(slot->context)))
             closed_slot = number;
         else if (!slot->busy)
             free_slot = number;
@@ -78,11 +84,11 @@ unsigned slot_find(struct memory *memory, uint64_t session) {
                                                                  : 0;
 }
 
-bool slot_record(struct memory *memory, const struct slot *slot, const struct fence_set *fences) {
-    if (fences_order_before(fences, slot->stream, memory->device) != 0)
+bool slot_record(const struct slot *slot, const struct fence_set *fences) {
+    if (fences_order_before(fences, slot->stream, slot->context) != 0)
         return false;
     struct gpu_scope scope;
-    gpu_enter(&scope, memory->device);
+    gpu_enter(&scope, slot->context);
     const int status = gpu_event_record(slot->event, slot->stream);
     gpu_leave(&scope);
     return status == 0;

@@ -10,4 +10,4 @@
 unsigned slot_find(struct memory *memory, uint64_t session);
 /* The record returns before the release is sent: an event that was never recorded reads as
  * complete. */
-bool slot_record(struct memory *memory, const struct slot *slot, const struct fence_set *fences);
+bool slot_record(const struct slot *slot, const struct fence_set *fences);

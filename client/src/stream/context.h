@@ -7,6 +7,6 @@
  * the device. It asks CUDA, so neither a stream's lock nor the state's may be held. */
 bool contexts_enter_gate(void);
 
-/* In a scope on `device`, whose event it is. It covers each of `devices`, since a kernel may use a
- * peer's memory. */
-int contexts_record(gpu_event event, int device, uint64_t devices);
+/* In a scope on `own`, whose event it is. It covers every context, since a kernel may use another's
+ * memory. */
+int contexts_record(gpu_event event, gpu_context own);

@@ -98,6 +98,10 @@ bool gate_has_unannounced_capture(void) {
     return found;
 }
 
+bool gate_may_have_capture(void) {
+    return gate.announced > 0 || gate.has_sightings;
+}
+
 void gate_notice_no_capture(const void *stream) {
     if (!gate.has_sightings)
         return;

@@ -32,6 +32,8 @@ bool gate_has_capture(void);
 enum { UNANNOUNCED_MS = 5000 };
 void gate_notice_capture(const void *stream);
 bool gate_has_unannounced_capture(void);
+/* Of either kind, without a lock. It may stay true for a while after the last. */
+bool gate_may_have_capture(void);
 /* With NULL, all such captures are over. */
 void gate_notice_no_capture(const void *stream);
 

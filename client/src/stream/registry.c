@@ -8,7 +8,9 @@
 enum { SWEEP_COUNT_MIN = 64, JOINERS_MAX = 32 };
 
 /* Legacy streams have keys that no stream id or thread has. */
-#define KEY_OF_LEGACY(device) ((uint64_t)1 << 61 | (uint64_t)(device))
+#define KEY_OF_LEGACY(context) ((uint64_t)1 << 61 | (uint64_t)(context))
+/* And so have our own streams, once their context has ended. */
+#define KEY_OF_RETIRED(stream) ((uint64_t)1 << 58 | (uintptr_t)(stream))
 /* A twin is found by its stream's key with these. */
 #define TWIN_IS_WIDE ((uint64_t)1 << 60)
 #define TWIN_IS_OWNERLESS ((uint64_t)1 << 59)
@@ -18,9 +20,8 @@ static struct registry {
     struct map by_key, by_handle;
     size_t sweep_count; /* at this many streams, those that nothing refers to are dropped */
     /* Streams of our own that only wait, so that one event can stand for several fences. */
-    struct stream *joiners[GPU_DEVICES_MAX][JOINERS_MAX];
+    struct stream *joiners[GPU_CONTEXTS_MAX][JOINERS_MAX];
     unsigned next_joiner;
-    _Atomic uint64_t devices; /* a bit for each that has had a stream */
 } registry = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 static atomic_uint home_users[ARENAS_MAX];
@@ -55,7 +56,9 @@ static void sweep(void) {
     if (registry.by_key.count < registry.sweep_count)
         return;
     MAP_FOR_EACH (struct stream, stream, &registry.by_key, by_key) {
-        const bool lasts = stream->is_twin ? stream->handle == GPU_STREAM_LEGACY : stream->lazy;
+        const bool lasts = stream->handle == GPU_STREAM_LEGACY
+                               ? !gpu_context_has_ended(stream->context)
+                               : stream->lazy && !stream->is_twin;
         if (!lasts && stream->timeline.references == 1) {
             map_remove(&registry.by_key, &stream->by_key);
             stream_free(stream);
@@ -64,17 +67,16 @@ static void sweep(void) {
     registry.sweep_count = 2 * registry.by_key.count + SWEEP_COUNT_MIN;
 }
 
-struct stream *streams_by_key(gpu_stream handle, uint64_t key, int device) {
+struct stream *streams_by_key(gpu_stream handle, uint64_t key, gpu_context context) {
     pthread_mutex_lock(&registry.lock);
     struct stream *stream = MAP_FIND(&registry.by_key, key, struct stream, by_key);
     if (!stream) {
         sweep();
-        if (handle != GPU_STREAM_LEGACY && handle != GPU_STREAM_PER_THREAD)
-            gpu_stream_device(handle, &device);
-        stream = stream_new(handle, key, device);
+        const bool is_default = handle == GPU_STREAM_LEGACY || handle == GPU_STREAM_PER_THREAD;
+        const gpu_context own = is_default ? context : gpu_stream_context(handle);
+        stream = stream_new(handle, key, own >= 0 ? own : context);
         if (stream) {
             stream->lazy = stream->will_record = handle == GPU_STREAM_LEGACY;
-            streams_note_device(device);
             map_insert(&registry.by_key, &stream->by_key, key);
         }
     }
@@ -83,17 +85,17 @@ struct stream *streams_by_key(gpu_stream handle, uint64_t key, int device) {
     return stream;
 }
 
-struct stream *streams_legacy(int device) {
-    return streams_by_key(GPU_STREAM_LEGACY, KEY_OF_LEGACY(device), device);
+struct stream *streams_legacy(gpu_context context) {
+    return streams_by_key(GPU_STREAM_LEGACY, KEY_OF_LEGACY(context), context);
 }
 
-static struct stream *find_twin(gpu_stream handle, uint64_t key, int device, uint64_t kind) {
+static struct stream *find_twin(gpu_stream handle, uint64_t key, gpu_context context,
+                                uint64_t kind) {
     pthread_mutex_lock(&registry.lock);
     struct stream *twin = MAP_FIND(&registry.by_key, key | kind, struct stream, by_key);
-    if (!twin && (twin = stream_new(handle, key, device))) {
+    if (!twin && (twin = stream_new(handle, key, context))) {
         twin->lazy = twin->will_record = twin->is_twin = true;
         twin->is_wide = kind & TWIN_IS_WIDE;
-        streams_note_device(device);
         map_insert(&registry.by_key, &twin->by_key, key | kind);
     }
     hold(twin);
@@ -102,30 +104,30 @@ static struct stream *find_twin(gpu_stream handle, uint64_t key, int device, uin
 }
 
 struct stream *streams_wide_twin(const struct stream *stream) {
-    return find_twin(stream->handle, stream->key, stream->device, TWIN_IS_WIDE);
+    return find_twin(stream->handle, stream->key, stream->context, TWIN_IS_WIDE);
 }
 
-int streams_ownerless_fence(int device, bool is_wide, struct fence *fence) {
-    struct stream *twin = find_twin(GPU_STREAM_LEGACY, KEY_OF_LEGACY(device), device,
+int streams_ownerless_fence(gpu_context context, bool is_wide, struct fence *fence) {
+    struct stream *twin = find_twin(GPU_STREAM_LEGACY, KEY_OF_LEGACY(context), context,
                                     TWIN_IS_OWNERLESS | (is_wide ? TWIN_IS_WIDE : 0));
     if (!twin)
         return GPU_OUT_OF_MEMORY;
-    timeline_drop(&twin->timeline); /* a legacy stream's are never swept */
+    timeline_drop(&twin->timeline); /* a legacy stream's last as long as its context */
     return stream_fence(twin, fence);
 }
 
-void streams_note_device(int device) {
-    registry.devices |= (uint64_t)1 << device;
-}
-
 uint64_t streams_find_devices(void) {
-    return registry.devices | gpu_active_devices();
+    gpu_context contexts[GPU_CONTEXTS_MAX];
+    uint64_t devices = 0;
+    for (unsigned i = gpu_live_contexts(contexts); i-- > 0;)
+        devices |= (uint64_t)1 << gpu_context_device(contexts[i]);
+    return devices;
 }
 
-static bool is_capturing(gpu_stream handle, int device) {
+static bool is_capturing(gpu_stream handle, gpu_context context) {
     struct gpu_scope scope;
     bool capturing;
-    gpu_enter(&scope, device);
+    gpu_enter(&scope, context);
     gpu_stream_is_capturing(handle, &capturing);
     gpu_leave(&scope);
     return capturing;
@@ -133,11 +135,12 @@ static bool is_capturing(gpu_stream handle, int device) {
 
 bool streams_are_capturing(void) {
     bool found = false;
-    for (uint64_t devices = streams_find_devices(); devices && !found; devices &= devices - 1)
-        found = is_capturing(GPU_STREAM_LEGACY, __builtin_ctzll(devices));
+    gpu_context contexts[GPU_CONTEXTS_MAX];
+    for (unsigned i = gpu_live_contexts(contexts); i-- > 0 && !found;)
+        found = is_capturing(GPU_STREAM_LEGACY, contexts[i]);
     pthread_mutex_lock(&registry.lock);
     MAP_FOR_EACH (struct stream, stream, &registry.by_handle, by_handle)
-        found = found || is_capturing(stream->handle, stream->device);
+        found = found || is_capturing(stream->handle, stream->context);
     pthread_mutex_unlock(&registry.lock);
     return found;
 }
@@ -150,9 +153,19 @@ struct stream *streams_attached(gpu_stream handle) {
     return stream;
 }
 
+static void detach(struct stream *stream) {
+    stream->lazy = false;
+    map_remove(&registry.by_handle, &stream->by_handle);
+    home_release(stream->home);
+}
+
 void streams_attach(struct stream *stream) {
     pthread_mutex_lock(&registry.lock);
     if (!stream->lazy) {
+        struct stream *ended =
+            MAP_FIND(&registry.by_handle, (uintptr_t)stream->handle, struct stream, by_handle);
+        if (ended)
+            detach(ended);
         stream->home = home_claim(1);
         pthread_mutex_lock(&stream->lock);
         stream->lazy = stream->will_record = true;
@@ -164,11 +177,8 @@ void streams_attach(struct stream *stream) {
 
 void streams_detach(struct stream *stream) {
     pthread_mutex_lock(&registry.lock);
-    if (stream->lazy) {
-        stream->lazy = false;
-        map_remove(&registry.by_handle, &stream->by_handle);
-        home_release(stream->home);
-    }
+    if (stream->lazy)
+        detach(stream);
     pthread_mutex_unlock(&registry.lock);
 }
 
@@ -189,9 +199,9 @@ void streams_record_lazy(void) {
     pthread_mutex_unlock(&registry.lock);
 }
 
-static int add_joiner(struct stream **joiner, int device) {
+static int add_joiner(struct stream **joiner, gpu_context context) {
     gpu_stream handle;
-    struct stream *stream = stream_new(NULL, 0, device);
+    struct stream *stream = stream_new(NULL, 0, context);
     const int status = stream ? gpu_stream_create(&handle) : GPU_OUT_OF_MEMORY;
     if (status == 0) {
         stream->handle = handle;
@@ -204,46 +214,56 @@ static int add_joiner(struct stream **joiner, int device) {
 
 /* An idle one if possible: on a busy one the new fence would also wait for the old. One that has
  * failed can fence nothing more. */
-static int choose_joiner(int device, struct stream **chosen) {
-    struct stream **joiners = registry.joiners[device];
+static int choose_joiner(gpu_context context, struct stream **chosen) {
+    struct stream **joiners = registry.joiners[gpu_context_index(context)];
+    for (size_t j = 0; j < JOINERS_MAX; j++) {
+        if (joiners[j] && joiners[j]->context != context) { /* for the sweep to free */
+            map_insert(&registry.by_key, &joiners[j]->by_key, KEY_OF_RETIRED(joiners[j]));
+            joiners[j] = NULL;
+        }
+    }
     unsigned i = 0;
     while (i < JOINERS_MAX && joiners[i] &&
            (stream_failure(joiners[i]) || gpu_stream_query(joiners[i]->handle) != 0))
         i++;
     if (i == JOINERS_MAX)
         i = registry.next_joiner++ % JOINERS_MAX;
-    const int status = joiners[i] ? 0 : add_joiner(&joiners[i], device);
+    const int status = joiners[i] ? 0 : add_joiner(&joiners[i], context);
     *chosen = joiners[i];
     return status;
 }
 
-int streams_synchronize(int device) {
-    int status = 0;
-    for (uint64_t devices = streams_find_devices() | (uint64_t)1 << device; devices && status == 0;
-         devices &= devices - 1) {
+int streams_synchronize(void) {
+    gpu_context contexts[GPU_CONTEXTS_MAX];
+    const unsigned count = gpu_live_contexts(contexts);
+    for (unsigned i = 0; i < count; i++) {
         struct gpu_scope scope;
-        gpu_enter(&scope, __builtin_ctzll(devices));
-        status = gpu_synchronize();
+        gpu_enter(&scope, contexts[i]);
+        const int status = gpu_synchronize();
         gpu_leave(&scope);
+        if (status != 0 && status != GPU_CONTEXT_ENDED)
+            return status;
     }
-    return status;
+    return 0;
 }
 
 int streams_join(const struct fence_set *set, const gpu_event *events, size_t event_count,
-                 int device, struct fence *fence) {
+                 gpu_context context, struct fence *fence) {
     *fence = set->count == 1 ? set->fences[0] : NO_FENCE;
     if (set->count <= 1 && event_count == 0)
         return 0;
+    if (!gpu_context_is_alive(context) && (context = gpu_find_context(-1)) < 0)
+        return 0; /* no work is left anywhere */
     struct gpu_scope scope;
     struct stream *joiner;
-    gpu_enter(&scope, device);
+    gpu_enter(&scope, context);
     pthread_mutex_lock(&registry.lock);
-    int status = choose_joiner(device, &joiner);
+    int status = choose_joiner(context, &joiner);
     pthread_mutex_unlock(&registry.lock);
     for (size_t i = 0; i < event_count && status == 0; i++)
         status = gpu_stream_wait(joiner->handle, events[i]);
     gpu_leave(&scope);
     if (status == 0)
-        status = fences_order_before(set, joiner->handle, device);
+        status = fences_order_before(set, joiner->handle, context);
     return status ? status : stream_record(joiner, fence);
 }

@@ -3,18 +3,18 @@
 
 #include "client/src/stream/stream.h"
 
-struct stream *streams_legacy(int device);
+struct stream *streams_legacy(gpu_context context);
+/* Its context may have ended, and the handle may then be another stream's. */
 struct stream *streams_attached(gpu_stream handle);
-/* `device` is a guess, for runtimes that cannot tell a stream's own. */
-struct stream *streams_by_key(gpu_stream handle, uint64_t key, int device);
+/* `context` says whose default stream is meant. Any other stream is asked for its own. */
+struct stream *streams_by_key(gpu_stream handle, uint64_t key, gpu_context context);
 
 struct stream *streams_wide_twin(const struct stream *stream);
 /* A fence that no stream may pass without waiting: for the legacy stream's work, or if `is_wide`
  * for all. It makes no CUDA call, and returns 0 or GPU_OUT_OF_MEMORY. */
-int streams_ownerless_fence(int device, bool is_wide, struct fence *fence);
+int streams_ownerless_fence(gpu_context context, bool is_wide, struct fence *fence);
 
-void streams_note_device(int device);
-/* A bit for each device that has had a stream, or on which the process has a context. */
+/* A bit for each device on which the process has a context. */
 uint64_t streams_find_devices(void);
 /* Whether CUDA says so of an attached stream or of a blocking one. It cannot be asked of others. */
 bool streams_are_capturing(void);
@@ -29,12 +29,11 @@ bool streams_legacy_is_attached(void);
 void streams_record_lazy(void);
 
 /* One fence that completes when all of the set and the events have. Returns as
- * fences_order_before() does. */
+ * fences_order_before() does. It is made in `context` if that is alive, and else in any. */
 int streams_join(const struct fence_set *set, const gpu_event *events, size_t event_count,
-                 int device, struct fence *fence);
-/* Waits for the device and for each other that is in use, whose kernels may reach its memory.
- * Returns 0 or a CUDA error. */
-int streams_synchronize(int device);
+                 gpu_context context, struct fence *fence);
+/* Waits for every context, since a kernel may use another's memory. Returns 0 or a CUDA error. */
+int streams_synchronize(void);
 
 /* Arenas are shared out among threads and attached streams. The legacy streams use number 0. */
 enum { ARENAS_MAX = 32 };

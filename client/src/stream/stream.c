@@ -9,13 +9,13 @@
 #include "common/bytes.h"
 #include "common/clock.h"
 
-struct stream *stream_new(gpu_stream handle, uint64_t key, int device) {
+struct stream *stream_new(gpu_stream handle, uint64_t key, gpu_context context) {
     struct stream *stream = malloc(sizeof *stream);
     if (stream)
         *stream = (struct stream){.timeline = {.epoch = 1, .references = 1},
                                   .handle = handle,
                                   .key = key,
-                                  .device = device,
+                                  .context = context,
                                   .lock = PTHREAD_MUTEX_INITIALIZER};
     return stream;
 }
@@ -23,7 +23,7 @@ struct stream *stream_new(gpu_stream handle, uint64_t key, int device) {
 void stream_free(struct stream *stream) {
     if (stream->events[0].event) {
         struct gpu_scope scope;
-        gpu_enter(&scope, stream->device);
+        gpu_enter(&scope, stream->context);
         for (size_t i = 0; i < STREAM_EVENTS && stream->events[i].event; i++)
             gpu_event_destroy(stream->events[i].event);
         gpu_leave(&scope);
@@ -31,12 +31,23 @@ void stream_free(struct stream *stream) {
     free(stream);
 }
 
+/* With the lock held. The context took its work and its events with it. */
+static void settle_if_ended(struct stream *stream) {
+    if (!gpu_context_has_ended(stream->context))
+        return;
+    atomic_store(&stream->timeline.completed, UINT64_MAX);
+    stream->oldest = stream->recorded = 0;
+    stream->failure = 0;
+}
+
 static void enter(struct stream *stream, struct gpu_scope *scope) {
-    gpu_enter(scope, stream->device);
+    gpu_enter(scope, stream->context);
     pthread_mutex_lock(&stream->lock);
+    settle_if_ended(stream);
 }
 
 static void leave(struct stream *stream, const struct gpu_scope *scope) {
+    settle_if_ended(stream);
     pthread_mutex_unlock(&stream->lock);
     gpu_leave(scope);
 }
@@ -46,14 +57,18 @@ static unsigned ring_position(const struct stream *stream, unsigned age) {
 }
 
 static int record_event(const struct stream *stream, gpu_event event) {
-    return stream->is_wide ? contexts_record(event, stream->device, streams_find_devices())
+    return stream->is_wide ? contexts_record(event, stream->context)
                            : gpu_event_record(event, stream->handle);
 }
 
 /* With the ring full the newest event is recorded again, which only makes its fence later. */
+static unsigned next_position(const struct stream *stream) {
+    return ring_position(stream, stream->recorded - (stream->recorded == STREAM_EVENTS));
+}
+
 static void record_as(struct stream *stream, uint64_t number) {
     const bool is_full = stream->recorded == STREAM_EVENTS;
-    const unsigned position = ring_position(stream, stream->recorded - is_full);
+    const unsigned position = next_position(stream);
     gpu_event *event = &stream->events[position].event;
     gpu_event created;
     if (!stream->failure && !*event && (stream->failure = gpu_event_create(&created)) == 0)
@@ -70,11 +85,13 @@ static uint64_t close_epoch(struct stream *stream) {
     return atomic_fetch_add(&stream->timeline.epoch, 1);
 }
 
-int stream_record_in_scope(struct stream *stream, uint64_t *fence_number) {
+static int record_in_scope(struct stream *stream, uint64_t *fence_number) {
     pthread_mutex_lock(&stream->lock);
     *fence_number = close_epoch(stream);
     record_as(stream, *fence_number);
     stream->will_record = stream->lazy;
+    if (stream->failure)
+        settle_if_ended(stream);
     const int status = stream->failure;
     pthread_mutex_unlock(&stream->lock);
     return status;
@@ -82,10 +99,42 @@ int stream_record_in_scope(struct stream *stream, uint64_t *fence_number) {
 
 int stream_record(struct stream *stream, struct fence *fence) {
     struct gpu_scope scope;
-    gpu_enter(&scope, stream->device);
+    gpu_enter(&scope, stream->context);
     fence->timeline = &stream->timeline;
-    const int status = stream_record_in_scope(stream, &fence->number);
+    const int status = record_in_scope(stream, &fence->number);
     gpu_leave(&scope);
+    return status;
+}
+
+int stream_record_for_hit(struct stream *stream, uint64_t *fence_number) {
+    pthread_mutex_lock(&stream->lock);
+    bool needs_scope = !stream->events[next_position(stream)].event;
+    if (!needs_scope && !stream->failure) {
+        *fence_number = close_epoch(stream);
+        record_as(stream, *fence_number);
+        stream->will_record = stream->lazy;
+        needs_scope = stream->failure == GPU_NONE_CURRENT;
+        if (needs_scope)
+            stream->failure = 0;
+    }
+    int status = stream->failure;
+    pthread_mutex_unlock(&stream->lock);
+    if (!needs_scope)
+        return status;
+    struct fence fence;
+    status = stream_record(stream, &fence);
+    *fence_number = fence.number;
+    return status;
+}
+
+int stream_record_legacy_for_hit(struct stream *stream, uint64_t *fence_number) {
+    if (!gate_enter(GATE_LEGACY))
+        return GPU_NOT_READY;
+    bool is_capturing;
+    int status = gpu_stream_is_capturing(stream->handle, &is_capturing);
+    if (status == 0)
+        status = is_capturing ? GPU_NOT_READY : stream_record_for_hit(stream, fence_number);
+    gate_leave();
     return status;
 }
 
@@ -94,11 +143,11 @@ int stream_record_legacy(struct stream *stream, struct fence *fence) {
         return GPU_NOT_READY;
     struct gpu_scope scope;
     bool is_capturing;
-    gpu_enter(&scope, stream->device);
+    gpu_enter(&scope, stream->context);
     int status = gpu_stream_is_capturing(stream->handle, &is_capturing);
     fence->timeline = &stream->timeline;
     if (status == 0)
-        status = is_capturing ? GPU_NOT_READY : stream_record_in_scope(stream, &fence->number);
+        status = is_capturing ? GPU_NOT_READY : record_in_scope(stream, &fence->number);
     gpu_leave(&scope);
     gate_leave();
     return status;
@@ -228,7 +277,7 @@ static void synchronize_for(struct stream *stream) {
     if (!contexts_enter_gate())
         return;
     const uint64_t number = close_epoch(stream);
-    const int status = streams_synchronize(stream->device);
+    const int status = streams_synchronize();
     gate_leave();
     pthread_mutex_lock(&stream->lock);
     if (status != 0)
@@ -257,7 +306,7 @@ bool fences_await(const struct fence_set *set, uint64_t deadline_ms) {
     return true;
 }
 
-static int order_before(struct fence fence, gpu_stream waiter, int device) {
+static int order_before(struct fence fence, gpu_stream waiter, gpu_context context) {
     struct stream *stream = stream_of(fence.timeline);
     struct gpu_scope scope, waiter_scope;
     enter_recorded(fence, &scope);
@@ -265,7 +314,7 @@ static int order_before(struct fence fence, gpu_stream waiter, int device) {
     for (unsigned age = 0; status == GPU_NOT_READY && age < stream->recorded; age++) {
         const unsigned position = ring_position(stream, age);
         if (stream->events[position].number >= fence.number) {
-            gpu_enter(&waiter_scope, device);
+            gpu_enter(&waiter_scope, context);
             status = gpu_stream_wait(waiter, stream->events[position].event);
             gpu_leave(&waiter_scope);
         }
@@ -274,10 +323,10 @@ static int order_before(struct fence fence, gpu_stream waiter, int device) {
     return status;
 }
 
-int fences_order_before(const struct fence_set *set, gpu_stream waiter, int device) {
+int fences_order_before(const struct fence_set *set, gpu_stream waiter, gpu_context context) {
     int status = 0;
     fences_force(set);
     for (unsigned i = 0; i < set->count && status == 0; i++)
-        status = order_before(set->fences[i], waiter, device);
+        status = order_before(set->fences[i], waiter, context);
     return status;
 }

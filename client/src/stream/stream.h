@@ -19,8 +19,8 @@ enum { STREAM_EVENTS = 8 };
 struct stream {
     struct timeline timeline;
     gpu_stream handle;
-    uint64_t key; /* never used for another stream */
-    int device;
+    uint64_t key;        /* never used for another stream */
+    gpu_context context; /* once that has ended, all the stream's fences are complete */
     bool is_twin, is_wide;
     atomic_bool lazy, owes_event; /* the second: for an epoch that is closed */
     atomic_uint home;             /* the arena of a lazy stream */
@@ -42,17 +42,20 @@ static inline struct stream *stream_of(struct timeline *timeline) {
 }
 
 /* It comes with one reference. NULL if memory runs out. */
-struct stream *stream_new(gpu_stream handle, uint64_t key, int device);
+struct stream *stream_new(gpu_stream handle, uint64_t key, gpu_context context);
 void stream_free(struct stream *stream);
 
 /* A fence for the work now on the stream, which the caller knows to exist and not to be capturing.
  * Returns 0, or the stream's first CUDA error. */
 int stream_record(struct stream *stream, struct fence *fence);
-/* The same, for a caller that is in a scope on the stream's device. */
-int stream_record_in_scope(struct stream *stream, uint64_t *fence_number);
+/* The same for a hit, which has just found the stream alive. It needs no scope, unless it must
+ * make an event. */
+int stream_record_for_hit(struct stream *stream, uint64_t *fence_number);
 /* As stream_record(), for the legacy stream, where the event also orders the blocking streams.
  * Returns GPU_NOT_READY while one of those may be capturing. */
 int stream_record_legacy(struct stream *stream, struct fence *fence);
+/* The same for a hit, which has just found the stream's context current. */
+int stream_record_legacy_for_hit(struct stream *stream, uint64_t *fence_number);
 /* As stream_record(), but without a CUDA call if the stream is lazy. */
 int stream_fence(struct stream *stream, struct fence *fence);
 
@@ -72,9 +75,9 @@ bool fences_poll(const struct fence_set *set);
 void fences_force(const struct fence_set *set);
 /* Polls until then at the latest. */
 bool fences_await(const struct fence_set *set, uint64_t deadline_ms);
-/* Makes work queued on `waiter` from now on follow the fences. `device` tells which default stream
+/* Makes work queued on `waiter` from now on follow the fences. `context` tells which default stream
  * is meant. Returns 0, GPU_NOT_READY if a lazy fence cannot be recorded now, or a CUDA error. */
-int fences_order_before(const struct fence_set *set, gpu_stream waiter, int device);
+int fences_order_before(const struct fence_set *set, gpu_stream waiter, gpu_context context);
 /* Whether each has an event. A lazy one gets none during a capture. */
 bool fences_are_recorded(const struct fence_set *set);
 /* Whether one can never complete. */

@@ -1,7 +1,10 @@
-/* The driver's virtual memory calls. A handle is the size of its memory. The closing of an exported
+/* The driver's calls. There is one context, which is current to every thread.
+ *
+ * A handle of virtual memory is the size of its memory. The closing of an exported
  * descriptor cannot be seen from here, so the daemon's own count stands for those frees. */
 #include <cuda.h>
 #include <cuda_runtime_api.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 
@@ -88,6 +91,71 @@ static CUresult uuid(CUuuid *out, CUdevice device) {
     return CUDA_SUCCESS;
 }
 
+static CUresult allocate(CUdeviceptr *address, size_t size) {
+    return (CUresult)cudaMalloc((void **)address, size);
+}
+
+static CUresult deallocate(CUdeviceptr address) {
+    return (CUresult)cudaFree((void *)address);
+}
+
+static CUresult open_handle(CUdeviceptr *address, CUipcMemHandle handle, unsigned flags) {
+    cudaIpcMemHandle_t copy;
+    memcpy(&copy, &handle, sizeof copy);
+    return (CUresult)cudaIpcOpenMemHandle((void **)address, copy, flags);
+}
+
+#define CONTEXT ((CUcontext)0x100)
+
+/* clang-format off */
+#define PLAIN_CALLS(X)                                                                             \
+    X(cuInit, (unsigned flags), )                                                                  \
+    X(cuDriverGetVersion, (int *version), *version = CUDA_VERSION)                                 \
+    X(cuGetErrorString, (CUresult result, const char **text),                                      \
+      *text = result == CUDA_ERROR_OUT_OF_MEMORY ? "out of memory" : "an error")                   \
+    X(cuDeviceGetCount, (int *devices), *devices = 1)                                              \
+    X(cuDeviceGetName, (char *name, int size, CUdevice device),                                    \
+      snprintf(name, (size_t)size, "stand-in"))                                                    \
+    X(cuDeviceTotalMem, (size_t *bytes, CUdevice device), *bytes = device_bytes())                 \
+    X(cuDevicePrimaryCtxGetState, (CUdevice device, unsigned *flags, int *active),                 \
+      *flags = 0, *active = 1)                                                                     \
+    X(cuDevicePrimaryCtxRetain, (CUcontext *context, CUdevice device), *context = CONTEXT)         \
+    X(cuDevicePrimaryCtxRelease, (CUdevice device), )                                              \
+    X(cuCtxGetCurrent, (CUcontext *context), *context = CONTEXT)                                   \
+    X(cuCtxGetId, (CUcontext context, unsigned long long *id), *id = 1)                            \
+    X(cuCtxGetDevice, (CUdevice *device), *device = 0)                                             \
+    X(cuCtxPushCurrent, (CUcontext context), )                                                     \
+    X(cuCtxPopCurrent, (CUcontext *context), )                                                     \
+    X(cuCtxSynchronize, (void), )                                                                  \
+    X(cuCtxRecordEvent, (CUcontext context, CUevent event), count(RECORD))                         \
+    X(cuThreadExchangeStreamCaptureMode, (CUstreamCaptureMode *mode), )                            \
+    X(cuIpcCloseMemHandle, (CUdeviceptr address), count(CLOSE))                                    \
+    X(cuMemGetInfo, (size_t *unused, size_t *total), cudaMemGetInfo(unused, total))                \
+    X(cuIpcOpenEventHandle, (CUevent *event, CUipcEventHandle handle), *event = new_handle())      \
+    X(cuEventCreate, (CUevent *event, unsigned flags), *event = new_handle())                      \
+    X(cuEventDestroy, (CUevent event), )                                                           \
+    X(cuEventRecord, (CUevent event, CUstream stream), count(RECORD))                              \
+    X(cuEventQuery, (CUevent event), )                                                             \
+    X(cuStreamCreate, (CUstream *stream, unsigned flags), *stream = new_handle())                  \
+    X(cuStreamDestroy, (CUstream stream), )                                                        \
+    X(cuStreamQuery, (CUstream stream), )                                                          \
+    X(cuStreamSynchronize, (CUstream stream), )                                                    \
+    X(cuStreamWaitEvent, (CUstream stream, CUevent event, unsigned flags), )                       \
+    X(cuStreamGetId, (CUstream stream, unsigned long long *id), *id = (uintptr_t)stream)           \
+    X(cuStreamGetCtx, (CUstream stream, CUcontext *context), *context = CONTEXT)                   \
+    X(cuStreamIsCapturing, (CUstream stream, CUstreamCaptureStatus *status),                       \
+      *status = CU_STREAM_CAPTURE_STATUS_NONE)
+/* clang-format on */
+
+#define AS_FUNCTION(name, parameters, ...)                                                         \
+    static CUresult plain_##name parameters {                                                      \
+        __VA_ARGS__;                                                                               \
+        return CUDA_SUCCESS;                                                                       \
+    }
+#define AS_ENTRY(name, parameters, ...) {#name, (function)plain_##name},
+
+PLAIN_CALLS(AS_FUNCTION)
+
 static CUresult unsupported(void) {
     return CUDA_ERROR_NOT_SUPPORTED;
 }
@@ -97,42 +165,31 @@ typedef void (*function)(void);
 static const struct {
     const char *name;
     function address;
-} entry_points[] = {
-    {"cuDeviceGetAttribute", (function)attribute},
-    {"cuDeviceGetUuid", (function)uuid},
-    {"cuMemAddressFree", (function)free_address},
-    {"cuMemAddressReserve", (function)reserve},
-    {"cuMemCreate", (function)create},
-    {"cuMemExportToShareableHandle", (function)export_handle},
-    {"cuMemGetAllocationGranularity", (function)granularity},
-    {"cuMemImportFromShareableHandle", (function)import_handle},
-    {"cuMemMap", (function)map},
-    {"cuMemRelease", (function)release},
-    {"cuMemSetAccess", (function)set_access},
-    {"cuMemUnmap", (function)unmap},
-};
+} entry_points[] = {{"cuDeviceGetAttribute", (function)attribute},
+                    {"cuDeviceGetUuid", (function)uuid},
+                    {"cuIpcOpenMemHandle", (function)open_handle},
+                    {"cuMemAlloc", (function)allocate},
+                    {"cuMemFree", (function)deallocate},
+                    {"cuMemAddressFree", (function)free_address},
+                    {"cuMemAddressReserve", (function)reserve},
+                    {"cuMemCreate", (function)create},
+                    {"cuMemExportToShareableHandle", (function)export_handle},
+                    {"cuMemGetAllocationGranularity", (function)granularity},
+                    {"cuMemImportFromShareableHandle", (function)import_handle},
+                    {"cuMemMap", (function)map},
+                    {"cuMemRelease", (function)release},
+                    {"cuMemSetAccess", (function)set_access},
+                    {"cuMemUnmap", (function)unmap},
+                    PLAIN_CALLS(AS_ENTRY)};
 
-static cudaError_t look_up(const char *name, void **out,
-                           enum cudaDriverEntryPointQueryResult *status) {
+CUresult cuGetProcAddress(const char *name, void **out, int version, cuuint64_t flags,
+                          CUdriverProcAddressQueryResult *status) {
     function address = (function)unsupported;
     for (size_t i = 0; i < LENGTH(entry_points); i++)
         if (strcmp(name, entry_points[i].name) == 0)
             address = entry_points[i].address;
-    memcpy(out, &address, sizeof address);
+    memcpy((void *)out, (const void *)&address, sizeof address);
     if (status)
-        *status = cudaDriverEntryPointSuccess;
-    return cudaSuccess;
+        *status = CU_GET_PROC_ADDRESS_SUCCESS;
+    return CUDA_SUCCESS;
 }
-
-#if CUDART_VERSION >= 12050
-cudaError_t cudaGetDriverEntryPointByVersion(const char *name, void **out, unsigned version,
-                                             unsigned long long flags,
-                                             enum cudaDriverEntryPointQueryResult *status) {
-    return look_up(name, out, status);
-}
-#else
-cudaError_t cudaGetDriverEntryPoint(const char *name, void **out, unsigned long long flags,
-                                    enum cudaDriverEntryPointQueryResult *status) {
-    return look_up(name, out, status);
-}
-#endif

@@ -1,4 +1,4 @@
-/* The runtime's calls. Any that is missing here reaches the real library, which sees no device. */
+/* The runtime's calls. Any that is missing here reaches the real library, which fails. */
 #include <cuda_runtime_api.h>
 #include <fcntl.h>
 #include <pthread.h>
@@ -134,7 +134,7 @@ cudaError_t cudaIpcOpenMemHandle(void **address, cudaIpcMemHandle_t handle, unsi
 
 /* ---- The rest ---- */
 
-static void *new_handle(void) {
+void *new_handle(void) {
     static atomic_uintptr_t next = 0x10000;
     return (void *)atomic_fetch_add(&next, 0x100);
 }

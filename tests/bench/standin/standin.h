@@ -1,5 +1,5 @@
-/* A stand-in for libcudart, to be preloaded. It has one device, whose addresses must never be
- * touched and whose work is always complete, so its calls return at once.
+/* A stand-in for libcudart and libcuda, to be preloaded. It has one device, whose addresses must
+ * never be touched and whose work is always complete, so its calls return at once.
  *
  *   STANDIN_BYTES   the device's size; each process has it to itself
  *   STANDIN_COUNTS  a file of zeros, in which all the processes count their calls */
@@ -15,6 +15,8 @@ enum call { ALLOCATE, FREE, OPEN, CLOSE, MAP, UNMAP, ZERO, RECORD, CALL_KINDS };
 #pragma GCC visibility push(hidden)
 
 void count(enum call call);
+
+void *new_handle(void);
 
 size_t device_bytes(void);
 /* Returns false if the device has no room. */

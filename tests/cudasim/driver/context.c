@@ -7,15 +7,15 @@
 #include "peer.h"
 #include "settings.h"
 
-enum { STACK_MAX = 64 };
+enum { STACK_MAX = 32 };
 
 static struct CUctx_st contexts[CONTEXTS_MAX];
 static uint64_t ids;
-static _Thread_local CUcontext stack[STACK_MAX];
+static _Thread_local uint8_t stack[STACK_MAX]; /* of indices */
 static _Thread_local unsigned depth;
 
 CUcontext context_current(void) {
-    return depth ? stack[depth - 1] : NULL;
+    return depth ? &contexts[stack[depth - 1]] : NULL;
 }
 
 CUcontext context_at(int index) {
@@ -176,7 +176,7 @@ static cudaError_t push(CUcontext context) {
     if (depth == STACK_MAX)
         fatal("more than %d contexts on one thread's stack", STACK_MAX);
     if (!error)
-        stack[depth++] = context;
+        stack[depth++] = (uint8_t)(context - contexts);
     return error;
 }
 

@@ -3,16 +3,20 @@
 #include "capture.h"
 #include "context.h"
 
+#include <stdlib.h>
+#include <string.h>
+
 enum { STREAMS_MAX = 1 << 16, PRIORITY_GREATEST = -5 };
 
 /* The lowest unused slot is taken first, so a new stream gets a destroyed one's handle. */
 static struct CUstream_st streams[STREAMS_MAX];
 static size_t streams_end;
-/* By context. The id tells whether the slot has gone to another stream since. */
-static _Thread_local struct own_stream {
+/* A thread has one for each context. The id tells whether the slot has gone to another stream
+ * since. */
+struct own_stream {
     cudaStream_t stream;
     unsigned long long id;
-} per_thread[CONTEXTS_MAX];
+};
 static pthread_key_t per_thread_key;
 static unsigned long long ids;
 
@@ -45,13 +49,23 @@ static bool is_alive(struct own_stream own) {
     return own.stream && own.stream->kind == STREAM_PER_THREAD && own.stream->id == own.id;
 }
 
-static void drop_per_thread_streams(void *unused) {
-    (void)unused;
+static void drop_per_thread_streams(void *own_streams) {
+    const struct own_stream *per_thread = own_streams;
     pthread_mutex_lock(&sim_lock);
     for (size_t i = 0; i < CONTEXTS_MAX; i++)
         if (is_alive(per_thread[i]))
             stream_drop(per_thread[i].stream);
     pthread_mutex_unlock(&sim_lock);
+    free(own_streams);
+}
+
+static struct own_stream *own_stream_in(CUcontext context) {
+    struct own_stream *all = pthread_getspecific(per_thread_key);
+    if (!all) {
+        all = memset(resize(NULL, CONTEXTS_MAX, sizeof *all), 0, CONTEXTS_MAX * sizeof *all);
+        pthread_setspecific(per_thread_key, all);
+    }
+    return &all[context->index];
 }
 
 __attribute__((constructor)) static void watch_thread_exits(void) {
@@ -72,11 +86,10 @@ cudaError_t stream_resolve(cudaStream_t *stream) {
         return cudaSuccess;
     }
     if (*stream == cudaStreamPerThread) {
-        struct own_stream *own = &per_thread[context->index];
+        struct own_stream *own = own_stream_in(context);
         if (!is_alive(*own)) {
             own->stream = stream_new(STREAM_PER_THREAD, true);
             own->id = own->stream->id;
-            pthread_setspecific(per_thread_key, per_thread);
         }
         *stream = own->stream;
         return cudaSuccess;

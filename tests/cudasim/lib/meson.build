@@ -12,6 +12,8 @@ cudasim_nvml_lib = shared_library(
 cudasim_driver_lib = shared_library(
   'cuda',
   cudasim_driver_sources,
+  # It is loaded late, and a leak checker cannot see the thread storage that the loader then allocates.
+  c_args: '-ftls-model=initial-exec',
   soversion: '1',
   include_directories: root_inc,
   dependencies: [cuda_headers_dep, dl_dep, threads_dep],

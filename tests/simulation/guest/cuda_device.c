@@ -17,14 +17,47 @@ void cuda_shut_down(void) {
     space_drop_imports(own_space());
 }
 
-void gpu_enter(struct gpu_scope *scope, int device) {
+/* Each device has one context, which lasts until CUDA shuts down. */
+static gpu_context context_on(int device) {
+    return device >= 0 && machine.used & BIT(device) && !machine.has_ended
+               ? GPU_CONTEXTS_MAX + device
+               : GPU_NO_CONTEXT;
+}
+
+gpu_context gpu_find_context(int device) {
+    if (device >= 0)
+        return context_on(device);
+    return gpu_current_context() >= 0 ? gpu_current_context()
+                                      : context_on(__builtin_ffs((int)machine.used) - 1);
+}
+
+int gpu_primary_context(int device, gpu_context *context) {
     EXPECT(device >= 0 && machine.used & BIT(device));
-    scope->device_before = guest_thread.device;
-    guest_thread.device = device;
+    *context = context_on(device);
+    return machine.has_ended ? UNLOADING : 0;
+}
+
+unsigned gpu_live_contexts(gpu_context contexts[GPU_CONTEXTS_MAX]) {
+    unsigned count = 0;
+    for (int device = 0; device < machine.device_count; device++)
+        if ((contexts[count] = context_on(device)) >= 0)
+            count++;
+    return count;
+}
+
+void gpu_enter(struct gpu_scope *scope, gpu_context context) {
+    /* The mode is of no use here, so its place keeps the device. */
+    *scope = (struct gpu_scope){.context = context, .mode_before = guest_thread.device};
+    if (context < 0) {
+        scope->status = GPU_CONTEXT_ENDED;
+        return;
+    }
+    guest_thread.device = gpu_context_device(context);
+    EXPECT(machine.used & BIT(guest_thread.device));
 }
 
 void gpu_leave(const struct gpu_scope *scope) {
-    guest_thread.device = scope->device_before;
+    guest_thread.device = scope->mode_before;
 }
 
 int gpu_describe(int device, struct gpu_description *description) {
@@ -33,17 +66,18 @@ int gpu_describe(int device, struct gpu_description *description) {
     return 0;
 }
 
-uint64_t gpu_active_devices(void) {
-    return machine.has_ended ? 0 : machine.used;
-}
-
 /* clang-format off */
 int gpu_device_count(struct error *error) { return machine.device_count; }
 int gpu_current_device(void) { return guest_thread.device; }
 const char *gpu_error_text(int status) { return "the paper GPU says no"; }
-void gpu_never_restore_device(void) {}
+int gpu_context_device(gpu_context context) { return gpu_context_index(context); }
+gpu_context gpu_current_context(void) { return context_on(guest_thread.device); }
+bool gpu_context_is_current(gpu_context context) { return context == gpu_current_context(); }
+bool gpu_context_is_alive(gpu_context context) { return !gpu_context_has_ended(context); }
+bool gpu_context_has_ended(gpu_context context) { return context < GPU_CONTEXTS_MAX; }
+uint64_t gpu_count_ended_contexts(void) { return 0; }
 void gpu_after_fork(void) {}
-bool gpu_has_ended(void) { return machine.has_ended; }
+bool gpu_finish(void) { return machine.has_ended; }
 bool gpu_can_reach(int device, int owner) { return true; }
 bool gpu_can_record_context(void) { return machine.can_record_context; }
 /* clang-format on */

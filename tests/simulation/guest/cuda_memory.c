@@ -80,7 +80,7 @@ int gpu_import(void **address, const uint8_t *handle) {
     return 0;
 }
 
-int gpu_import_on_peer(void **address, const uint8_t *handle, int owner) {
+int gpu_import_on_peer(void **address, const uint8_t *handle, gpu_context owner) {
     const int status = cuda_begin_call();
     const struct chunk *chunk = chunk_by_handle(handle);
     LIST_FOR_EACH (struct view, view, &own_space()->views, link) {

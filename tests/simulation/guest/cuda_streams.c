@@ -136,11 +136,11 @@ int gpu_event_record(gpu_event event, gpu_stream stream) {
     return 0;
 }
 
-int gpu_event_record_context(gpu_event event, int device) {
+int gpu_event_record_context(gpu_event event) {
     EXPECT(machine.can_record_context);
     const int status = cuda_begin_call();
     if (status == 0)
-        event->frontier = frontier_of_device(device);
+        event->frontier = frontier_of_device(guest_thread.device);
     seen.context_recorded++;
     return status;
 }
@@ -200,8 +200,8 @@ int gpu_stream_id(gpu_stream stream, uint64_t *id) {
     return cuda_begin_call();
 }
 
-void gpu_stream_device(gpu_stream stream, int *device) {
-    *device = queues[number_of(stream)].device;
+gpu_context gpu_stream_context(gpu_stream stream) {
+    return gpu_find_context(queues[number_of(stream)].device);
 }
 
 int gpu_stream_is_capturing(gpu_stream stream, bool *capturing) {
