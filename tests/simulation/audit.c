@@ -129,6 +129,7 @@ static void judge_chunk(struct process *process, struct chunk *chunk) {
                      last->person->pid_namespace == person->pid_namespace));
     seen.grant_from_another_process += last && last != process;
     chunk->last_user = process;
+    chunk->is_overdue = false;
 }
 
 static void judge_grant(const struct ask *ask, const Wire__Grant *grant, struct chunk *chunk) {

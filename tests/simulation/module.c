@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <link.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/sendfile.h>
 #include <unistd.h>
@@ -95,10 +96,20 @@ static void load(struct module *module, unsigned place) {
     module->first_locals = snapshot(module->locals, module->locals_bytes);
 }
 
+/* Or the library's destructors would go on with a simulated exit, at the real one. */
+static void reset_all(void) {
+    for (unsigned place = 0; place < WORKERS; place++)
+        if (modules[place].first_globals)
+            module_reset(place);
+}
+
 const struct module *module_reset(unsigned place) {
     struct module *module = &modules[place];
-    if (!module->main)
+    static bool is_watching_exit;
+    if (!module->first_globals)
         load(module, place);
+    if (!is_watching_exit)
+        is_watching_exit = atexit(reset_all) == 0;
     copy(module->globals, module->first_globals, module->globals_bytes);
     return module;
 }

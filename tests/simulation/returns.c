@@ -1,5 +1,5 @@
 /* When a trim, a close or an exit returns, the GPU memory that it gave up is the driver's, unless
- * somebody else wants it or holds it up. */
+ * somebody else wants it or holds it up. What is idle goes back by itself. */
 #include "tests/simulation/world.h"
 
 enum { ANSWER_TIMEOUT_MS = 1000 }; /* for so long the daemon keeps room for a block's next page */
@@ -26,17 +26,31 @@ static bool was_last_its(const struct chunk *chunk) {
 }
 
 void returns_judge_trim(struct calm calm, unsigned memory) {
-    if (memory >= HOST || !has_lasted(calm))
-        return;
-    MAP_FOR_EACH (struct chunk, chunk, &world.chunks, number)
-        EXPECT(chunk->memory != memory || !was_last_its(chunk) || chunk_has_block(chunk));
-    seen.trim_checked++;
+    const bool is_judged = memory < HOST && has_lasted(calm);
+    MAP_FOR_EACH (struct chunk, chunk, &world.chunks, number) {
+        if (chunk->memory != memory || !was_last_its(chunk) || chunk_has_block(chunk))
+            continue;
+        EXPECT(!is_judged || chunk->is_overdue);
+        chunk->is_overdue = true;
+    }
+    seen.trim_checked += is_judged;
 }
 
 void returns_judge_exit(struct calm calm) {
     if (!has_lasted(calm))
         return;
     MAP_FOR_EACH (struct chunk, chunk, &world.chunks, number)
-        EXPECT(!was_last_its(chunk) || !chunk->is_daemons);
+        EXPECT(!was_last_its(chunk) || !chunk->is_daemons || chunk->is_overdue);
     seen.exit_checked++;
+}
+
+void returns_judge_decay(const struct process *process) {
+    uint64_t held = 0, needed = 0;
+    for (unsigned memory = 0; memory < MEMORIES; memory++)
+        held += process->holdings[memory].leased + process->holdings[memory].pending;
+    LIST_FOR_EACH (struct view, view, &process->space.views, link)
+        if (view->chunk->last_user == process && chunk_has_block(view->chunk))
+            needed += view->chunk->size;
+    EXPECT(held == needed);
+    seen.decay_checked++;
 }

@@ -47,19 +47,21 @@ static void add(struct chunk *chunk, struct use part) {
     list_append(&chunk->uses, &use->link);
 }
 
-static void expect_ordered(const struct kernel *kernel, unsigned stream,
+/* Returns whether it is the program that must order them. */
+static bool expect_ordered(const struct kernel *kernel, unsigned stream,
                            const struct frontier *behind) {
     EXPECT(behind);
     const bool is_ordered = behind->kernels[kernel->stream] >= kernel->number;
     EXPECT(is_ordered || kernel->unordered_on & BIT(stream));
     seen.block_reused_behind_kernel += kernel->stream == stream;
     seen.block_after_waiting += kernel->stream != stream && is_ordered;
+    return !is_ordered;
 }
 
-void uses_claim(struct range_of_bytes block, unsigned memory, unsigned stream,
-                const struct frontier *behind) {
+unsigned uses_claim(struct range_of_bytes block, unsigned memory, unsigned stream,
+                    const struct frontier *behind) {
     struct use part;
-    unsigned parts = 0;
+    unsigned parts = 0, unordered = 0;
     bool has_old = false, has_new = false;
     for (struct chunk *chunk; (chunk = take_part(&block, &part)); parts++) {
         EXPECT(chunk->memory == memory || (chunk->memory >= HOST && !chunk->is_shared));
@@ -68,13 +70,15 @@ void uses_claim(struct range_of_bytes block, unsigned memory, unsigned stream,
             if (other->from >= part.to || part.from >= other->to)
                 continue;
             EXPECT(!is_live(other) && other->process == part.process);
-            expect_ordered(&other->kernel, stream, behind);
+            if (expect_ordered(&other->kernel, stream, behind))
+                unordered |= BIT(other->kernel.stream);
         }
         add(chunk, part);
         *(chunk->number.key < world.first_serial ? &has_old : &has_new) = true;
     }
     seen.block_across_pages += parts > 1;
     seen.pages_from_two_daemons += has_old && has_new;
+    return unordered;
 }
 
 void uses_drop(struct range_of_bytes block) {

@@ -9,7 +9,9 @@
 #include "common/log.h"
 #include "tests/simulation/fiber.h"
 
-enum { DRAIN_MS_MAX = 60000, DRAIN_STEP_MS = 250, DEADLOCK_FOUND_MS = 1500, TIMER_SLACK_MS = 8 };
+enum { DRAIN_MS_MAX = 60000, DRAIN_STEP_MS = 250, TIMER_SLACK_MS = 8 };
+
+enum { DEADLOCK_FOUND_MS = 1500, DECAY_MS = 8000 }; /* each with time to spare */
 
 struct world world;
 struct happenings seen;
@@ -317,7 +319,20 @@ static bool hold_on_or_end(struct process *process) {
     return process->is_alive && has_hope;
 }
 
+static void let_idle_memory_decay(void) {
+    unsigned resting = 0;
+    pass_time(DRAIN_STEP_MS, true);
+    FOR_EACH_PROCESS (process)
+        resting |= is_worker(process) && process->calls == 0 ? BIT(process->place) : 0;
+    pass_time(DECAY_MS, true);
+    FOR_EACH_PROCESS (process)
+        if (resting & BIT(process->place) && process->is_alive)
+            returns_judge_decay(process);
+}
+
 void world_drain(void) {
+    if (!world.has_faults && below(3) == 0)
+        let_idle_memory_decay();
     if (world.has_faults && below(5) == 0) /* for longer than anybody's patience */
         pass_time(2 * LEASE_TIMEOUT_MS, true);
     mend_driver();

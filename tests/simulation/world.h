@@ -54,7 +54,7 @@ enum {
     X(driver_full) X(driver_error) X(driver_stall) X(context_dropped) X(early_wake) \
     X(reload) X(reload_below_use) X(grant_of_a_page) X(page_given_up) X(block_across_pages) \
     X(pages_cancelled) X(pages_of_the_dead) X(pages_from_two_daemons) X(pages_across_reload) \
-    X(trim_checked) X(exit_checked) X(stats_checked) X(pool_closed) X(exit) X(last_give_back) \
+    X(decay_checked) X(trim_checked) X(exit_checked) X(stats_checked) X(pool_closed) X(exit) X(last_give_back) \
     X(context_recorded) X(use_known_to_context) X(session_given_up) X(opening_failed) \
     X(deadlock_by_outsiders) X(refusal_by_outsiders) X(refusal_of_local_memory)
 /* clang-format on */
@@ -73,6 +73,7 @@ struct chunk {
     uint64_t size;
     bool is_shared; /* a daemon has allocated it */
     bool is_daemons, is_stored, is_for_buffer, is_zeroed, is_filled;
+    bool is_overdue; /* a trim that was disturbed has given it up, and later ones need not wait */
     unsigned references;       /* mappings, descriptors, and letters on their way */
     struct process *last_user; /* to whom it was last granted */
     struct list uses;
@@ -282,9 +283,10 @@ void driver_lose_daemon(void);
 /* uses.c. Addresses are those of the process that runs. */
 bool chunk_is_quiet(struct chunk *chunk);
 bool chunk_has_block(const struct chunk *chunk);
-/* A new block, for work on that stream. Without a frontier it is ordered after nothing. */
-void uses_claim(struct range_of_bytes block, unsigned memory, unsigned stream,
-                const struct frontier *behind);
+/* A new block, for work on that stream. Without a frontier it is ordered after nothing. Returns
+ * the streams that the program itself must have it wait for. */
+unsigned uses_claim(struct range_of_bytes block, unsigned memory, unsigned stream,
+                    const struct frontier *behind);
 void uses_drop(struct range_of_bytes block);
 void uses_launch(struct range_of_bytes bytes, struct kernel kernel);
 void uses_expect_none(const struct view *view);
@@ -376,13 +378,16 @@ void audit_answer(struct process *process, const Wire__Message *message, struct 
 void audit_drop_asks(struct process *process);
 void audit_waiting(void);
 
-/* returns.c: what a trim, a close or an exit of the process that runs must have freed */
+/* returns.c: what a process must have given back */
 struct calm {
     bool holds;
     uint64_t disturbances;
     unsigned long turns;
 };
-/* Before the call. Only one that nothing disturbs is judged. */
+/* Before a trim, a close or an exit of the process that runs. Only one that nothing disturbs is
+ * judged. */
 struct calm returns_begin(void);
 void returns_judge_trim(struct calm calm, unsigned memory);
 void returns_judge_exit(struct calm calm);
+/* For one that has made no call for longer than any pool's idle_ms. */
+void returns_judge_decay(const struct process *process);

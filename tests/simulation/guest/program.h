@@ -16,7 +16,7 @@ struct pool {
     gpucache_pool *handle;
     unsigned users; /* threads that are in a call on it */
     bool is_busy;   /* being opened or closed */
-    bool is_default, fences_context;
+    bool is_default, fences_context, trims_at_once;
     uint64_t usual_size;
 };
 

@@ -84,8 +84,12 @@ void program_allocate(struct pool *pool) {
                           .stream = stream,
                           .is_on_stream_of_alloc = !is_for_any};
     /* The CPU may touch pinned memory at once. */
-    uses_claim(held->bytes, pool->target.memory, stream,
-               is_for_any || pool->target.memory >= HOST ? NULL : cuda_frontier(stream));
+    const unsigned unordered =
+        uses_claim(held->bytes, pool->target.memory, stream,
+                   is_for_any || pool->target.memory >= HOST ? NULL : cuda_frontier(stream));
+    for (unsigned other = 0; other < STREAMS; other++)
+        if (unordered & BIT(other))
+            cuda_order(other, stream);
     launch(held, stream, 0);
     seen.block_reused += world.running->grants == grants && world.running->has_session;
     seen.block_without_daemon += !world.broker;

@@ -29,10 +29,12 @@ static struct option_list choose_options(struct pool *pool) {
     const char *transport = any_transport(is_paged), *extra = ANY_OF(extras);
     const uint64_t wait_ms = any_wait_ms();
     pool->fences_context = below(4) == 0;
+    pool->trims_at_once = below(5) == 0;
     struct option_list list;
-    snprintf(list.text, sizeof list.text, "%spolicy=%s,transport=%s,fence=%s,leak_report=off,%.32s",
-             extra, policy, transport, pool->fences_context ? "context" : "stream",
-             program_wait_option(wait_ms).text);
+    snprintf(list.text, sizeof list.text,
+             "%s%spolicy=%s,transport=%s,fence=%s,leak_report=off,%.32s",
+             pool->trims_at_once ? "trim_wait_ms=0," : "", extra, policy, transport,
+             pool->fences_context ? "context" : "stream", program_wait_option(wait_ms).text);
     TRACE("place %u opens %s with %s", world.running->place, pool->target.name, list.text);
     return list;
 }
@@ -53,8 +55,12 @@ void program_open_default_pool(struct pool *pool) {
     pool->is_default = pool->handle;
 }
 
+static struct calm begin_trim(const struct pool *pool) {
+    return pool->trims_at_once ? (struct calm){0} : returns_begin();
+}
+
 void program_close_pool(struct pool *pool) {
-    const struct calm calm = returns_begin();
+    const struct calm calm = begin_trim(pool);
     TRACE("place %u closes %s", world.running->place, pool->target.name);
     pool->is_busy = true;
     program_abandon_blocks(pool);
@@ -66,7 +72,7 @@ void program_close_pool(struct pool *pool) {
 }
 
 void program_trim(struct pool *pool) {
-    const struct calm calm = returns_begin();
+    const struct calm calm = begin_trim(pool);
     TRACE("place %u trims %s", world.running->place, pool->target.name);
     EXPECT(gpucache_pool_trim(pool->handle) == 0);
     returns_judge_trim(calm, pool->target.memory);
