@@ -83,12 +83,13 @@ static void reload(void) {
 }
 
 void world_begin(uint64_t seed) {
+    static const uint64_t slices[] = {200, 200, 200, 10, 10, 3};
     world = (struct world){
         .seed = seed, .random = seed, .now_ms = 1000000, .is_tracing = getenv("TEST_TRACE")};
     log_setup("simulation", world.is_tracing ? LOG_LEVEL_DEBUG : LOG_LEVEL_ERROR);
     world.has_faults = below(5) < 3;
     world.has_outsiders = world.has_faults || below(2);
-    world.slice = below(3) ? 200 : 10;
+    world.slice = ANY_OF(slices);
     world.has_rules = below(3);
     world.has_buffers = below(3);
     world.has_pages = below(2);

@@ -28,7 +28,9 @@ void program_expect_reason(int result, struct before before) {
         EXPECT(world.running->refusals > before.refusals);
     else if (result == -EINTR)
         EXPECT(interruptions > before.interruptions);
-    else if (result < 0 && !(world.has_faults && (result == -EIO || result == -ENODEV)))
+    else if (result == -ENODEV)
+        EXPECT(world.has_faults || world.running->is_exiting);
+    else if (result < 0 && !(world.has_faults && result == -EIO))
         world_fail(gpucache_last_error(), __FILE__, __LINE__);
 }
 
@@ -81,6 +83,8 @@ static void exit_process(void) {
     const struct calm calm = returns_begin();
     process->is_exiting = true;
     guest_run_exit_handlers();
+    if (process->calls > 1) /* it is not for the library to make those survive CUDA's end */
+        fiber_leave(process_kill);
     if (below(4))
         cuda_shut_down();
     guest_run_destructors();
@@ -105,7 +109,7 @@ static void act(void) {
     struct pool *pool = &pools[below(3) ? 0 : below(pool_count)];
     guest_thread.device = pool->target.device;
     guest_thread.naps = 0;
-    if (below(150) == 0 && world.running->calls == 1)
+    if (below(150) == 0)
         exit_process();
     else if (world.has_buffers && pool->target.memory != PINNED && below(3) == 0)
         program_use_buffers(&pool->target);
