@@ -97,6 +97,8 @@ void world_begin(uint64_t seed) {
     list_init(&world.records);
     for (unsigned memory = 0; memory < MEMORIES; memory++)
         list_init(&world.jobs[memory]);
+    if (world.has_outsiders && !world.has_faults)
+        world.outsiders[0] = DEVICE_BYTES - below(CAPACITY / 2);
     choose_options(CAPACITY);
     daemon_start();
 }
