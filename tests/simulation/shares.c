@@ -119,13 +119,26 @@ bool shares_are_solvent(unsigned memory) {
 
 /* ---- Grants and refusals ---- */
 
+/* Whether a job's members would use all its reservation, with what the driver is allocating. */
+static bool is_covered_by_the_driver(const struct ask *ask, uint64_t size) {
+    uint64_t allocating = 0;
+    LIST_FOR_EACH (struct job, job, &world.jobs[ask->memory], link)
+        allocating += job->kind == JOB_ALLOCATE ? job->size : 0;
+    struct tally tally = as_it_is(ask->memory);
+    FOR_EACH_PROCESS (process)
+        LIST_FOR_EACH (struct ask, other, &process->asks, link)
+            if (other->least && other->least <= allocating && other->memory == ask->memory &&
+                !is_job(other) && other->subjects & BIT(ask->process->place - WORKERS))
+                tally = with(tally, other, min_u64(other->most, allocating));
+    return allocating > 0 && try(tally, ask, size).is_covered;
+}
+
 void shares_judge_grant(const struct ask *ask, uint64_t size) {
     /* One that the driver was working on when the rules changed was allowed by the old ones. */
     if (!world.has_rules || ask->rules_version != world.rules_version)
         return;
     /* So was a member's, and that may cover the job's reservation. */
-    if (is_job(ask) && !list_is_empty(&world.jobs[ask->memory]) &&
-        world.daemon_bytes[ask->memory] > capacity_of(ask->memory))
+    if (is_job(ask) && is_covered_by_the_driver(ask, size))
         return;
     const struct verdict verdict = try(as_it_is(ask->memory), ask, size);
     EXPECT(!verdict.passes_limit);
