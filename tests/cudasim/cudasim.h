@@ -47,6 +47,8 @@ struct cudasim {
     bool (*has_context)(int device, pid_t pid);
     /* Whether a live process reached the MPS server at its first CUDA call. */
     bool (*is_mps_client)(pid_t pid);
+    /* Like `calls`, but only the calling thread's. */
+    uint64_t (*thread_calls)(const char *function);
 };
 
 /* NULL on the real runtime. */

@@ -206,14 +206,13 @@ static void a_hit_touches_no_stream_or_event() {
         const DataPtr kept = allocate(1, stream);
         allocate(1000, stream);
         const auto calls = [] {
-            return cudasim()->calls("any") - cudasim()->calls("cudaGetDevice") -
-                   cudasim()->calls("cudaGetLastError");
+            return cudasim()->thread_calls("any") - cudasim()->thread_calls("cudaGetDevice") -
+                   cudasim()->thread_calls("cudaGetLastError");
         };
         const uint64_t before = calls();
-        constexpr unsigned hits = 2000;
-        for (unsigned i = 0; i < hits; i++)
+        for (unsigned i = 0; i < 2000; i++)
             allocate(1000, stream);
-        CU_ASSERT(calls() - before < hits / 4); // the library's own threads make a few
+        CHECK_EQ(calls(), before);
     }
 }
 

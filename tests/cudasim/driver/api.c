@@ -23,6 +23,7 @@ cudaError_t sticky_error;
 
 static _Thread_local enum function current_function;
 static _Thread_local bool is_quiet;
+static _Thread_local uint64_t thread_calls[FUNCTION_COUNT];
 static uint64_t calls[FUNCTION_COUNT];
 static bool joined, initialized, unloading, forked;
 
@@ -47,6 +48,10 @@ enum function function_named(const char *name) {
 
 uint64_t api_calls(enum function function) {
     return calls[function];
+}
+
+uint64_t api_thread_calls(enum function function) {
+    return thread_calls[function];
 }
 
 void api_sleep_us(uint64_t us) {
@@ -98,6 +103,8 @@ static void count(enum function function) {
     current_function = function;
     calls[function]++;
     calls[FUNCTION_ANY]++;
+    thread_calls[function]++;
+    thread_calls[FUNCTION_ANY]++;
     ++*node_counter(function);
     ++*node_counter(FUNCTION_ANY);
 }

@@ -50,6 +50,7 @@ void sim_start(void);
 const char *api_name(void);
 enum function function_named(const char *name);
 uint64_t api_calls(enum function function);
+uint64_t api_thread_calls(enum function function);
 /* Lets other threads in meanwhile. */
 void api_sleep_us(uint64_t us);
 

@@ -24,6 +24,11 @@ static uint64_t calls(const char *function) {
     return leave(api_calls(function_named(function)));
 }
 
+static uint64_t thread_calls(const char *function) {
+    enter();
+    return leave(api_thread_calls(function_named(function)));
+}
+
 static uint64_t node_calls(const char *function) {
     enter();
     return leave(*node_counter(function_named(function)));
@@ -97,4 +102,5 @@ const struct cudasim cudasim_extras = {
     .contexts = contexts,
     .has_context = has_context,
     .is_mps_client = is_mps_client,
+    .thread_calls = thread_calls,
 };

@@ -13,6 +13,10 @@ static uint64_t calls(const char *function) {
     return extras()->calls(function);
 }
 
+static uint64_t thread_calls(const char *function) {
+    return extras()->thread_calls(function);
+}
+
 static uint64_t node_calls(const char *function) {
     return extras()->node_calls(function);
 }
@@ -60,4 +64,5 @@ const struct cudasim cudasim_extras = {
     .contexts = contexts,
     .has_context = has_context,
     .is_mps_client = is_mps_client,
+    .thread_calls = thread_calls,
 };

@@ -186,6 +186,21 @@ SCENARIO(a_driver_call_and_its_twin_share_a_counter, NULL) {
     OK(cudaGetLastError());
 }
 
+static void *allocate_a_block(void *unused) {
+    new_block(SIZE);
+    return unused;
+}
+
+SCENARIO(a_thread_has_counters_of_its_own, NULL) {
+    pthread_t other;
+    new_block(SIZE);
+    OK(pthread_create(&other, NULL, allocate_a_block, NULL));
+    OK(pthread_join(other, NULL));
+    EXPECT(cudasim()->calls("cudaMalloc"), 2);
+    EXPECT(cudasim()->thread_calls("cudaMalloc"), 1);
+    EXPECT(cudasim()->thread_calls("any"), cudasim()->calls("any") - 1);
+}
+
 #define AS_LOOKUP(name, version, suffix, counter) {#name, version},
 SCENARIO(a_lookup_follows_the_version_and_the_flag, NULL) {
     static const struct {
@@ -268,6 +283,7 @@ static const struct test tests[] = {
     TEST(handles_of_contexts_come_back_but_ids_do_not),
     TEST(a_primary_context_ends_with_its_last_release),
     TEST(a_driver_call_and_its_twin_share_a_counter),
+    TEST(a_thread_has_counters_of_its_own),
     TEST(a_lookup_follows_the_version_and_the_flag),
     TEST(the_exit_handler_ends_contexts_while_the_process_lives),
     TEST(a_forked_childs_exit_ends_nothing),
