@@ -5,9 +5,8 @@ import ctypes
 import errno
 import functools
 import sys
-from ctypes import byref, c_int, c_void_p
-
-from gpucache import _library
+from collections.abc import Iterator
+from ctypes import byref, c_char_p, c_int, c_void_p
 
 LEGACY = 1
 PER_THREAD = 2
