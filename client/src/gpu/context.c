@@ -57,8 +57,11 @@ int gpu_device_count(struct error *error) {
                          "fork earlier, or exec (in Python, use the spawn start method)");
     CUresult result = driver_start();
     if (result == CUDA_SUCCESS && (result = driver_calls.device_count(&count)) == CUDA_SUCCESS &&
-        count > 0)
-        return device_count = count < GPU_DEVICES_MAX ? count : GPU_DEVICES_MAX;
+        count > 0) {
+        count = count < GPU_DEVICES_MAX ? count : GPU_DEVICES_MAX;
+        device_count = count;
+        return count;
+    }
     return error_set(error, -ENODEV, "there is no GPU: %s; a pool of \"host\" memory needs none",
                      why_no_gpu(result));
 }
@@ -98,6 +101,7 @@ static int next_index(int index) {
     index = index + 1 == count ? GPU_DEVICES_MAX : index + 1;
     return count > 0 && index < GPU_DEVICES_MAX + own_count ? index : GPU_CONTEXTS_MAX;
 }
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): a declarator takes none */
 #define FOR_EACH_INDEX(i) for (int i = next_index(-1); (i) < GPU_CONTEXTS_MAX; (i) = next_index(i))
 
 static struct slot *slot_of(gpu_context context) {
@@ -131,8 +135,10 @@ static gpu_context begin(struct slot *slot, CUcontext handle, uint64_t id) {
     end(slot);
     slot->handle = handle;
     slot->id = id;
-    return slot->context =
-               (-slot->context / GPU_CONTEXTS_MAX + 1) * GPU_CONTEXTS_MAX + (int)(slot - slots);
+    const gpu_context context =
+        (-slot->context / GPU_CONTEXTS_MAX + 1) * GPU_CONTEXTS_MAX + (int)(slot - slots);
+    slot->context = context;
+    return context;
 }
 
 /* Any other failure says nothing of the context. */

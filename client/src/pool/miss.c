@@ -274,8 +274,10 @@ int pool_obtain(struct placement *placement, struct lease_sizes sizes,
                 const struct page_request *page, enum urgency urgency, struct mapping **mapping,
                 struct error *error) {
     gpucache_pool *pool = placement->pool;
-    if (pool->context >= 0 && !gpu_context_is_alive(pool->context))
-        return error_set(error, -EIO, "the GPU was reset during the allocation; allocate again");
+    if (pool->context >= 0 && !gpu_context_is_alive(pool->context)) {
+        error_set(error, 0, "the GPU was reset during the allocation; allocate again");
+        return -EIO;
+    }
     struct lease_request request = request_for(placement, sizes);
     request.page = page;
     request.only_if_spare = urgency == ONLY_IF_SPARE;
