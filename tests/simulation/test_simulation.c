@@ -15,7 +15,7 @@ enum { RUNS = FULL_RUNS };
 #endif
 
 static void on_crash(int number) {
-    world_print_seed();
+    world_print_seed(); /* NOLINT(bugprone-signal-handler): the test has failed already */
     signal(number, SIG_DFL);
     raise(number);
 }
