@@ -21,31 +21,30 @@ simulated_module = shared_module(
   link_args: '-Wl,-Bsymbolic',
 )
 
-test(
-  'simulation',
-  executable(
-    'test_simulation',
-    'audit.c',
-    'daemon.c',
-    'driver.c',
-    'fiber.c',
-    'ledger.c',
-    'module.c',
-    'names.c',
-    'operator.c',
-    'process.c',
-    'returns.c',
-    'shares.c',
-    'socket.c',
-    'space.c',
-    'test_simulation.c',
-    'uses.c',
-    'world.c',
-    c_args: '-DMODULE_PATH="@0@"'.format(simulated_module.full_path()),
-    dependencies: [broker_dep, test_support_dep, dl_dep],
-    export_dynamic: true,
-    link_depends: simulated_module,
-  ),
-  suite: 'unit',
-  timeout: 300,
+test_simulation = executable(
+  'test_simulation',
+  'audit.c',
+  'daemon.c',
+  'driver.c',
+  'fiber.c',
+  'ledger.c',
+  'module.c',
+  'names.c',
+  'operator.c',
+  'process.c',
+  'returns.c',
+  'shares.c',
+  'socket.c',
+  'space.c',
+  'test_simulation.c',
+  'uses.c',
+  'world.c',
+  c_args: '-DMODULE_PATH="@0@"'.format(simulated_module.full_path()),
+  dependencies: [broker_dep, test_support_dep, dl_dep],
+  export_dynamic: true,
+  link_depends: simulated_module,
 )
+# It has one thread, and TSan cannot follow that from stack to stack.
+if not get_option('b_sanitize').contains('thread')
+  test('simulation', test_simulation, suite: 'unit', timeout: 300)
+endif

@@ -85,10 +85,14 @@ unsigned space_unmap(struct space *space, uintptr_t address, uint64_t size) {
     return count;
 }
 
-void space_drop_imports(struct space *space) {
-    LIST_FOR_EACH (struct view, view, &space->views, link)
-        if (view->kind == VIEW_IMPORT)
-            drop_view(view);
+void space_drop_views(struct space *space, enum view_kind kind) {
+    LIST_FOR_EACH (struct view, view, &space->views, link) {
+        if (view->kind != kind)
+            continue;
+        const struct range_of_bytes bytes = {view->address, view->chunk->size};
+        drop_view(view);
+        space_unreserve(space, bytes.address, bytes.size);
+    }
 }
 
 struct view *space_view_at(const struct space *space, uintptr_t address) {

@@ -42,8 +42,8 @@ void space_unreserve(struct space *space, uintptr_t address, uint64_t size);
 void space_map(struct space *space, uintptr_t address, struct chunk *chunk, enum view_kind kind);
 /* The whole views in the range, which nothing may be using. Returns how many. */
 unsigned space_unmap(struct space *space, uintptr_t address, uint64_t size);
-/* As when CUDA shuts down, whatever uses them. */
-void space_drop_imports(struct space *space);
+/* As when a context ends, whatever uses them. */
+void space_drop_views(struct space *space, enum view_kind kind);
 struct view *space_view_at(const struct space *space, uintptr_t address); /* or NULL */
 
 /* Puts that file, or with -1 zeroes, where the process has its page. */

@@ -56,7 +56,8 @@ enum {
     X(pages_cancelled) X(pages_of_the_dead) X(pages_from_two_daemons) X(pages_across_reload) \
     X(decay_checked) X(trim_checked) X(exit_checked) X(stats_checked) X(pool_closed) X(exit) X(last_give_back) \
     X(context_recorded) X(use_known_to_context) X(session_given_up) X(opening_failed) \
-    X(deadlock_by_outsiders) X(refusal_by_outsiders) X(refusal_of_local_memory)
+    X(deadlock_by_outsiders) X(refusal_by_outsiders) X(refusal_of_local_memory) \
+    X(device_reset) X(call_in_old_context)
 /* clang-format on */
 #define AS_FIELD(name) unsigned long name;
 

@@ -12,14 +12,20 @@ struct machine {
     int device_count;
     unsigned memories[HOST]; /* of each device */
     unsigned used;           /* the devices on which there may be a context */
+    int resets;              /* only of a process's sole device */
     bool can_record_context, has_ended;
 };
 extern struct machine machine;
 
 /* Begins a call that could fail, and returns its status. */
 int cuda_begin_call(void);
+/* The same for one of virtual memory, which belongs to no context. */
+int cuda_begin_vmm_call(void);
+/* The device must be idle. */
+void cuda_reset(void);
 void cuda_shut_down(void);
 
+/* Those of an earlier context are gone. */
 void cuda_create_streams(void);
 gpu_stream cuda_handle(unsigned stream);
 /* What the next kernel on that stream will run after. */

@@ -7,20 +7,36 @@ enum { UNLOADING = 4 };
 
 struct machine machine;
 
-int cuda_begin_call(void) {
+int cuda_begin_vmm_call(void) {
     fiber_may_be_preempted();
     return machine.has_ended ? UNLOADING : 0;
 }
 
-void cuda_shut_down(void) {
-    machine.has_ended = true;
-    space_drop_imports(own_space());
+int cuda_begin_call(void) {
+    const int status = cuda_begin_vmm_call();
+    struct gpu_scope *scope = guest_thread.scope;
+    if (status != 0 || !scope || !gpu_context_has_ended(scope->context))
+        return status;
+    seen.call_in_old_context++;
+    return scope->status = GPU_CONTEXT_ENDED;
 }
 
-/* Each device has one context, which lasts until CUDA shuts down. */
+void cuda_reset(void) {
+    machine.resets++;
+    space_drop_views(own_space(), VIEW_IMPORT);
+    space_drop_views(own_space(), VIEW_OWN);
+    cuda_create_streams();
+}
+
+void cuda_shut_down(void) {
+    machine.has_ended = true;
+    space_drop_views(own_space(), VIEW_IMPORT);
+}
+
+/* Each device has one context, which lasts until a reset or until CUDA shuts down. */
 static gpu_context context_on(int device) {
     return device >= 0 && machine.used & BIT(device) && !machine.has_ended
-               ? GPU_CONTEXTS_MAX + device
+               ? GPU_CONTEXTS_MAX * (machine.resets + 1) + device
                : GPU_NO_CONTEXT;
 }
 
@@ -46,18 +62,23 @@ unsigned gpu_live_contexts(gpu_context contexts[GPU_CONTEXTS_MAX]) {
 }
 
 void gpu_enter(struct gpu_scope *scope, gpu_context context) {
+    if (context >= 0 && context < GPU_DEVICES_MAX)
+        context = gpu_find_context(context);
     /* The mode is of no use here, so its place keeps the device. */
-    *scope = (struct gpu_scope){.context = context, .mode_before = guest_thread.device};
-    if (context < 0) {
-        scope->status = GPU_CONTEXT_ENDED;
+    *scope = (struct gpu_scope){.context = context,
+                                .status = gpu_context_has_ended(context) ? GPU_CONTEXT_ENDED : 0,
+                                .mode_before = guest_thread.device,
+                                .outer = guest_thread.scope};
+    guest_thread.scope = scope;
+    if (context < 0)
         return;
-    }
     guest_thread.device = gpu_context_device(context);
     EXPECT(machine.used & BIT(guest_thread.device));
 }
 
 void gpu_leave(const struct gpu_scope *scope) {
     guest_thread.device = scope->mode_before;
+    guest_thread.scope = scope->outer;
 }
 
 int gpu_describe(int device, struct gpu_description *description) {
@@ -74,8 +95,8 @@ int gpu_context_device(gpu_context context) { return gpu_context_index(context);
 gpu_context gpu_current_context(void) { return context_on(guest_thread.device); }
 bool gpu_context_is_current(gpu_context context) { return context == gpu_current_context(); }
 bool gpu_context_is_alive(gpu_context context) { return !gpu_context_has_ended(context); }
-bool gpu_context_has_ended(gpu_context context) { return context < GPU_CONTEXTS_MAX; }
-uint64_t gpu_count_ended_contexts(void) { return 0; }
+bool gpu_context_has_ended(gpu_context context) { return context / GPU_CONTEXTS_MAX <= machine.resets; }
+uint64_t gpu_count_ended_contexts(void) { return (uint64_t)machine.resets; }
 void gpu_after_fork(void) {}
 bool gpu_finish(void) { return machine.has_ended; }
 bool gpu_can_reach(int device, int owner) { return true; }

@@ -3,8 +3,7 @@
 
 enum { INVALID_VALUE = 1, NOT_SUPPORTED = 801 };
 
-static int begin_opening(void) {
-    const int status = cuda_begin_call();
+static int may_fail(int status) {
     if (status != 0 || !world.has_faults || below(200))
         return status;
     seen.opening_failed++;
@@ -26,7 +25,7 @@ static struct view *view_at(const void *address, enum view_kind kind) {
 static int close_view(void *address, enum view_kind kind) {
     if (kind != VIEW_MAPPED)
         cuda_await_device();
-    const int status = cuda_begin_call();
+    const int status = kind == VIEW_MAPPED ? cuda_begin_vmm_call() : cuda_begin_call();
     if (status != 0 || --view_at(address, kind)->openings > 0)
         return status;
     const uint64_t size = view_at(address, kind)->chunk->size;
@@ -58,7 +57,7 @@ uint64_t gpu_free_bytes(void) {
 
 int gpu_register(void *address, uint64_t size) {
     EXPECT(view_at(address, VIEW_MAPPED)->chunk->size == size);
-    return begin_opening();
+    return may_fail(cuda_begin_call());
 }
 
 int gpu_unregister(void *address) {
@@ -69,7 +68,7 @@ int gpu_unregister(void *address) {
 /* ---- cudaIpc ---- */
 
 int gpu_import(void **address, const uint8_t *handle) {
-    const int status = begin_opening();
+    const int status = may_fail(cuda_begin_call());
     struct chunk *chunk = chunk_by_handle(handle);
     if (status != 0 || !chunk)
         return status ? status : INVALID_VALUE;
@@ -106,7 +105,7 @@ static struct chunk *chunk_of(int descriptor, uint64_t size, int device) {
 }
 
 int gpu_map(void **address, int descriptor, uint64_t size, int device) {
-    const int status = begin_opening();
+    const int status = may_fail(cuda_begin_vmm_call());
     if (status == 0)
         *address = map_anywhere(chunk_of(descriptor, size, device), VIEW_MAPPED);
     return status;
@@ -114,7 +113,7 @@ int gpu_map(void **address, int descriptor, uint64_t size, int device) {
 
 int gpu_make_read_only(void *address, uint64_t size, int device) {
     EXPECT(view_at(address, VIEW_MAPPED)->chunk->is_for_buffer);
-    return cuda_begin_call();
+    return cuda_begin_vmm_call();
 }
 
 int gpu_unmap(void *address, uint64_t size) {
@@ -131,7 +130,7 @@ void gpu_free_addresses(void *address, uint64_t size) {
 }
 
 int gpu_map_page(void *address, int descriptor, uint64_t size, int device) {
-    const int status = descriptor < 0 ? cuda_begin_call() : begin_opening();
+    const int status = descriptor < 0 ? cuda_begin_vmm_call() : may_fail(cuda_begin_vmm_call());
     if (status != 0)
         return status;
     struct chunk *chunk = descriptor < 0 ? chunk_new(machine.memories[device], size, world.running)
@@ -143,7 +142,7 @@ int gpu_map_page(void *address, int descriptor, uint64_t size, int device) {
 }
 
 int gpu_unmap_page(void *address, uint64_t size) {
-    const int status = cuda_begin_call();
+    const int status = cuda_begin_vmm_call();
     EXPECT(status != 0 || space_unmap(own_space(), (uintptr_t)address, size) > 0);
     seen.page_given_up++;
     return status;

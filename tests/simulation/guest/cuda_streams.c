@@ -14,6 +14,7 @@ struct queue {
 
 struct CUevent_st {
     struct frontier frontier;
+    int resets;        /* before it was made */
     uint64_t imported; /* the number of the daemon's event, or 0 */
 };
 
@@ -70,8 +71,10 @@ static struct frontier frontier_of_device(int device) {
 /* ---- For the program ---- */
 
 void cuda_create_streams(void) {
-    for (int i = 0; i < STREAMS; i++)
-        queues[i] = (struct queue){.id = ++last_id, .device = i / STREAM_KINDS};
+    for (int i = 0; i < STREAMS_MAX; i++) {
+        queues[i].id = i < STREAMS ? ++last_id : 0;
+        queues[i].device = i / STREAM_KINDS;
+    }
 }
 
 gpu_stream cuda_handle(unsigned stream) {
@@ -107,9 +110,23 @@ void cuda_await_device(void) {
 
 /* ---- Events ---- */
 
+static gpu_event new_event(void) {
+    gpu_event event = calloc(1, sizeof *event);
+    event->resets = machine.resets;
+    return event;
+}
+
+static int begin_call_on(gpu_event event) {
+    const int status = cuda_begin_call();
+    EXPECT(status != 0 || event->resets == machine.resets);
+    return status;
+}
+
 int gpu_event_create(gpu_event *event) {
-    *event = calloc(1, sizeof **event);
-    return 0;
+    const int status = cuda_begin_call();
+    if (status == 0)
+        *event = new_event();
+    return status;
 }
 
 int gpu_event_import(gpu_event *event, const uint8_t *handle) {
@@ -117,17 +134,18 @@ int gpu_event_import(gpu_event *event, const uint8_t *handle) {
     const struct event *daemons = event_by_handle(handle);
     if (status != 0 || !daemons)
         return status ? status : INVALID_HANDLE;
-    gpu_event_create(event);
+    *event = new_event();
     (*event)->imported = daemons->number.key;
     return 0;
 }
 
 void gpu_event_destroy(gpu_event event) {
-    free(event);
+    if (begin_call_on(event) == 0)
+        free(event);
 }
 
 int gpu_event_record(gpu_event event, gpu_stream stream) {
-    const int status = cuda_begin_call();
+    const int status = begin_call_on(event);
     if (status != 0)
         return status;
     event->frontier = *enqueue(number_of(stream));
@@ -138,7 +156,7 @@ int gpu_event_record(gpu_event event, gpu_stream stream) {
 
 int gpu_event_record_context(gpu_event event) {
     EXPECT(machine.can_record_context);
-    const int status = cuda_begin_call();
+    const int status = begin_call_on(event);
     if (status == 0)
         event->frontier = frontier_of_device(guest_thread.device);
     seen.context_recorded++;
@@ -146,13 +164,16 @@ int gpu_event_record_context(gpu_event event) {
 }
 
 int gpu_event_query(gpu_event event) {
-    const int status = cuda_begin_call();
+    const int status = begin_call_on(event);
     return status ? status : status_of(&event->frontier);
 }
 
 /* ---- Streams ---- */
 
 int gpu_stream_create(gpu_stream *stream) {
+    const int status = cuda_begin_call();
+    if (status != 0)
+        return status;
     unsigned number = STREAMS;
     while (queues[number].id)
         EXPECT(++number < STREAMS_MAX);
@@ -162,6 +183,8 @@ int gpu_stream_create(gpu_stream *stream) {
 }
 
 void gpu_stream_destroy(gpu_stream stream) {
+    if (cuda_begin_call() != 0)
+        return;
     struct queue *queue = &queues[number_of(stream)];
     join(&destroyed[queue->device], &queue->frontier);
     queue->id = 0;
@@ -174,18 +197,20 @@ int gpu_stream_query(gpu_stream stream) {
 
 int gpu_stream_synchronize(gpu_stream stream) {
     const int status = cuda_begin_call();
-    await(*enqueue(number_of(stream)));
+    if (status == 0)
+        await(*enqueue(number_of(stream)));
     return status;
 }
 
 int gpu_synchronize(void) {
     const int status = cuda_begin_call();
-    cuda_await_device();
+    if (status == 0)
+        cuda_await_device();
     return status;
 }
 
 int gpu_stream_wait(gpu_stream stream, gpu_event event) {
-    const int status = cuda_begin_call();
+    const int status = begin_call_on(event);
     if (status == 0)
         join(enqueue(number_of(stream)), &event->frontier);
     return status;
@@ -196,8 +221,9 @@ bool gpu_stream_is_blocking(gpu_stream stream) {
 }
 
 int gpu_stream_id(gpu_stream stream, uint64_t *id) {
-    *id = queues[number_of(stream)].id;
-    return cuda_begin_call();
+    const int status = cuda_begin_call();
+    *id = status ? 0 : queues[number_of(stream)].id;
+    return status;
 }
 
 gpu_context gpu_stream_context(gpu_stream stream) {

@@ -15,7 +15,8 @@ enum { KEYS_MAX = 4 };
 
 struct guest_thread {
     int id, device;
-    unsigned naps; /* since it last waited for anything else */
+    struct gpu_scope *scope; /* the innermost, or NULL */
+    unsigned naps;           /* since it last waited for anything else */
     void *values[KEYS_MAX];
 };
 extern EXPORTED __thread struct guest_thread guest_thread;

@@ -5,6 +5,7 @@
 
 static struct pool pools[MEMORIES];
 static unsigned pool_count, extra_threads;
+static bool is_resetting;
 static __thread unsigned long interruptions;
 
 /* ---- Results ---- */
@@ -94,6 +95,19 @@ static void exit_process(void) {
     fiber_leave(process_kill);
 }
 
+static void reset_device(int device) {
+    TRACE("place %u resets its device", world.running->place);
+    is_resetting = true;
+    cuda_await_device();
+    for (struct pool *pool = pools; pool < pools + pool_count; pool++)
+        if (pool->target.memory < HOST) /* pinned blocks survive */
+            program_abandon_blocks(pool);
+    cuda_reset();
+    EXPECT(gpucache_stream_attach(attached_stream(device)) == 0);
+    is_resetting = false;
+    seen.device_reset++;
+}
+
 static void leave(void) {
     for (struct pool *pool = pools; pool < pools + pool_count; pool++) {
         guest_thread.device = pool->target.device;
@@ -111,6 +125,8 @@ static void act(void) {
     guest_thread.naps = 0;
     if (below(150) == 0)
         exit_process();
+    else if (below(100) == 0 && world.running->calls == 1 && __builtin_popcount(machine.used) == 1)
+        reset_device(pool->target.device);
     else if (world.has_buffers && pool->target.memory != PINNED && below(3) == 0)
         program_use_buffers(&pool->target);
     else if (pool->handle && !pool->is_busy)
@@ -127,7 +143,8 @@ static void *work(void *unused) {
         process->turns++;
         if (process->must_leave)
             leave();
-        for (uint64_t count = 1 + below(4); count > 0 && !process->is_exiting; count--)
+        for (uint64_t count = 1 + below(4); count > 0 && !process->is_exiting && !is_resetting;
+             count--)
             act();
         process->calls--;
     } while (below(50));
