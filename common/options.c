@@ -28,7 +28,8 @@ const struct option_spec option_specs[] = {
     {OPTION(transport), .scopes = SCOPE_POOL, .type = OPTION_CHOICE,
      .choices = "auto|ipc|vmm|local|exportable", .default_text = "auto",
      .help = "How the daemon's GPU memory gets here. auto takes the first of ipc, vmm and local "
-             "that works, and local for several ranks or GPUs. exportable is auto without vmm."},
+             "that works, and local for several ranks or GPUs. exportable is auto without vmm or "
+             "pages."},
     {OPTION(wait_ms), .scopes = SCOPE_POOL | SCOPE_BUFFER, .type = OPTION_DURATION,
      .default_text = "0",
      .help = "How long a request waits for memory that is live in other processes, or for a "
@@ -45,10 +46,6 @@ const struct option_spec option_specs[] = {
      .min = MILLION, .max = 1024 * MILLION,
      .help = "A block is carved only from a segment of at most this many times its size, or 32 "
              "MiB, plus an eighth."},
-    {OPTION(ease_after), .scopes = SCOPE_POOL, .type = OPTION_COUNT, .default_text = "4",
-     .max = 1024,
-     .help = "On a full memory, a pool eases split_ratio once it has traded this many times its "
-             "peak use for segments of other sizes; 0 for never."},
     {OPTION(fence), .scopes = SCOPE_POOL, .type = OPTION_CHOICE, .choices = "stream|context",
      .default_text = "stream",
      .help =
@@ -70,10 +67,10 @@ const struct option_spec option_specs[] = {
     {OPTION(block_size), .scopes = SCOPE_POOL, .type = OPTION_BYTES, .default_text = "128",
      .min = 16, .max = ALIGNMENT_MAX,
      .help = "Under linear, sizes are multiples of this, itself a multiple of 16."},
-    {OPTION(page_size), .scopes = SCOPE_POOL, .type = OPTION_BYTES, .default_text = "8MiB",
+    {OPTION(page_size), .scopes = SCOPE_POOL, .type = OPTION_BYTES, .default_text = "auto",
      .min = SEGMENT_UNIT, .max = GIB,
-     .help = "Under paged, what is leased and mapped at a time; a power of two. Give all processes "
-             "the same."},
+     .help = "What is mapped at a time where a pool uses pages; a power of two. auto is 8MiB, and "
+             "less in a small memory."},
     {OPTION(max_alloc), .scopes = SCOPE_POOL, .type = OPTION_AMOUNT, .default_text = "0",
      .help = "A larger request is an error; 0 for no limit."},
     {OPTION(alignment), .scopes = SCOPE_POOL, .type = OPTION_BYTES, .default_text = "0",

@@ -51,7 +51,7 @@ struct options {
     uint64_t transport;
     uint64_t wait_ms, trim_wait_ms;
     uint64_t idle_ms;
-    uint64_t split_ratio, ease_after;
+    uint64_t split_ratio;
     uint64_t fence, max_fenced_bytes;
     uint64_t bin_growth, min_bin, max_bin;
     uint64_t initial_size, grow_size, block_size, page_size;

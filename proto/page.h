@@ -17,7 +17,7 @@ struct page_counters {
      * as idle, so a segment on its way back is never mistaken for one in use. */
     _Atomic uint64_t busy;
     _Atomic uint32_t memory; /* 1 + the memory's position, or 0 if unused */
-    /* 0; or under policy=paged, where a hit does not count pages, 1 + what `live` was when `busy`
+    /* 0; or in an arena with pages, which a hit does not count, 1 + what `live` was when `busy`
      * was last right. While they differ, `live` stands in for `busy`. */
     _Atomic uint64_t busy_at_live;
 };

@@ -136,7 +136,7 @@ int gpucache_pool_close(gpucache_pool *pool);
 
 /* ---- Letting another process map a block ---- */
 
-/* What a block of "cuda:N" lies in. Under policy=paged it may span several, all of one size. */
+/* What a block of "cuda:N" lies in. In pages it may span several, all of one size. */
 struct gpucache_segment {
     size_t size; /* set by the caller to sizeof(struct gpucache_segment) */
     void *base;

@@ -44,7 +44,6 @@ static void memory_init(struct memory *memory, const struct device *device,
     list_init(&memory->give_backs);
     list_init(&memory->accounts);
     list_init(&memory->owing);
-    list_init(&memory->earmarks);
     list_init(&memory->unused_marks);
     list_init(&memory->busy_slots);
     list_init(&memory->idle_slots);

@@ -30,7 +30,8 @@ static void blocks_of_one_segment_have_one_handle(void) {
 }
 
 static void each_page_has_a_descriptor(void) {
-    static const char *const options[] = {"policy=paged", "policy=paged,transport=local"};
+    static const char *const options[] = {"policy=paged,page_size=8MiB",
+                                          "policy=paged,page_size=8MiB,transport=local"};
     for (size_t i = 0; i < LENGTH(options); i++) {
         char *block = new_block(new_pool(options[i]), WHOLE, NULL);
         for (size_t offset = 0; offset < WHOLE; offset += 8 * MIB) {

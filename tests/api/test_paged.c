@@ -1,4 +1,4 @@
-/* policy=paged. Pages have 8 MiB. */
+/* Pages, under policy=paged. */
 #include <signal.h>
 #include <sys/prctl.h>
 #include <unistd.h>
@@ -9,7 +9,7 @@
 #endif
 
 #define PAGE (8 * MIB)
-#define PAGED "policy=paged"
+#define PAGED "policy=paged,page_size=8MiB"
 
 static void stamp(char *block, size_t size, uint32_t pattern) {
 #if WITH_CUDA
@@ -84,19 +84,22 @@ static void scattered_pages_serve_one_large_block(void) {
     CHECK_EQ(stats_of(pool).leased, CAPACITY);
 }
 
-static void pages_and_segments_turn_into_each_other(void) {
-    restart_daemon_with("warm_cache=on");
-    gpucache_pool *paged = new_pool(PAGED), *plain = new_pool("policy=exact,transport=vmm");
-    for (uint32_t round = 0; round < 4; round++) {
-        gpucache_pool *pool = round % 2 ? paged : plain;
-        char *block = new_block(pool, PAGE, NULL);
-        stamp(block, PAGE, round);
-        CU_ASSERT(has_stamp(block, PAGE, round));
-        free_block(pool, block, NULL);
-        OK(gpucache_pool_trim(pool));
-    }
-    if (with_daemon())
-        CHECK_EQ(node_now().reserved, PAGE);
+static void a_large_block_takes_one_page_until_memory_is_tight(void) {
+    need_capacity();
+    gpucache_pool *pool = new_pool(PAGED "," KEEP_ALL);
+    char *block = new_block(pool, 201 * MIB, NULL);
+    stamp(block, 201 * MIB, 1);
+    CU_ASSERT(has_stamp(block, 201 * MIB, 1));
+    CU_ASSERT(stats_of(pool).leased == 202 * MIB && stats_of(pool).leases == 1);
+    free_block(pool, block, NULL);
+    CU_ASSERT(new_block(pool, 200 * MIB, NULL) == block);
+    free_block(pool, block, NULL);
+
+    /* A smaller block would pin it. */
+    free_block(pool, new_block(pool, 160 * MIB, NULL), NULL);
+    CHECK_EQ(stats_of(pool).leased, 160 * MIB);
+    new_block(pool, 200 * MIB, NULL);
+    CHECK_EQ(stats_of(pool).segments, 200 * MIB / PAGE);
 }
 
 static void a_refused_block_takes_no_page(void) {
@@ -131,13 +134,21 @@ static void two_processes_that_each_need_most_of_it_both_finish(void) {
         CHECK_EQ(sandbox_wait(children[i]), 0);
 }
 
-static void pages_decay_once_the_pool_is_quiet(void) {
+static void pages_decay_while_others_are_in_use(void) {
     gpucache_pool *pool = new_pool(PAGED ",idle_ms=20");
     char *live = new_block(pool, 2 * MIB, NULL);
     stamp(live, 2 * MIB, 1);
     free_block(pool, new_block(pool, 40 * MIB, NULL), NULL);
-    AWAIT(stats_of(pool).leased == PAGE);
+    AWAIT((free_block(pool, new_block(pool, 2 * MIB, NULL), NULL), stats_of(pool).leased == PAGE));
     CU_ASSERT(has_stamp(live, 2 * MIB, 1));
+}
+
+static void a_limit_on_idle_memory_counts_pages(void) {
+    gpucache_pool *pool = new_pool(PAGED ",max_cached_bytes=16MiB");
+    for (int round = 0; round < 3; round++) {
+        free_block(pool, new_block(pool, 5 * PAGE, NULL), NULL);
+        CHECK_EQ(stats_of(pool).leased, 2 * PAGE);
+    }
 }
 
 static void closing_gives_back_all_pages(void) {
@@ -209,10 +220,11 @@ static const struct test tests[] = {
     TEST(blocks_share_pages_and_span_them),
     TEST(only_whole_free_pages_are_given_up),
     TEST(scattered_pages_serve_one_large_block),
-    TEST(pages_and_segments_turn_into_each_other),
+    TEST(a_large_block_takes_one_page_until_memory_is_tight),
     TEST(a_refused_block_takes_no_page),
     TEST(two_processes_that_each_need_most_of_it_both_finish),
-    TEST(pages_decay_once_the_pool_is_quiet),
+    TEST(pages_decay_while_others_are_in_use),
+    TEST(a_limit_on_idle_memory_counts_pages),
     TEST(closing_gives_back_all_pages),
     TEST(bad_settings_name_the_fix),
     TEST(a_page_that_the_gpu_uses_stays_in_its_place),

@@ -30,30 +30,40 @@ static void sizes_round_up_to_256_bytes(void) {
 
 static void a_miss_leases_by_the_blocks_size(void) {
     static const struct {
-        size_t size, leased;
+        size_t size, leased; /* beside 32 MiB */
     } cases[] = {
         {MIB - 256, 2 * MIB}, {MIB, 32 * MIB},          {5 * MIB, 30 * MIB},   {11 * MIB, 22 * MIB},
         {16 * MIB, 32 * MIB}, {16 * MIB + 1, 18 * MIB}, {99 * MIB, 100 * MIB},
     };
     for (size_t i = 0; i < LENGTH(cases); i++) {
         gpucache_pool *pool = new_pool(NULL);
+        new_block(pool, 32 * MIB, NULL);
         new_block(pool, cases[i].size, NULL);
-        CHECK_EQ(stats_of(pool).leased, cases[i].leased);
+        CHECK_EQ(stats_of(pool).leased, 32 * MIB + cases[i].leased);
         /* Closed with its block live, the segment is not cached for the next case. */
         OK(gpucache_pool_close(pool));
     }
+}
+
+static void batches_start_small(void) {
+    gpucache_pool *pool = new_pool(NULL);
+    for (uint64_t live = MIB; live <= 96 * MIB; live += MIB) {
+        new_block(pool, MIB, NULL);
+        CU_ASSERT(stats_of(pool).leased <= 2 * live);
+    }
+    CHECK_EQ(stats_of(pool).leases, 7);
 }
 
 static void small_and_large_blocks_share_no_segment(void) {
     gpucache_pool *pool = new_pool(NULL);
     new_block(pool, MIB, NULL);
     new_block(pool, 256, NULL);
-    CHECK_EQ(stats_of(pool).leased, 34 * MIB);
+    CHECK_EQ(stats_of(pool).leased, 4 * MIB);
 
     pool = new_pool(NULL);
     new_block(pool, 256, NULL);
     new_block(pool, MIB, NULL);
-    CHECK_EQ(stats_of(pool).leased, 34 * MIB);
+    CHECK_EQ(stats_of(pool).leased, 4 * MIB);
 }
 
 static uint64_t leases_for(const char *options, size_t idle_size, size_t size) {
@@ -86,6 +96,7 @@ static void the_best_fit_is_taken(void) {
 
 static void neighbours_coalesce_in_any_order(void) {
     gpucache_pool *pool = new_pool(NULL);
+    free_block(pool, new_block(pool, 32 * MIB, NULL), NULL);
     char *blocks[8];
     for (size_t i = 0; i < LENGTH(blocks); i++)
         blocks[i] = new_block(pool, 4 * MIB, NULL);
@@ -170,20 +181,46 @@ static void use_in_turn(gpucache_pool *pool, const size_t *mibs, size_t count) {
 }
 
 /* By the rules each size needs its own segment, and the three do not fit together. */
-static uint64_t leases_once_repeating(const char *options) {
+static uint64_t leases_once_repeating(const char *options, bool resets_peaks) {
     static const size_t mibs[] = {160, 90, 50};
     gpucache_pool *pool = new_pool(options);
     use_in_turn(pool, mibs, LENGTH(mibs));
     const uint64_t leases = stats_of(pool).leases;
     CU_ASSERT(leases > LENGTH(mibs));
+    if (resets_peaks)
+        OK(gpucache_pool_reset_peaks(pool));
     use_in_turn(pool, mibs, LENGTH(mibs));
-    return stats_of(pool).leases - leases;
+    const uint64_t more = stats_of(pool).leases - leases;
+    OK(gpucache_pool_close(pool));
+    return more;
 }
 
-static void a_pool_stops_trading_segments_once_its_peak_is_known(void) {
+static void a_pool_that_trades_segments_turns_to_pages_and_settles(void) {
     need_capacity();
-    CHECK_EQ(leases_once_repeating(KEEP_ALL), 0);
-    CU_ASSERT(leases_once_repeating(KEEP_ALL ",ease_after=0") > 0);
+    if (!with_daemon())
+        skip("a pool has pages only with a daemon");
+    CHECK_EQ(leases_once_repeating(KEEP_ALL, false), 0);
+    CHECK_EQ(leases_once_repeating(KEEP_ALL, true), 0);
+}
+
+static void a_pool_that_exports_or_names_its_transport_keeps_to_segments(void) {
+    need_capacity();
+    if (on_host())
+        skip("host memory is not exported");
+    CU_ASSERT(leases_once_repeating(KEEP_ALL ",transport=exportable", false) > 0);
+    CU_ASSERT(leases_once_repeating(KEEP_ALL ",transport=ipc", false) > 0);
+    CU_ASSERT(leases_once_repeating(KEEP_ALL ",transport=local", false) > 0);
+}
+
+/* Pages would round it up to more than there is. */
+static void all_that_is_available_can_be_one_block_in_a_tight_pool(void) {
+    static const size_t mibs[] = {160, 90, 50};
+    need_capacity();
+    gpucache_pool *pool = new_pool(KEEP_ALL ",page_size=8MiB");
+    use_in_turn(pool, mibs, LENGTH(mibs));
+    new_block(pool, 256, NULL);
+    new_block(pool, CAPACITY - 2 * MIB, NULL);
+    CHECK_EQ(stats_of(pool).leased, CAPACITY);
 }
 
 static void a_pool_with_nothing_beyond_its_peak_keeps_to_the_rules(void) {
@@ -197,7 +234,10 @@ static void a_pool_with_nothing_beyond_its_peak_keeps_to_the_rules(void) {
 }
 
 static const struct test tests[] = {
-    TEST(a_pool_stops_trading_segments_once_its_peak_is_known),
+    TEST(a_pool_that_trades_segments_turns_to_pages_and_settles),
+    TEST(a_pool_that_exports_or_names_its_transport_keeps_to_segments),
+    TEST(all_that_is_available_can_be_one_block_in_a_tight_pool),
+    TEST(batches_start_small),
     TEST(a_pool_with_nothing_beyond_its_peak_keeps_to_the_rules),
     TEST(sizes_round_up_to_256_bytes),
     TEST(a_miss_leases_by_the_blocks_size),

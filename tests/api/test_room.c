@@ -31,6 +31,23 @@ static void idle_segments_of_other_sizes_are_room(void) {
     CHECK_EQ(mismatches(), 0);
 }
 
+/* Closing a cudaIpc segment would wait for the whole device. */
+static void a_tight_pool_makes_room_while_another_stream_is_blocked(void) {
+    need_capacity();
+    if (!with_daemon())
+        skip("a pool has pages only with a daemon");
+    gpucache_pool *pool = new_pool(KEEP_ALL), *paged = new_pool(KEEP_ALL ",policy=paged");
+    free_block(pool, new_block(pool, 220 * MIB, NULL), GPUCACHE_STREAM_ANY);
+    free_block(pool, new_block(pool, 100 * MIB, NULL), GPUCACHE_STREAM_ANY);
+    free_block(pool, new_block(pool, 200 * MIB, NULL), GPUCACHE_STREAM_ANY);
+    close_gate(new_stream());
+    cudaStream_t stream = new_stream();
+    free_block(paged, overwritten_block(paged, 150 * MIB, stream), stream);
+    overwritten_block(pool, 240 * MIB, stream);
+    open_gates();
+    CHECK_EQ(mismatches(), 0);
+}
+
 static void check_outwaits_own_kernels(const char *options, size_t size, cudaStream_t stream) {
     gpucache_pool *pool = new_pool(options);
     cudaStream_t slow = new_attached_stream();
@@ -110,6 +127,7 @@ static void what_is_available_can_be_allocated(void) {
     gpucache_pool *pool = new_pool(KEEP_ALL);
     void *outsider, *small[24];
     OK(cudaMalloc(&outsider, 7 * MIB));
+    free_block(pool, new_block(pool, 32 * MIB, NULL), NULL); /* so that all batches are full */
     for (size_t i = 0; i < LENGTH(small); i++)
         small[i] = new_block(pool, 4 * MIB, NULL);
     for (size_t i = 0; i < LENGTH(small); i += 2)
@@ -141,6 +159,7 @@ static void a_block_keeps_no_finished_use(void) {
 static const struct test tests[] = {
     TEST(no_stream_waits_however_much_is_fenced),
     TEST(idle_segments_of_other_sizes_are_room),
+    TEST(a_tight_pool_makes_room_while_another_stream_is_blocked),
     TEST(slow_kernels_of_its_own_are_no_shortage),
     TEST(nor_are_closes_that_wait_for_them),
     TEST(a_request_that_cannot_fit_waits_for_nothing),

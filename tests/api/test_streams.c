@@ -188,6 +188,7 @@ static void attach_and_detach_check_their_stream(void) {
 static void neighbours_keep_their_own_fences(void) {
     gpucache_pool *pool = new_pool(NULL);
     cudaStream_t first = new_stream(), second = new_stream();
+    free_block(pool, new_block(pool, 32 * MIB, first), GPUCACHE_STREAM_ANY);
     char *left = new_block(pool, 16 * MIB, first), *right = new_block(pool, 16 * MIB, second);
     REQUIRE(left + 16 * MIB == right);
     keep_busy(right, 16 * MIB, second);

@@ -76,6 +76,21 @@ static void a_transport_that_is_not_offered_is_an_error(void) {
     new_block(pool, WHOLE, NULL);
 }
 
+static void a_tight_pool_keeps_to_segments_without_vmm(void) {
+    need_simulator();
+    OK(sandbox_daemon_stop(SIGTERM));
+    setenv("CUDASIM_VMM", "0", 1);
+    start_daemon();
+    gpucache_pool *pool = new_pool(NULL);
+    for (size_t i = 0; i < 4; i++) {
+        char *block = new_block(pool, (i % 2 ? 100 : 200) * MIB, NULL);
+        struct gpucache_segment segment = {.size = sizeof segment};
+        OK(gpucache_export(block, &segment));
+        CHECK_EQ(segment.descriptor, -1);
+        free_block(pool, block, NULL);
+    }
+}
+
 /* The simulator also reports an unmap or a free under a kernel. */
 static void only_ipc_gives_up_what_the_gpu_still_uses(void) {
     restart_daemon_with("warm_cache=on");
@@ -169,6 +184,7 @@ static const struct test tests[] = {
     TEST(auto_moves_on_and_says_so_once),
     TEST(a_chosen_transport_that_fails_is_an_error),
     TEST(a_transport_that_is_not_offered_is_an_error),
+    TEST(a_tight_pool_keeps_to_segments_without_vmm),
     TEST(only_ipc_gives_up_what_the_gpu_still_uses),
     TEST(a_vmm_segment_is_leased_again_without_an_import),
     TEST(a_mig_instance_is_told_to_get_its_own_daemon),

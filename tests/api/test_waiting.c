@@ -52,6 +52,7 @@ static void a_limit_is_no_reason_to_allocate_locally(void) {
 static void at_its_limit_a_pool_uses_any_free_range(void) {
     node_limit_clients("32MiB");
     gpucache_pool *pool = new_pool(NULL);
+    free_block(pool, new_block(pool, 32 * MIB, NULL), NULL);
     new_block(pool, 16 * MIB, NULL);
     new_block(pool, KIB, NULL); /* it would rather have a segment for small blocks */
     CHECK_EQ(stats_of(pool).segments, 1);
@@ -163,6 +164,7 @@ static void the_next_daemon_counts_a_local_grant(void) {
 static void available_memory_counts_what_is_idle_and_heeds_limits(void) {
     const pid_t holder = start_holder(WHOLE);
     gpucache_pool *pool = new_pool(NULL);
+    free_block(pool, new_block(pool, 32 * MIB, NULL), NULL);
     new_block(pool, 16 * MIB, NULL); /* in a segment of 32 */
     free_block(pool, new_block(pool, 100 * MIB, NULL), NULL);
     size_t available, total;

@@ -38,6 +38,8 @@ PARTS = {
     "fit": Part(memory.fit, "the smallest device", weight=30),
     "rescaled": Part(memory.rescaled, "the same with other sizes", weight=30),
     "calls": Part(memory.calls, "driver calls on a tight device", weight=30),
+    "first": Part(memory.first, "driver time of a first pass with room", weight=3),
+    "extremes": Part(memory.extremes, "a cold 1 GiB, 256 threads, 463 GiB", weight=5),
     "pages": Part(memory.pages, "page sizes of policy=paged", weight=30),
     "gpu-paths": Part(paths.paths, "paths, on a real GPU", True, 8),
     "gpu-users": Part(paths.users, "users, on a real GPU", True, 4),
@@ -131,7 +133,7 @@ def main() -> int:
         peers.fetch(folder)
 
     has_peers = any(
-        PARTS[name].run in (hits.hits, memory.fit, memory.calls)
+        PARTS[name].run in (hits.hits, memory.fit, memory.calls, memory.first)
         for name in arguments.parts
     )
     report = run_parts(arguments, peers.find(folder) if has_peers else [], end)

@@ -1,4 +1,4 @@
-"""Usage: guard.py BUILD_FOLDER instructions|paged
+"""Usage: guard.py BUILD_FOLDER instructions|memory
 
 Fails if a figure of the benchmark that does not vary from run to run has got worse.
 """
@@ -10,6 +10,7 @@ from pathlib import Path
 
 import hits
 import memory
+from report import Report
 from rig import MIB, Setup
 
 SKIPPED = 77
@@ -20,7 +21,6 @@ INSTRUCTIONS = [
     (hits.ATTACHED, ("mix", 5000, 1000, MIB), 171),
     (hits.UNKNOWN, ("hot", 2000, 1, "own"), 464),
 ]
-PAGED_PERCENT = 103
 
 
 def check_instructions(setup: Setup) -> int:
@@ -37,17 +37,16 @@ def check_instructions(setup: Setup) -> int:
     return status
 
 
-def check_paged(setup: Setup) -> int:
-    status = 0
-    for job in memory.jobs(setup):
-        fits = memory.fits(setup, memory.PAGED, job, PAGED_PERCENT)
-        print(f"{job.name}: {'fits' if fits else 'DOES NOT FIT'} in {PAGED_PERCENT}%")
-        status |= not fits
-    return status
+def check_memory(setup: Setup) -> int:
+    report = Report()
+    for part in (memory.fit, memory.extremes):
+        part(setup, [], report)
+    report.print_targets()
+    return not all(target.is_met for target in report.targets)
 
 
 def main() -> int:
-    checks = {"instructions": check_instructions, "paged": check_paged}
+    checks = {"instructions": check_instructions, "memory": check_memory}
     if len(sys.argv) != 3 or sys.argv[2] not in checks:
         sys.exit(__doc__)
     folder = Path(__file__).resolve().parents[2] / "examples/traces"

@@ -7,9 +7,11 @@ from dataclasses import dataclass, replace
 from functools import cache
 from itertools import chain
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from report import Cell, Report
 from rig import (
+    MIB,
     Allocator,
     Failed,
     Full,
@@ -21,16 +23,27 @@ from rig import (
     trace_name,
 )
 
-IPC = gpucache("ipc", "attached", "transport=ipc")
+DEFAULT = gpucache("ipc", "attached")  # its column is named for its segments
 VMM = gpucache("vmm", "attached", "transport=vmm")
 PAGED = gpucache("paged", "attached", "policy=paged")
-_OURS = (IPC, PAGED)
+_OURS = (DEFAULT, PAGED)
 TURNS = "All taking turns"
 _TURN_COUNT = 6  # as in client/ctl/replay/turns.h
 _DRIVER_CALLS = ("allocate", "free", "open", "close", "map", "unmap")
 _SCALES = (0.37, 0.7, 1.6)
 _PAGE_MIBS = (2, 4, 8, 16, 32)
 _PERCENT_MAX = 400
+_DESCRIPTORS_MAX = 1024
+# In microseconds, from docs/cuda-behavior.md: for a segment of 128 MiB, with its export
+# under "open", and for a page of 64 MiB, with its creation under "map".
+_PRICES = {
+    "allocate": 135,
+    "open": 108,
+    "close": 49,
+    "free": 200,
+    "map": 140,
+    "unmap": 67,
+}
 
 
 @dataclass(frozen=True)
@@ -93,7 +106,8 @@ def _play(workers: Sequence[Worker]) -> tuple[int, int] | None:
 
 def fits(setup: Setup, allocator: Allocator, job: Job, percent: int) -> bool:
     with _staged(setup, allocator, job, percent) as (_, workers):
-        return _play(workers) is not None
+        # Turns leave blocks live, so they have only one pass.
+        return all(_play(workers) for _ in range(3 if len(workers) == 1 else 1))
 
 
 def _smallest(setup: Setup, allocator: Allocator, job: Job) -> float:
@@ -117,7 +131,7 @@ def fit(setup: Setup, peers: Sequence[Allocator], report: Report) -> None:
         peak = _peaks(setup, job)[0]
         row = {one.name: _smallest(setup, one, job) for one in _OURS}
         for name, ratio in row.items():
-            goal = 1.03 if name == "paged" else 1.10 if job.name == TURNS else 1.08
+            goal = 1.03 if name == "paged" else 1.04 if job.name == TURNS else 1.06
             report.at_most(f"Smallest device, {name}: {job.name}", ratio, goal)
         for peer in peers:
             if job.name == TURNS:
@@ -182,6 +196,7 @@ def calls(setup: Setup, peers: Sequence[Allocator], report: Report) -> None:
             *(f"{one.name} {n}" for one in allocators for n in ("1st", "10th")),
         ],
     )
+    unsettled = 0
     for job in jobs(setup):
         for percent in (110, 125, 200):
             row: dict[str, Cell] = {}
@@ -195,6 +210,111 @@ def calls(setup: Setup, peers: Sequence[Allocator], report: Report) -> None:
                         f"{name} {call}": count for call, count in one.calls.items()
                     }
             table.add(f"{job.name}, {percent / 100:.2f}", row)
+            if percent == 110 and job.name != TURNS:
+                unsettled += _judge_tenth_pass(job, row, report)
+    report.at_most("Traces with driver calls in the tenth pass on 1.10", unsettled, 1)
+
+
+def _judge_tenth_pass(job: Job, row: dict[str, Cell], report: Report) -> bool:
+    """Returns whether it has any calls."""
+    ours, theirs = row.get(f"{DEFAULT.name} 10th"), row.get("expandable 10th")
+    if ours and isinstance(ours, float) and isinstance(theirs, float):
+        report.at_most(f"Calls in the tenth pass on 1.10: {job.name}", ours, theirs)
+    return ours != 0
+
+
+def _driver_milliseconds(counts: Counter[str]) -> float:
+    """Each page is created and mapped once; all else that is allocated is a segment."""
+    segments = counts["allocate"] - counts["map"]
+    priced = {**counts, "allocate": segments, "free": counts["close"] or counts["free"]}
+    return sum(price * priced.get(call, 0) for call, price in _PRICES.items()) / 1000
+
+
+def first(setup: Setup, peers: Sequence[Allocator], report: Report) -> None:
+    allocators = [DEFAULT, *(one for one in peers if one.name == "PyTorch")]
+    table = report.table(
+        "first",
+        "Milliseconds of driver calls in a first pass on 8 times the peak, at an H200's prices",
+        ["Trace", *(one.name for one in allocators)],
+    )
+    sums = dict.fromkeys((one.name for one in allocators), 0.0)
+    for job in jobs(setup)[:-1]:
+        row: dict[str, Cell] = {}
+        for one in allocators:
+            with _staged(setup, one, job, 800) as (node, workers):
+                if not _play(workers):
+                    raise Failed(f"{job.name} does not run on {one.name}")
+                row[one.name] = spent = _driver_milliseconds(node.calls())
+                sums[one.name] += spent
+        table.add(job.name, row)
+    table.add("All", sums)
+    if "PyTorch" in sums:
+        ratio = sums[DEFAULT.name] / sums["PyTorch"]
+        report.at_most("Driver time of a first pass, over PyTorch's", ratio, 3)
+
+
+def _cold_block(setup: Setup, allocator: Allocator) -> tuple[int, int]:
+    """The requests and driver calls for 1 GiB, of a memory in which that is no room."""
+    with Node(setup) as node:
+        node.start_daemon("cuda:0.capacity=2GiB")
+        node.opened(allocator).ask("take", 1024 * MIB)
+        counts = node.calls()
+    if not counts["map"]:
+        raise Failed(f"{allocator.name} gave no pages")
+    # Access is set once for each mapping.
+    return counts["lease"], counts["map"] + sum(counts[call] for call in _DRIVER_CALLS)
+
+
+def _leased_over_live(setup: Setup, threads: int) -> float:
+    with Node(setup) as node:
+        node.start_daemon()
+        node.opened(gpucache("threads", "unknown")).ask("hold", threads, MIB)
+        return float(node.stats()["leased"] / (threads * MIB))
+
+
+def _write_huge_trace(path: Path) -> None:
+    """463 GiB in blocks too small for a large page; then the same in larger ones."""
+    lines = ["Thread,Time,Action,Pointer,Size,Stream"]
+    for size in (100 * MIB, 3000 * MIB):
+        for action in ("allocate", "free"):
+            lines += (
+                f"1,00:00:00.000000,{action},{hex(256 * (i + 1))},{size},0"
+                for i in range(463 * 1024 * MIB // size)
+            )
+    path.write_text("\n".join(lines) + "\n")
+
+
+def _descriptors(setup: Setup, allocator: Allocator) -> int:
+    """The daemon's, after a huge trace under a limit on them."""
+    with TemporaryDirectory() as folder:
+        job = Job("463 GiB", (Path(folder) / "huge.csv",))
+        _write_huge_trace(job.traces[0])
+        with _staged(setup, allocator, job, 103) as (node, workers):
+            node.limit_descriptors(_DESCRIPTORS_MAX, workers)
+            if not _play(workers):
+                raise Failed(f"{job.name} does not run on {allocator.name}")
+            return node.daemon_descriptors()
+
+
+def extremes(setup: Setup, _: Sequence[Allocator], report: Report) -> None:
+    table = report.table(
+        "extremes", "Large blocks, many threads and a huge trace", ["Case", "Figure"]
+    )
+
+    def add(name: str, figure: float, goal: float) -> None:
+        table.add(name, {"Figure": figure})
+        report.at_most(name, figure, goal)
+
+    for one in _OURS:
+        requests, driver_calls = _cold_block(setup, one)
+        add(f"Requests for a cold 1 GiB in pages, {one.name}", requests, 1)
+        add(f"Driver calls for it, {one.name}", driver_calls, 100)
+        add(
+            f"The daemon's descriptors at 463 GiB, {one.name}",
+            _descriptors(setup, one),
+            _DESCRIPTORS_MAX,
+        )
+    add("Leased over live, 256 threads with 1 MiB", _leased_over_live(setup, 256), 3)
 
 
 def pages(setup: Setup, _: Sequence[Allocator], report: Report) -> None:
@@ -241,7 +361,7 @@ def replays(setup: Setup, _: Sequence[Allocator], report: Report) -> None:
             "then ",
         ],
     )
-    allocators = [IPC, VMM, PAGED]
+    allocators = [DEFAULT, VMM, PAGED]
     # The smallest first, since the time may not be enough for all.
     for job in sorted(jobs(setup)[:-1], key=lambda job: _peaks(setup, job)):
         for percent in (110, 320):
@@ -257,11 +377,11 @@ def replays(setup: Setup, _: Sequence[Allocator], report: Report) -> None:
                     report.fail(name, error)
                     continue
                 row: dict[str, Cell] = {}
-                for first, one in zip((1, 2), passes, strict=False):
+                for column, one in zip((1, 2), passes, strict=False):
                     cells = (
                         one.nanoseconds / 1000,
                         one.calls["lease"],
                         one.calls["allocate"],
                     )
-                    row |= zip(table.columns[first::2], cells, strict=True)
+                    row |= zip(table.columns[column::2], cells, strict=True)
                 table.add(name, row)

@@ -28,12 +28,12 @@ if python.found() and get_option('b_sanitize') == 'none'
     and get_option('optimization') == '2'
     and not get_option('b_coverage')
   )
-  foreach guard : has_counts ? ['instructions', 'paged'] : ['paged']
+  foreach guard : has_counts ? ['instructions', 'memory'] : ['memory']
     test(
       'bench-' + guard,
       python,
       args: ['-B', files('guard.py'), meson.project_build_root(), guard],
-      depends: [bench_standin, bench_worker, gpucached_exe],
+      depends: [bench_standin, bench_worker, gpucached_exe, gpucachectl_exe],
       suite: 'bench',
       timeout: 180,
     )

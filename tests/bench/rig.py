@@ -3,6 +3,7 @@
 import array
 import json
 import os
+import resource
 import select
 import subprocess
 import tempfile
@@ -217,6 +218,11 @@ class Node(ExitStack):
             counts |= {"free": stats["driver_frees"], "lease": stats["leases"]}
             counts.setdefault("allocate", stats["driver_allocations"])
         return Counter(counts)
+
+    def limit_descriptors(self, most: int, workers: Sequence[Worker]) -> None:
+        assert self._daemon
+        for process in (self._daemon, *(worker.process for worker in workers)):
+            resource.prlimit(process.pid, resource.RLIMIT_NOFILE, (most, most))
 
     def daemon_descriptors(self) -> int:
         assert self._daemon

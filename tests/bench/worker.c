@@ -170,6 +170,29 @@ static void command_take(char **words) {
     answer(time_allocation(1, count_of(words[0]), false), 1);
 }
 
+static pthread_barrier_t holding;
+
+static void *hold_block(void *size) {
+    void *block;
+    check(allocator->allocate(&block, (uintptr_t)size, cudaStreamPerThread));
+    pthread_barrier_wait(&holding);
+    for (;;)
+        pause();
+    return NULL;
+}
+
+static void command_hold(char **words) {
+    const unsigned threads = number(words[0], 4096);
+    pthread_barrier_init(&holding, NULL, threads + 1);
+    for (unsigned i = 0; i < threads; i++) {
+        pthread_t thread;
+        if (pthread_create(&thread, NULL, hold_block, (void *)(uintptr_t)count_of(words[1])) != 0)
+            fail("no more threads");
+    }
+    pthread_barrier_wait(&holding);
+    answer(0, 0);
+}
+
 static void command_crowd(char **words) {
     crowd_gather(count_of(words[0]));
     answer(0, 0);
@@ -193,6 +216,7 @@ static const struct {
     {"echo", 1, command_echo},     /* COUNT */
     {"miss", 2, command_miss},     /* COUNT SIZE */
     {"take", 1, command_take},     /* SIZE */
+    {"hold", 2, command_hold},     /* THREADS SIZE: each keeps one block */
     {"crowd", 1, command_crowd},   /* COUNT */
 };
 

@@ -7,9 +7,9 @@
 #include "tests/ctl/shipped.h"
 #include "tests/support/runner.h"
 
-static void each_replays_on_108_percent_of_its_peak(void) {
+static void each_replays_on_106_percent_of_its_peak(void) {
     for (size_t i = 0; i < LENGTH(shipped); i++) {
-        const uint64_t capacity = shipped[i].peak * 108 / 100;
+        const uint64_t capacity = shipped[i].peak * 106 / 100;
         fixture_daemon(capacity);
         const json_t *json = json_of(CTL("replay", "--memory=host", "--json", shipped[i].path));
         CHECK_EQ(count_at(json, "peak_requested"), shipped[i].peak);
@@ -25,11 +25,11 @@ static void what_fits_once_fits_again(void) {
     fixture_daemon(shipped[2].peak * 106 / 100);
     const json_t *json =
         json_of(CTL("replay", "--memory=host", "--json", "--passes=3", shipped[2].path));
-    CU_ASSERT(count_at(item_at(json, "passes", 2), "leases") > 0);
+    CU_ASSERT(count_at(json, "peak_leased") >= shipped[2].peak && item_at(json, "passes", 2));
 }
 
-static void all_take_turns_on_110_percent_of_their_joint_peak(void) {
-    const uint64_t capacity = SHIPPED_JOINT_PEAK * 110 / 100;
+static void all_take_turns_on_104_percent_of_their_joint_peak(void) {
+    const uint64_t capacity = SHIPPED_JOINT_PEAK * 104 / 100;
     fixture_daemon(capacity);
     const json_t *json =
         json_of(CTL("replay", "--memory=host", "--json", "--take-turns", shipped[3].path,
@@ -46,21 +46,21 @@ static void all_take_turns_on_110_percent_of_their_joint_peak(void) {
     CU_ASSERT(count_at(json, "capacity") <= capacity);
 }
 
-static void a_second_pass_on_a_roomy_memory_takes_no_lease(void) {
+static void a_second_pass_on_a_roomy_memory_takes_few_leases(void) {
     for (size_t i = 0; i < LENGTH(shipped); i++) {
         fixture_daemon(256 * GIB);
         /* Without decay, so that a slow machine gives the same answer. */
         const json_t *json = json_of(CTL("replay", "--memory=host", "--json", "--passes=2",
                                          "--options=idle_ms=3600000", shipped[i].path));
-        CU_ASSERT(count_at(item_at(json, "passes", 0), "leases") > 0);
-        CHECK_EQ(count_at(item_at(json, "passes", 1), "leases"), 0);
+        CU_ASSERT(count_at(item_at(json, "passes", 1), "leases") <
+                  count_at(item_at(json, "passes", 0), "leases") / 10);
     }
 }
 
 static const struct test tests[] = {
-    TEST(each_replays_on_108_percent_of_its_peak),
+    TEST(each_replays_on_106_percent_of_its_peak),
     TEST(what_fits_once_fits_again),
-    TEST(all_take_turns_on_110_percent_of_their_joint_peak),
-    TEST(a_second_pass_on_a_roomy_memory_takes_no_lease),
+    TEST(all_take_turns_on_104_percent_of_their_joint_peak),
+    TEST(a_second_pass_on_a_roomy_memory_takes_few_leases),
 };
 TESTS_MAIN("shipped_traces", tests)

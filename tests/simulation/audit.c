@@ -11,8 +11,6 @@ static struct ask *find_ask(struct process *process, uint64_t id) {
 }
 
 static void delete_ask(struct ask *ask) {
-    if (asks_for_pages(ask))
-        world.last_page_ms = world.now_ms;
     list_remove(&ask->link);
     wire_message_free(ask->message);
     free(ask);
@@ -39,10 +37,9 @@ static void describe(struct ask *ask) {
     const struct record *draft;
     switch (message->body_case) {
     case WIRE__MESSAGE__BODY_LEASE:
-        want_memory(ask, message->lease->memory,
-                    message->lease->min_size + message->lease->following,
+        want_memory(ask, message->lease->memory, message->lease->min_size,
                     message->lease->only_if_spare ? 0 : message->lease->wait_ms);
-        ask->most = message->lease->size + message->lease->following;
+        ask->most = message->lease->size;
         if (message->lease->driver_refused)
             ask->ceiling =
                 shares_ceiling(ask->memory, message->lease->size, message->lease->driver_free);
@@ -136,19 +133,18 @@ static void judge_grant(const struct ask *ask, const Wire__Grant *grant, struct 
     EXPECT(ask->message->body_case == WIRE__MESSAGE__BODY_LEASE);
     const Wire__Lease *lease = ask->message->lease;
     const Wire__Transport transport = lease->transport;
-    EXPECT(lease->is_page ? grant->size == lease->size : grant->size >= ask->least);
-    /* While the driver works, only the page itself is charged. */
-    const bool is_at_once = !chunk || chunk->last_user;
+    const uint64_t count = lease->page_size ? lease->size / lease->page_size : 1;
+    EXPECT(lease->page_size ? grant->size == lease->page_size : grant->size >= ask->least);
     EXPECT((grant->handle.len > 0) == (transport == WIRE__TRANSPORT__TRANSPORT_IPC));
     if (chunk) {
         EXPECT(chunk->size == grant->size && chunk->memory == ask->memory);
         judge_chunk(ask->process, chunk);
     }
-    shares_judge_grant(ask,
-                       grant->size + (is_at_once && !lease->is_continued ? lease->following : 0));
-    ledger_grant(ask, grant);
+    shares_judge_grant(ask, count * grant->size);
+    for (Wire__Grant each = *grant; each.segment - grant->segment < count; each.segment++)
+        ledger_grant(ask, &each);
     ask->process->grants++;
-    seen.grant_of_a_page += lease->is_page != 0;
+    seen.grant_of_a_page += lease->page_size != 0;
     seen.grant_ipc += transport == WIRE__TRANSPORT__TRANSPORT_IPC;
     seen.grant_vmm += transport == WIRE__TRANSPORT__TRANSPORT_VMM;
     seen.grant_memfd += transport == WIRE__TRANSPORT__TRANSPORT_MEMFD;

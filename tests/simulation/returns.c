@@ -2,12 +2,9 @@
  * somebody else wants it or holds it up. What is idle goes back by itself. */
 #include "tests/simulation/world.h"
 
-enum { ANSWER_TIMEOUT_MS = 1000 }; /* for so long the daemon keeps room for a block's next page */
-
 struct calm returns_begin(void) {
     const struct process *own = world.running;
-    bool holds = !world.has_faults && own->calls == 1 &&
-                 world.now_ms > world.last_page_ms + ANSWER_TIMEOUT_MS;
+    bool holds = !world.has_faults && own->calls == 1;
     FOR_EACH_PROCESS (process) {
         holds &= process->is_alive && !process->is_exiting;
         LIST_FOR_EACH (struct ask, ask, &process->asks, link)

@@ -214,8 +214,8 @@ struct world {
     bool is_driver_stalled;
     struct {
         uint64_t bytes, since_ms;
-    } ceilings[MEMORIES];                /* see shares_ceiling() */
-    uint64_t disturbances, last_page_ms; /* see returns.c */
+    } ceilings[MEMORIES];  /* see shares_ceiling() */
+    uint64_t disturbances; /* see returns.c */
 
     struct list records;
     struct rules rules[MEMORIES];
@@ -251,7 +251,7 @@ static inline bool is_worker(const struct process *process) {
 }
 
 static inline bool asks_for_pages(const struct ask *ask) {
-    return ask->message->body_case == WIRE__MESSAGE__BODY_LEASE && ask->message->lease->is_page;
+    return ask->message->body_case == WIRE__MESSAGE__BODY_LEASE && ask->message->lease->page_size;
 }
 
 /* world.c */

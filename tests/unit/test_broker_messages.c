@@ -33,6 +33,19 @@ static void check_rejected(struct client *client, const Wire__Message *message, 
     CU_ASSERT(rig.sent == sent && list_is_empty(&rig.jobs[GPU]));
 }
 
+static void pages_must_be_local_and_make_up_the_size(void) {
+    start();
+    const Wire__Transport local = WIRE__TRANSPORT__TRANSPORT_LOCAL;
+    Wire__Lease leases[] = {
+        {.size = 8 * MIB, .page_size = 2 * MIB},
+        {.size = 8 * MIB, .page_size = MIB, .transport = local},
+        {.size = 8 * MIB, .page_size = 6 * MIB, .transport = local},
+        {.size = 8 * MIB, .min_size = 2 * MIB, .page_size = 4 * MIB, .transport = local},
+    };
+    for (size_t i = 0; i < LENGTH(leases); i++)
+        check_rejected(a->client, &WIRE_MESSAGE(LEASE, lease, 1, &leases[i]), "no local pages");
+}
+
 static void stats_add_up(void) {
     start();
     const Wire__Stats *stats = rig_stats();
@@ -200,6 +213,7 @@ static void open_leases_are_limited(void) {
 
 static const struct test tests[] = {
     TEST(stats_add_up),
+    TEST(pages_must_be_local_and_make_up_the_size),
     TEST(a_page_of_nonsense_is_cut_to_what_is_leased),
     TEST(the_report_names_the_request_and_the_largest_holders_first),
     TEST(the_report_names_five_holders_at_most),

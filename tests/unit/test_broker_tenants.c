@@ -176,12 +176,11 @@ static void room_is_made_when_a_clients_own_driver_refuses(void) {
     peer_take(b, 100); /* its word holds for its own request alone */
 }
 
-static void a_page_that_the_driver_refused_is_not_in_its_own_way(void) {
+static void room_is_made_for_a_page_that_the_driver_refused(void) {
     rig_start("");
     struct peer *a = peer_join_as(GPU, alice), *b = peer_join_as(GPU, bob);
-    peer_leave_cached(b, 80);
-    Wire__Lease page = {
-        .size = 8 * MIB, .transport = LOCAL, .is_page = true, .following = 56 * MIB};
+    peer_leave_cached(b, 60);
+    Wire__Lease page = {.size = 32 * MIB, .transport = LOCAL, .page_size = 32 * MIB};
     free_local(a, RIG_CALL(a->client, LEASE, lease, &page));
     page.driver_refused = true;
     page.driver_free = 4 * MIB;
@@ -220,7 +219,7 @@ static const struct test tests[] = {
     TEST(without_the_gpu_a_claim_takes_nothing_from_others),
     TEST(a_local_grant_is_only_bytes),
     TEST(room_is_made_when_a_clients_own_driver_refuses),
-    TEST(a_page_that_the_driver_refused_is_not_in_its_own_way),
+    TEST(room_is_made_for_a_page_that_the_driver_refused),
     TEST(the_context_goes_when_nothing_needs_it),
 };
 TESTS_MAIN("broker_tenants", tests)

@@ -209,60 +209,49 @@ static void a_newcomer_is_told_who_is_ahead(void) {
     CHECK_HAS(rig.report.text, "earlier requests wait for 70 MiB");
 }
 
-static struct ask *ask_for_page(struct peer *peer, uint64_t following_mib, bool is_continued) {
-    struct ask *ask = peer_lease(peer, (Wire__Lease){.size = 16 * MIB,
-                                                     .is_page = true,
-                                                     .following = following_mib * MIB,
-                                                     .is_continued = is_continued});
-    rig_settle();
-    return ask;
+static const struct call *ask_for_pages(struct peer *peer, uint64_t count) {
+    Wire__Lease lease = {.size = count * 16 * MIB,
+                         .page_size = 16 * MIB,
+                         .transport = WIRE__TRANSPORT__TRANSPORT_LOCAL};
+    return RIG_CALL(peer->client, LEASE, lease, &lease);
 }
 
-static void the_pages_of_one_block_are_admitted_together(void) {
+static void the_pages_of_one_block_come_together_and_leave_one_by_one(void) {
     start();
     peer_take(b, 2);
     peer_leave_cached(b, 18);
-    CHECK_EQ(ask_for_page(a, 96, false)->error, ENOMEM);
-    CHECK_EQ(ask_for_page(a, 48, false)->chunk->size, 16 * MIB);
-    CHECK_EQ(ask_for_page(b, 32, false)->error, ENOMEM);
-    CHECK_EQ(ask_for_page(b, 32, true)->error, ENOMEM);
-    peer_take(b, 34);
-    for (int left = 32; left >= 0; left -= 16)
-        CU_ASSERT(ask_for_page(a, (uint64_t)left, true)->chunk != NULL);
-}
-
-static void room_for_pages_that_are_never_taken_comes_back(void) {
-    start();
-    ask_for_page(a, 80, false);
-    const struct ask *ask = peer_ask(b, 50, 5000);
-    rig_pass(ANSWER_MS - 1);
-    CU_ASSERT(ask->open);
-    rig_pass(1);
-    CU_ASSERT(ask->chunk != NULL);
+    CHECK_EQ(ask_for_pages(a, 7)->error, ENOMEM);
+    CHECK_EQ(GPU_STATS->leased, 2 * MIB);
+    const Wire__Grant *grant = ask_for_pages(a, 6)->answer->grant;
+    CU_ASSERT(grant->size == 16 * MIB && grant->room == 98 * MIB);
+    const uint64_t first = grant->segment;
+    for (uint64_t left = 6; left > 0; left--) {
+        CHECK_EQ(GPU_STATS->leased, (2 + 16 * left) * MIB);
+        Wire__Unmapped unmapped = {.instance = RIG_INSTANCE, .segment = first + left * 5 % 6};
+        peer_send(a, &WIRE_MESSAGE(UNMAPPED, unmapped, 0, &unmapped));
+    }
+    CU_ASSERT(GPU_STATS->reserved == 2 * MIB && GPU_STATS->segments == 1);
 }
 
 static void a_hopeless_block_holds_nobody_back_though_one_page_is_reserved(void) {
     start();
     rig_limit("user", "1003", "", "50MiB");
     rig_limit("client", "100", "", "20MiB");
-    const struct ask *ask = peer_lease(
-        a, (Wire__Lease){
-               .size = 16 * MIB, .is_page = true, .following = 48 * MIB, .wait_ms = TIME_NEVER});
+    const struct ask *ask =
+        peer_lease(a, (Wire__Lease){.size = 64 * MIB,
+                                    .page_size = 16 * MIB,
+                                    .transport = WIRE__TRANSPORT__TRANSPORT_LOCAL,
+                                    .wait_ms = TIME_NEVER});
     rig_pass(5000);
     CU_ASSERT(ask->open);
     peer_take(c, 20);
 }
 
-static void a_user_keeps_no_more_room_for_pages_than_its_limit(void) {
+static void a_grant_tells_of_the_limit(void) {
     start();
     rig_limit("user", "1001", "40MiB", "");
-    struct peer *peers[] = {a, b, a};
-    for (size_t i = 0; i < LENGTH(peers); i++) {
-        struct chunk *first = ask_for_page(peers[i], 24, false)->chunk;
-        REQUIRE(first);
-        peer_release(peers[i], first);
-    }
-    CU_ASSERT(peer_ask(c, 60, 0)->chunk != NULL);
+    CHECK_EQ(ask_for_pages(a, 3)->error, EDQUOT);
+    CHECK_EQ(ask_for_pages(a, 2)->answer->grant->room, 40 * MIB);
 }
 
 static void a_request_that_has_only_arrived_is_not_waiting(void) {
@@ -315,10 +304,9 @@ static const struct test tests[] = {
     TEST(a_request_that_reservations_rule_out_holds_nobody_back),
     TEST(host_memory_that_is_waited_for_makes_a_holder),
     TEST(a_newcomer_is_told_who_is_ahead),
-    TEST(the_pages_of_one_block_are_admitted_together),
-    TEST(room_for_pages_that_are_never_taken_comes_back),
+    TEST(the_pages_of_one_block_come_together_and_leave_one_by_one),
     TEST(a_hopeless_block_holds_nobody_back_though_one_page_is_reserved),
-    TEST(a_user_keeps_no_more_room_for_pages_than_its_limit),
+    TEST(a_grant_tells_of_the_limit),
     TEST(a_request_that_has_only_arrived_is_not_waiting),
     TEST(a_wait_can_be_cancelled),
     TEST(a_client_that_feigns_death_delays_others_only_for_a_while),

@@ -1,14 +1,15 @@
 /* The heap against a model that knows which ranges are live and which a stream may still write. */
+#include <stdlib.h>
 #include <string.h>
 
-#include "client/src/heap/hole.h"
+#include "client/src/heap/range.h"
 #include "tests/support/hits.h"
 #include "tests/support/runner.h"
 
 enum { STREAMS = 3, GRAPH = STREAMS, TIMELINES };
 enum { LIVE_MAX = 96, HAZARDS_MAX = 8192, STEPS = 12000 };
 
-struct range {
+struct extent {
     uintptr_t address;
     uint64_t size;
     struct fence fence; /* of a hazard */
@@ -18,7 +19,7 @@ static struct {
     struct options options;
     struct arena *arena;
     struct timeline timelines[TIMELINES];
-    struct range live[LIVE_MAX], hazards[HAZARDS_MAX];
+    struct extent live[LIVE_MAX], hazards[HAZARDS_MAX];
     size_t live_count, hazard_count;
     uintptr_t next_address;
     unsigned bin_pops, hits, runs, misses, same_stream_reuses;
@@ -49,6 +50,10 @@ static void start(const char *options, bool same_stream) {
 static void stop(void) {
     LIST_FOR_EACH (struct segment, segment, &model.arena->segments, link)
         arena_remove_segment(model.arena, segment);
+    LIST_FOR_EACH (struct range, range, &model.arena->ranges, link) {
+        arena_remove_range(model.arena, range);
+        free(range);
+    }
     arena_check(model.arena);
     arena_free(model.arena);
     for (size_t i = 0; i < TIMELINES; i++)
@@ -57,23 +62,23 @@ static void stop(void) {
 
 /* ---- The model ---- */
 
-static bool overlap(struct range a, struct range b) {
+static bool overlap(struct extent a, struct extent b) {
     return a.address < b.address + b.size && b.address < a.address + a.size;
 }
 
-static void add_hazard(struct range range) {
+static void add_hazard(struct extent range) {
     REQUIRE(model.hazard_count < HAZARDS_MAX);
     if (range.size > 0 && !fence_is_complete(range.fence))
         model.hazards[model.hazard_count++] = range;
 }
 
 /* The range's new owner is on `timeline`, and has waited for `awaited`. */
-static void take_over(struct range range, const struct timeline *timeline,
+static void take_over(struct extent range, const struct timeline *timeline,
                       const struct fence_set *awaited) {
     for (size_t i = 0; i < model.live_count; i++)
         REQUIRE(!overlap(range, model.live[i]));
     for (size_t i = model.hazard_count; i-- > 0;) {
-        const struct range hazard = model.hazards[i];
+        const struct extent hazard = model.hazards[i];
         if (!fence_is_complete(hazard.fence) && !overlap(range, hazard))
             continue;
         model.hazards[i] = model.hazards[--model.hazard_count];
@@ -83,18 +88,18 @@ static void take_over(struct range range, const struct timeline *timeline,
         model.same_stream_reuses += hazard.fence.timeline == timeline;
         const uintptr_t end = range.address + range.size;
         add_hazard(
-            (struct range){hazard.address, excess(range.address, hazard.address), hazard.fence});
-        add_hazard((struct range){end, excess(hazard.address + hazard.size, end), hazard.fence});
+            (struct extent){hazard.address, excess(range.address, hazard.address), hazard.fence});
+        add_hazard((struct extent){end, excess(hazard.address + hazard.size, end), hazard.fence});
     }
 }
 
 /* A segment's mapping is its address. */
-static struct range range_of(const struct segment *segment) {
-    return (struct range){.address = (uintptr_t)segment->mapping, .size = segment->size};
+static struct extent range_of(const struct segment *segment) {
+    return (struct extent){.address = (uintptr_t)segment->mapping, .size = segment->size};
 }
 
 static void check_placement(const struct block *block, uint64_t requested, bool by_the_rules) {
-    const struct range segment = range_of(block->segment);
+    const struct extent segment = range_of(block->segment);
     REQUIRE(block->address % 256 == 0 && block->size == align_up(requested, 256));
     REQUIRE(block->address >= segment.address);
     REQUIRE(block->address + block->size <= segment.address + segment.size);
@@ -106,12 +111,14 @@ static void check_placement(const struct block *block, uint64_t requested, bool 
 /* ---- Steps ---- */
 
 static struct block *grow(const struct request *request) {
-    const struct lease_sizes sizes = sizing_lease_sizes(&model.arena->sizing, request->size);
+    const struct lease_sizes sizes = sizing_lease_sizes(
+        &model.arena->sizing, request->size, (struct growth){.held = model.arena->segment_bytes});
     const uint64_t size = below(4) ? sizes.preferred : sizes.least;
     const uintptr_t address = model.next_address;
     model.next_address += size; /* they touch, so a merge across two would show */
     model.misses++;
-    return arena_add_segment(model.arena, (struct mapping *)address, address, size, true, request);
+    return arena_add_segment(model.arena, (struct mapping *)address, address, size,
+                             SEGMENT_IS_SHARED, request);
 }
 
 static uintptr_t allocate(uint64_t requested, struct timeline *timeline, bool use_runs) {
@@ -125,7 +132,6 @@ static uintptr_t allocate(uint64_t requested, struct timeline *timeline, bool us
     REQUIRE(arena_prepare(arena));
     struct block *block = hit_unpark(arena, &request);
     model.bin_pops += block != NULL;
-    const bool was_parked = block; /* maybe where a last resort had put it */
     block = block ? block : arena_take(arena, &request);
     model.hits += block != NULL;
     if (!block && use_runs) {
@@ -141,26 +147,26 @@ static uintptr_t allocate(uint64_t requested, struct timeline *timeline, bool us
     if (!block)
         block = grow(&request);
     REQUIRE(block);
-    check_placement(block, requested, !search.last_resort && !was_parked);
-    const struct range range = {.address = block->address, .size = block->size};
+    check_placement(block, requested, !search.last_resort);
+    const struct extent range = {.address = block->address, .size = block->size};
     take_over(range, request.timeline, &awaited);
     fence_set_clear(&awaited);
     model.live[model.live_count++] = range;
     return range.address;
 }
 
-static void free_as_a_hit(struct range range) {
+static void free_as_a_hit(struct extent range) {
     REQUIRE(hit_free(model.arena, range.address, range.size, range.fence));
 }
 
-static void free_slowly(struct range range) {
+static void free_slowly(struct extent range) {
     struct block *block = arena_claim(model.arena, (const void *)range.address);
     REQUIRE(block && block->size == range.size);
     REQUIRE(arena_put(model.arena, block, range.fence));
 }
 
 static void release(size_t index, struct timeline *timeline) {
-    struct range range = model.live[index];
+    struct extent range = model.live[index];
     model.live[index] = model.live[--model.live_count];
     REQUIRE(!arena_claim(model.arena, (const char *)range.address + 1));
     range.fence = NO_FENCE;
@@ -227,7 +233,7 @@ static void step(bool draining) {
 
 static void run_model(void) {
     for (unsigned i = 0; i < STEPS * test_scale(); i++)
-        step(i % 2000 >= 1700); /* an arena that empties rearranges its segments */
+        step(i % 2000 >= 1700);
     CU_ASSERT(model.hits > 1000 && model.runs > 50 && model.misses > 50);
     CU_ASSERT(!model.arena->sizing.same_stream ||
               (model.same_stream_reuses > 100 && model.bin_pops > 20));
@@ -256,10 +262,11 @@ static void park_in_a_new_segment(uint64_t segment_size, uint64_t size) {
     struct timeline *stream = &model.timelines[0];
     const struct request request = {.size = size, .requested = size, .timeline = stream};
     const uintptr_t address = model.next_address;
-    const struct range range = {address, size, {stream, stream->epoch}};
+    const struct extent range = {address, size, {stream, stream->epoch}};
     model.next_address += segment_size;
-    REQUIRE(arena_prepare(model.arena) && arena_add_segment(model.arena, (struct mapping *)address,
-                                                            address, segment_size, true, &request));
+    REQUIRE(arena_prepare(model.arena) &&
+            arena_add_segment(model.arena, (struct mapping *)address, address, segment_size,
+                              SEGMENT_IS_SHARED, &request));
     free_as_a_hit(range);
     REQUIRE(arena_prepare(model.arena) && arena_take(model.arena, &request));
     free_as_a_hit(range);
@@ -328,25 +335,100 @@ static void a_pinned_segment_is_not_idle(void) {
     stop();
 }
 
-static bool is_below_next_address(const struct segment *segment, uintptr_t address) {
-    (void)segment;
-    return address < model.next_address;
+/* Else a loop would keep the segment busy long after the shortage, and it would never decay. */
+static void a_block_from_a_last_resort_is_not_binned(void) {
+    static const uint64_t sizes[] = {256, 4 * MIB};
+    for (size_t i = 0; i < LENGTH(sizes); i++) {
+        start("", true);
+        struct timeline *stream = &model.timelines[0];
+        allocate(GIB, stream, false);
+        release(0, NULL);
+        const struct request request = {.size = sizes[i], .timeline = stream};
+        for (int round = 0; round < 3; round++) {
+            struct run_search search = {.request = &request, .last_resort = true};
+            struct block *block = arena_find_run(model.arena, &search);
+            REQUIRE(block && (block = arena_take_run(model.arena, block, &request)));
+            free_as_a_hit((struct extent){block->address, sizes[i], {stream, stream->epoch}});
+            CU_ASSERT(!hit_unpark(model.arena, &request));
+        }
+        stop();
+    }
 }
 
-/* Or the daemon would see no deadlock between two that each wait with half a block. */
-static void the_pages_of_an_unfinished_block_are_busy(void) {
+static void batches_grow_with_the_arena_and_the_room(void) {
+    static const struct {
+        uint64_t size, held, room, preferred;
+    } cases[] = {
+        {MIB, 0, GIB, 2 * MIB},
+        {MIB, 6 * MIB, GIB, 6 * MIB},
+        {5 * MIB, GIB, GIB, 30 * MIB},
+        {40 * MIB, 4 * GIB, GIB, 40 * MIB},
+        {40 * MIB, 256 * MIB, 64 * GIB, 40 * MIB},
+        {40 * MIB, 4 * GIB, 64 * GIB, 160 * MIB},
+    };
+    start("", true);
+    for (size_t i = 0; i < LENGTH(cases); i++)
+        CHECK_EQ(sizing_lease_sizes(&model.arena->sizing, cases[i].size,
+                                    (struct growth){cases[i].held, cases[i].room})
+                     .preferred,
+                 cases[i].preferred);
+    stop();
+}
+
+#define PAGE (8 * MIB)
+
+static struct range *add_range(void) {
+    struct range *range = calloc(1, sizeof *range + GIB / PAGE * sizeof range->pages[0]);
+    REQUIRE(range);
+    range->address = range->size = GIB;
+    range->page_size = PAGE;
+    REQUIRE(arena_add_range(model.arena, range));
+    return range;
+}
+
+static struct block *fill(struct range *range, uint64_t size, uint64_t missing) {
+    const struct request request = {.size = size, .requested = size};
+    struct filling filling;
+    REQUIRE(arena_begin_filling(model.arena, &request, &filling));
+    CHECK_EQ(filling.missing, missing);
+    const uintptr_t end = filling.block->address + filling.block->size;
+    for (uintptr_t page = filling.block->address / PAGE * PAGE; page < end; page += PAGE)
+        range_page(range, page)->state = PAGE_RESIDENT;
+    struct block *block = arena_finish_filling(model.arena, &filling, &request);
+    REQUIRE(block);
+    arena_measure_pages(model.arena);
+    arena_check(model.arena);
+    return block;
+}
+
+static void a_leaving_page_keeps_its_place(void) {
+    start("policy=paged,page_size=8MiB", true);
+    struct range *range = add_range();
+    const struct block *first = fill(range, 20 * MIB, 3 * PAGE);
+    fill(range, 10 * MIB, PAGE);
+    free_slowly((struct extent){first->address, 20 * MIB, NO_FENCE});
+    CHECK_EQ(arena_measure_pages(model.arena), 2 * PAGE);
+    CHECK_EQ(model.arena->mirror->busy, 2 * PAGE);
+
+    struct free_pages pages;
+    REQUIRE(range_find_free_pages(model.arena, range->blocks.first, true, &pages));
+    arena_make_hole(model.arena, &pages);
+    CHECK_EQ(fill(range, 20 * MIB, 3 * PAGE)->address, GIB + 30 * MIB);
+    range->pages[0].state = range->pages[1].state = PAGE_ABSENT;
+    CHECK_EQ(fill(range, 20 * MIB, 2 * PAGE)->address, GIB);
+    stop();
+}
+
+/* Or the daemon would count on them while their block waits. */
+static void the_free_pages_of_an_unfinished_block_are_busy(void) {
     start("policy=paged,page_size=8MiB", true);
     struct arena *arena = model.arena;
-    REQUIRE(arena_add_range(arena, (struct range *)&model, model.next_address = GIB, GIB));
+    free_slowly((struct extent){fill(add_range(), PAGE, PAGE)->address, PAGE, NO_FENCE});
     struct filling filling;
-    REQUIRE(arena_begin_filling(arena, &(struct request){.size = 30 * MIB}, is_below_next_address,
-                                &filling));
-    model.next_address += 8 * MIB;
-    arena_fill_page(arena, &filling);
-    CHECK_EQ(arena->mirror->busy, 8 * MIB);
-    CU_ASSERT(arena_measure_pages(arena) == 0 && arena->mirror->busy == 8 * MIB);
-    arena_abandon_filling(arena, &filling, is_below_next_address);
-    CU_ASSERT(arena_measure_pages(arena) == 8 * MIB && arena->mirror->busy == 0);
+    REQUIRE(arena_begin_filling(arena, &(struct request){.size = 30 * MIB}, &filling));
+    CU_ASSERT(arena_measure_pages(arena) == 0 && arena->mirror->busy == PAGE);
+    arena_abandon_filling(arena, &filling);
+    CU_ASSERT(arena_measure_pages(arena) == PAGE && arena->mirror->busy == 0);
     stop();
 }
 
@@ -358,6 +440,9 @@ static const struct test tests[] = {
     TEST(a_freed_block_serves_its_own_stream_at_once_and_others_later),
     TEST(neighbours_coalesce),
     TEST(a_pinned_segment_is_not_idle),
-    TEST(the_pages_of_an_unfinished_block_are_busy),
+    TEST(a_block_from_a_last_resort_is_not_binned),
+    TEST(batches_grow_with_the_arena_and_the_room),
+    TEST(a_leaving_page_keeps_its_place),
+    TEST(the_free_pages_of_an_unfinished_block_are_busy),
 };
 TESTS_MAIN("heap", tests)

@@ -2,8 +2,10 @@
 #include <errno.h>
 
 #include "client/src/api/call.h"
+#include "client/src/heap/sizing.h"
 #include "client/src/pool/defaults.h"
 #include "client/src/pool/stats.h"
+#include "client/src/remote/memories.h"
 #include "client/src/runtime/process.h"
 #include "client/src/source/reach.h"
 #include "client/src/source/room.h"
@@ -31,7 +33,9 @@ static int find_available(struct memory *memory, size_t *available, size_t *tota
     /* Ranges between live blocks do not count: no one block could have them all. */
     const uint64_t unused =
         r == 0 ? room_on_device(memory, &room) : memory_driver_free(memory) + own.idle;
-    const uint64_t unit = options.policy == POLICY_PAGED ? options.page_size : SEGMENT_UNIT;
+    const uint64_t unit = options.policy == POLICY_PAGED
+                              ? sizing_page_size(&options, memory_capacity(memory, r == 0))
+                              : SEGMENT_UNIT;
     *total = r == 0 ? room.total : memory->total_bytes;
     *available = min_u64(unused, *total) / unit * unit;
     return 0;

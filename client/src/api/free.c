@@ -278,20 +278,15 @@ int gpucache_pool_free_after(gpucache_pool *pool, void *ptr, gpucache_stream str
 NOINLINE static int tidy_and_leave(const struct tcache_entry *entry,
                                    const struct segment *segment) {
     struct arena *arena = entry->arena;
-    if (arena->live == 0)
-        arena_shelve(arena);
-    const bool may_exceed = arena_may_exceed_limit(arena);
     lock_release(&arena->lock);
-    if (may_exceed) {
-        NO_CANCEL;
-        pool_shed(entry->pool, arena, segment);
-    }
+    NO_CANCEL;
+    pool_shed(entry->pool, arena, segment);
     return 0;
 }
 
 ALWAYS_INLINE int leave(const struct tcache_entry *entry, struct arena *arena, bool is_idle,
                         const struct segment *segment) {
-    if (is_idle && UNLIKELY(arena->live == 0 || arena_may_exceed_limit(arena)))
+    if (is_idle && UNLIKELY(arena_may_exceed_limit(arena)))
         return tidy_and_leave(entry, segment);
     lock_release(&arena->lock);
     return 0;

@@ -19,8 +19,8 @@
 #include "client/src/pool/defaults.h"
 #include "client/src/pool/deferred.h"
 #include "client/src/pool/graph.h"
+#include "client/src/pool/grow.h"
 #include "client/src/pool/idle.h"
-#include "client/src/pool/miss.h"
 #include "client/src/pool/stats.h"
 #include "client/src/remote/counters.h"
 #include "client/src/remote/memories.h"
@@ -66,6 +66,11 @@ static void fit_to_memory(gpucache_pool *pool) {
     /* Only cudaIpc needs whole units. A memory checker needs to see the real end of a block. */
     if (pool->custom || (options->policy == POLICY_DIRECT && options->daemon == DAEMON_OFF))
         pool->sizing.segment_unit = 1;
+    if (pool->custom || memory->kind == MEMORY_PINNED || memory->kind == MEMORY_MANAGED)
+        pool->sizing.page_size = 0;
+    if (pool->sizing.page_size)
+        pool->sizing.page_size =
+            sizing_page_size(options, memory_capacity(memory, options->daemon != DAEMON_OFF));
     if (pool->custom)
         pool->sizing.segment_padding = pool->sizing.alignment;
     pool_update_watchers(pool);

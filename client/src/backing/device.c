@@ -20,13 +20,20 @@ static int unmap(struct mapping *mapping) {
     return gpu_free(mapping->address);
 }
 
-/* A page differs from the daemon's only in having no descriptor. */
 static int map_page(struct mapping *mapping, void *address, struct error *error) {
-    return backing_vmm.map_page(mapping, address, error);
+    struct gpu_scope scope;
+    gpu_enter(&scope, mapping->memory->device);
+    const int status = gpu_map_page(address, -1, mapping->size, mapping->memory->device);
+    gpu_leave(&scope);
+    return status ? gpu_call_failed("the vmm mapping", mapping->size, status, error) : 0;
 }
 
 static int unmap_page(struct mapping *mapping) {
-    return backing_vmm.unmap_page(mapping);
+    struct gpu_scope scope;
+    gpu_enter(&scope, mapping->memory->device);
+    const int status = gpu_unmap_page(mapping->address, mapping->size);
+    gpu_leave(&scope);
+    return status;
 }
 
 const struct backing backing_device = {.map = map,

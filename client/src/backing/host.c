@@ -46,8 +46,7 @@ static int unmap(struct mapping *mapping) {
 
 static int map_page(struct mapping *mapping, void *address, struct error *error) {
     state_lock();
-    const bool is_mapped =
-        map_unforked(address, mapping->size, MAP_FIXED | flags_of(mapping), mapping->descriptor);
+    const bool is_mapped = map_unforked(address, mapping->size, MAP_FIXED | MAP_RESERVED, -1);
     const int cause = errno;
     state_unlock();
     return is_mapped ? 0 : descriptor_cannot_be_mapped(mapping->size, cause, error);

@@ -44,7 +44,7 @@ void mapping_delete(struct mapping *mapping) {
         sweeper_wake();
     if (mapping->custom)
         mapping->custom->segments--;
-    mapping->memory->returns += mapping->state == MAPPING_CLOSING;
+    mapping->memory->returns += mapping->state != MAPPING_HELD;
     descriptor_close(&mapping->descriptor);
     fence_set_clear(&mapping->fences);
     list_remove(&mapping->link);

@@ -47,11 +47,13 @@ struct memory {
     /* Under the lock. */
     int index; /* in the daemon's list, or -1 if it is not served now */
     uint64_t capacity, lease_timeout_ms;
+    uint64_t room;              /* as in the last grant, or 0 */
     uint32_t failed_transports; /* in this session */
     bool told_local, owes_give_back;
-    struct list outgoing; /* mappings on their way back, waiting for a fence or a slot */
-    uint64_t handbacks;   /* those, and those that we are closing unasked */
-    uint64_t returns;     /* rises whenever a segment has got further on its way back */
+    bool counts_pages, has_vmm; /* by the daemon's word */
+    struct list outgoing;       /* mappings on their way back, waiting for a fence or a slot */
+    uint64_t handbacks;         /* those, and those that we are closing unasked */
+    uint64_t returns;           /* rises whenever a segment has got further on its way back */
     struct reclaim reclaim;
     uint64_t slot_retry_ms;
     struct slot slots[WIRE_SLOTS_MAX];

@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "client/src/backing/backing.h"
+#include "client/src/backing/range.h"
 #include "client/src/base/state.h"
 #include "client/src/stream/registry.h"
 
@@ -39,16 +40,6 @@ int mapping_open(struct mapping *mapping, gpu_context context, struct error *err
         mapping->memory->device >= 0 && backing_of(mapping)->ends_with_context;
     state_unlock();
     return backing_of(mapping)->map(mapping, error);
-}
-
-/* A spare one that another pool has left open has an address of its own, which it must leave. */
-int mapping_open_page(struct mapping *mapping, struct range *range, uintptr_t address,
-                      struct error *error) {
-    if (!mapping_close(mapping)) {
-        mapping_set_address(mapping, mapping->address);
-        return error_set(error, -EIO, "a segment cannot be unmapped, to become a page");
-    }
-    return range_place(mapping, range, address, error);
 }
 
 static struct mapping *find_unpinned(void) {

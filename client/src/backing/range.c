@@ -1,5 +1,6 @@
 #include "client/src/backing/range.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,8 +11,7 @@
 #include "common/bytes.h"
 
 static int reserve(struct range *range, struct error *error) {
-    /* One page more, to align the rest. */
-    const uint64_t size = range->size + range->page_size;
+    const uint64_t size = range->reserved;
     const char *reason = NULL;
     if (range->memory->device < 0) {
         if ((range->reservation = mmap(NULL, size, PROT_NONE, MAP_RESERVED, -1, 0)) == MAP_FAILED)
@@ -41,18 +41,20 @@ struct range *range_new(struct memory *memory, uint64_t size, uint64_t page_size
     range->size = size;
     range->page_size = page_size;
     range->references = 1;
+    const uint64_t alignment = page_size & (page_size - 1) ? SEGMENT_UNIT : page_size;
+    range->reserved = size + alignment;
     if (reserve(range, error) < 0) {
         free(range);
         return NULL;
     }
-    range->address = align_up((uintptr_t)range->reservation, page_size);
+    range->address = align_up((uintptr_t)range->reservation, alignment);
     return range;
 }
 
 void range_drop(struct range *range) {
     if (--range->references > 0)
         return;
-    const uint64_t size = range->size + range->page_size;
+    const uint64_t size = range->reserved;
     if (range->memory->device < 0) {
         munmap(range->reservation, size);
     } else {
@@ -66,26 +68,30 @@ void range_drop(struct range *range) {
 
 int range_place(struct mapping *mapping, struct range *range, uintptr_t address,
                 struct error *error) {
-    mapping->ends_with_context = false;
+    struct range_page *page = range_page(range, address);
+    assert(page->state == PAGE_ABSENT && mapping->size == range->page_size);
     const int r = backing_of(mapping)->map_page(mapping, (void *)address, error);
     mapping_set_address(mapping, r == 0 ? (void *)address : NULL);
     if (r < 0)
         return r;
     mapping->range = range;
     range->references++;
-    *range_page(range, address) = mapping;
+    page->mapping = mapping;
+    page->state = PAGE_RESIDENT;
     return 0;
 }
 
 int range_vacate(struct mapping *mapping) {
     struct range *range = mapping->range;
-    void *address = mapping->address;
+    struct range_page *page = range_page(range, (uintptr_t)mapping->address);
+    assert(page->state != PAGE_ABSENT && page->mapping == mapping);
     const int status = backing_of(mapping)->unmap_page(mapping);
     if (status != 0)
         return status;
     mapping_set_address(mapping, NULL);
     mapping->range = NULL;
-    *range_page(range, (uintptr_t)address) = NULL;
+    page->mapping = NULL;
+    page->state = PAGE_ABSENT;
     range_drop(range);
     return 0;
 }

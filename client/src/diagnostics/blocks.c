@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "client/src/heap/hit.h"
+#include "client/src/heap/range.h"
 #include "client/src/pool/extras.h"
 #include "client/src/pool/pool.h"
 
@@ -23,16 +24,24 @@ static bool add_copy(struct block_copies *copies, const struct block *block, boo
     return !has_extras || copy->label;
 }
 
-static bool copy_arena(struct arena *arena, bool with_free, struct block_copies *copies) {
-    LIST_FOR_EACH (struct segment, segment, &arena->segments, link) {
-        for (const struct block *block = segment->first; block; block = block->right) {
-            const bool is_listed = !block->free_list && *table_find(arena, block->address) == block;
-            const bool is_free = block->free_list || (is_listed && block->extras == BLOCK_BINNED);
-            if ((is_free ? with_free : is_listed) && !add_copy(copies, block, !is_free))
-                return false;
-        }
+static bool copy_segment(const struct arena *arena, const struct segment *segment, bool with_free,
+                         struct block_copies *copies) {
+    for (const struct block *block = segment->first; block; block = block->right) {
+        const bool is_listed = !block->free_list && *table_find(arena, block->address) == block;
+        const bool is_free = block->free_list || (is_listed && block->extras == BLOCK_BINNED);
+        if ((is_free ? with_free : is_listed) && !add_copy(copies, block, !is_free))
+            return false;
     }
     return true;
+}
+
+static bool copy_arena(struct arena *arena, bool with_free, struct block_copies *copies) {
+    bool has_all = true;
+    LIST_FOR_EACH (struct segment, segment, &arena->segments, link)
+        has_all = has_all && copy_segment(arena, segment, with_free, copies);
+    LIST_FOR_EACH (struct range, range, &arena->ranges, link)
+        has_all = has_all && copy_segment(arena, &range->blocks, with_free, copies);
+    return has_all;
 }
 
 static int by_address(const void *a, const void *b) {

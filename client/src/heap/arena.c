@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "client/src/heap/hit.h"
+#include "client/src/heap/range.h"
 
 enum { TABLE_BITS_MIN = 11, CHUNK_HEADERS = 256 };
 
@@ -42,8 +43,6 @@ struct arena *arena_new(const struct sizing *sizing) {
     arena->sizing = *sizing;
     arena->mirror = &arena->unseen;
     list_init(&arena->idle);
-    list_init(&arena->shelf);
-    list_init(&arena->unshelved);
     list_init(&arena->ranges);
     list_init(&arena->segments);
     if (resize_table(arena, TABLE_BITS_MIN))
@@ -59,7 +58,7 @@ static void close_free_list(struct arena *arena, struct free_list *free_list) {
 }
 
 void arena_free(struct arena *arena) {
-    assert(list_is_empty(&arena->segments));
+    assert(list_is_empty(&arena->segments) && list_is_empty(&arena->ranges));
     MAP_FOR_EACH (struct free_list, free_list, &arena->free_lists, entry)
         close_free_list(arena, free_list);
     map_clear(&arena->free_lists);
@@ -75,7 +74,7 @@ void arena_publish(struct arena *arena) {
     arena_mirror(arena);
     atomic_store_explicit(&arena->mirror->busy, arena->shared_busy_bytes, memory_order_relaxed);
     atomic_store_explicit(&arena->mirror->busy_at_live,
-                          arena->sizing.page_size ? 1 + arena->measured_at_live : 0,
+                          arena->page_bytes ? 1 + arena->measured_at_live : 0,
                           memory_order_relaxed);
 }
 
@@ -116,8 +115,8 @@ struct free_list *arena_open_free_list(struct arena *arena, struct timeline *tim
 struct block *free_list_search(const struct arena *arena, const struct free_list *free_list,
                                uint64_t size) {
     const unsigned first_class = first_class_for(arena, size);
-    const unsigned end =
-        first_class ? CLASS_COUNT : size_class_of(sizing_reach(&arena->sizing, size)) + 1;
+    const uint64_t reach = arena->page_bytes ? BYTES_MAX : sizing_reach(&arena->sizing, size);
+    const unsigned end = first_class ? CLASS_COUNT : size_class_of(reach) + 1;
     for (unsigned c = free_list_class_from(free_list, first_class + size_class_of(size)); c < end;
          c = free_list_class_from(free_list, c + 1)) {
         struct block *best = NULL, *block = free_list->heads[c];
@@ -153,8 +152,6 @@ struct block *arena_take(struct arena *arena, const struct request *request) {
         arena_flush_for(arena, request->size);
         block = find(arena, request);
     }
-    while (!block && arena_unshelve(arena, request->size))
-        block = find(arena, request);
     if (block) {
         block = block_split(arena, block, request->size);
         block_make_live(arena, block, request->requested, &request->origin);
@@ -214,6 +211,8 @@ ALWAYS_INLINE void free_list_merge(struct arena *arena, struct free_list *free_l
 
 void arena_merge(struct arena *arena, struct free_list *free_list, struct block *block,
                  uint64_t fence_number) {
+    if (UNLIKELY(block->segment->range))
+        range_note_free(arena, block);
     segment_unuse(arena, block->segment);
     if (arena->clean.summary && free_list->takes_clean) {
         swallow_if_clean(arena, block, block->left);
@@ -229,8 +228,6 @@ bool arena_put(struct arena *arena, struct block *block, struct fence fence) {
         return false;
     block_count_out(arena, block);
     arena_merge(arena, free_list, block, fence.number);
-    if (arena->live == 0)
-        arena_shelve(arena);
     return true;
 }
 
@@ -289,6 +286,7 @@ bool arena_reassign(struct arena *arena, struct timeline *from, struct fence fen
     if (!to)
         return false;
     move_blocks(arena, free_list, UINT64_MAX, to, fence.number);
+    arena->idle_page_bound = arena->page_bytes;
     close_free_list(arena, free_list);
     return true;
 }

@@ -32,15 +32,13 @@ struct arena {
     uint64_t idle_bytes, shared_busy_bytes;
     struct sizing sizing;
 
-    struct list idle;             /* segments whose blocks are all free, longest idle first */
-    struct list shelf, unshelved; /* segments, in the order of their first use */
-    struct list ranges;           /* the segments that are never shelved */
-    uint64_t unshelved_count, shelved_at;
-    struct list segments;
+    struct list idle; /* segments whose blocks are all free, longest idle first */
+    struct list segments, ranges;
     uint64_t segment_bytes;
     struct block *holes;
-    uint64_t measured_at_live;         /* pages were last counted with this much live */
-    uint64_t quiet_since_ms, quiet_at; /* a sweep first saw this many allocations then */
+    uint64_t page_bytes, busy_page_bytes; /* resident; and of those, as last measured */
+    uint64_t idle_page_bound;             /* no more than this is in free pages */
+    uint64_t measured_at_live;            /* pages were last counted with this much live */
     struct map free_lists;
     struct header_chunk *chunks;
     struct free_list clean;
@@ -86,7 +84,8 @@ ALWAYS_INLINE bool arena_has_passed_mark(const struct arena *arena) {
 }
 
 ALWAYS_INLINE bool arena_may_exceed_limit(const struct arena *arena) {
-    return arena->idle_bytes > atomic_load_explicit(&arena->idle_limit, memory_order_relaxed);
+    return arena->idle_bytes + arena->idle_page_bound >
+           atomic_load_explicit(&arena->idle_limit, memory_order_relaxed);
 }
 
 /* The best fit in the request's own free list or the clean one, or NULL. */
@@ -120,32 +119,31 @@ void arena_unpin(struct arena *arena, struct segment *segment);
 /* ---- Binned blocks (fast_bin.c) ---- */
 
 /* Frees the live block at `link` in the table, whose size has no open fast bin. A size that is
- * offered twice, with no other for that fast bin in between, gets it. Returns whether the segment
- * is idle. */
+ * offered twice, with no other for that fast bin in between, gets it. Returns whether its segment,
+ * or some page, may now be idle. */
 bool arena_offer(struct arena *arena, struct free_list *free_list, struct block **link,
                  uint64_t fence_number);
 void arena_flush(struct arena *arena);
 /* Only the sizes that share segments with a request of `size`. */
 void arena_flush_for(struct arena *arena, uint64_t size);
 void arena_flush_free_list(struct arena *arena, struct free_list *free_list);
-/* Leaves the fast bins as new, so that work which repeats is binned as it was the first time. */
-void arena_flush_and_forget(struct arena *arena);
 
 /* ---- Segments (segment.c) ---- */
+
+enum {
+    SEGMENT_IS_SHARED = 1, /* the daemon counts it */
+    SEGMENT_IS_PAGE = 2,   /* a large page, which serves only blocks of nearly its size */
+};
 
 /* Gives the arena a segment that waits on nothing, and carves the request from it before anything
  * can take it back. NULL, with nothing added, if memory runs out. For a request of size 0 it
  * returns the segment's free block. */
 struct block *arena_add_segment(struct arena *arena, struct mapping *mapping, uintptr_t address,
-                                uint64_t size, bool is_shared, const struct request *request);
+                                uint64_t size, unsigned traits, const struct request *request);
+/* Takes all its blocks out of the arena, live or not. */
+void arena_drop_blocks(struct arena *arena, struct segment *segment);
 /* Takes a segment out, live blocks and all, and returns its mapping. */
 struct mapping *arena_remove_segment(struct arena *arena, struct segment *segment);
-/* For an arena with no live block. It sets all segments aside, and then takes them back one at a
- * time, as it would lease them. Work that repeats is therefore placed exactly as before and takes
- * no lease, which best fit over all the segments does not promise. */
-void arena_shelve(struct arena *arena);
-/* Takes back a segment that serves. False if there is none. */
-bool arena_unshelve(struct arena *arena, uint64_t size);
 /* Adds what the segment's free blocks wait for. False if memory runs out. */
 bool segment_collect_fences(const struct segment *segment, struct fence_set *set);
 bool segment_is_settled(const struct segment *segment);

@@ -20,7 +20,8 @@ struct block {
     struct block *next;          /* free: in its class; live: in its bucket of the arena's table */
     struct block *left, *right;  /* its neighbours in the segment */
     struct segment *segment;
-    size_t bin_offset; /* of its size, unless it is free; a free need not wait for the hash */
+    uint32_t bin_offset; /* of its size, unless it is free; a free need not wait for the hash */
+    bool is_hole;        /* addresses that have no memory: see range.h */
     struct block_extras *extras; /* what few blocks need; NULL while free */
     union {
         struct { /* free or binned */
@@ -40,23 +41,20 @@ struct block {
 
 /* The extras of a binned block. */
 #define BLOCK_BINNED ((struct block_extras *)1)
-/* And of addresses that have no memory: see hole.h. */
-#define BLOCK_HOLE ((struct block_extras *)2)
 
+/* Contiguous addresses that blocks are carved from: a whole mapping, or those of a range. */
 struct segment {
-    uint64_t active;            /* live blocks and pins; with none it is idle */
-    uint64_t users;             /* those, and binned blocks */
-    uint64_t min_request;       /* smaller blocks are not carved from it, lest they pin it */
-    uint64_t usual_min_request; /* the same, but it stays while the segment is shelved */
-    unsigned first_class;       /* 0, or SMALL_CLASS_FIRST where small blocks share it */
+    uint64_t active;      /* live blocks and pins; with none it is idle */
+    uint64_t users;       /* those, and binned blocks */
+    uint64_t min_request; /* smaller blocks are not carved from it, lest they pin it */
+    unsigned first_class; /* 0, or SMALL_CLASS_FIRST where small blocks share it */
     uint64_t size;
     uint64_t usable;       /* what blocks cover: less than `size` where a policy does not split */
     uint64_t shared_size;  /* `size` if it is the daemon's, else 0 */
     uint64_t idle_seen_ms; /* when a sweep first found it idle, or 0 */
     uint64_t pinned_by;    /* the last graph that pinned it */
-    struct list idle_link, shelf_link, link;
+    struct list idle_link, link;
     struct block *first;
-    struct mapping *mapping;
-    uint64_t unfilled;   /* bytes of holes that are being filled */
-    struct range *range; /* in its place, under policy=paged; `size` is then 0 */
+    struct mapping *mapping; /* one of these two is NULL */
+    struct range *range;
 };

@@ -2,6 +2,7 @@
 #include <assert.h>
 
 #include "client/src/heap/hit.h"
+#include "client/src/heap/range.h"
 
 #undef NDEBUG
 
@@ -40,6 +41,46 @@ static uint64_t check_bins(struct arena *arena, struct free_list *free_list) {
     return binned;
 }
 
+struct totals {
+    uint64_t free_blocks, listed, live, requested;
+};
+
+static void check_blocks(const struct arena *arena, const struct segment *segment,
+                         struct totals *totals) {
+    uint64_t users = 0, size = 0;
+    assert(!segment->first->left);
+    for (const struct block *block = segment->first; block; block = block->right) {
+        const struct block *right = block->right;
+        assert(block->segment == segment && block->size > 0);
+        assert(!right || (right->left == block && right->address == block->address + block->size));
+        assert(!right || !block->free_list || right->free_list != block->free_list);
+        assert(!right || !block->is_hole || !right->is_hole);
+        size += block->size;
+        totals->free_blocks += block->free_list != NULL;
+        if (block->free_list || block->is_hole)
+            continue;
+        users++;
+        totals->listed += *table_find(arena, block->address) == block;
+        totals->live += block->size;
+        totals->requested += block->requested;
+    }
+    assert(size == segment->usable && users <= segment->users && segment->active == segment->users);
+    assert((segment->users == 0) != list_is_empty(&segment->idle_link));
+}
+
+/* Returns the resident bytes. */
+static uint64_t check_pages(struct range *range) {
+    uint64_t bytes = 0;
+    for (const struct block *block = range->blocks.first; block; block = block->right) {
+        const struct range_page *last = range_page(range, block->address + block->size - 1);
+        for (const struct range_page *page = range_page(range, block->address); page <= last;
+             page++)
+            assert((page->state == PAGE_RESIDENT) != block->is_hole);
+        bytes += block->is_hole ? 0 : block->size;
+    }
+    return bytes;
+}
+
 void arena_check(struct arena *arena) {
     uint64_t binned = check_bins(arena, &arena->clean);
     MAP_FOR_EACH (struct free_list, free_list, &arena->free_lists, entry)
@@ -51,36 +92,24 @@ void arena_check(struct arena *arena) {
     MAP_FOR_EACH (struct free_list, free_list, &arena->free_lists, entry)
         indexed += check_free_list(free_list);
 
-    uint64_t free_blocks = 0, listed = 0, live = 0, requested = 0, bytes = 0, idle = 0, busy = 0;
+    struct totals totals = {0};
+    uint64_t bytes = 0, idle = 0, busy = arena->busy_page_bytes, page_bytes = 0;
     LIST_FOR_EACH (struct segment, segment, &arena->segments, link) {
-        uint64_t users = 0, size = 0;
-        assert(!segment->first->left);
-        for (const struct block *block = segment->first; block; block = block->right) {
-            const struct block *right = block->right;
-            assert(block->segment == segment && block->size > 0);
-            assert(!right ||
-                   (right->left == block && right->address == block->address + block->size));
-            assert(!right || !block->free_list || right->free_list != block->free_list);
-            assert(!right || block->extras != BLOCK_HOLE || right->extras != BLOCK_HOLE);
-            size += block->size;
-            free_blocks += block->free_list != NULL;
-            if (block->free_list || block->extras == BLOCK_HOLE)
-                continue;
-            users++;
-            listed += *table_find(arena, block->address) == block;
-            live += block->size;
-            requested += block->requested;
-        }
-        assert(size == segment->usable && users <= segment->users &&
-               segment->active == segment->users);
-        assert((segment->users == 0) != list_is_empty(&segment->idle_link));
+        check_blocks(arena, segment, &totals);
         bytes += segment->size;
         idle += segment->users ? 0 : segment->size;
         busy += segment->users ? segment->shared_size : 0;
     }
-    assert(free_blocks == indexed && listed == arena->block_count);
-    assert(live == arena->live && requested == arena->requested && requested <= live);
+    LIST_FOR_EACH (struct range, range, &arena->ranges, link) {
+        check_blocks(arena, &range->blocks, &totals);
+        page_bytes += check_pages(range);
+    }
+    assert(totals.free_blocks == indexed && totals.listed == arena->block_count);
+    assert(totals.live == arena->live && totals.requested == arena->requested &&
+           totals.requested <= totals.live);
     assert(bytes == arena->segment_bytes && idle == arena->idle_bytes);
     assert(busy == arena->shared_busy_bytes && busy == arena->mirror->busy &&
-           live == arena->mirror->live);
+           totals.live == arena->mirror->live);
+    const uint64_t bound = arena->idle_page_bound;
+    assert(page_bytes == arena->page_bytes && arena_measure_pages(arena) <= bound);
 }

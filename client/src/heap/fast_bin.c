@@ -1,6 +1,5 @@
 /* Opening and closing the fast bins of binned blocks. */
 #include <assert.h>
-#include <string.h>
 
 #include "client/src/heap/hit.h"
 
@@ -36,18 +35,20 @@ bool arena_offer(struct arena *arena, struct free_list *free_list, struct block 
                  uint64_t fence_number) {
     struct block *block = *link;
     struct fast_bin *bin = free_list_bin_at(free_list, block->bin_offset);
-    if (bin->size == ~block->size && block->size < arena->sizing.fast_bin_below) {
+    if (bin->size == ~block->size) {
         open_or_close(free_list, bin);
         free_list->open_count++;
         return fast_bin_push(arena, bin, block, fence_number);
     }
     table_remove(arena, link);
-    if (is_open(free_list, bin))
-        close_bin(arena, free_list, bin);
-    bin->size = ~block->size;
-    const bool is_idle = block_count_out(arena, block);
+    if (block->bin_offset != NO_BIN) {
+        if (is_open(free_list, bin))
+            close_bin(arena, free_list, bin);
+        bin->size = ~block->size;
+    }
+    const bool may_be_idle = block_count_out(arena, block) || block->segment->range;
     arena_merge(arena, free_list, block, fence_number);
-    return is_idle;
+    return may_be_idle;
 }
 
 static void flush_sizes(struct arena *arena, struct free_list *free_list, struct size_span sizes) {
@@ -78,15 +79,4 @@ void arena_flush_for(struct arena *arena, uint64_t size) {
 
 void arena_flush_free_list(struct arena *arena, struct free_list *free_list) {
     flush_sizes(arena, free_list, all_sizes);
-}
-
-static void forget_free_list(struct arena *arena, struct free_list *free_list) {
-    arena_flush_free_list(arena, free_list);
-    memset(free_list->bins, 0, sizeof free_list->bins);
-}
-
-void arena_flush_and_forget(struct arena *arena) {
-    MAP_FOR_EACH (struct free_list, free_list, &arena->free_lists, entry)
-        forget_free_list(arena, free_list);
-    forget_free_list(arena, &arena->clean);
 }

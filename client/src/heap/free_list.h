@@ -37,8 +37,8 @@ struct free_list {
     uint64_t summary;          /* a bit for each word that has one */
     uint64_t words[CLASS_WORDS];
     unsigned open_count;
-    uint64_t open[FAST_BIN_COUNT / 64]; /* a bit for each fast bin that is open */
-    struct fast_bin bins[FAST_BIN_COUNT];
+    uint64_t open[FAST_BIN_COUNT / 64];       /* a bit for each fast bin that is open */
+    struct fast_bin bins[FAST_BIN_COUNT + 1]; /* the last is never opened */
     struct block *heads[CLASS_COUNT];
 };
 
@@ -60,9 +60,14 @@ ALWAYS_INLINE struct block *block_or(struct block *block, struct block *harmless
 }
 
 /* In bytes, among a free list's fast bins. */
-ALWAYS_INLINE size_t bin_offset_of(uint64_t size) {
-    return ((uint32_t)size * 0x9e3779b1U >> (32 - FAST_BIN_BITS)) * sizeof(struct fast_bin);
+ALWAYS_INLINE uint32_t bin_offset_of(uint64_t size) {
+    return ((uint32_t)size * 0x9e3779b1U >> (32 - FAST_BIN_BITS)) *
+           (uint32_t)sizeof(struct fast_bin);
 }
+
+/* The offset of a block that must be merged at its free. Reused where it lies, one in pages would
+ * scatter them, and one that is against the placement rules would pin its segment for good. */
+enum { NO_BIN = FAST_BIN_COUNT * sizeof(struct fast_bin) };
 
 ALWAYS_INLINE struct fast_bin *free_list_bin_at(struct free_list *free_list, size_t offset) {
     return (struct fast_bin *)((char *)free_list->bins + offset);

@@ -167,7 +167,7 @@ ALWAYS_INLINE bool block_count_out(struct arena *arena, const struct block *bloc
 ALWAYS_INLINE void block_make_live(struct arena *arena, struct block *block, uint64_t requested,
                                    const struct origin *origin) {
     arena->carves++;
-    block->bin_offset = bin_offset_of(block->size);
+    block->bin_offset = UNLIKELY(block->segment->range) ? NO_BIN : bin_offset_of(block->size);
     table_insert(arena, block);
     segment_use(block->segment);
     block_count_in(arena, block, requested, origin);

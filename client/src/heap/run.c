@@ -95,5 +95,8 @@ struct block *arena_take_run(struct arena *arena, struct block *first,
         block_dissolve(arena, part);
     }
     block_make_live(arena, block, request->requested, &request->origin);
+    if (block->size < block->segment->min_request ||
+        block->segment->first_class != first_class_for(arena, block->size))
+        block->bin_offset = NO_BIN;
     return block;
 }

@@ -1,17 +1,18 @@
 /* Segments entering and leaving an arena. */
+#include <assert.h>
 #include <stdlib.h>
 
 #include "client/src/heap/hit.h"
-#include "client/src/heap/hole.h"
+#include "client/src/heap/range.h"
 
-#define SHELVED UINT64_MAX /* as a min_request, it strands all the segment's blocks */
-
-/* Shelving costs a little for each segment, so an arena that empties all the time skips it. */
-enum { SHELVE_ALLOCATIONS_MIN = 256, SHELVE_ALLOCATIONS_PER_SEGMENT = 4 };
+/* A segment serves the request that it came for, even if it is a batch of several such. */
+static uint64_t min_request_for(const struct arena *arena, uint64_t segment_size, uint64_t size) {
+    const uint64_t usual = sizing_min_request(&arena->sizing, segment_size);
+    return size > 0 && size < usual ? sizing_min_request(&arena->sizing, size) : usual;
+}
 
 struct block *arena_add_segment(struct arena *arena, struct mapping *mapping, uintptr_t address,
-                                uint64_t size, bool is_shared, const struct request *request) {
-
+                                uint64_t size, unsigned traits, const struct request *request) {
     struct free_list *free_list = arena_open_free_list(
         arena, arena_free_lists_take_clean(arena, request->timeline) ? request->timeline : NULL);
     struct segment *segment = free_list ? malloc(sizeof *segment) : NULL;
@@ -24,18 +25,16 @@ struct block *arena_add_segment(struct arena *arena, struct mapping *mapping, ui
     *block = (struct block){.address = address, .size = usable, .segment = segment};
     *segment = (struct segment){
         .usable = usable,
-        .min_request = is_small   ? 0
-                       : is_whole ? usable
-                                  : sizing_min_request(&arena->sizing, size),
+        .min_request = is_small                   ? 0
+                       : is_whole                 ? usable
+                       : traits & SEGMENT_IS_PAGE ? sizing_min_request_of_page(size)
+                                                  : min_request_for(arena, size, request->size),
         .first_class = is_small ? SMALL_CLASS_FIRST : 0,
         .size = size,
-        .shared_size = is_shared ? size : 0,
+        .shared_size = traits & SEGMENT_IS_SHARED ? size : 0,
         .first = block,
         .mapping = mapping,
     };
-    segment->usual_min_request = segment->min_request;
-    list_append(&arena->unshelved, &segment->shelf_link);
-    arena->unshelved_count++;
     list_append(&arena->segments, &segment->link);
     list_append(&arena->idle, &segment->idle_link);
     arena->segment_bytes += size;
@@ -50,12 +49,12 @@ struct block *arena_add_segment(struct arena *arena, struct mapping *mapping, ui
     return block;
 }
 
-struct mapping *arena_remove_segment(struct arena *arena, struct segment *segment) {
+void arena_drop_blocks(struct arena *arena, struct segment *segment) {
     arena_flush(arena);
     for (struct block *block = segment->first; block; block = block->right) {
         if (block->free_list) {
             free_list_remove(block->free_list, block);
-        } else if (block_is_hole(block)) {
+        } else if (block->is_hole) {
             hole_unlink(block);
         } else {
             arena_claim(arena, (const void *)block->address);
@@ -64,10 +63,13 @@ struct mapping *arena_remove_segment(struct arena *arena, struct segment *segmen
         }
         header_return(arena, block);
     }
+}
+
+struct mapping *arena_remove_segment(struct arena *arena, struct segment *segment) {
+    assert(!segment->range);
+    arena_drop_blocks(arena, segment);
     segment_activate(arena, segment);
     list_remove(&segment->idle_link);
-    list_remove(&segment->shelf_link);
-    arena->unshelved_count -= !segment->range && segment->min_request != SHELVED;
     arena->shared_busy_bytes -= segment->shared_size;
     arena->segment_bytes -= segment->size;
     arena_publish(arena);
@@ -92,59 +94,6 @@ bool segment_is_settled(const struct segment *segment) {
 }
 
 bool segment_serves(const struct arena *arena, const struct segment *segment, uint64_t size) {
-    return segment->first_class == first_class_for(arena, size) &&
-           segment->usual_min_request <= size && size <= segment->usable;
-}
-
-static void set_min_request(struct segment *segment, uint64_t min_request) {
-    segment->min_request = min_request;
-    for (struct block *block = segment->first; block; block = block->right)
-        if (block->free_list)
-            free_list_reclassify(block->free_list, block);
-}
-
-void arena_shelve(struct arena *arena) {
-    const uint64_t allocations = arena_allocations(arena) - arena->shelved_at;
-    if (arena->unshelved_count < 2 ||
-        allocations <
-            SHELVE_ALLOCATIONS_MIN + SHELVE_ALLOCATIONS_PER_SEGMENT * arena->unshelved_count)
-        return;
-    arena_flush_and_forget(arena);
-    arena->shelved_at = arena_allocations(arena);
-    arena->unshelved_count = 0;
-    struct list *first_shelved = arena->shelf.next;
-    LIST_FOR_EACH (struct segment, segment, &arena->unshelved, shelf_link) {
-        set_min_request(segment, SHELVED);
-        list_move(first_shelved, &segment->shelf_link);
-    }
-}
-
-/* An arena that holds little more than its peak cannot afford what a long-lived block would pin in
- * a larger segment than a lease would bring. Work that has fitted once could then fail when it
- * repeats. */
-static bool is_tight(const struct arena *arena) {
-    const uint64_t peak = atomic_load_explicit(&arena->live_mark, memory_order_relaxed);
-    return arena->segment_bytes < peak + peak / 8;
-}
-
-bool arena_unshelve(struct arena *arena, uint64_t size) {
-    const uint64_t as_leased = sizing_lease_sizes(&arena->sizing, size).preferred;
-    const uint64_t largest = is_tight(arena) ? as_leased + as_leased / 8 : UINT64_MAX;
-    struct segment *best = NULL;
-    LIST_FOR_EACH (struct segment, segment, &arena->shelf, shelf_link) {
-        if (!segment_serves(arena, segment, size) || segment->size > largest)
-            continue;
-        /* When work repeats, the first on the shelf is the one that was leased at this point. */
-        const bool is_next = arena->shelf.next == &segment->shelf_link;
-        if (!best || segment->size < best->size || segment->size == as_leased)
-            best = segment;
-        if (is_next || segment->size == as_leased)
-            break;
-    }
-    if (best) {
-        set_min_request(best, best->usual_min_request);
-        list_move(&arena->unshelved, &best->shelf_link);
-        arena->unshelved_count++;
-    }
-    return best;
+    return segment->first_class == first_class_for(arena, size) && segment->min_request <= size &&
+           size <= segment->usable;
 }

@@ -3,12 +3,15 @@
 #include <errno.h>
 #include <inttypes.h>
 
-#include "common/bytes.h"
-
 /* Blocks of up to half this size are leased in batches, and any of them may use such a segment. */
 #define BATCH_BYTES (32 * MIB)
 
-enum { CUDA_ALIGNMENT = 256 };
+/* Smaller pages fit better, and cost more calls. The daemon counts only so many for one client. */
+#define USUAL_PAGE_MAX (8 * MIB)
+enum { PAGES_UNDER_POOL = 512, PAGES_UNDER_PAGED = 2048, PAGES_MAX = 32768 };
+
+enum { BATCH_BLOCKS = 4, BATCH_PARTS_OF_HELD = 8, BATCH_PARTS_OF_ROOM = 256 };
+enum { CUDA_ALIGNMENT = 256, LARGE_PAGE_SPARE_PARTS = 64 };
 
 /* Stops just above BYTES_MAX. */
 static uint64_t power(uint64_t base, uint64_t exponent) {
@@ -22,7 +25,7 @@ int sizing_check(const struct options *options, struct error *error) {
     if (options->alignment & (options->alignment - 1))
         return error_set(error, -EINVAL, "alignment cannot be %" PRIu64 "; use a power of two",
                          options->alignment);
-    if (options->page_size & (options->page_size - 1))
+    if (options->page_size != OPTION_AUTO && options->page_size & (options->page_size - 1))
         return error_set(error, -EINVAL, "page_size cannot be %s; use a power of two",
                          BYTES(options->page_size));
     if (options->policy == POLICY_PAGED && options->transport == TRANSPORT_IPC)
@@ -45,6 +48,17 @@ int sizing_check(const struct options *options, struct error *error) {
     return 0;
 }
 
+uint64_t sizing_page_size(const struct options *options, uint64_t capacity) {
+    const bool is_auto = options->page_size == OPTION_AUTO;
+    const uint64_t count = options->policy == POLICY_PAGED ? PAGES_UNDER_PAGED : PAGES_UNDER_POOL;
+    uint64_t size = is_auto ? SEGMENT_UNIT : options->page_size;
+    while (is_auto && size < USUAL_PAGE_MAX && capacity / size > count)
+        size *= 2;
+    while (capacity / size > PAGES_MAX)
+        size *= 2;
+    return size;
+}
+
 static void make_bins(struct sizing *sizing, const struct options *options) {
     for (uint64_t bin = options->min_bin;
          bin <= options->max_bin && power(options->bin_growth, bin) <= BYTES_MAX; bin++)
@@ -56,7 +70,6 @@ void sizing_init(struct sizing *sizing, const struct options *options) {
     *sizing = (struct sizing){
         .small_below = MIB,
         .reach_factor = 1,
-        .fast_bin_below = UINT64_MAX,
         .same_stream = options->reuse_same_stream != 0,
         .splitting = SPLIT_NEVER,
         .block_size = CUDA_ALIGNMENT,
@@ -66,6 +79,8 @@ void sizing_init(struct sizing *sizing, const struct options *options) {
     };
     switch ((enum policy)options->policy) {
     case POLICY_POOL:
+    case POLICY_PAGED:
+        sizing->page_size = sizing_page_size(options, 0);
         sizing->splitting = SPLIT_BY_RATIO;
         sizing->reach_factor = (double)options->split_ratio * 9 / 8 / MILLION;
         sizing->reach_bytes = BATCH_BYTES * 9 / 8;
@@ -82,13 +97,6 @@ void sizing_init(struct sizing *sizing, const struct options *options) {
         sizing->block_size = options->block_size;
         sizing->alignment = min_u64(options->block_size & -options->block_size, CUDA_ALIGNMENT);
         sizing->grow_size = options->grow_size;
-        break;
-    case POLICY_PAGED:
-        sizing->splitting = SPLIT_BY_PAGE;
-        sizing->page_size = options->page_size;
-        /* A block that is reused where it lies keeps scattered pages in use. */
-        sizing->fast_bin_below = sizing->small_below;
-        sizing->reach_bytes = BYTES_MAX;
         break;
     case POLICY_DIRECT:
         sizing->small_below = 0;
@@ -113,13 +121,23 @@ uint64_t sizing_round(const struct sizing *sizing, uint64_t size) {
     return (size + sizing->block_size - 1) / sizing->block_size * sizing->block_size;
 }
 
-struct lease_sizes sizing_lease_sizes(const struct sizing *sizing, uint64_t size) {
+/* A batch is what its first block pins. So it grows with the arena, and beyond BATCH_BYTES only in
+ * a memory where that does not matter. */
+static uint64_t batch_bytes(const struct sizing *sizing, uint64_t size, struct growth growth) {
+    if (sizing->splitting != SPLIT_BY_RATIO)
+        return 0;
+    const uint64_t large =
+        min_u64(growth.held / BATCH_PARTS_OF_HELD, growth.room / BATCH_PARTS_OF_ROOM);
+    return max_u64(min_u64(growth.held, BATCH_BYTES), min_u64(large, BATCH_BLOCKS * size));
+}
+
+struct lease_sizes sizing_lease_sizes(const struct sizing *sizing, uint64_t size,
+                                      struct growth growth) {
     if (size < sizing->small_below)
         return (struct lease_sizes){SEGMENT_UNIT, SEGMENT_UNIT};
     const uint64_t least = align_up(size + sizing->segment_padding, sizing->segment_unit);
-    const bool is_batched = sizing->splitting == SPLIT_BY_RATIO && size <= BATCH_BYTES / 2;
-    const uint64_t preferred =
-        is_batched ? BATCH_BYTES / size * size + sizing->segment_padding : sizing->grow_size;
+    const uint64_t batch = batch_bytes(sizing, size, growth) / size * size;
+    const uint64_t preferred = batch ? batch + sizing->segment_padding : sizing->grow_size;
     return (struct lease_sizes){max_u64(least, align_up(preferred, sizing->segment_unit)), least};
 }
 
@@ -130,14 +148,24 @@ uint64_t sizing_min_request(const struct sizing *sizing, uint64_t segment_size) 
                : (uint64_t)((double)segment_size / sizing->reach_factor);
 }
 
+uint64_t sizing_min_request_of_page(uint64_t page_size) {
+    return page_size - page_size / LARGE_PAGE_SPARE_PARTS;
+}
+
+/* A batch is split as if it had the size of one of its blocks. The one more covers its rounding. */
+static uint64_t batch_factor(const struct sizing *sizing) {
+    return sizing->splitting == SPLIT_BY_RATIO ? BATCH_BLOCKS + 1 : 1;
+}
+
 /* The two bytes cover what the division above rounds off. */
 uint64_t sizing_reach(const struct sizing *sizing, uint64_t size) {
-    const double reach = (double)(size + 2) * sizing->reach_factor;
+    const double reach = (double)((size + 2) * batch_factor(sizing)) * sizing->reach_factor;
     return reach < (double)BYTES_MAX ? max_u64((uint64_t)reach, sizing->reach_bytes) : BYTES_MAX;
 }
 
 struct size_span sizing_neighbours(const struct sizing *sizing, uint64_t size) {
     if (size < sizing->small_below)
         return (struct size_span){0, sizing->small_below - 1};
-    return (struct size_span){sizing_min_request(sizing, size), sizing_reach(sizing, size)};
+    return (struct size_span){sizing_min_request(sizing, size / batch_factor(sizing)),
+                              sizing_reach(sizing, size)};
 }

@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "common/bytes.h"
 #include "common/options.h"
 
 enum { BINS_MAX = 47 };
@@ -12,13 +13,12 @@ enum { BINS_MAX = 47 };
 struct sizing {
     uint64_t round_mask;  /* if rounding is plain, sizes are multiples of this plus one */
     uint64_t small_below; /* smaller blocks share SEGMENT_UNIT segments, apart from larger ones */
-    uint64_t fast_bin_below; /* larger blocks are merged as soon as they are freed */
     bool rounding_is_plain;
     bool same_stream; /* a freed block is reusable at once on its stream */
 
     /* Of segments for large blocks. */
-    enum { SPLIT_NEVER, SPLIT_BY_RATIO, SPLIT_FREELY, SPLIT_BY_PAGE } splitting;
-    uint64_t page_size; /* or 0 */
+    enum { SPLIT_NEVER, SPLIT_BY_RATIO, SPLIT_FREELY } splitting;
+    uint64_t page_size; /* or 0 if there are no pages */
     /* A segment serves a large block if it is within `reach_bytes`, or this many times its size. */
     double reach_factor;
     uint64_t reach_bytes;
@@ -39,6 +39,8 @@ struct lease_sizes {
 
 /* Whether the options agree with one another. Returns 0 or -EINVAL. */
 int sizing_check(const struct options *options, struct error *error);
+/* For a memory of that capacity. */
+uint64_t sizing_page_size(const struct options *options, uint64_t capacity);
 /* The options have been checked, and their amounts are in bytes. */
 void sizing_init(struct sizing *sizing, const struct options *options);
 
@@ -57,6 +59,17 @@ struct size_span {
 /* The blocks that the rules put into the segments that serve a request of `size`. */
 struct size_span sizing_neighbours(const struct sizing *sizing, uint64_t size);
 
-struct lease_sizes sizing_lease_sizes(const struct sizing *sizing, uint64_t size);
+/* What the size of a batch goes by. */
+struct growth {
+    uint64_t held; /* by the arena */
+    uint64_t room; /* in the memory */
+};
+
+struct lease_sizes sizing_lease_sizes(const struct sizing *sizing, uint64_t size,
+                                      struct growth growth);
 /* The smallest block that may be carved from a segment for large blocks, unless none is split. */
 uint64_t sizing_min_request(const struct sizing *sizing, uint64_t segment_size);
+
+/* A block of this size or more can have one large page to itself. */
+#define LARGE_PAGE_MIN (128 * MIB)
+uint64_t sizing_min_request_of_page(uint64_t page_size);

@@ -2,7 +2,7 @@
 
 #include "client/src/pool/deferred.h"
 #include "client/src/pool/idle.h"
-#include "client/src/pool/paging.h"
+#include "client/src/pool/pages.h"
 #include "client/src/pool/pool.h"
 #include "client/src/remote/connection.h"
 #include "common/bytes.h"
@@ -11,17 +11,6 @@
 struct decay {
     uint64_t now_ms, next_ms;
 };
-
-/* A hit notes nothing about pages, so they go when their arena has allocated nothing for that long.
- */
-static void decay_pages(gpucache_pool *pool, struct arena *arena, uint64_t now_ms) {
-    if (!arena->quiet_since_ms || arena->quiet_at != arena_allocations(arena)) {
-        arena->quiet_at = arena_allocations(arena);
-        arena->quiet_since_ms = now_ms;
-    }
-    if (now_ms - arena->quiet_since_ms >= pool->options.idle_ms)
-        paging_give_up(pool, arena, UINT64_MAX, false);
-}
 
 /* A hit reads no clock. It only clears the time at which a sweep first saw the segment idle. */
 static bool decay_pool(gpucache_pool *pool, void *context) {
@@ -32,8 +21,7 @@ static bool decay_pool(gpucache_pool *pool, void *context) {
         decay->next_ms = min_u64(decay->next_ms, decay->now_ms + DEFERRED_POLL_MS);
     POOL_FOR_EACH_ARENA (arena, pool) {
         lock_acquire(&arena->lock);
-        if (pool->sizing.page_size)
-            decay_pages(pool, arena, decay->now_ms);
+        uint64_t given = pages_decay(pool, arena, decay->now_ms);
         LIST_FOR_EACH (struct segment, segment, &arena->segments, link) {
             if (segment->active > 0)
                 continue;
@@ -41,9 +29,11 @@ static bool decay_pool(gpucache_pool *pool, void *context) {
                 segment->idle_seen_ms = decay->now_ms;
             if (decay->now_ms - segment->idle_seen_ms >= idle_ms ||
                 (pool->options.daemon != DAEMON_OFF && mapping_is_outdated(segment->mapping)))
-                segment_give_up(pool, arena, segment);
+                given += segment_give_up(pool, arena, segment);
         }
         lock_release(&arena->lock);
+        if (given > 0)
+            pool->is_tight = false;
     }
     if (pool->segments > 0)
         decay->next_ms = min_u64(decay->next_ms, decay->now_ms + pool_tick_ms(pool));

@@ -37,8 +37,8 @@ bool block_put(const struct block_ref *ref, struct fence fence) {
     const struct segment *segment = ref->block->segment;
     lock_acquire(&arena->lock);
     const bool is_put = block_put_locked(ref, fence);
-    const bool may_exceed = (segment->active == 0 && arena_may_exceed_limit(arena)) ||
-                            ref->pool->watchers & WATCH_PAGES;
+    const bool may_exceed =
+        (segment->active == 0 || segment->range) && arena_may_exceed_limit(arena);
     lock_release(&arena->lock);
     if (may_exceed)
         pool_shed(ref->pool, arena, segment);

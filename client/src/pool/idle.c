@@ -1,7 +1,6 @@
 #include "client/src/pool/idle.h"
 
-#include "client/src/heap/hole.h"
-#include "client/src/pool/paging.h"
+#include "client/src/pool/pages.h"
 #include "client/src/pool/pool.h"
 #include "client/src/source/handback.h"
 #include "common/bytes.h"
@@ -35,9 +34,9 @@ uint64_t segment_give_up(gpucache_pool *pool, struct arena *arena, struct segmen
 /* A request is met in steps: first from segments that the GPU is done with, and then from any. */
 enum choice {
     CHOOSE_SUITING,  /* one that serves the waiting request as it is, with no driver call */
-    CHOOSE_PAGES,    /* which serve any request of another paged pool */
     CHOOSE_WITHIN,   /* the longest idle of those that are not more than is asked for */
     CHOOSE_SMALLEST, /* and one for the rest */
+    CHOOSE_PAGES,    /* last, as they serve this pool whatever it asks for */
     CHOICES,
 };
 
@@ -72,9 +71,7 @@ static void give_from_arena(struct giving *giving, gpucache_pool *pool, struct a
     arena_flush(arena);
     if (choice == CHOOSE_PAGES) {
         const uint64_t bytes =
-            pool->sizing.page_size
-                ? paging_give_up(pool, arena, giving->trim.bytes, giving->step < CHOICES)
-                : 0;
+            pages_give_up(pool, arena, giving->trim.bytes, giving->step < CHOICES);
         giving->given += bytes;
         giving->trim.bytes = excess(giving->trim.bytes, bytes);
         return;
@@ -103,8 +100,7 @@ static void poll_idle(struct arena *arena) {
     arena_flush(arena);
     LIST_FOR_EACH (struct segment, segment, &arena->idle, idle_link)
         segment_collect_fences(segment, &fences);
-    if (arena->sizing.page_size)
-        paging_collect_fences(arena, &fences);
+    pages_collect_fences(arena, &fences);
     lock_release(&arena->lock);
     fences_poll(&fences);
     fence_set_clear(&fences);
@@ -167,9 +163,7 @@ void pool_shed(gpucache_pool *pool, struct arena *arena, const struct segment *n
         newest = NULL;
         bytes = chosen ? segment_give_up(pool, arena, chosen) : 0;
     }
-    if (pool->watchers & WATCH_PAGES)
-        given +=
-            paging_give_up(pool, arena, excess(elsewhere + arena_idle_bytes(arena), limit), false);
+    given += pages_give_up(pool, arena, excess(elsewhere + arena_idle_bytes(arena), limit), false);
     lock_release(&arena->lock);
     /* Whoever keeps nothing wants to see the driver's free now, not a background thread's later. */
     if (given > 0 && limit == 0)

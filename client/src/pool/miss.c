@@ -4,12 +4,8 @@
 
 #include "client/src/pool/deferred.h"
 #include "client/src/pool/idle.h"
-#include "client/src/pool/paging.h"
 #include "client/src/pool/pool.h"
-#include "client/src/pool/stats.h"
-#include "client/src/pool/thrash.h"
 #include "client/src/source/giveback.h"
-#include "client/src/source/handback.h"
 #include "client/src/source/obtain.h"
 #include "client/src/stream/gate.h"
 #include "common/bytes.h"
@@ -47,25 +43,6 @@ static bool take_run(struct placement *placement, struct arena *arena,
     if (block)
         block = arena_take_run(arena, block, &placement->request);
     lock_release(&arena->lock);
-    return found(placement, arena, block);
-}
-
-/* Gives the asker's arena a segment and carves the block, or hands the segment back. */
-static bool take_segment(struct placement *placement, struct mapping *mapping) {
-    struct arena *arena = placement->arena;
-    struct block *block = NULL;
-    lock_acquire(&arena->lock);
-    /* Only a custom source's address may need aligning, and its segments are padded for that. */
-    const uintptr_t start = (uintptr_t)mapping->address,
-                    address = align_up(start, arena->sizing.alignment);
-    if (arena_prepare(arena))
-        block = arena_add_segment(arena, mapping, address, excess(mapping->size, address - start),
-                                  mapping->is_counted, &placement->request);
-    lock_release(&arena->lock);
-    if (!block) {
-        pool_count_out(placement->pool, mapping);
-        source_hand_back(mapping, &(struct fence_set){0});
-    }
     return found(placement, arena, block);
 }
 
@@ -117,7 +94,7 @@ static bool adopt_from(struct placement *placement, struct arena *other) {
             fences_poll(&unsettled);
         fence_set_clear(&unsettled);
     }
-    return mapping && take_segment(placement, mapping);
+    return mapping && placement_take_segment(placement, mapping);
 }
 
 static bool take_at_once(struct placement *placement) {
@@ -129,25 +106,6 @@ static bool take_at_once(struct placement *placement) {
     if (other != own && (take_own_from(placement, other) || adopt_from(placement, other)))
         return true;
     return false;
-}
-
-/* A range that the placement rules forbid, if a thrashing pool can afford what the block pins. */
-static bool take_oversized(struct placement *placement) {
-    const struct request *request = &placement->request;
-    struct arena *arena = placement->arena;
-    if (arena->sizing.splitting != SPLIT_BY_RATIO || request->size < arena->sizing.small_below)
-        return false;
-    const uint64_t allowance = thrash_allowance(placement->pool);
-    if (allowance == 0)
-        return false;
-    struct run_search search = {.request = request, .awaited = &no_fences, .last_resort = true};
-    lock_acquire(&arena->lock);
-    struct block *block = arena_prepare(arena) ? arena_find_run(arena, &search) : NULL;
-    const bool is_affordable =
-        block && (block->segment->active > 0 || block->segment->size - request->size <= allowance);
-    block = is_affordable ? arena_take_run(arena, block, request) : NULL;
-    lock_release(&arena->lock);
-    return found(placement, arena, block);
 }
 
 /* ---- Waiting for our own streams ---- */
@@ -242,93 +200,7 @@ static bool take_anything(struct placement *placement) {
     return true;
 }
 
-/* ---- New segments ---- */
-
-/* With no daemon to do it, this process reclaims from itself. Returns whether to try again. */
-static bool make_room_locally(gpucache_pool *pool, const struct lease_request *request) {
-    if (request->memory->kind != MEMORY_HOST && !gate_allows(GATE_CLOSE))
-        return false;
-    const struct trim_request trim = {.bytes = request->sizes.least +
-                                               (request->page ? request->page->following : 0),
-                                      .from = FROM_ANY};
-    const uint64_t given =
-        pool->custom ? pool_give_up(pool, trim) : pools_give_up(request->memory, trim);
-    source_finish(request->memory, clock_ms() + KERNEL_WAIT_MS);
-    return given > 0;
-}
-
-static struct lease_request request_for(struct placement *placement, struct lease_sizes sizes) {
-    const gpucache_pool *pool = placement->pool;
-    return (struct lease_request){
-        .memory = pool->memory,
-        .mode = (enum daemon_mode)pool->options.daemon,
-        .transport =
-            pool_has_turned_local(pool) ? TRANSPORT_LOCAL : (enum transport)pool->options.transport,
-        .custom = pool->custom,
-        .context = pool->memory->kind == MEMORY_PINNED ? gpu_find_context(-1) : pool->context,
-        .sizes = sizes,
-        .deadline = &placement->deadline};
-}
-
-int pool_obtain(struct placement *placement, struct lease_sizes sizes,
-                const struct page_request *page, enum urgency urgency, struct mapping **mapping,
-                struct error *error) {
-    gpucache_pool *pool = placement->pool;
-    if (pool->context >= 0 && !gpu_context_is_alive(pool->context)) {
-        error_set(error, 0, "the GPU was reset during the allocation; allocate again");
-        return -EIO;
-    }
-    struct lease_request request = request_for(placement, sizes);
-    request.page = page;
-    request.only_if_spare = urgency == ONLY_IF_SPARE;
-    request.may_wait = urgency != WAITING && pool->options.wait_ms > 0;
-    int r;
-    /* Once more after nothing was left to give: what was already on its way back has now gone. */
-    for (bool has_more = true; (r = source_obtain(&request, mapping, error)) == -ENOMEM &&
-                               request.was_local && !request.only_if_spare;) {
-        if (!has_more && request_wait_ms(&request) == 0) {
-            if (!pool->custom)
-                error_append(
-                    error,
-                    "; no daemon is in use, so other processes' idle memory cannot be reclaimed");
-            return r;
-        }
-        if (!has_more && deadline_pause(request.deadline, error) < 0)
-            return -EINTR;
-        has_more = make_room_locally(pool, &request);
-    }
-    if (r < 0)
-        return r;
-    pool_count_in(pool, *mapping);
-    return 0;
-}
-
-static int grow_by(struct placement *placement, struct lease_sizes sizes, enum urgency urgency,
-                   struct error *error) {
-    struct mapping *mapping;
-    const int r = pool_obtain(placement, sizes, NULL, urgency, &mapping, error);
-    if (r < 0)
-        return r;
-    placement->is_new = take_segment(placement, mapping);
-    stats_count_lease(placement->pool);
-    return placement->is_new ? 0 : out_of_host_memory(error);
-}
-
-static int grow(struct placement *placement, enum urgency urgency, struct error *error) {
-    const struct sizing *sizing = &placement->pool->sizing;
-    if (sizing->page_size && placement->request.size >= sizing->small_below)
-        return paging_grow(placement, urgency, error);
-    return grow_by(placement, sizing_lease_sizes(sizing, placement->request.size), urgency, error);
-}
-
-int pool_reserve(gpucache_pool *pool, uint64_t size, struct error *error) {
-    struct placement placement = {.pool = pool,
-                                  .arena = pool_arena(pool, 0),
-                                  .deadline = deadline_start(pool->options.wait_ms)};
-    size = align_up(max_u64(size, 2 * pool->sizing.alignment), pool->sizing.segment_unit);
-    return placement.arena ? grow_by(&placement, (struct lease_sizes){size, size}, WAITING, error)
-                           : out_of_host_memory(error);
-}
+/* ---- New memory ---- */
 
 static bool is_far_ahead(const struct placement *placement, const struct candidate *candidate) {
     return candidate->fenced_bytes > placement->pool->options.max_fenced_bytes &&
@@ -339,14 +211,15 @@ static bool is_far_ahead(const struct placement *placement, const struct candida
  * and of our own idle segments we choose those that need no wait. */
 static int grow_without_own_kernels(struct placement *placement, struct error *error) {
     gpucache_pool *pool = placement->pool;
-    const int r = grow(placement, ONLY_IF_SPARE, error);
+    const int r = pool_grow(placement, ONLY_IF_SPARE, error);
     const struct trim_request trim = {
         .bytes = placement->request.size, .from = FROM_ANY, .only_settled = true};
     if (!is_shortage(r) ||
         (pool->custom ? pool_give_up(pool, trim) : pools_give_up(pool->memory, trim)) == 0)
         return r;
+    pool->is_tight = true;
     source_send_back(pool->memory, clock_ms() + AWAIT_SLICE_MS);
-    return grow(placement, ONLY_IF_SPARE, error);
+    return pool_grow(placement, ONLY_IF_SPARE, error);
 }
 
 static int grow_or_wait(struct placement *placement, struct error *error) {
@@ -363,7 +236,7 @@ static int grow_or_wait(struct placement *placement, struct error *error) {
     if (r < 0 && r != -EINTR && take_candidate(placement, &candidate))
         r = 0;
     fence_set_clear(&candidate.fences);
-    return r < 0 && r != -EINTR ? grow(placement, WITHOUT_WAITING, error) : r;
+    return r < 0 && r != -EINTR ? pool_grow(placement, WITHOUT_WAITING, error) : r;
 }
 
 static int start_in_child(gpucache_pool *pool, struct error *error) {
@@ -373,12 +246,7 @@ static int start_in_child(gpucache_pool *pool, struct error *error) {
 }
 
 static int place_without_others(struct placement *placement, struct error *error) {
-    gpucache_pool *pool = placement->pool;
-    const uint64_t leased = pool->leased;
     const int r = grow_or_wait(placement, error);
-    const uint64_t traded = excess(leased + placement->request.size, pool->leased);
-    if (r == 0 && placement->is_new && traded > 0)
-        thrash_note(pool, traded);
     return r < 0 && r != -EINTR && take_anything(placement) ? 0 : r;
 }
 
@@ -386,8 +254,7 @@ static int place_without_others(struct placement *placement, struct error *error
  */
 static int place_behind_own_kernels(struct placement *placement, struct error *error) {
     const gpucache_pool *pool = placement->pool;
-    const struct lease_request request =
-        request_for(placement, sizing_lease_sizes(&pool->sizing, placement->request.size));
+    const struct lease_request request = placement_request(placement);
     for (int outcome = RETURNS_NONE;;) {
         const uint64_t returns = source_returns(pool->memory);
         const int r = place_without_others(placement, error);
@@ -410,14 +277,14 @@ int pool_place(struct placement *placement, struct error *error) {
         reach_update();
     if (!(placement->arena = pool_arena(pool, placement->home)))
         return out_of_host_memory(error);
-    if (take_at_once(placement) || take_oversized(placement))
+    if (take_at_once(placement))
         return 0;
     placement->deadline = deadline_start(pool->options.wait_ms);
     int r = pool->is_started ? 0 : start_in_child(pool, error);
     if (r == 0)
         r = place_behind_own_kernels(placement, error);
     if (is_shortage(r) && pool->options.wait_ms > 0) {
-        r = grow(placement, WAITING, error);
+        r = pool_grow(placement, WAITING, error);
         if (r < 0 && r != -EINTR && take_anything(placement))
             return 0;
     }

@@ -115,19 +115,21 @@ void pool_share_idle_limit(gpucache_pool *pool) {
     } while (share != share_of_idle_limit(pool));
 }
 
-void pool_count_in(gpucache_pool *pool, const struct mapping *mapping) {
-    pool->leased += mapping->size;
-    pool->local += mapping->is_local ? mapping->size : 0;
-    pool->leases++;
+void pool_count_in(gpucache_pool *pool, const struct mapping *mapping, uint64_t count) {
+    pool->leased += count * mapping->size;
+    pool->local += mapping->is_local ? count * mapping->size : 0;
+    pool->leases += count;
     pool_share_idle_limit(pool);
-    if (pool->segments++ == 0)
+    if (atomic_fetch_add(&pool->segments, count) == 0)
         sweeper_tick_by(clock_ms() + pool_tick_ms(pool));
 }
 
 void pool_count_out(gpucache_pool *pool, const struct mapping *mapping) {
     pool->leased -= mapping->size;
     pool->local -= mapping->is_local ? mapping->size : 0;
-    pool->segments--;
+    pool->given_up++;
+    if (--pool->segments == 0)
+        pool->is_tight = false;
     pool_share_idle_limit(pool);
 }
 
@@ -176,11 +178,7 @@ void pools_unlock(void) {
 
 void pool_update_watchers(gpucache_pool *pool) {
     const struct options *options = &pool->options;
-    const bool limits_idle =
-        !options->caching || options->max_cached_bytes ||
-        (options->max_cached_fraction && options->max_cached_fraction != OPTION_AUTO);
-    pool->watchers = (pool->sizing.page_size && limits_idle ? WATCH_PAGES : 0U) |
-                     (options->debug ? WATCH_DEBUG : 0U) | (options->timing ? WATCH_TIMING : 0U) |
+    pool->watchers = (options->debug ? WATCH_DEBUG : 0U) | (options->timing ? WATCH_TIMING : 0U) |
                      (options->trace[0] ? WATCH_TRACE : 0U) |
                      (pool->callback.function ? WATCH_CALLBACK : 0U) |
                      (options->poison || options->guard ? WATCH_CHECKS : 0U);
@@ -195,8 +193,7 @@ void pool_reset(gpucache_pool *pool) {
     pool->is_started = false;
     pool->context = GPU_NO_CONTEXT;
     pool->peaks = (struct peaks){0};
-    pool->thrash.peak = 0;
-    pool->thrash.traded = 0;
+    pool->is_tight = false;
     pool->new_sizes = (struct map){0};
     pool->new_count = pool->held_count = pool->held_bytes = 0;
     pool->check_stream = NULL;

@@ -15,17 +15,11 @@ enum {
     WATCH_TRACE = 4,
     WATCH_CALLBACK = 8,
     WATCH_CHECKS = 16,
-    WATCH_PAGES = 32, /* a limit on idle pages, which a hit does not count */
 };
 
 struct callback {
     void (*function)(const struct gpucache_usage *usage, void *context);
     void *context;
-};
-
-struct thrash {
-    uint64_t peak;           /* of the live bytes, under the list's lock; it is never reset */
-    _Atomic uint64_t traded; /* bytes given up to make room for our own leases, since that peak */
 };
 
 struct gpucache_pool {
@@ -47,10 +41,13 @@ struct gpucache_pool {
     _Atomic uint64_t idle_limit; /* the same, but 0 while caching is off */
 
     _Atomic uint64_t leased, local, segments, leases, allocate_ns, free_ns;
-    atomic_bool is_started; /* source_open() has succeeded in this process */
-    struct map_entry entry; /* among the open pools, by address */
-    struct peaks peaks;     /* under the list's lock */
-    struct thrash thrash;
+    atomic_bool is_started;    /* source_open() has succeeded in this process */
+    struct map_entry entry;    /* among the open pools, by address */
+    struct peaks peaks;        /* under the list's lock */
+    _Atomic uint64_t given_up; /* how many segments and pages have left it */
+    /* It has had to give up memory to get other memory, and none has decayed since. */
+    atomic_bool is_tight;
+    atomic_bool has_no_pages; /* the driver has failed to make one */
 
     pthread_mutex_t lock; /* for the options that can change, and for these: */
     struct callback callback;
@@ -105,8 +102,8 @@ void pool_reset(gpucache_pool *pool);
 void pool_update_watchers(gpucache_pool *pool);
 /* NULL if memory runs out. */
 struct arena *pool_arena(gpucache_pool *pool, unsigned home);
-/* Counts a segment into the pool, or out of it. */
-void pool_count_in(gpucache_pool *pool, const struct mapping *mapping);
+/* Counts so many segments or pages of that kind into the pool, or one out of it. */
+void pool_count_in(gpucache_pool *pool, const struct mapping *mapping, uint64_t count);
 void pool_count_out(gpucache_pool *pool, const struct mapping *mapping);
 
 /* Returns the pool, or the default pool that another thread added first. */

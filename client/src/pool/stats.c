@@ -1,6 +1,6 @@
 #include "client/src/pool/stats.h"
 
-#include "client/src/heap/hole.h"
+#include "client/src/heap/range.h"
 #include "client/src/pool/pool.h"
 #include "client/src/remote/memories.h"
 #include "common/bytes.h"

@@ -16,12 +16,12 @@ struct call {
     uint64_t id;
     struct memory *memory;     /* of a lease, or of a buffer to open */
     Wire__Transport transport; /* of a lease */
-    bool is_page;              /* it needs the descriptor even of a segment that is open */
+    uint64_t page_count;       /* that a lease asks for, or 0 */
     const char *name;          /* of a buffer to open */
     struct deadline *deadline; /* NULL if it cannot be cancelled */
     bool done;
     Wire__Message *answer;   /* NULL if the session has ended */
-    struct mapping *mapping; /* of a grant */
+    struct mapping *mapping; /* of a grant; further pages hang on its queue_link */
     int *descriptor;         /* NULL, or where the answer's goes */
     /* For the reader, with the lock held: takes what it needs of a buffer's description, and
      * returns false if the session must end. */

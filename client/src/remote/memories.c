@@ -29,10 +29,13 @@ static bool is_same(const struct memory *memory, const Wire__Memory *served) {
 void memory_match(struct memory *memory) {
     memory->index = -1;
     memory->failed_transports = 0;
+    memory->room = 0;
     const Wire__Welcome *welcome = connection.connected ? connection.dial.welcome->welcome : NULL;
     for (size_t i = 0; welcome && i < welcome->n_memories; i++) {
         if (is_same(memory, welcome->memories[i]) && !welcome->memories[i]->denial[0]) {
             memory->index = (int)i;
+            memory->counts_pages = welcome->counts_pages;
+            memory->has_vmm = welcome->memories[i]->transports & WIRE__TRANSPORT__TRANSPORT_VMM;
             memory->capacity = welcome->memories[i]->capacity;
             memory->lease_timeout_ms = welcome->memories[i]->lease_timeout_ms;
         }

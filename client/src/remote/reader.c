@@ -45,6 +45,36 @@ static struct call *find_call(uint64_t id) {
     return NULL;
 }
 
+static struct mapping *add_granted(const struct call *call, uint64_t id, uint64_t size) {
+    struct mapping *mapping = mapping_new(call->memory, size);
+    if (mapping) {
+        mapping->transport = call->transport;
+        mapping->instance = connection.instance;
+        mapping->session = connection.session;
+        mapping->id = id;
+        map_insert(&mappings.current, &mapping->entry, id);
+    }
+    return mapping;
+}
+
+static bool on_grant_of_pages(struct call *call, const Wire__Grant *grant) {
+    struct list pages = LIST_INIT(pages);
+    for (uint64_t id = grant->segment; id - grant->segment < call->page_count; id++) {
+        struct mapping *page = MAP_FIND(&mappings.current, id, struct mapping, entry)
+                                   ? NULL
+                                   : add_granted(call, id, grant->size);
+        if (!page) {
+            while ((page = LIST_POP(&pages, struct mapping, queue_link)))
+                mapping_delete(page);
+            return false;
+        }
+        list_append(&pages, &page->queue_link);
+    }
+    call->mapping = LIST_FIRST(&pages, struct mapping, queue_link);
+    list_remove(&pages);
+    return true;
+}
+
 static bool on_grant(struct call *call, const Wire__Grant *grant, int *descriptor) {
     struct mapping *mapping = MAP_FIND(&mappings.current, grant->segment, struct mapping, entry);
     if (!call->transport || grant->size == 0 || grant->size > BYTES_MAX ||
@@ -52,17 +82,12 @@ static bool on_grant(struct call *call, const Wire__Grant *grant, int *descripto
         (mapping && (mapping->state != MAPPING_SPARE || mapping->memory != call->memory ||
                      mapping->transport != call->transport)))
         return false;
-    if (!mapping) {
-        mapping = mapping_new(call->memory, grant->size);
-        if (!mapping)
-            return false;
-        mapping->transport = call->transport;
-        mapping->instance = connection.instance;
-        mapping->session = connection.session;
-        mapping->id = grant->segment;
-        map_insert(&mappings.current, &mapping->entry, mapping->id);
-    }
-    if (!mapping->address || call->is_page) {
+    call->memory->room = grant->room;
+    if (call->page_count)
+        return on_grant_of_pages(call, grant);
+    if (!mapping && !(mapping = add_granted(call, grant->segment, grant->size)))
+        return false;
+    if (!mapping->address) {
         descriptor_close(&mapping->descriptor);
         mapping->descriptor = *descriptor;
         *descriptor = -1;

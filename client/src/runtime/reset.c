@@ -4,11 +4,10 @@
 
 #include "client/src/base/generation.h"
 #include "client/src/diagnostics/checks.h"
-#include "client/src/heap/hole.h"
 #include "client/src/pool/deferred.h"
 #include "client/src/pool/extras.h"
 #include "client/src/pool/graph.h"
-#include "client/src/pool/paging.h"
+#include "client/src/pool/pages.h"
 #include "client/src/source/giveback.h"
 #include "client/src/source/handback.h"
 
@@ -26,34 +25,42 @@ void resets_after_fork(void) {
     resets = (struct resets){.lock = PTHREAD_MUTEX_INITIALIZER};
 }
 
+static void free_extras(const struct segment *segment) {
+    for (struct block *block = segment->first; block; block = block->right) {
+        extras_free(block->extras);
+        block->extras = NULL;
+    }
+}
+
 void arena_abandon(struct arena *arena) {
     arena_flush(arena);
     LIST_FOR_EACH (struct segment, segment, &arena->segments, link) {
-        for (struct block *block = segment->first; block; block = block->right) {
-            if (block_is_hole(block))
-                continue;
-            extras_free(block->extras);
-            block->extras = NULL;
-        }
-        if (segment->range)
-            paging_remove_range(arena, segment);
-        else
-            source_abandon(arena_remove_segment(arena, segment));
+        free_extras(segment);
+        source_abandon(arena_remove_segment(arena, segment));
+    }
+    LIST_FOR_EACH (struct range, range, &arena->ranges, link) {
+        free_extras(&range->blocks);
+        pages_abandon(arena, range);
+    }
+}
+
+static void remember_blocks_of(const struct segment *segment) {
+    for (const struct block *block = segment->first; block; block = block->right) {
+        struct lost_block *lost;
+        if (!block->free_list && !block->is_hole &&
+            !MAP_FIND(&resets.lost_blocks, block->address, struct lost_block, entry) &&
+            (lost = malloc(sizeof *lost)))
+            map_insert(&resets.lost_blocks, &lost->entry, block->address);
     }
 }
 
 /* A destructor may free its block after the reset at the end of main(), which is no error. */
 static void remember_live_blocks(struct arena *arena) {
     arena_flush(arena);
-    LIST_FOR_EACH (struct segment, segment, &arena->segments, link) {
-        for (const struct block *block = segment->first; block; block = block->right) {
-            struct lost_block *lost;
-            if (!block->free_list && !block_is_hole(block) &&
-                !MAP_FIND(&resets.lost_blocks, block->address, struct lost_block, entry) &&
-                (lost = malloc(sizeof *lost)))
-                map_insert(&resets.lost_blocks, &lost->entry, block->address);
-        }
-    }
+    LIST_FOR_EACH (struct segment, segment, &arena->segments, link)
+        remember_blocks_of(segment);
+    LIST_FOR_EACH (struct range, range, &arena->ranges, link)
+        remember_blocks_of(&range->blocks);
 }
 
 bool resets_take_lost_block(const void *address) {
@@ -86,6 +93,7 @@ static void empty(gpucache_pool *pool) {
         lock_release(&arena->lock);
     }
     pool->leased = pool->local = pool->segments = 0;
+    pool->is_tight = false;
     pool_share_idle_limit(pool);
     pool->context = GPU_NO_CONTEXT;
     if (!pool->custom && pool->options.daemon != DAEMON_OFF)

@@ -5,7 +5,7 @@
 
 /* Closes what is queued. Returns false if a capture or a failure holds some of it back. */
 bool mappings_close_queued(void);
-/* Forgets one of the local transport that could not be opened, and tells the daemon. */
+/* Forgets one of the local transport that is not open, and tells the daemon. */
 void mapping_discard(struct mapping *mapping);
 /* Counts a failure to close. Its cause may pass, as an unannounced capture does, or last. */
 bool close_may_be_retried(unsigned *failures, uint64_t size);

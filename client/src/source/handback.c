@@ -113,8 +113,12 @@ void source_flush(struct memory *memory, bool use_slots) {
         if (use_slots)
             fences_force(&mapping->fences);
         const bool is_complete = fences_poll(&mapping->fences);
-        /* Unlike a segment, a page does not stay mapped: its place may be wanted for another. */
-        const bool is_stuck = is_complete && mapping->range && range_vacate(mapping) != 0;
+        /* Unmapping a page waits for nothing, so it is not left to the closer, which may. */
+        if (is_complete && mapping->range && range_vacate(mapping) == 0) {
+            list_remove(&mapping->queue_link);
+            mapping_discard(mapping);
+            continue;
+        }
         const bool is_lost = !is_complete && fences_have_failed(&mapping->fences);
         state_lock();
         if (is_lost) { /* nothing can show that the GPU is done with it, so it stays ours */
@@ -122,7 +126,7 @@ void source_flush(struct memory *memory, bool use_slots) {
             mapping->state = MAPPING_HELD;
             mapping->is_handback = false;
             memory->handbacks--;
-        } else if (is_stuck || mapping->session != session ||
+        } else if (mapping->session != session ||
                    mapping->transport == WIRE__TRANSPORT__TRANSPORT_LOCAL) {
             if (is_complete)
                 mapping_queue_closing(mapping);

@@ -4,10 +4,12 @@
 #include <string.h>
 
 #include "client/src/backing/ipc.h"
+#include "client/src/backing/open.h"
 #include "client/src/base/state.h"
 #include "client/src/remote/call.h"
 #include "client/src/source/closing.h"
 #include "client/src/source/handback.h"
+#include "client/src/source/pages.h"
 #include "common/bytes.h"
 #include "common/clock.h"
 #include "common/log.h"
@@ -29,16 +31,15 @@ static const char *transport_name(Wire__Transport transport) {
 }
 
 /* Host memory ignores ipc and vmm, so that one GPUCACHE_OPTIONS serves all pools. */
-static uint32_t transports_wanted(const struct memory *memory, enum transport option,
-                                  bool is_paged) {
+static uint32_t transports_wanted(const struct memory *memory, enum transport option) {
     if (option == TRANSPORT_LOCAL)
         return WIRE__TRANSPORT__TRANSPORT_LOCAL;
     if (memory->device < 0)
         return WIRE__TRANSPORT__TRANSPORT_MEMFD | WIRE__TRANSPORT__TRANSPORT_LOCAL;
-    if (option == TRANSPORT_EXPORTABLE && !is_paged)
+    if (option == TRANSPORT_EXPORTABLE)
         return WIRE__TRANSPORT__TRANSPORT_IPC | WIRE__TRANSPORT__TRANSPORT_LOCAL;
-    if (option == TRANSPORT_AUTO || option == TRANSPORT_EXPORTABLE)
-        return (is_paged ? 0 : WIRE__TRANSPORT__TRANSPORT_IPC) | WIRE__TRANSPORT__TRANSPORT_VMM |
+    if (option == TRANSPORT_AUTO)
+        return WIRE__TRANSPORT__TRANSPORT_IPC | WIRE__TRANSPORT__TRANSPORT_VMM |
                WIRE__TRANSPORT__TRANSPORT_LOCAL;
     return option == TRANSPORT_IPC ? WIRE__TRANSPORT__TRANSPORT_IPC
                                    : WIRE__TRANSPORT__TRANSPORT_VMM;
@@ -61,9 +62,9 @@ static int explain_unusable(const struct terms *terms, uint32_t wanted, struct e
     return -ENODEV;
 }
 
-int transport_choose(const struct memory *memory, enum transport option, bool is_paged,
-                     const struct terms *terms, Wire__Transport *chosen, struct error *error) {
-    const uint32_t wanted = transports_wanted(memory, option, is_paged);
+int transport_choose(const struct memory *memory, enum transport option, const struct terms *terms,
+                     Wire__Transport *chosen, struct error *error) {
+    const uint32_t wanted = transports_wanted(memory, option);
     *chosen =
         best_of(wanted & terms->transports & ~(is_one(wanted) ? 0 : terms->failed_transports));
     if (*chosen)
@@ -81,8 +82,7 @@ static int give_up_transport(const struct attempt *attempt, struct error *error)
     struct memory *memory = attempt->request->memory;
     /* A handle also fails if its daemon has just died, which is no fault of the transport. */
     session_synchronize();
-    const uint32_t wanted =
-        transports_wanted(memory, attempt->request->transport, attempt->request->page);
+    const uint32_t wanted = transports_wanted(memory, attempt->request->transport);
     state_lock();
     const bool is_current = attempt->terms.session == connection.session;
     const bool is_news = !(memory->failed_transports & attempt->transport);
@@ -124,8 +124,7 @@ static int tell_driver_refused(struct attempt *attempt, struct error *error) {
 
 static int read_grant(const struct lease_request *request, const Wire__Grant *grant,
                       struct mapping *mapping, struct error *error) {
-    if (request->page ? mapping->size != request->sizes.least
-                      : mapping->size < request->sizes.least)
+    if (mapping->size < request->sizes.least)
         return error_set(error, -EIO, "the daemon's grant has the wrong size");
     if (mapping->transport != WIRE__TRANSPORT__TRANSPORT_IPC || mapping->address)
         return 0;
@@ -138,8 +137,11 @@ static int read_grant(const struct lease_request *request, const Wire__Grant *gr
 static int open_grant(struct attempt *attempt, const struct call *call, struct error *error) {
     struct mapping *mapping = call->mapping;
     const struct lease_request *request = attempt->request;
-    int r = read_grant(request, call->answer->grant, mapping, error);
-    if (r == 0 && (r = request_open_mapping(request, mapping, error)) == 0) {
+    int r = request->pages ? pages_open(request, mapping, error)
+                           : read_grant(request, call->answer->grant, mapping, error);
+    if (request->pages)
+        return r == -ENOMEM ? tell_driver_refused(attempt, error) : r;
+    if (r == 0 && (r = mapping_open(mapping, request->context, error)) == 0) {
         mapping_open_on_peers(mapping);
         return 0;
     }
@@ -175,12 +177,9 @@ static int lease_once(struct attempt *attempt, struct mapping **mapping, struct 
     body.may_wait = request->may_wait;
     body.driver_refused = attempt->driver_refused;
     body.driver_free = attempt->driver_free;
-    if (request->page) {
-        body.is_page = true;
-        body.following = request->page->following;
-        body.is_continued = request->page->is_continued;
-    }
-    struct call call = {.is_page = body.is_page,
+    if (request->pages)
+        body.page_size = request->pages->range->page_size;
+    struct call call = {.page_count = request_page_count(request),
                         .memory = request->memory,
                         .transport = attempt->transport,
                         .deadline = request->deadline};
@@ -200,7 +199,7 @@ int lease_segment(const struct lease_request *request, struct mapping **mapping,
     do {
         r = session_reach(request->memory, effort_of(request->mode), &attempt.terms, error);
         if (r == 0)
-            r = transport_choose(request->memory, request->transport, request->page, &attempt.terms,
+            r = transport_choose(request->memory, request->transport, &attempt.terms,
                                  &attempt.transport, error);
         if (r == 0)
             r = lease_once(&attempt, mapping, error);

@@ -2,10 +2,12 @@
 
 #include <errno.h>
 
+#include "client/src/backing/open.h"
 #include "client/src/base/background.h"
 #include "client/src/base/state.h"
 #include "client/src/source/closing.h"
 #include "client/src/source/lease.h"
+#include "client/src/source/pages.h"
 #include "common/clock.h"
 #include "common/log.h"
 
@@ -35,8 +37,7 @@ int source_open(struct memory *memory, const struct options *options, struct err
     if (session_reach(memory, effort_of(mode), &terms, error) < 0)
         return go_without(memory, mode, error);
     Wire__Transport transport;
-    return transport_choose(memory, (enum transport)options->transport,
-                            options->policy == POLICY_PAGED, &terms, &transport, error);
+    return transport_choose(memory, (enum transport)options->transport, &terms, &transport, error);
 }
 
 /* Returns -EAGAIN if a session has begun since we found none: its list of what we keep has gone
@@ -64,13 +65,34 @@ static int allocate_size(const struct lease_request *request, uint64_t size,
     state_lock();
     int r = add_own_mapping(request, size, mapping, error);
     state_unlock();
-    if (r == 0 && (r = request_open_mapping(request, *mapping, error)) < 0)
+    if (r == 0 && (r = mapping_open(*mapping, request->context, error)) < 0)
         mapping_discard(*mapping);
     return r;
 }
 
+static int allocate_pages(const struct lease_request *request, struct mapping **first,
+                          struct error *error) {
+    struct list pages = LIST_INIT(pages);
+    struct mapping *page;
+    int r = 0;
+    state_lock();
+    for (uint64_t i = 0; r == 0 && i < request_page_count(request); i++)
+        if ((r = add_own_mapping(request, request->pages->range->page_size, &page, error)) == 0)
+            list_append(&pages, &page->queue_link);
+    state_unlock();
+    while (r < 0 && (page = LIST_POP(&pages, struct mapping, queue_link)))
+        mapping_discard(page);
+    if (r < 0)
+        return r;
+    *first = LIST_FIRST(&pages, struct mapping, queue_link);
+    list_remove(&pages);
+    return pages_open(request, *first, error);
+}
+
 static int allocate_locally(const struct lease_request *request, struct mapping **mapping,
                             struct error *error) {
+    if (request->pages)
+        return allocate_pages(request, mapping, error);
     const int r = allocate_size(request, request->sizes.preferred, mapping, error);
     if (r != -ENOMEM || request->sizes.least == request->sizes.preferred)
         return r;

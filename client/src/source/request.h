@@ -1,16 +1,16 @@
-/* What a pool asks of the source: one segment or page. */
+/* What a pool asks of the source: one segment, or all of a block's pages. */
 #pragma once
 
-#include "client/src/backing/open.h"
+#include <errno.h>
+
+#include "client/src/backing/range.h"
 #include "client/src/base/deadline.h"
 #include "client/src/heap/sizing.h"
 
-/* One of a block's pages, and where it goes. */
+/* The first absent pages of a range from `address` on, for as many bytes as the request has. */
 struct page_request {
     struct range *range;
     uintptr_t address;
-    uint64_t following; /* bytes of pages still to come */
-    bool is_continued;  /* it is not the first */
 };
 
 struct lease_request {
@@ -20,7 +20,7 @@ struct lease_request {
     enum daemon_mode mode;
     enum transport transport;
     struct lease_sizes sizes;
-    const struct page_request *page; /* or NULL */
+    const struct page_request *pages; /* or NULL */
     struct deadline *deadline;
     bool only_if_spare; /* it takes nothing of this process's, and waits for no kernel */
     bool may_wait;  /* it does not wait for memory, but another request that does follows a shortage
@@ -40,10 +40,6 @@ static inline bool is_shortage(int code) {
 /* For the process's own kernels, where there is no daemon to say or a capture may be in the way. */
 enum { KERNEL_WAIT_MS = 5000 };
 
-/* Opens what has come for the request, as a segment or as its page. Returns 0, -ENOMEM or -EIO. */
-static inline int request_open_mapping(const struct lease_request *request, struct mapping *mapping,
-                                       struct error *error) {
-    return request->page
-               ? mapping_open_page(mapping, request->page->range, request->page->address, error)
-               : mapping_open(mapping, request->context, error);
+static inline uint64_t request_page_count(const struct lease_request *request) {
+    return request->pages ? request->sizes.least / request->pages->range->page_size : 0;
 }

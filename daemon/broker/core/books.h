@@ -117,11 +117,6 @@ struct account {
     uint64_t dry_round;     /* it gave nothing when asked in this round, so is not asked again */
     uint64_t emptied_round; /* the last in which it was asked for all that it has idle */
 
-    /* Room for the rest of a block's pages. It counts as promised, ahead of all requests. */
-    uint64_t earmark, earmark_ms;
-    uint64_t earmark_allowed; /* scratch of earmarks_sum() */
-    struct list earmark_link;
-
     struct list owing_link;  /* in memory->owing while an answer is owed and not overdue */
     uint64_t quiet_until_ms; /* refusals are not logged before then */
 };
@@ -175,8 +170,8 @@ struct waiter {
     Wire__Transport transport;
     uint64_t request_id;
     uint64_t size, min_size, max_size;
-    uint64_t following; /* of the same block, in later leases */
-    bool only_if_spare, from_others, may_wait, is_page, is_continued;
+    uint64_t page_size; /* of the segments that it is to be granted as, or 0 */
+    bool only_if_spare, from_others, may_wait, is_exact;
     uint64_t arrival_ms;
     uint64_t patience_ms; /* until then it waits for memory that is live */
     uint64_t deadline_ms; /* and until then for memory that is on its way */
@@ -216,7 +211,7 @@ struct memory {
     bool keeps_warm;
     struct list unwanted, give_backs; /* see giveback.c */
 
-    struct list accounts, owing, earmarks, unused_marks, busy_slots, idle_slots;
+    struct list accounts, owing, unused_marks, busy_slots, idle_slots;
     struct list waiters; /* oldest first */
     uint64_t awaited;    /* by them, and so kept from clients that hold nothing */
     bool gathering;      /* one of them is about to be served, and counts on what is idle */
@@ -288,14 +283,10 @@ static inline Wire__Transport buffer_transport(const struct device *device) {
                                                  : WIRE__TRANSPORT__TRANSPORT_MEMFD;
 }
 
-static inline uint64_t waiter_least(const struct waiter *waiter) {
-    return waiter->min_size + waiter->following;
-}
-
 /* The charge that it asks for. */
 static inline uint64_t waiter_bytes(const struct waiter *waiter, uint64_t size) {
     if (!waiter->job)
-        return size + waiter->following;
+        return size;
     /* A job that has outlived a daemon, or a session, has some of its reservation already. */
     const struct allowance *allowance = &waiter->job->allowances[waiter->account->memory->index];
     return excess(size, max_u64(allowance->used, allowance->reserve));

@@ -2,7 +2,6 @@
 
 #include "common/log.h"
 #include "daemon/broker/memory/segment.h"
-#include "daemon/broker/quota/quota.h"
 
 struct usage account_usage(const struct account *account) {
     const struct page *page = account->client->page;
@@ -49,32 +48,6 @@ const char *account_state(const struct account *account) {
     if (!account->client->session)
         return "disconnected";
     return account_is_unresponsive(account) ? "unresponsive" : "active";
-}
-
-void account_set_earmark(struct account *account, uint64_t bytes) {
-    account->earmark = min_u64(bytes, account->memory->capacity);
-    account->earmark_ms = account->memory->broker->now_ms;
-    list_remove(&account->earmark_link);
-    if (bytes)
-        list_append(&account->memory->earmarks, &account->earmark_link);
-}
-
-uint64_t earmarks_sum(struct memory *memory) {
-    uint64_t bytes = 0;
-    LIST_FOR_EACH (struct account, account, &memory->earmarks, earmark_link) {
-        if (is_due(memory->broker, account->earmark_ms + memory->options.answer_timeout_ms))
-            account_set_earmark(account, 0);
-    }
-    /* They are charged for the moment, so that those under one limit share it. */
-    LIST_FOR_EACH (struct account, account, &memory->earmarks, earmark_link) {
-        struct payer *payer = &account->client->payer;
-        account->earmark_allowed = payer_allowed(payer, memory, account->earmark);
-        payer_charge(payer, memory, account->earmark_allowed);
-        bytes += account->earmark_allowed;
-    }
-    LIST_FOR_EACH (struct account, account, &memory->earmarks, earmark_link)
-        payer_refund(&account->client->payer, memory, account->earmark_allowed);
-    return bytes;
 }
 
 static bool awaits_unmap(const struct account *account) {

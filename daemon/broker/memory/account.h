@@ -12,9 +12,6 @@ void account_activate(struct account *account);
 bool account_is_unresponsive(const struct account *account);
 const char *account_state(const struct account *account);
 bool account_cannot_unmap(const struct account *account);
-void account_set_earmark(struct account *account, uint64_t bytes);
-/* Drops those that were not taken up in time, and counts the rest as far as limits allow them. */
-uint64_t earmarks_sum(struct memory *memory);
 void account_update_owing(struct account *account);
 void accounts_check_overdue(struct memory *memory);
 /* The client has handed over these bytes, asked or not. */

@@ -79,7 +79,7 @@ void cache_evict(struct memory *memory, uint64_t bytes) {
 static void keep_limit(struct memory *memory) {
     struct list *cached = &memory->segments[SEGMENT_CACHED], *link = cached->prev;
     while (link != cached && memory->bytes[SEGMENT_CACHED] > memory->cache_limit &&
-           list_is_empty(&memory->waiters) && list_is_empty(&memory->earmarks)) {
+           list_is_empty(&memory->waiters)) {
         struct segment *segment = CONTAINER_OF(link, struct segment, state_link);
         link = link->prev;
         if (!segment_is_pinned(segment))

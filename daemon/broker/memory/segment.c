@@ -134,6 +134,41 @@ int segment_lease(struct segment *segment, struct account *account) {
     return 0;
 }
 
+/* Takes a new local segment off the end of a cached one. */
+static struct segment *split(struct segment *segment, uint64_t size) {
+    struct segment *page = new_segment(segment->memory, size, WIRE__TRANSPORT__TRANSPORT_LOCAL);
+    if (page) {
+        segment->size -= size;
+        segment->memory->bytes[SEGMENT_CACHED] -= size;
+        segment->memory->reserved -= size;
+        segment_cache(page);
+    }
+    return page;
+}
+
+int segment_lease_as_pages(struct segment *segment, struct account *account, uint64_t page_size) {
+    struct broker *broker = segment->memory->broker;
+    assert(segment_is_local(segment) && segment->id.key == broker->serial);
+    int r = 0;
+    while (r == 0 && segment->size > page_size) {
+        struct segment *page = split(segment, page_size);
+        if (page)
+            page->domain = domain_share(account->client->payer.identity);
+        r = page ? segment_lease(page, account) : -ENOMEM;
+    }
+    if (r == 0 && (r = segment_lease(segment, account)) == 0)
+        return 0;
+    for (uint64_t id = broker->serial; id > segment->id.key; id--) {
+        struct segment *page = segment_by_id(broker, id);
+        struct mark *mark = mark_find(page, account);
+        if (mark)
+            mark_clear(mark);
+        else
+            segment_retire(page);
+    }
+    return r;
+}
+
 void segment_await(struct segment *segment, struct slot *slot) {
     assert(segment->state == SEGMENT_LEASED && segment->holder == slot->account);
     change_state(segment, SEGMENT_PENDING, slot->account);

@@ -11,6 +11,9 @@ void segment_publish(struct segment *segment);
 struct segment *segment_by_id(struct broker *broker, uint64_t id);
 void segment_delete(struct segment *segment);
 int segment_lease(struct segment *segment, struct account *account);
+/* The same for the newest segment, a local one, which is first cut into pages with consecutive ids.
+ * After a failure only the segment itself is left. */
+int segment_lease_as_pages(struct segment *segment, struct account *account, uint64_t page_size);
 void segment_await(struct segment *segment, struct slot *slot);
 void segment_cache(struct segment *segment);
 void segment_retire(struct segment *segment);

@@ -51,7 +51,7 @@ struct overdraft {
     uint64_t growth;   /* the part of it that no reservation of the payer's covers */
 };
 struct overdraft payer_try(struct payer *payer, struct memory *memory, uint64_t bytes);
-/* The part of `bytes` that its limits allow. What a client merely claims, an orphan or an earmark,
+/* The part of `bytes` that its limits allow. What a client merely claims, as it does an orphan,
  * holds against others only that far. */
 uint64_t payer_allowed(struct payer *payer, struct memory *memory, uint64_t bytes);
 

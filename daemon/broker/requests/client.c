@@ -45,7 +45,6 @@ struct client *broker_add_client(struct broker *broker, struct identity *identit
         list_init(&account->marks);
         list_init(&account->left);
         list_init(&account->owing_link);
-        list_init(&account->earmark_link);
     }
     return client;
 }
@@ -84,6 +83,7 @@ static void welcome(struct client *client, int page_descriptor) {
     body.instance = broker->instance;
     body.n_memories = broker->memory_count;
     body.memories = list;
+    body.counts_pages = true;
     body.no_gpu_reason = (char *)broker->no_gpu_reason;
     Wire__Message message = WIRE_MESSAGE(WELCOME, welcome, 0, &body);
     message.has_fd = page_descriptor >= 0;
@@ -120,7 +120,6 @@ void broker_end_session(struct client *client) {
         struct account *account = &client->accounts[i];
         reclaim_finish(account, 0);
         give_back_cancel(account);
-        account_set_earmark(account, 0);
         for (unsigned s = 0; s < WIRE_SLOTS_MAX; s++)
             if (account->slots[s])
                 account->slots[s]->asked = false;

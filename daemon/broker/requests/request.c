@@ -25,7 +25,7 @@ static int on_lease(struct client *client, uint64_t id, const Wire__Lease *lease
     if (!account)
         return -EBADMSG;
     if (!is_segment_size(lease->size) || lease->min_size > lease->size ||
-        lease->min_size % SEGMENT_UNIT || lease->following > BYTES_MAX)
+        lease->min_size % SEGMENT_UNIT)
         return error_set(error, -EBADMSG,
                          "%" PRIu64 " bytes (at least %" PRIu64 ") is no segment size", lease->size,
                          lease->min_size);
@@ -33,7 +33,13 @@ static int on_lease(struct client *client, uint64_t id, const Wire__Lease *lease
     const unsigned transport = lease->transport ? (unsigned)lease->transport : offered & -offered;
     if (__builtin_popcount(transport) != 1 || !(transport & offered))
         return error_set(error, -EBADMSG, "it was not offered transport %u", transport);
-    account->transport = (Wire__Transport)transport;
+    if (lease->page_size &&
+        (transport != WIRE__TRANSPORT__TRANSPORT_LOCAL || !is_segment_size(lease->page_size) ||
+         lease->size % lease->page_size || (lease->min_size && lease->min_size != lease->size)))
+        return error_set(error, -EBADMSG, "%" PRIu64 " bytes are no local pages of %" PRIu64,
+                         lease->size, lease->page_size);
+    if (!lease->page_size || !account->transport)
+        account->transport = (Wire__Transport)transport;
     return waiter_add_lease(account, id, lease);
 }
 

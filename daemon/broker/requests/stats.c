@@ -80,11 +80,11 @@ static void describe_waiter(const struct waiter *waiter, Wire__WaiterStats *stat
     stats->uid = client->payer.identity->uid;
     stats->name = client->name;
     stats->memory = totals->name;
-    stats->request = (char *)(waiter->job       ? "reservation"
-                              : waiter->buffer  ? "buffer"
-                              : waiter->is_page ? "pages"
-                                                : "segment");
-    stats->size = waiter_least(waiter);
+    stats->request = (char *)(waiter->job         ? "reservation"
+                              : waiter->buffer    ? "buffer"
+                              : waiter->page_size ? "pages"
+                                                  : "segment");
+    stats->size = waiter->min_size;
     stats->waited_ms = client->broker->now_ms - waiter->arrival_ms;
     totals->waiters++;
     totals->longest_wait_ms = max_u64(totals->longest_wait_ms, stats->waited_ms);

@@ -54,7 +54,7 @@ static uint64_t suppose(struct memory *memory) {
 
 static bool device_would_hold(const struct waiter *waiter, uint64_t held) {
     const struct memory *memory = waiter->account->memory;
-    return waiter->job || held + waiter_least(waiter) <=
+    return waiter->job || held + waiter->min_size <=
                               min_u64(min_u64(memory->capacity, memory->lasting_driver_limit),
                                       waiter->has_driver_limit ? waiter->driver_limit : UINT64_MAX);
 }
@@ -89,7 +89,7 @@ static void mark_hopeless(struct memory *memory) {
     /* What a job has reserved stays its own if a limit is lowered, but not if outsiders take it. */
     LIST_FOR_EACH (struct waiter, waiter, &memory->waiters, link)
         waiter->is_hopeless &=
-            waiter_least(waiter) > own_reservation(waiter->account->client, memory) ||
+            waiter->min_size > own_reservation(waiter->account->client, memory) ||
             !device_would_hold(waiter, held);
 }
 

@@ -92,12 +92,6 @@ static enum progress serve_from_spare(struct turn *turn) {
         waiter_admit_job(waiter);
         return ANSWERED;
     }
-    /* A block's first page is admitted for them all; the others need only find their own room. */
-    if (waiter->following && !waiter->is_continued &&
-        (turn->missing =
-             shortfall(turn, promised_ahead(turn) + waiter->size + waiter->following)) &&
-        (turn->missing = excess(turn->missing, retiring_soon(memory) + cache_evictable(memory))))
-        return BLOCKED;
     if (grant_from_cache(turn, waiter->max_size))
         return ANSWERED;
     /* Room that is free now may be taken if what is retiring makes up for it to those ahead. */
@@ -144,7 +138,7 @@ static bool gather(const struct turn *turn) {
     const bool is_slow =
         is_due(memory->broker, waiter->gathering_since_ms + memory->options.answer_timeout_ms);
     reclaim_ask(memory, excess(turn->missing - lacking, is_slow ? 0 : prospects.soon),
-                waiter->following ? 0 : waiter->size, appeal_of(turn));
+                waiter->page_size ? 0 : waiter->size, appeal_of(turn));
     return true;
 }
 
@@ -181,7 +175,7 @@ static enum progress serve(struct turn *turn) {
         return ON_ITS_WAY;
     /* What a stopped client pins cannot be freed, so better too large a segment than none. */
     struct turn again = *turn;
-    return !waiter->job && !waiter->is_page && is_allowed(&again, waiter->size) &&
+    return !waiter->job && !waiter->is_exact && is_allowed(&again, waiter->size) &&
                    grant_from_cache(&again, BYTES_MAX)
                ? ANSWERED
                : BLOCKED;
@@ -248,35 +242,25 @@ void queue_serve(struct memory *memory) {
     struct broker *broker = memory->broker;
     /* A request that waits for live memory holds back only clients that hold nothing: a holder may
      * need a little more to finish, and so to free what that request waits for. */
-    uint64_t promised_before_all = earmarks_sum(memory),
-             promised_before_newcomers = promised_before_all;
-    memory->gathering = promised_before_all > 0;
+    uint64_t promised_before_all = 0, promised_before_newcomers = 0;
+    memory->gathering = false;
 
     LIST_FOR_EACH (struct waiter, waiter, &memory->waiters, link) {
         if (is_due(broker, waiter->deadline_ms)) {
             waiter_refuse_for_shortage(waiter);
             continue;
         }
-        const uint64_t following = waiter->following;
-        if (waiter->allocating) {
-            promised_before_all += following;
-            promised_before_newcomers += following;
+        if (waiter->allocating)
             continue;
-        }
         const bool is_new_round = look_again(broker, waiter);
         struct turn turn = {.waiter = waiter, .memory = memory, .promised = promised_before_all};
         if (promised_before_newcomers > promised_before_all && !is_holder(waiter))
             turn.promised = promised_before_newcomers;
-        if (waiter->is_continued) /* those that are ahead of it have been admitted beside it */
-            turn.promised = 0;
         waiter->promised_ahead = turn.promised;
         waiter->has_had_turn = true;
         const enum progress progress = serve(&turn);
-        if (progress == ANSWERED) {
-            promised_before_all += following;
-            promised_before_newcomers += following;
+        if (progress == ANSWERED)
             continue;
-        }
         if (progress == BLOCKED && is_due(broker, waiter->patience_ms)) {
             waiter_refuse_for_shortage(waiter);
             continue;

@@ -75,12 +75,12 @@ static void name_pinners(const struct waiter *waiter, bool names_all, struct err
 static void say_need(const struct waiter *waiter, struct error *report) {
     const bool is_copy = waiter->buffer && waiter->buffer->original;
     error_set(report, 0, "a %s of %s is needed",
-              waiter->job       ? "reservation"
-              : is_copy         ? "copy of another user's read-only buffer"
-              : waiter->buffer  ? "buffer"
-              : waiter->is_page ? "run of pages"
-                                : "segment",
-              BYTES(waiter_least(waiter)));
+              waiter->job         ? "reservation"
+              : is_copy           ? "copy of another user's read-only buffer"
+              : waiter->buffer    ? "buffer"
+              : waiter->page_size ? "run of pages"
+                                  : "segment",
+              BYTES(waiter->min_size));
 }
 
 static void advise_waiting(const struct waiter *waiter, struct error *report) {
@@ -110,7 +110,7 @@ static void say_limit(const struct waiter *waiter, const struct quota *quota, bo
 static void advise_on_limit(const struct waiter *waiter, const struct quota *quota,
                             struct error *report) {
     const uint64_t limit = quota_limit(quota, waiter->account->memory);
-    error_append(report, ". %s, or %s", waiter_least(waiter) > limit ? "Ask for less" : "Free some",
+    error_append(report, ". %s, or %s", waiter->min_size > limit ? "Ask for less" : "Free some",
                  quota->kind == QUOTA_JOB ? "give the job a higher --limit"
                                           : "have the limit raised with gpucachectl limit");
 }
@@ -145,13 +145,13 @@ static struct overdraft overdraft_of(const struct waiter *waiter) {
 
 static enum cause cause_of_shortage(const struct waiter *waiter, uint64_t withheld) {
     const struct memory *memory = waiter->account->memory;
-    if (waiter_least(waiter) > memory->capacity)
+    if (waiter->min_size > memory->capacity)
         return REFUSAL_TOO_LARGE;
     if (memory->broker->now_ms >= waiter->deadline_ms)
         return REFUSAL_TIMEOUT;
     if (memory->driver_limit < memory->capacity || waiter->has_driver_limit)
         return REFUSAL_DRIVER_FULL;
-    const bool would_fit = memory_held(memory) + waiter_least(waiter) <= memory->capacity;
+    const bool would_fit = memory_held(memory) + waiter->min_size <= memory->capacity;
     return withheld && would_fit ? REFUSAL_RESERVED : REFUSAL_FULL;
 }
 

@@ -41,8 +41,8 @@ static void delete_waiter(struct waiter *waiter) {
 static void note(const struct waiter *waiter, enum cause cause, const char *detail,
                  const char *admin_detail) {
     const uint64_t waited_ms = waiter->account->memory->broker->now_ms - waiter->arrival_ms;
-    event_of_account(waiter->account, (struct happening){cause, waiter_least(waiter), waited_ms,
-                                                         detail, admin_detail});
+    event_of_account(waiter->account,
+                     (struct happening){cause, waiter->min_size, waited_ms, detail, admin_detail});
 }
 
 static void note_report(const struct waiter *waiter, enum cause cause, reporter *explain) {
@@ -134,16 +134,17 @@ void waiters_cancel(struct client *client, uint64_t request_id) {
 static bool can_never_fit(const struct waiter *waiter) {
     const struct memory *memory = waiter->account->memory;
     LIST_FOR_EACH (struct membership, membership, &waiter->payer->memberships, payer_link)
-        if (waiter_least(waiter) > quota_limit(membership->quota, memory))
+        if (waiter->min_size > quota_limit(membership->quota, memory))
             return true;
-    return waiter_least(waiter) > memory->capacity;
+    return waiter->min_size > memory->capacity;
 }
 
 static bool has_too_many_segments(const struct waiter *waiter) {
     const struct client *client = waiter->account->client;
     const bool takes_descriptor =
         waiter->transport == buffer_transport(waiter->account->memory->device);
-    return waiter->account->segment_count >= CLIENT_SEGMENTS_MAX ||
+    const uint64_t count = waiter->page_size ? waiter->size / waiter->page_size : 1;
+    return waiter->account->segment_count + count > CLIENT_SEGMENTS_MAX ||
            (takes_descriptor && !client->payer.identity->is_superuser &&
             client->payer.user->segment_count >= client->broker->host.user_segments_max);
 }
@@ -155,12 +156,12 @@ static int add(struct waiter wanted, uint64_t wait_ms) {
         return -ENOMEM;
     *waiter = wanted;
     waiter->min_size = wanted.min_size ? wanted.min_size : wanted.size;
-    waiter->max_size = wanted.size + (wanted.is_page ? 0 : wanted.size / 8);
+    waiter->max_size = wanted.size + (wanted.is_exact ? 0 : wanted.size / 8);
     waiter->arrival_ms = waiter->round_ms = waiter->gathering_since_ms = memory->broker->now_ms;
     waiter->patience_ms = time_after(waiter->arrival_ms, wait_ms);
     waiter->deadline_ms = time_after(waiter->patience_ms, memory->options.lease_timeout_ms);
     waiter->round = ++memory->broker->serial;
-    list_append(waiter->is_continued ? memory->waiters.next : &memory->waiters, &waiter->link);
+    list_append(&memory->waiters, &waiter->link);
     if (waiter->buffer)
         waiter->buffer->waiter = waiter;
     waiter->refuse = waiter_refuse;
@@ -184,35 +185,20 @@ static uint64_t driver_limit(const struct memory *memory, uint64_t size, uint64_
            min_u64(free_bytes, size - SEGMENT_UNIT);
 }
 
-/* Returns whether room was kept for the page and those that follow it. */
-static bool take_earmark(struct account *account, const Wire__Lease *lease) {
-    /* Its grant has come to nothing, and the room kept after that must not stand in its own way. */
-    if (lease->driver_refused) {
-        account_set_earmark(account, excess(account->earmark, lease->following));
-        return false;
-    }
-    if (!lease->is_continued || account->earmark < lease->size + lease->following)
-        return false;
-    account_set_earmark(account, account->earmark - lease->size - lease->following);
-    return true;
-}
-
 int waiter_add_lease(struct account *account, uint64_t request_id, const Wire__Lease *lease) {
     account_activate(account);
     struct waiter wanted = {.account = account,
                             .payer = &account->client->payer,
-                            .transport = account->transport,
+                            .transport = lease->page_size ? WIRE__TRANSPORT__TRANSPORT_LOCAL
+                                                          : account->transport,
                             .request_id = request_id,
                             .size = lease->size,
                             .min_size = lease->min_size,
                             .only_if_spare = lease->only_if_spare,
                             .from_others = lease->only_if_spare && lease->from_others,
-                            .may_wait = lease->may_wait};
-    if (lease->is_page) {
-        wanted.is_page = true;
-        wanted.following = lease->following;
-        wanted.is_continued = take_earmark(account, lease);
-    }
+                            .may_wait = lease->may_wait,
+                            .is_exact = lease->is_exact,
+                            .page_size = lease->page_size};
     if (lease->driver_refused) {
         wanted.has_driver_limit = true;
         wanted.driver_limit = driver_limit(account->memory, lease->size, lease->driver_free);
@@ -249,20 +235,28 @@ void waiter_admit_job(struct waiter *waiter) {
     end_waiter(waiter, WAIT_GRANTED);
 }
 
+static uint64_t room_for(const struct account *account) {
+    const struct memory *memory = account->memory;
+    uint64_t room = excess(memory->capacity + account_held(account), memory_held(memory));
+    LIST_FOR_EACH (struct membership, membership, &account->client->payer.memberships, payer_link)
+        room = min_u64(room, quota_limit(membership->quota, memory));
+    return room;
+}
+
 void waiter_grant(struct waiter *waiter, struct segment *segment) {
-    if (segment_lease(segment, waiter->account) < 0) {
+    if ((waiter->page_size ? segment_lease_as_pages(segment, waiter->account, waiter->page_size)
+                           : segment_lease(segment, waiter->account)) < 0) {
         waiter_refuse(waiter, -ENOMEM, BROKER_NO_MEMORY);
         if (segment_is_local(segment))
             segment_retire(segment);
         return;
     }
     segment->memory->counts.leases++;
-    if (waiter->following)
-        account_set_earmark(waiter->account, waiter->account->earmark + waiter->following);
 
     Wire__Grant body = WIRE__GRANT__INIT;
     body.segment = segment->id.key;
     body.size = segment->size;
+    body.room = room_for(waiter->account);
     Wire__Message message = WIRE_MESSAGE(GRANT, grant, waiter->request_id, &body);
     message.has_fd = segment->resource.descriptor >= 0;
     if (waiter->transport == WIRE__TRANSPORT__TRANSPORT_IPC)

@@ -1,7 +1,6 @@
-/* Ranges: segments of addresses, in which only some pages have memory. The rest are holes. */
-#include "client/src/heap/hole.h"
+#include "client/src/heap/range.h"
 
-#include <stdlib.h>
+#include <assert.h>
 
 #include "client/src/heap/hit.h"
 
@@ -17,8 +16,16 @@ static uintptr_t page_ceiling(const struct arena *arena, uintptr_t address) {
     return align_up(address, arena->sizing.page_size);
 }
 
+static bool block_is_hole(const struct block *block) {
+    return block && block->is_hole;
+}
+
+static enum page_state state_at(const struct block *block, uintptr_t address) {
+    return range_page(block->segment->range, address)->state;
+}
+
 static void link_hole(struct arena *arena, struct block *block) {
-    block->extras = BLOCK_HOLE;
+    block->is_hole = true;
     block->back = &arena->holes;
     if ((block->next = arena->holes))
         block->next->back = &block->next;
@@ -28,29 +35,49 @@ static void link_hole(struct arena *arena, struct block *block) {
 void hole_unlink(struct block *block) {
     if ((*block->back = block->next))
         block->next->back = block->back;
-    block->extras = NULL;
+    block->is_hole = false;
 }
 
-struct segment *arena_add_range(struct arena *arena, struct range *range, uintptr_t address,
-                                uint64_t size) {
-    struct segment *segment = arena_prepare(arena) ? malloc(sizeof *segment) : NULL;
-    if (!segment)
-        return NULL;
+bool arena_add_range(struct arena *arena, struct range *range) {
+    assert(range->page_size == arena->sizing.page_size);
+    if (!arena_prepare(arena))
+        return false;
     struct block *hole = header_take(arena);
-    *hole = (struct block){.address = address, .size = size, .segment = segment};
-    /* It is never idle as a whole, so it is pinned for good. */
-    *segment = (struct segment){.active = 1,
-                                .users = 1,
-                                .min_request = arena->sizing.small_below,
-                                .usual_min_request = arena->sizing.small_below,
-                                .usable = size,
-                                .first = hole,
-                                .range = range};
-    list_init(&segment->idle_link);
-    list_append(&arena->ranges, &segment->shelf_link);
-    list_append(&arena->segments, &segment->link);
+    *hole =
+        (struct block){.address = range->address, .size = range->size, .segment = &range->blocks};
+    /* Its pages are idle one by one, and never all as a segment. So it is its own first user. */
+    range->blocks = (struct segment){.active = 1,
+                                     .users = 1,
+                                     .min_request = arena->sizing.small_below,
+                                     .size = range->size,
+                                     .usable = range->size,
+                                     .first = hole,
+                                     .range = range};
+    list_init(&range->blocks.idle_link);
+    list_append(&arena->ranges, &range->link);
     link_hole(arena, hole);
-    return segment;
+    return true;
+}
+
+void arena_remove_range(struct arena *arena, struct range *range) {
+    arena_drop_blocks(arena, &range->blocks);
+    for (uint64_t i = 0; i < range->size / range->page_size; i++)
+        arena->page_bytes -= range->pages[i].state == PAGE_RESIDENT ? range->page_size : 0;
+    list_remove(&range->link);
+    arena_measure_pages(arena);
+}
+
+void range_note_free(struct arena *arena, const struct block *block) {
+    struct range *range = block->segment->range;
+    struct range_page *first = range_page(range, block->address),
+                      *last = range_page(range, end_of(block) - 1);
+    for (struct range_page *page = first; page <= last; page++) {
+        assert(page->state == PAGE_RESIDENT);
+        page->idle_seen_ms = 0;
+    }
+    arena->idle_page_bound =
+        min_u64(arena->idle_page_bound + (uint64_t)(last - first + 1) * range->page_size,
+                arena->page_bytes);
 }
 
 /* ---- Cutting. A block that is neither free, live nor a hole is loose. ---- */
@@ -71,7 +98,7 @@ static struct block *cleave(struct arena *arena, struct block *block, uintptr_t 
         front->fence_number = block->fence_number;
         free_list_insert(block->free_list, front);
         free_list_reclassify(block->free_list, block);
-    } else if (block->extras == BLOCK_HOLE) {
+    } else if (block->is_hole) {
         link_hole(arena, front);
     }
     return front;
@@ -140,7 +167,7 @@ static bool is_usable(const struct block *block, const struct request *request) 
 /* Measures the site from site->from. Returns 0 if it serves; else where the next might begin, or
  * UINTPTR_MAX. */
 static uintptr_t survey(const struct arena *arena, const struct request *request,
-                        page_lookup *has_page, struct site *site) {
+                        struct site *site) {
     site->to = site->from + request->size;
     site->missing = site->fence_number = 0;
     for (const struct block *block = site->first;; block = block->right) {
@@ -148,7 +175,7 @@ static uintptr_t survey(const struct arena *arena, const struct request *request
             const uintptr_t from = max_u64(block->address, site->from),
                             to = min_u64(end_of(block), page_ceiling(arena, site->to));
             for (uintptr_t page = to; page > from; page -= arena->sizing.page_size)
-                if (has_page(block->segment, page - arena->sizing.page_size))
+                if (state_at(block, page - arena->sizing.page_size) == PAGE_LEAVING)
                     return page;
             site->missing += to - from;
             site->to = max_u64(site->to, to);
@@ -170,16 +197,16 @@ static void consider(struct site *best, const struct site *site) {
 
 /* A block that begins or ends against a live one shares that one's page, so only those two places
  * are tried. */
-static void try_hole(const struct arena *arena, const struct request *request,
-                     page_lookup *has_page, struct block *hole, struct site *best) {
+static void try_hole(const struct arena *arena, const struct request *request, struct block *hole,
+                     struct site *best) {
     struct site site = {.first = hole, .hole_bytes = hole->size};
     while (is_usable(site.first->left, request))
         site.first = site.first->left;
     site.from = site.first->address;
-    uintptr_t next = survey(arena, request, has_page, &site);
+    uintptr_t next = survey(arena, request, &site);
     for (site.first = next ? hole : site.first; next && next < end_of(hole);) {
         site.from = next;
-        next = survey(arena, request, has_page, &site);
+        next = survey(arena, request, &site);
     }
     if (next == 0)
         consider(best, &site);
@@ -191,16 +218,15 @@ static void try_hole(const struct arena *arena, const struct request *request,
         return;
     site.first = hole;
     site.from = page_floor(arena, end_of(last) - request->size);
-    if (last != hole && site.from < end_of(hole) && survey(arena, request, has_page, &site) == 0)
+    if (last != hole && site.from < end_of(hole) && survey(arena, request, &site) == 0)
         consider(best, &site);
 }
 
-bool arena_begin_filling(struct arena *arena, const struct request *request, page_lookup *has_page,
+bool arena_begin_filling(struct arena *arena, const struct request *request,
                          struct filling *filling) {
     struct site best = {0};
-    arena_flush(arena);
     for (struct block *hole = arena->holes; hole; hole = hole->next)
-        try_hole(arena, request, has_page, hole, &best);
+        try_hole(arena, request, hole, &best);
     if (!best.first || !arena_prepare(arena))
         return false;
     const bool waits =
@@ -208,22 +234,16 @@ bool arena_begin_filling(struct arena *arena, const struct request *request, pag
     *filling = (struct filling){.block = carve(arena, best.first, best.from, best.to),
                                 .missing = best.missing,
                                 .fence = {waits ? request->timeline : NULL, best.fence_number}};
-    filling->block->segment->unfilled += best.missing;
     return true;
-}
-
-void arena_fill_page(struct arena *arena, struct filling *filling) {
-    const uint64_t page_size = arena->sizing.page_size;
-    filling->missing -= page_size;
-    filling->block->segment->unfilled -= page_size;
-    filling->block->segment->shared_size += page_size;
-    arena->shared_busy_bytes += page_size;
-    arena_publish(arena);
 }
 
 struct block *arena_finish_filling(struct arena *arena, const struct filling *filling,
                                    const struct request *request) {
     struct block *rest = filling->block;
+    for (uintptr_t page = page_floor(arena, rest->address); page < end_of(rest);
+         page += arena->sizing.page_size)
+        assert(state_at(rest, page) == PAGE_RESIDENT);
+    arena->page_bytes += filling->missing;
     if (!arena_prepare(arena) || !arena_open_free_list(arena, filling->fence.timeline))
         return NULL;
     struct block *block =
@@ -234,14 +254,12 @@ struct block *arena_finish_filling(struct arena *arena, const struct filling *fi
     return block;
 }
 
-void arena_abandon_filling(struct arena *arena, const struct filling *filling,
-                           page_lookup *has_page) {
+void arena_abandon_filling(struct arena *arena, const struct filling *filling) {
     struct block *rest = filling->block;
-    rest->segment->unfilled -= filling->missing;
     while (rest && arena_prepare(arena) && arena_open_free_list(arena, filling->fence.timeline)) {
-        const bool has_memory = has_page(rest->segment, rest->address);
+        const bool has_memory = state_at(rest, rest->address) == PAGE_RESIDENT;
         uintptr_t to = page_floor(arena, rest->address) + arena->sizing.page_size;
-        while (to < end_of(rest) && has_page(rest->segment, to) == has_memory)
+        while (to < end_of(rest) && (state_at(rest, to) == PAGE_RESIDENT) == has_memory)
             to += arena->sizing.page_size;
         struct block *part = to < end_of(rest) ? cleave(arena, rest, to) : rest;
         rest = part == rest ? NULL : rest;
@@ -271,8 +289,8 @@ static struct free_pages pages_from(const struct arena *arena, struct block *fir
                                page_floor(arena, to)};
 }
 
-bool segment_find_free_pages(const struct arena *arena, struct block *start, bool only_settled,
-                             struct free_pages *pages) {
+bool range_find_free_pages(const struct arena *arena, struct block *start, bool only_settled,
+                           struct free_pages *pages) {
     for (struct block *block = start; block; block = pages->after ? pages->after->right : NULL) {
         *pages = pages_from(arena, block, only_settled);
         if (pages->from < pages->to)
@@ -290,20 +308,21 @@ bool free_pages_collect_fences(const struct free_pages *pages, struct fence_set 
 }
 
 void arena_make_hole(struct arena *arena, struct free_pages *pages) {
+    for (uintptr_t address = pages->from; address < pages->to; address += arena->sizing.page_size) {
+        struct range_page *page = range_page(pages->first->segment->range, address);
+        assert(page->state == PAGE_RESIDENT);
+        page->state = PAGE_LEAVING;
+    }
+    arena->page_bytes -= pages->to - pages->from;
     struct block *hole = carve(arena, pages->first, pages->from, pages->to);
     make_hole(arena, hole);
     pages->after = hole->right;
 }
 
-/* ---- Measuring. It visits only holes and free blocks, since every miss does it. ---- */
-
-static void count_as_not_busy(struct arena *arena, struct segment *segment, uint64_t bytes) {
-    segment->shared_size -= bytes;
-    arena->shared_busy_bytes -= bytes;
-}
+/* ---- Measuring. It visits only free blocks, since every miss does it. ---- */
 
 /* Each run of free blocks is counted by the free list of its first. */
-static uint64_t measure_free_list(struct arena *arena, const struct free_list *free_list) {
+static uint64_t measure_free_list(const struct arena *arena, const struct free_list *free_list) {
     uint64_t idle = 0;
     for (unsigned c = free_list_class_from(free_list, 0); c < SMALL_CLASS_FIRST;
          c = free_list_class_from(free_list, c + 1)) {
@@ -312,23 +331,19 @@ static uint64_t measure_free_list(struct arena *arena, const struct free_list *f
                 continue;
             const struct free_pages pages = pages_from(arena, block, false);
             idle += excess(pages.to, pages.from);
-            count_as_not_busy(arena, block->segment, excess(pages.to, pages.from));
         }
     }
     return idle;
 }
 
 uint64_t arena_measure_pages(struct arena *arena) {
-    arena_flush(arena);
-    LIST_FOR_EACH (struct segment, segment, &arena->ranges, shelf_link) {
-        arena->shared_busy_bytes += segment->usable - segment->unfilled - segment->shared_size;
-        segment->shared_size = segment->usable - segment->unfilled;
-    }
-    for (const struct block *hole = arena->holes; hole; hole = hole->next)
-        count_as_not_busy(arena, hole->segment, hole->size);
     uint64_t idle = measure_free_list(arena, &arena->clean);
     MAP_FOR_EACH (struct free_list, free_list, &arena->free_lists, entry)
         idle += measure_free_list(arena, free_list);
+    arena->shared_busy_bytes -= arena->busy_page_bytes;
+    arena->busy_page_bytes = arena->page_bytes - idle;
+    arena->shared_busy_bytes += arena->busy_page_bytes;
+    arena->idle_page_bound = idle;
     arena->measured_at_live = arena->live;
     arena_publish(arena);
     return idle;

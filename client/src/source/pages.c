@@ -1,0 +1,36 @@
+#include "client/src/source/pages.h"
+
+#include "client/src/source/closing.h"
+#include "client/src/source/handback.h"
+
+/* No kernel has seen it. */
+static void take_back(struct mapping *page) {
+    struct range *range = page->range;
+    struct range_page *place = range ? range_page(range, (uintptr_t)page->address) : NULL;
+    if (!range || range_vacate(page) == 0) {
+        mapping_discard(page);
+        return;
+    }
+    place->state = PAGE_LEAVING;
+    source_hand_back(page, &(struct fence_set){0});
+}
+
+int pages_open(const struct lease_request *request, struct mapping *first, struct error *error) {
+    struct range *range = request->pages->range;
+    uintptr_t address = request->pages->address;
+    int r = first->size == range->page_size
+                ? 0
+                : error_set(error, -EIO, "the daemon's grant has the wrong size");
+    for (struct mapping *page = first; page && r == 0;
+         page = LIST_NEXT(&first->queue_link, page, struct mapping, queue_link)) {
+        while (range_page(range, address)->state != PAGE_ABSENT)
+            address += range->page_size;
+        r = range_place(page, range, address, error);
+    }
+    for (struct mapping *page; (page = LIST_POP(&first->queue_link, struct mapping, queue_link));)
+        if (r < 0)
+            take_back(page);
+    if (r < 0)
+        take_back(first);
+    return r;
+}
