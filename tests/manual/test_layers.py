@@ -22,7 +22,12 @@ MODULE_FILES_MAX = 5
 
 def read_layers():
     """Each tree's folders, from the bottom."""
-    picture = (ROOT / "docs/architecture.md").read_text().split("## Layers")[1].split("```")[1]
+    picture = (
+        (ROOT / "docs/architecture.md")
+        .read_text()
+        .split("## Layers")[1]
+        .split("```")[1]
+    )
     layers = {}
     for line in picture.splitlines():
         if line.strip() in TREES:
@@ -47,12 +52,18 @@ def place(path):
 
 
 def sources():
-    return [str(p.relative_to(ROOT)) for tree in TREES for p in (ROOT / tree).rglob("*.[ch]")]
+    return [
+        str(p.relative_to(ROOT))
+        for tree in TREES
+        for p in (ROOT / tree).rglob("*.[ch]")
+    ]
 
 
 def includes():
     for source in sources():
-        for header in re.findall(r'^#include "(.*)"', (ROOT / source).read_text(), re.M):
+        for header in re.findall(
+            r'^#include "(.*)"', (ROOT / source).read_text(), re.MULTILINE
+        ):
             if header not in INTERFACES and source not in INTERFACES:
                 yield source, header
 
@@ -63,7 +74,9 @@ def calls():
     objects = {
         entry["output"]: os.path.relpath(BUILD / entry["file"], ROOT)
         for entry in json.loads((BUILD / "compile_commands.json").read_text())
-        if re.match(r"client/libgpucache\.so|daemon/(gpucached|libbroker)", entry["output"])
+        if re.match(
+            r"client/libgpucache\.so|daemon/(gpucached|libbroker)", entry["output"]
+        )
     }
     defined, used = {}, set()
     symbols = subprocess.check_output(["nm", "-gPA", *objects], cwd=BUILD, text=True)
@@ -78,18 +91,22 @@ def calls():
 
 def upward(pairs):
     placed = ((a, b, place(a), place(b)) for a, b in pairs)
-    return sorted(f"{a} -> {b}" for a, b, p, q in placed if p and q and (p[0] != q[0] or p < q))
+    return sorted(
+        f"{a} -> {b}" for a, b, p, q in placed if p and q and (p[0] != q[0] or p < q)
+    )
 
 
 def cycles(pairs):
     reach = {}
     for a, b in pairs:
         reach.setdefault(a, set()).add(b)
-    for middle in reach:
+    for middle, beyond in reach.items():
         for reached in reach.values():
             if middle in reached:
-                reached |= reach[middle]
-    return {tuple(sorted(b for b in reach[a] if a in reach.get(b, ()))) for a in reach} - {()}
+                reached |= beyond
+    return {
+        tuple(sorted(b for b in reach[a] if a in reach.get(b, ()))) for a in reach
+    } - {()}
 
 
 class Layers(unittest.TestCase):
@@ -97,7 +114,9 @@ class Layers(unittest.TestCase):
 
     def test_the_picture_has_every_file_and_no_empty_layer(self):
         self.assertEqual([s for s in sources() if not place(s)], [])
-        drawn = {(tree, i) for tree, folders in LAYERS.items() for i in range(len(folders))}
+        drawn = {
+            (tree, i) for tree, folders in LAYERS.items() for i in range(len(folders))
+        }
         self.assertEqual({place(s) for s in sources()}, drawn)
 
     def test_no_include_points_upward(self):
@@ -111,8 +130,10 @@ class Layers(unittest.TestCase):
         self.assertEqual([c for c in cycles(calls()) if len(c) > MODULE_FILES_MAX], [])
 
     def test_the_public_functions_are_in_one_place(self):
-        public = re.compile(r"^\w[\w ]* \*?gpucache_\w+\(", re.M)
-        found = {Path(s).parent for s in sources() if public.search((ROOT / s).read_text())}
+        public = re.compile(r"^\w[\w ]* \*?gpucache_\w+\(", re.MULTILINE)
+        found = {
+            Path(s).parent for s in sources() if public.search((ROOT / s).read_text())
+        }
         self.assertEqual(found, {Path("client/src/api")})
 
 

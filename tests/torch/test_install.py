@@ -37,8 +37,11 @@ class InstallTest(unittest.TestCase):
             __file__=str(self.folder / "torch" / "__init__.py"),
             __version__="2.11.0+cu990",
             version=SimpleNamespace(cuda="99.0"),
-            cuda=SimpleNamespace(is_initialized=lambda: False, Stream=type("Stream", (), {})),
+            cuda=SimpleNamespace(
+                is_initialized=lambda: False, Stream=type("Stream", (), {})
+            ),
             _C=SimpleNamespace(_cudart=SimpleNamespace()),
+            distributed=SimpleNamespace(is_available=lambda: False),
         )
         self.enterContext(mock.patch.dict(sys.modules, torch=self.torch))
         self.enterContext(mock.patch.object(_install, "_shim", None))

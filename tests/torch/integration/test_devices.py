@@ -134,7 +134,9 @@ def test_a_rank_of_a_job_can_export_its_memory():
 def test_so_can_a_rank_that_no_variable_names():
     from torch.testing._internal.distributed.fake_pg import FakeStore
 
-    torch.distributed.init_process_group("fake", store=FakeStore(), rank=0, world_size=2)
+    torch.distributed.init_process_group(
+        "fake", store=FakeStore(), rank=0, world_size=2
+    )
     tensor = empty(SIZE)
     cuda("IpcGetMemHandle", (ctypes.c_char * 64)(), ctypes.c_void_p(tensor.data_ptr()))
 
