@@ -49,7 +49,7 @@ def _workloads(setup: Setup) -> list[Workload]:
             f"Events, {threads} threads of 4 streams", ("events", _PAIRS, threads)
         ),
         Workload("Mesh, 20,000 tiny blocks", ("mesh", _PAIRS, 20_000)),
-        *(Workload(trace_name(path), ("trace", 1, path), 3) for path in setup.traces),
+        *(Workload(trace_name(path), ("trace", 1, path), 3.5) for path in setup.traces),
     ]
 
 
@@ -121,17 +121,12 @@ def _judge(
     if not rivals or "attached" not in times:
         return None
     lead = min(rivals) / times["attached"]
-    if workload.lead:
-        present = ", ".join(name for name in RIVALS if name in times)
-        against = "fastest peer" if len(rivals) == len(RIVALS) else f"only {present}"
-        report.at_least(
-            f"Hit, {against} / attached{place}: {workload.name}", lead, workload.lead
-        )
-        if "cub" in times and "unknown" in times and "default" not in workload.command:
-            ratio = times["cub"] / times["unknown"]
-            report.at_least(
-                f"Hit, cub / unknown stream{place}: {workload.name}", ratio, 1
-            )
+    present = ", ".join(name for name in RIVALS if name in times)
+    against = "fastest peer" if len(rivals) == len(RIVALS) else f"only {present}"
+    for kind, goal in ("attached", workload.lead), ("unknown", 1):
+        if goal and kind in times:
+            name = f"Hit, {against} / {kind}{place}: {workload.name}"
+            report.at_least(name, min(rivals) / times[kind], goal)
     return lead
 
 

@@ -17,6 +17,7 @@ unit_tests = {
   'broker_waiting': rig_dep,
   'config': broker_dep,
   'heap': declare_dependency(sources: [heap_sources, files('../../client/src/heap/check.c')], dependencies: common_dep),
+  'lock': declare_dependency(sources: files('../../client/src/base/lock.c'), dependencies: [common_dep, dependency('threads')]),
   'map': common_dep,
   'name': declare_dependency(sources: files('../../client/src/base/name.c'), dependencies: common_dep),
   'options': common_dep,

@@ -225,87 +225,93 @@ int gpucache_pool_alloc_ex(gpucache_pool *pool, void **ptr, size_t size, gpucach
                              &(struct alloc_args){size, alignment, stream, label, false});
 }
 
-/* ---- Hits. The steps hand the arena's lock on, and keep their arguments' order. ---- */
+/* ---- Hits. The steps hand the arena's lock on. ---- */
 
 NOINLINE static int count_peak(gpucache_pool *pool) {
     stats_update_peaks(pool);
     return 0;
 }
 
-ALWAYS_INLINE int leave(const struct tcache_entry *entry, struct arena *arena) {
+ALWAYS_INLINE int leave(const struct tcache_entry *entry, struct arena *arena, lock_hold hold) {
     if (UNLIKELY(arena_has_passed_mark(arena))) {
-        lock_release(&arena->lock);
+        lock_leave(hold);
         return count_peak(entry->pool);
     }
-    lock_release(&arena->lock);
+    lock_leave(hold);
     return 0;
 }
 
-NOINLINE static int carve(void **ptr, size_t size, gpu_stream handle, gpucache_pool *pool,
+NOINLINE static int carve(void **ptr, size_t size, lock_hold hold, gpucache_pool *pool,
                           const struct tcache_entry *entry, uint64_t rounded) {
     struct arena *arena = entry->arena;
     struct block *block = entry_is_valid(entry) && arena_is_ready(arena)
                               ? arena_find(arena, entry->free_list, rounded)
                               : NULL;
     if (UNLIKELY(!block)) {
-        lock_release(&arena->lock);
-        return allocate_slowly(ptr, size, handle, pool);
+        lock_leave(hold);
+        return allocate_slowly(ptr, size, entry->handle, pool);
     }
     block = block_split(arena, block, rounded);
     block_make_live(arena, block, size, &entry->origin);
     *ptr = (void *)block->address;
-    return leave(entry, arena);
+    return leave(entry, arena, hold);
 }
 
-ALWAYS_INLINE int pop(void **ptr, size_t size, gpu_stream handle, gpucache_pool *pool,
+ALWAYS_INLINE int pop(void **ptr, size_t size, lock_hold hold, gpucache_pool *pool,
                       const struct tcache_entry *entry, struct arena *arena, uint64_t rounded) {
     if (UNLIKELY(!entry_is_valid(entry)))
-        return carve(ptr, size, handle, pool, entry, rounded);
+        return carve(ptr, size, hold, pool, entry, rounded);
     struct fast_bin *bin = free_list_bin(entry->free_list, rounded);
     struct block *block = bin->top;
     if (UNLIKELY(!block) || UNLIKELY(bin->size != rounded))
-        return carve(ptr, size, handle, pool, entry, rounded);
+        return carve(ptr, size, hold, pool, entry, rounded);
     *ptr = (void *)block->address;
     fast_bin_pop(arena, bin, block);
     block_count_in(arena, block, size, &entry->origin);
-    return leave(entry, arena);
+    return leave(entry, arena, hold);
 }
 
 ALWAYS_INLINE bool may_hit(const struct tcache_entry *entry, void **ptr, size_t size) {
     return LIKELY(size - 1 < entry->size_max) && LIKELY(ptr);
 }
 
-/* For an unknown stream or another than the last, one of several devices, bins, or a lock that is
- * taken. */
+/* For an unknown stream or another than the last, one of several devices, bins, or an arena that
+ * the thread does not own. */
 NOINLINE static int allocate_by_tcache(void **ptr, size_t size, gpu_stream handle,
                                        gpucache_pool *pool) {
     struct tcache_entry *entry = tcache_recall(pool, handle);
-    if (!entry || entry->handle != handle || !may_hit(entry, ptr, size) ||
-        ((entry_is_unknown(entry) || entry->orders_blocking) && !use_confirm(entry, NULL)) ||
-        !entry_enter(entry))
+    if (UNLIKELY(!entry || entry->handle != handle || !may_hit(entry, ptr, size) ||
+                 !entry_confirm(entry, NULL)))
         return allocate_slowly(ptr, size, handle, pool);
-    if (entry_is_unknown(entry) && !(entry->free_list = entry_find_free_list(entry)))
-        entry->free_list = &entry->arena->clean;
-    tcache_prefer(entry);
-    return pop(ptr, size, handle, pool, entry, entry->arena,
-               sizing_round(&entry->arena->sizing, size));
+    struct arena *arena = entry->arena;
+    const uint64_t rounded = LIKELY(arena->sizing.rounding_is_plain)
+                                 ? round_by_mask(size, entry->round_mask)
+                                 : sizing_round(&arena->sizing, size);
+    lock_hold hold = entry_enter(entry);
+    if (!entry_find_free_list(entry))
+        entry->free_list = &arena->clean;
+    return pop(ptr, size, hold, pool, entry, arena, rounded);
 }
 
 int gpucache_malloc(void **ptr, size_t size, gpucache_stream stream) {
     const struct tcache_entry *entry = tcache.default_entry;
     struct arena *arena = entry->arena;
+    struct lock_user *user = entry->user;
     if (LIKELY(entry->plain_handle == stream) && LIKELY(may_hit(entry, ptr, size)) &&
-        LIKELY(lock_try(&arena->lock)))
-        return pop(ptr, size, stream, NULL, entry, arena, round_by_mask(size, entry->round_mask));
+        LIKELY(lock_enter_as_owner(&arena->lock, user)))
+        return pop(ptr, size, &user->is_inside, NULL, entry, arena,
+                   round_by_mask(size, entry->round_mask));
     return allocate_by_tcache(ptr, size, stream, NULL);
 }
 
 int gpucache_pool_alloc(gpucache_pool *pool, void **ptr, size_t size, gpucache_stream stream) {
     const struct tcache_entry *entry = tcache.pool_entry;
     struct arena *arena = entry->arena;
+    struct lock_user *user = entry->user;
     if (LIKELY(entry->pool == pool) && LIKELY(entry->plain_handle == stream) &&
         LIKELY(may_hit(entry, ptr, size)) && LIKELY(entry_is_valid(entry)) &&
-        LIKELY(lock_try(&arena->lock)))
-        return pop(ptr, size, stream, pool, entry, arena, round_by_mask(size, entry->round_mask));
+        LIKELY(lock_enter_as_owner(&arena->lock, user)))
+        return pop(ptr, size, &user->is_inside, pool, entry, arena,
+                   round_by_mask(size, entry->round_mask));
     return allocate_by_tcache(ptr, size, stream, pool ? pool : NO_POOL);
 }

@@ -29,6 +29,7 @@ struct freeing {
     const gpu_event *events;
     size_t event_count;
     struct fence fence;    /* on the free's own stream */
+    struct fence recorded; /* by a hit that then failed; its timeline is only compared */
     struct fence_set also; /* what else the block waits for */
 };
 
@@ -129,7 +130,9 @@ static int fence_on_stream(struct freeing *freeing, struct error *error) {
     /* The handle now names another stream, or another thread's. */
     if (of_alloc && origin.key && (origin.key & ~ORIGIN_WAS_LAZY) != use.stream->key)
         return fence_all_streams(freeing, context);
-    const int status = use_fence(&use, &freeing->fence);
+    freeing->fence = freeing->recorded;
+    const int status =
+        freeing->fence.timeline == &use.stream->timeline ? 0 : use_fence(&use, &freeing->fence);
     if (status != 0)
         return cuda_failure(error, "the block cannot be fenced", status);
     return !of_alloc && !use.stream->is_wide && is_default_stream(handle)
@@ -275,111 +278,108 @@ int gpucache_pool_free_after(gpucache_pool *pool, void *ptr, gpucache_stream str
 
 /* ---- Hits. The steps hand the arena's lock on. ---- */
 
-NOINLINE static int tidy_and_leave(const struct tcache_entry *entry,
-                                   const struct segment *segment) {
-    struct arena *arena = entry->arena;
-    lock_release(&arena->lock);
+NOINLINE static int shed(const struct tcache_entry *entry, const struct segment *segment) {
     NO_CANCEL;
-    pool_shed(entry->pool, arena, segment);
+    pool_shed(entry->pool, entry->arena, segment);
     return 0;
 }
 
-ALWAYS_INLINE int leave(const struct tcache_entry *entry, struct arena *arena, bool is_idle,
-                        const struct segment *segment) {
-    if (is_idle && UNLIKELY(arena_may_exceed_limit(arena)))
-        return tidy_and_leave(entry, segment);
-    lock_release(&arena->lock);
+ALWAYS_INLINE int leave(const struct tcache_entry *entry, struct arena *arena, lock_hold hold,
+                        bool is_idle, const struct segment *segment) {
+    if (is_idle && UNLIKELY(arena_may_exceed_limit(arena))) {
+        lock_leave(hold);
+        return shed(entry, segment);
+    }
+    lock_leave(hold);
     return 0;
 }
 
 NOINLINE static int offer_and_leave(const struct tcache_entry *entry, struct block **link,
-                                    uint64_t fence_number) {
+                                    lock_hold hold, uint64_t fence_number) {
     const struct segment *segment = (*link)->segment;
-    return leave(entry, entry->arena,
+    return leave(entry, entry->arena, hold,
                  arena_offer(entry->arena, entry->free_list, link, fence_number), segment);
 }
 
-/* Its place in the table, or NULL. With `of_alloc`, only a block that was allocated on the entry's
- * stream is a hit. */
+/* Its place in the table, or NULL. */
 ALWAYS_INLINE struct block **find_hit(const struct tcache_entry *entry, const struct arena *arena,
-                                      void *ptr, bool of_alloc) {
+                                      void *ptr) {
     if (UNLIKELY(!entry_is_valid(entry)))
         return NULL;
     struct block **link = table_find(arena, (uintptr_t)ptr);
-    const struct block *block = *link;
-    if (UNLIKELY(!block) ||
-        UNLIKELY(block->extras || (of_alloc && block->origin.key != entry->origin.key)))
-        return NULL;
-    return link;
+    return LIKELY(*link) && LIKELY(!(*link)->extras) ? link : NULL;
 }
 
-ALWAYS_INLINE int leave_and_free_slowly(void *ptr, gpu_stream handle, gpucache_pool *pool,
-                                        const struct tcache_entry *entry) {
-    lock_release(&entry->arena->lock);
-    return free_slowly(ptr, handle, pool);
-}
-
-ALWAYS_INLINE int push_behind(void *ptr, gpu_stream handle, gpucache_pool *pool,
-                              const struct tcache_entry *entry, struct arena *arena, bool of_alloc,
-                              uint64_t fence_number) {
-    struct block **link = find_hit(entry, arena, ptr, of_alloc);
-    if (UNLIKELY(!link))
-        return leave_and_free_slowly(ptr, handle, pool, entry);
+ALWAYS_INLINE int push_at(const struct tcache_entry *entry, struct arena *arena,
+                          struct block **link, lock_hold hold, uint64_t fence_number) {
     struct block *block = *link;
     struct fast_bin *bin = free_list_bin_at(entry->free_list, block->bin_offset);
     if (UNLIKELY(bin->size != block->size))
-        return offer_and_leave(entry, link, fence_number);
+        return offer_and_leave(entry, link, hold, fence_number);
     const struct segment *segment = block->segment;
-    return leave(entry, arena, fast_bin_push(arena, bin, block, fence_number), segment);
+    return leave(entry, arena, hold, fast_bin_push(arena, bin, block, fence_number), segment);
 }
 
 ALWAYS_INLINE int push(void *ptr, gpu_stream handle, gpucache_pool *pool,
-                       const struct tcache_entry *entry, struct arena *arena, bool of_alloc) {
+                       const struct tcache_entry *entry, struct arena *arena, lock_hold hold) {
     /* The epoch first: if the entry is still valid after that, a detach has yet to record it. */
-    return push_behind(ptr, handle, pool, entry, arena, of_alloc, entry->timeline->epoch);
+    const uint64_t fence_number = entry->timeline->epoch;
+    struct block **link = find_hit(entry, arena, ptr);
+    if (LIKELY(link))
+        return push_at(entry, arena, link, hold, fence_number);
+    lock_leave(hold);
+    return free_slowly(ptr, handle, pool);
 }
 
-/* For an unknown stream, and the legacy one. The lock is not held across CUDA calls, so it looks
- * for the block twice: the first time, lest a free that is no hit record two events. */
-NOINLINE static int record_and_push(void *ptr, gpu_stream handle, gpucache_pool *pool,
-                                    struct tcache_entry *entry, bool of_alloc) {
-    if (!find_hit(entry, entry->arena, ptr, of_alloc) || !entry_find_free_list(entry))
-        return leave_and_free_slowly(ptr, handle, pool, entry);
-    lock_release(&entry->arena->lock);
-    uint64_t fence_number;
-    if (!use_confirm(entry, &fence_number) || !entry_enter(entry))
-        return free_slowly(ptr, handle, pool);
-    if (!(entry->free_list = entry_find_free_list(entry)))
-        return leave_and_free_slowly(ptr, handle, pool, entry);
-    return push_behind(ptr, handle, pool, entry, entry->arena, of_alloc, fence_number);
+/* Only then is the entry's stream the one that the caller means, and sure to exist. */
+NOINLINE static bool is_of_entry(const struct tcache_entry *entry, void *ptr) {
+    lock_hold hold = entry_enter(entry);
+    struct block **link = find_hit(entry, entry->arena, ptr);
+    const bool is_of = link && (*link)->origin.key == entry->origin.key;
+    lock_leave(hold);
+    return is_of;
 }
 
-/* For an unknown stream or another than the last, one of several devices, or a lock that is taken.
- */
+NOINLINE static int free_behind(void *ptr, gpu_stream handle, gpucache_pool *pool,
+                                struct fence fence) {
+    return free_as_asked(pool ? "gpucache_pool_free" : "gpucache_free", pool, ptr,
+                         &(struct freeing){.handle = handle, .recorded = fence});
+}
+
+/* For an unknown stream or another than the last, one of several devices, or an arena that the
+ * thread does not own. The lock is not held across CUDA calls. */
 NOINLINE static int free_by_tcache(void *ptr, gpu_stream handle, gpucache_pool *pool) {
-    struct tcache_entry *entry = tcache_recall(pool, handle);
-    if (!entry || !entry_enter(entry))
+    struct tcache_entry *entry = ptr ? tcache_recall(pool, handle) : NULL;
+    uint64_t fence_number = 0;
+    if (UNLIKELY(!entry || (handle == GPUCACHE_STREAM_OF_ALLOC && !is_of_entry(entry, ptr)) ||
+                 !entry_confirm(entry, &fence_number)))
         return free_slowly(ptr, handle, pool);
-    tcache_prefer(entry);
-    const bool of_alloc = handle == GPUCACHE_STREAM_OF_ALLOC;
-    return entry_is_unknown(entry) || entry->orders_blocking
-               ? record_and_push(ptr, handle, pool, entry, of_alloc)
-               : push(ptr, handle, pool, entry, entry->arena, of_alloc);
+    struct arena *arena = entry->arena;
+    lock_hold hold = entry_enter(entry);
+    if (!entry_needs_cuda(entry))
+        return push(ptr, handle, pool, entry, arena, hold);
+    struct block **link = find_hit(entry, arena, ptr);
+    if (LIKELY(link && entry_find_free_list(entry)))
+        return push_at(entry, arena, link, hold, fence_number);
+    lock_leave(hold);
+    return free_behind(ptr, handle, pool, (struct fence){&entry->stream->timeline, fence_number});
 }
 
 int gpucache_free(void *ptr, gpucache_stream stream) {
     const struct tcache_entry *entry = tcache.default_entry;
     struct arena *arena = entry->arena;
-    if (LIKELY(entry->plain_handle == stream) && LIKELY(lock_try(&arena->lock)))
-        return push(ptr, stream, NULL, entry, arena, false);
+    struct lock_user *user = entry->user;
+    if (LIKELY(entry->plain_handle == stream) && LIKELY(lock_enter_as_owner(&arena->lock, user)))
+        return push(ptr, stream, NULL, entry, arena, &user->is_inside);
     return free_by_tcache(ptr, stream, NULL);
 }
 
 int gpucache_pool_free(gpucache_pool *pool, void *ptr, gpucache_stream stream) {
     const struct tcache_entry *entry = tcache.pool_entry;
     struct arena *arena = entry->arena;
+    struct lock_user *user = entry->user;
     if (LIKELY(entry->pool == pool) && LIKELY(entry->plain_handle == stream) &&
-        LIKELY(entry_is_valid(entry)) && LIKELY(lock_try(&arena->lock)))
-        return push(ptr, stream, pool, entry, arena, false);
+        LIKELY(entry_is_valid(entry)) && LIKELY(lock_enter_as_owner(&arena->lock, user)))
+        return push(ptr, stream, pool, entry, arena, &user->is_inside);
     return free_by_tcache(ptr, stream, pool ? pool : NO_POOL);
 }

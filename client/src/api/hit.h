@@ -5,7 +5,8 @@
 
 #include "client/src/base/generation.h"
 #include "client/src/pool/pool.h"
-#include "client/src/pool/tcache.h"
+#include "client/src/pool/use.h"
+#include "client/src/stream/gate.h"
 
 /* Inside, a NULL pool means the default one. This stands for a NULL that the caller passed. */
 #define NO_POOL ((gpucache_pool *)1)
@@ -20,17 +21,35 @@ ALWAYS_INLINE bool entry_is_valid(const struct tcache_entry *entry) {
     return entry->generation == tcache_generation;
 }
 
-static inline bool entry_enter(const struct tcache_entry *entry) {
-    if (!entry_is_valid(entry) ||
-        (entry->current_device >= 0 && entry->current_device != gpu_current_device()))
+ALWAYS_INLINE bool entry_record_legacy_again(const struct tcache_entry *entry,
+                                             uint64_t *fence_number) {
+    if (!gate_enter_for_hit(entry->user))
         return false;
-    lock_acquire(&entry->arena->lock);
-    return true;
+    bool is_capturing;
+    const bool is_recorded = gpu_stream_is_capturing(GPU_STREAM_LEGACY, &is_capturing) == 0 &&
+                             !is_capturing && stream_record_again(entry->stream, fence_number);
+    gate_leave_for_hit(entry->user);
+    return is_recorded;
 }
 
-/* Under the lock. An unknown stream's free list is closed when it is empty, so it may have none. */
-static inline struct free_list *entry_find_free_list(const struct tcache_entry *entry) {
-    return arena_find_free_list(entry->arena, &entry->stream->timeline);
+/* Whether the entry still stands for the caller's stream and device. With `fence_number`, a stream
+ * that is not lazy gets the event of a free. */
+ALWAYS_INLINE bool entry_confirm(const struct tcache_entry *entry, uint64_t *fence_number) {
+    if (UNLIKELY(entry->current_device >= 0) && entry->current_device != gpu_current_device())
+        return false;
+    if (entry->is_known_by_id && LIKELY(!gate_may_have_capture()))
+        return gpu_stream_is(entry->handle, entry->origin.key - 1) &&
+               (!fence_number || LIKELY(stream_record_again(entry->stream, fence_number)) ||
+                use_fence_for_hit(entry, fence_number) == 0);
+    if (entry->orders_blocking && LIKELY(!gate_may_have_capture()))
+        return gpu_context_is_current(entry->context) &&
+               (!fence_number || LIKELY(entry_record_legacy_again(entry, fence_number)) ||
+                use_fence_for_hit(entry, fence_number) == 0);
+    return !entry_needs_cuda(entry) || use_confirm(entry, fence_number);
+}
+
+ALWAYS_INLINE lock_hold entry_enter(const struct tcache_entry *entry) {
+    return lock_enter(&entry->arena->lock, entry->user);
 }
 
 /* An unknown stream that has only been seen capturing has not been identified. */
@@ -38,19 +57,15 @@ static inline bool entry_takes_hits(const struct tcache_entry *entry) {
     return entry->arena && (entry->stream || entry->context < 0);
 }
 
-/* The entry of an earlier call, if hits can take it; or NULL. */
-static inline struct tcache_entry *tcache_recall(const gpucache_pool *pool, gpu_stream handle) {
-    struct tcache_entry *entry = tcache.default_entry;
-    if (!pool)
-        pool = entry->pool;
-    if (!pool)
-        return NULL;
-    if (entry->pool != pool)
-        entry = tcache.pool_entry;
-    if (entry->pool != pool || !entry_is_valid(entry) ||
-        (entry->handle != handle && handle != GPUCACHE_STREAM_OF_ALLOC))
-        entry = tcache_find_for_hit(pool, handle);
-    return entry && entry_takes_hits(entry) ? entry : NULL;
+/* Under the lock: whether the entry has a free list. An unknown stream's is closed when it is
+ * empty. */
+ALWAYS_INLINE bool entry_find_free_list(struct tcache_entry *entry) {
+    struct arena *arena = entry->arena;
+    if (!entry_is_unknown(entry) || LIKELY(entry->closed_lists == arena->closed_lists))
+        return true;
+    entry->free_list = arena_find_free_list(arena, &entry->stream->timeline);
+    entry->closed_lists = entry->free_list ? arena->closed_lists : LOOK_AGAIN;
+    return entry->free_list;
 }
 
 /* Makes it the entry that the next call tries first, if hits can take it. */
@@ -61,4 +76,16 @@ static inline bool tcache_prefer(struct tcache_entry *entry) {
     if (entry->pool->is_default)
         tcache.default_entry = entry;
     return true;
+}
+
+/* The entry of an earlier call, if hits can take it; or NULL. */
+ALWAYS_INLINE struct tcache_entry *tcache_recall(const gpucache_pool *pool, gpu_stream handle) {
+    struct tcache_entry *entry = pool ? tcache.pool_entry : tcache.default_entry;
+    if (!pool)
+        pool = entry->pool;
+    if (LIKELY(entry->pool == pool && entry_is_valid(entry) &&
+               (entry->handle == handle || handle == GPUCACHE_STREAM_OF_ALLOC)))
+        return entry_takes_hits(entry) ? entry : NULL;
+    entry = pool ? tcache_find_for_hit(pool, handle) : NULL;
+    return tcache_prefer(entry) ? entry : NULL;
 }

@@ -121,7 +121,7 @@ bool gpu_context_has_ended(gpu_context context) {
     return context < GPU_CONTEXTS_MAX || slot_of(context)->context != context;
 }
 
-static bool has_id(gpu_context context, uint64_t id) {
+ALWAYS_INLINE bool has_id(gpu_context context, uint64_t id) {
     return context > 0 && slot_of(context)->id == id && !gpu_context_has_ended(context);
 }
 

@@ -273,6 +273,14 @@ bool gpu_stream_is_blocking(gpu_stream stream) {
     return CALL(stream_flags, stream, &flags) != 0 || !(flags & CU_STREAM_NON_BLOCKING);
 }
 
+bool gpu_stream_is(gpu_stream stream, uint64_t id) {
+    CUstreamCaptureStatus capture;
+    unsigned long long found;
+    return driver_calls.is_capturing(stream, &capture) == CUDA_SUCCESS &&
+           capture == CU_STREAM_CAPTURE_STATUS_NONE &&
+           driver_calls.stream_id(stream, &found) == CUDA_SUCCESS && found == id;
+}
+
 int gpu_stream_id(gpu_stream stream, uint64_t *id) {
     unsigned long long value = 0;
     const int status = CALL(stream_id, stream, &value);

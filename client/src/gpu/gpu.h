@@ -147,6 +147,8 @@ int gpu_stream_wait(gpu_stream stream, gpu_event event);
 /* Whether it orders itself with the legacy stream; also if CUDA cannot tell. */
 bool gpu_stream_is_blocking(gpu_stream stream);
 /* For a hit, this and gpu_stream_is_capturing() and gpu_event_record() may do without a scope. */
+/* For a hit, with no scope: whether the stream is not capturing, and has that id. */
+bool gpu_stream_is(gpu_stream stream, uint64_t id);
 int gpu_stream_id(gpu_stream stream, uint64_t *id);
 /* A spoilt capture counts until it is ended, and the legacy stream counts while it cannot be used.
  */

@@ -69,6 +69,7 @@ int gpu_stream_query(gpu_stream stream) { return NO_DEVICE; }
 int gpu_stream_synchronize(gpu_stream stream) { return NO_DEVICE; }
 int gpu_stream_wait(gpu_stream stream, gpu_event event) { return NO_DEVICE; }
 bool gpu_stream_is_blocking(gpu_stream stream) { return true; }
+bool gpu_stream_is(gpu_stream stream, uint64_t id) { return false; }
 int gpu_stream_id(gpu_stream stream, uint64_t *id) { return NO_DEVICE; }
 int gpu_stream_is_capturing(gpu_stream stream, bool *capturing) { return NO_DEVICE; }
 uint64_t gpu_stream_capture_id(gpu_stream stream) { return 0; }

@@ -54,6 +54,7 @@ struct arena *arena_new(const struct sizing *sizing) {
 static void close_free_list(struct arena *arena, struct free_list *free_list) {
     map_remove(&arena->free_lists, &free_list->entry);
     timeline_drop(free_list->timeline);
+    arena->closed_lists++;
     free(free_list);
 }
 

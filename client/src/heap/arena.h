@@ -30,6 +30,7 @@ struct arena {
     _Atomic uint64_t live_mark, requested_mark, idle_limit;
     struct page_counters *mirror; /* where the daemon sees the counters */
     uint64_t idle_bytes, shared_busy_bytes;
+    uint64_t closed_lists; /* so far */
     struct sizing sizing;
 
     struct list idle; /* segments whose blocks are all free, longest idle first */

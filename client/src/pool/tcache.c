@@ -34,6 +34,7 @@ static void end_thread(void *argument) {
     for (unsigned i = 0; i < thread->entry_count; i++)
         clear_entry(&thread->entries[i]);
     home_release(thread->home);
+    lock_user_end();
     free(thread);
 }
 
@@ -46,7 +47,9 @@ struct thread *thread_self(void) {
     struct thread *thread = tcache.thread;
     if (thread || !has_key || !(thread = calloc(1, sizeof *thread)))
         return thread;
-    if (pthread_setspecific(thread_key, thread) != 0) {
+    if (!(thread->user = lock_user_begin()) || pthread_setspecific(thread_key, thread) != 0) {
+        if (thread->user)
+            lock_user_end();
         free(thread);
         return NULL;
     }
@@ -102,5 +105,6 @@ struct tcache_entry *tcache_add(struct thread *thread, uint64_t generation) {
                                                       : thread->next_victim++ % TCACHE_ENTRIES];
     clear_entry(entry);
     entry->generation = generation;
+    entry->user = thread->user;
     return entry;
 }

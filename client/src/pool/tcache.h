@@ -7,23 +7,28 @@
 #include "client/src/heap/arena.h"
 #include "client/src/stream/stream.h"
 
+#define LOOK_AGAIN UINT64_MAX
+
 struct tcache_entry {
     gpu_stream handle; /* as the caller gives it */
     /* The same if a hit needs no CUDA call and rounds with a mask; else one that no caller has. */
     const void *plain_handle;
+    struct lock_user *user; /* the thread */
     gpucache_pool *pool;
     uint64_t generation;
     uint64_t size_max, round_mask; /* of a hit, as in the pool's sizing */
     int current_device;            /* that a hit must check for, or -1 */
     struct arena *arena;           /* NULL unless hits can take this entry */
-    struct free_list *free_list;   /* for an unknown stream, each hit looks it up anew */
-    struct timeline *timeline;     /* of a lazy stream's free list, or one that stands still */
+    struct free_list *free_list;
+    uint64_t closed_lists;     /* the arena's, when an unknown stream's free list was looked up */
+    struct timeline *timeline; /* of a lazy stream's free list, or one that stands still */
     struct origin origin;
 
     gpu_context context;   /* none for host memory */
     struct stream *stream; /* held; for a stream that is not lazy, the last with this handle */
     unsigned home;
     bool is_lazy;
+    bool is_known_by_id;  /* so that its key, less one, is all that a hit must ask CUDA for */
     bool orders_blocking; /* the legacy stream, unless it is attached: a free records an event, and
                            * each hit checks the context */
 };
@@ -33,10 +38,15 @@ static inline bool entry_is_unknown(const struct tcache_entry *entry) {
     return entry->context >= 0 && !entry->is_lazy;
 }
 
+static inline bool entry_needs_cuda(const struct tcache_entry *entry) {
+    return entry_is_unknown(entry) || entry->orders_blocking;
+}
+
 enum { TCACHE_ENTRIES = 64 };
 
 struct thread {
     uint64_t serial;
+    struct lock_user *user;
     unsigned home;
     unsigned entry_count, next_victim;
     struct tcache_entry entries[TCACHE_ENTRIES];

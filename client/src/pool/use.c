@@ -129,10 +129,14 @@ static int identify(struct tcache_entry *entry, struct error *error) {
         return 0;
     if (entry->stream)
         timeline_drop(&entry->stream->timeline);
+    entry->is_known_by_id = false;
     entry->stream = pool_fenced_as(entry->pool, streams_by_key(entry->handle, key, entry->context));
     if (!entry->stream)
         return out_of_host_memory(error);
     entry->origin = origin_of(entry);
+    entry->closed_lists = LOOK_AGAIN;
+    entry->is_known_by_id =
+        !is_default_stream(entry->handle) && entry->stream->context == entry->context;
     return 0;
 }
 
@@ -150,7 +154,7 @@ static int inspect(struct tcache_entry *entry, bool *is_capturing, struct error 
 }
 
 /* Of a hit's CUDA calls, only these are made with a lock held. */
-static int fence_uncancelled(const struct tcache_entry *entry, uint64_t *fence_number) {
+int use_fence_for_hit(const struct tcache_entry *entry, uint64_t *fence_number) {
     NO_CANCEL;
     struct stream *stream = entry->stream;
     if (entry->orders_blocking)
@@ -180,7 +184,7 @@ static bool is_same_stream(const struct tcache_entry *entry) {
 }
 
 static bool confirm(const struct tcache_entry *entry, uint64_t *fence_number) {
-    return is_same_stream(entry) && (!fence_number || fence_uncancelled(entry, fence_number) == 0);
+    return is_same_stream(entry) && (!fence_number || use_fence_for_hit(entry, fence_number) == 0);
 }
 
 /* Nothing documents that these calls spare another stream's capture. So while one is known of, they

@@ -29,6 +29,8 @@ int use_fence(const struct use *use, struct fence *fence);
  * and not capturing. If so, and `fence_number` is not NULL, it records a fence. On any doubt or
  * failure it returns false, and use_resolve() has the answer. */
 bool use_confirm(const struct tcache_entry *entry, uint64_t *fence_number);
+/* The second half of that. Returns 0 or a CUDA error. */
+int use_fence_for_hit(const struct tcache_entry *entry, uint64_t *fence_number);
 /* Whether the stream is still the attached one of that origin. It makes no CUDA call. */
 bool origin_is_attached(gpucache_pool *pool, const struct origin *origin, gpu_context context);
 

@@ -1,6 +1,7 @@
 #include "client/src/runtime/closer.h"
 
 #include "client/src/base/background.h"
+#include "client/src/base/lock.h"
 #include "client/src/base/state.h"
 #include "client/src/buffer/table.h"
 #include "client/src/source/closing.h"
@@ -10,6 +11,7 @@ enum { CLOSE_RETRY_MS = 10 };
 
 void *closer_run(void *unused) {
     (void)unused;
+    locks_allow_bias();
     while (!process_is_exiting()) {
         const bool has_closed_mappings = mappings_close_queued();
         if (!buffers_close_queued() || !has_closed_mappings)

@@ -15,31 +15,33 @@ static struct gate {
     pthread_mutex_t lock;
     pthread_cond_t emptied;
     unsigned inside, opening;
-    atomic_uint announced, announced_blocking;
-    atomic_bool has_sightings;
+    atomic_uint announced_blocking;
     struct sighting sightings[16];
 } gate = {.lock = PTHREAD_MUTEX_INITIALIZER, .emptied = PTHREAD_COND_INITIALIZER};
 
+struct gate_captures gate_captures;
+
 void gate_after_fork(void) {
+    gate_captures = (struct gate_captures){0};
     gate = (struct gate){.lock = PTHREAD_MUTEX_INITIALIZER, .emptied = PTHREAD_COND_INITIALIZER};
 }
 
 static bool has_unannounced(void) {
-    if (!gate.has_sightings)
+    if (!gate_captures.has_sightings)
         return false;
     const uint64_t now_ms = clock_ms();
     bool found = false;
     for (size_t i = 0; i < LENGTH(gate.sightings); i++)
         found |= gate.sightings[i].until_ms > now_ms;
-    gate.has_sightings = found;
+    gate_captures.has_sightings = found;
     return found;
 }
 
 bool gate_enter(enum gate_use use) {
     pthread_mutex_lock(&gate.lock);
-    const bool allowed = use == GATE_LEGACY
-                             ? !gate.announced_blocking && !gate.opening
-                             : !gate.announced && (use != GATE_CLOSE || !has_unannounced());
+    const bool allowed =
+        use == GATE_LEGACY ? !gate.announced_blocking && !gate.opening
+                           : !gate_captures.announced && (use != GATE_CLOSE || !has_unannounced());
     gate.inside += allowed;
     pthread_mutex_unlock(&gate.lock);
     return allowed;
@@ -61,23 +63,24 @@ bool gate_allows(enum gate_use use) {
 
 bool gate_open_capture(bool is_blocking) {
     pthread_mutex_lock(&gate.lock);
-    const bool is_first = gate.announced++ == 0;
+    const bool is_first = gate_captures.announced++ == 0;
     gate.announced_blocking += is_blocking;
     gate.opening++;
     while (gate.inside > 0)
         pthread_cond_wait(&gate.emptied, &gate.lock);
     gate.opening--;
     pthread_mutex_unlock(&gate.lock);
+    lock_users_await_gate();
     return is_first;
 }
 
 void gate_close_capture(bool is_blocking) {
     gate.announced_blocking -= is_blocking;
-    gate.announced--;
+    gate_captures.announced--;
 }
 
 bool gate_has_capture(void) {
-    return gate.announced > 0;
+    return gate_captures.announced > 0;
 }
 
 void gate_notice_capture(const void *stream) {
@@ -87,7 +90,7 @@ void gate_notice_capture(const void *stream) {
         if (gate.sightings[i].stream == stream || gate.sightings[i].until_ms < chosen->until_ms)
             chosen = &gate.sightings[i];
     *chosen = (struct sighting){stream, clock_ms() + UNANNOUNCED_MS};
-    gate.has_sightings = true;
+    gate_captures.has_sightings = true;
     pthread_mutex_unlock(&gate.lock);
 }
 
@@ -98,12 +101,8 @@ bool gate_has_unannounced_capture(void) {
     return found;
 }
 
-bool gate_may_have_capture(void) {
-    return gate.announced > 0 || gate.has_sightings;
-}
-
 void gate_notice_no_capture(const void *stream) {
-    if (!gate.has_sightings)
+    if (!gate_captures.has_sightings)
         return;
     pthread_mutex_lock(&gate.lock);
     for (size_t i = 0; i < LENGTH(gate.sightings); i++)

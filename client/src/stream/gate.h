@@ -1,8 +1,9 @@
 /* Keeps the CUDA calls that would spoil a graph capture from overlapping one. */
 #pragma once
 
-#include <stdbool.h>
 #include <stdint.h>
+
+#include "client/src/base/lock.h"
 
 enum gate_use {
     /* Recording on a lazy stream: the event could be captured, or spoil a blocking stream's
@@ -32,9 +33,31 @@ bool gate_has_capture(void);
 enum { UNANNOUNCED_MS = 5000 };
 void gate_notice_capture(const void *stream);
 bool gate_has_unannounced_capture(void);
-/* Of either kind, without a lock. It may stay true for a while after the last. */
-bool gate_may_have_capture(void);
 /* With NULL, all such captures are over. */
 void gate_notice_no_capture(const void *stream);
+
+/* For hits to read. */
+extern struct gate_captures {
+    atomic_uint announced;
+    atomic_bool has_sightings;
+} gate_captures __attribute__((visibility("hidden")));
+
+/* Of either kind. It may say so for a while after the last has ended. */
+static inline bool gate_may_have_capture(void) {
+    return gate_captures.announced | gate_captures.has_sightings;
+}
+
+/* A way in for hits, which takes no lock. Any announced capture forbids it. */
+static inline bool gate_enter_for_hit(struct lock_user *user) {
+    user->is_in_gate = 1;
+    if (LIKELY(!gate_captures.announced))
+        return true;
+    lock_leave(&user->is_in_gate);
+    return false;
+}
+
+static inline void gate_leave_for_hit(struct lock_user *user) {
+    lock_leave(&user->is_in_gate);
+}
 
 void gate_after_fork(void);

@@ -43,6 +43,7 @@ static void settle_if_ended(struct stream *stream) {
 static void enter(struct stream *stream, struct gpu_scope *scope) {
     gpu_enter(scope, stream->context);
     pthread_mutex_lock(&stream->lock);
+    stream->open_number = 0;
     settle_if_ended(stream);
 }
 
@@ -87,6 +88,7 @@ static uint64_t close_epoch(struct stream *stream) {
 
 static int record_in_scope(struct stream *stream, uint64_t *fence_number) {
     pthread_mutex_lock(&stream->lock);
+    stream->open_number = 0;
     *fence_number = close_epoch(stream);
     record_as(stream, *fence_number);
     stream->will_record = stream->lazy;
@@ -106,8 +108,14 @@ int stream_record(struct stream *stream, struct fence *fence) {
     return status;
 }
 
+static void open_newest(struct stream *stream) {
+    stream->open_event = stream->events[next_position(stream)].event;
+    stream->open_number = stream->events[next_position(stream)].number;
+}
+
 int stream_record_for_hit(struct stream *stream, uint64_t *fence_number) {
     pthread_mutex_lock(&stream->lock);
+    stream->open_number = 0;
     bool needs_scope = !stream->events[next_position(stream)].event;
     if (!needs_scope && !stream->failure) {
         *fence_number = close_epoch(stream);
@@ -116,6 +124,8 @@ int stream_record_for_hit(struct stream *stream, uint64_t *fence_number) {
         needs_scope = stream->failure == GPU_NONE_CURRENT;
         if (needs_scope)
             stream->failure = 0;
+        else if (stream->recorded == STREAM_EVENTS && !stream->failure)
+            open_newest(stream);
     }
     int status = stream->failure;
     pthread_mutex_unlock(&stream->lock);

@@ -25,6 +25,11 @@ struct stream {
     atomic_bool lazy, owes_event; /* the second: for an epoch that is closed */
     atomic_uint home;             /* the arena of a lazy stream */
 
+    /* While the ring is full and nobody looks at it, a hit records its newest event again under the
+     * same number, with no lock. The number is 0 otherwise. */
+    _Atomic uint64_t open_number;
+    _Atomic(gpu_event) open_event;
+
     pthread_mutex_t lock; /* for the rest */
     bool will_record;     /* it is lazy, or its detach has yet to record */
     int failure;          /* the first; no fence completes after it */
@@ -51,6 +56,13 @@ int stream_record(struct stream *stream, struct fence *fence);
 /* The same for a hit, which has just found the stream alive. It needs no scope, unless it must
  * make an event. */
 int stream_record_for_hit(struct stream *stream, uint64_t *fence_number);
+/* A cheaper try at the same, which holds no lock. Whoever looks at the events ends the number
+ * first, so if it still stands after the record, they will all see that record. */
+ALWAYS_INLINE bool stream_record_again(const struct stream *stream, uint64_t *fence_number) {
+    const uint64_t number = *fence_number = stream->open_number;
+    return number && gpu_event_record(stream->open_event, stream->handle) == 0 &&
+           stream->open_number == number;
+}
 /* As stream_record(), for the legacy stream, where the event also orders the blocking streams.
  * Returns GPU_NOT_READY while one of those may be capturing. */
 int stream_record_legacy(struct stream *stream, struct fence *fence);

@@ -238,3 +238,10 @@ int gpu_stream_is_capturing(gpu_stream stream, bool *capturing) {
 uint64_t gpu_stream_capture_id(gpu_stream stream) {
     return 0;
 }
+
+bool gpu_stream_is(gpu_stream stream, uint64_t id) {
+    bool is_capturing;
+    uint64_t found;
+    return gpu_stream_is_capturing(stream, &is_capturing) == 0 && !is_capturing &&
+           gpu_stream_id(stream, &found) == 0 && found == id;
+}
