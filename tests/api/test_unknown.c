@@ -89,7 +89,7 @@ static void a_hit_makes_only_the_calls_that_it_needs(void) {
     static const struct {
         const char *name;
         uint64_t count;
-    } expected[] = {{"cuThreadExchangeStreamCaptureMode", 0},
+    } expected[] = {{"cuThreadExchangeStreamCaptureMode", 4},
                     {"cuCtxPushCurrent", 0},
                     {"cuStreamIsCapturing", 2},
                     {"cuStreamGetId", 2},

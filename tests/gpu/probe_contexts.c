@@ -150,7 +150,6 @@ static void *make_hits_calls(void *argument) {
     unsigned long long id;
     MUST(driver->context_push(hit->context));
     hit->works &= !driver->context_id(NULL, &id) && !driver->is_capturing(hit->stream, &status) &&
-                  !driver->stream_id(hit->stream, &id) &&
                   !driver->event_record(hit->event, hit->stream);
     MUST(driver->context_pop(&(CUcontext){NULL}));
     return NULL;

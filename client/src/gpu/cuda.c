@@ -275,10 +275,16 @@ bool gpu_stream_is_blocking(gpu_stream stream) {
 
 bool gpu_stream_is(gpu_stream stream, uint64_t id) {
     CUstreamCaptureStatus capture;
+    /* A capture forbids asking for its own stream's id, and a global one may for any stream's. */
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    if (driver_calls.is_capturing(stream, &capture) != CUDA_SUCCESS ||
+        capture != CU_STREAM_CAPTURE_STATUS_NONE ||
+        driver_calls.exchange_capture_mode(&mode) != CUDA_SUCCESS)
+        return false;
     unsigned long long found;
-    return driver_calls.is_capturing(stream, &capture) == CUDA_SUCCESS &&
-           capture == CU_STREAM_CAPTURE_STATUS_NONE &&
-           driver_calls.stream_id(stream, &found) == CUDA_SUCCESS && found == id;
+    const bool is_same = driver_calls.stream_id(stream, &found) == CUDA_SUCCESS && found == id;
+    driver_calls.exchange_capture_mode(&mode);
+    return is_same;
 }
 
 int gpu_stream_id(gpu_stream stream, uint64_t *id) {

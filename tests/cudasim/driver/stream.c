@@ -264,7 +264,7 @@ static cudaError_t describe(cudaStream_t stream, unsigned long long *id, int *de
 }
 
 CUresult cuStreamGetId(cudaStream_t hStream, unsigned long long *streamId) {
-    API(StreamGetId, NEEDS_CONTEXT, describe(hStream, streamId, NULL, NULL));
+    API(StreamGetId, NEEDS_NO_CAPTURE, describe(hStream, streamId, NULL, NULL));
 }
 
 CUresult cuStreamGetFlags(cudaStream_t hStream, unsigned *flags) {
