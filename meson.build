@@ -26,6 +26,9 @@ add_project_arguments(
   ),
   language: 'c',
 )
+if get_option('optimization') in ['0', 'g'] or get_option('b_sanitize') != 'none'
+  add_project_arguments('-DGPUCACHE_DEBUG', language: 'c')
+endif
 # RUNPATH, not RPATH, so that LD_LIBRARY_PATH can choose another libcudart.
 add_project_link_arguments('-Wl,--enable-new-dtags', language: 'c')
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <assert.h>
 #include <stddef.h>
 
 #define LENGTH(array) (sizeof(array) / sizeof((array)[0]))
@@ -10,3 +11,10 @@
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
 #define NOINLINE __attribute__((noinline))
 #define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
+
+/* For invariants that are too dear to check in every build. Otherwise it is only compiled. */
+#ifdef GPUCACHE_DEBUG
+#define DEBUG_ASSERT(condition) assert(condition)
+#else
+#define DEBUG_ASSERT(condition) ((void)(0 && (condition)))
+#endif

@@ -41,6 +41,7 @@ static void start(const char *options, bool same_stream) {
     sizing.same_stream = same_stream;
     model.arena = arena_new(&sizing);
     REQUIRE(model.arena);
+    lock_acquire(&model.arena->lock);
     for (size_t i = 0; i < TIMELINES; i++)
         model.timelines[i].epoch = 1;
     model.timelines[GRAPH].is_private = true;

@@ -97,7 +97,9 @@ static void destroy(gpucache_pool *pool) {
     pool_give_up(pool, (struct trim_request){.bytes = UINT64_MAX, .from = FROM_ANY});
     graphs_forget_pool(pool);
     POOL_FOR_EACH_ARENA (arena, pool) {
+        lock_acquire(&arena->lock);
         arena_abandon(arena);
+        lock_release(&arena->lock);
         if (arena->mirror != &arena->unseen)
             counters_release(arena->mirror);
         arena_free(arena);

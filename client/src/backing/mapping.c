@@ -24,6 +24,7 @@ void mappings_init(void) {
 }
 
 struct mapping *mapping_new(struct memory *memory, uint64_t size) {
+    DEBUG_ASSERT(state_is_locked());
     struct mapping *mapping = malloc(sizeof *mapping);
     if (!mapping)
         return NULL;
@@ -38,6 +39,7 @@ struct mapping *mapping_new(struct memory *memory, uint64_t size) {
 }
 
 void mapping_delete(struct mapping *mapping) {
+    DEBUG_ASSERT(state_is_locked());
     if (MAP_FIND(&mappings.current, mapping->id, struct mapping, entry) == mapping)
         map_remove(&mappings.current, &mapping->entry);
     if (mapping->is_handback && --mapping->memory->handbacks == 0 && mapping->memory->reclaim.id)
@@ -51,15 +53,26 @@ void mapping_delete(struct mapping *mapping) {
     free(mapping);
 }
 
+static bool may_become(enum mapping_state from, enum mapping_state to) {
+    if (to == MAPPING_SPARE)
+        return from == MAPPING_OUTGOING;
+    return to != MAPPING_OUTGOING || from == MAPPING_HELD || from == MAPPING_SPARE;
+}
+
+void mapping_set_state(struct mapping *mapping, enum mapping_state next) {
+    DEBUG_ASSERT(state_is_locked() && may_become(mapping->state, next));
+    mapping->state = next;
+}
+
 void mapping_queue_outgoing(struct mapping *mapping) {
     mapping->memory->handbacks += !mapping->is_handback;
     mapping->is_handback = true;
-    mapping->state = MAPPING_OUTGOING;
+    mapping_set_state(mapping, MAPPING_OUTGOING);
     list_move(&mapping->memory->outgoing, &mapping->queue_link);
 }
 
 void mapping_queue_closing(struct mapping *mapping) {
-    mapping->state = MAPPING_CLOSING;
+    mapping_set_state(mapping, MAPPING_CLOSING);
     list_move(&mappings.closing, &mapping->queue_link);
     state_wake(WAKE_CLOSER);
 }
@@ -82,6 +95,7 @@ static struct mapping *find_in(const struct list *list, const void *address) {
 }
 
 struct mapping *mapping_at(const void *address) {
+    DEBUG_ASSERT(state_is_locked());
     return find_in(&mappings.all, address);
 }
 

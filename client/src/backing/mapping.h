@@ -71,6 +71,7 @@ void mappings_after_fork(void);
 struct mapping *mapping_at(const void *address);
 struct mapping *mapping_new(struct memory *memory, uint64_t size);
 void mapping_delete(struct mapping *mapping);
+void mapping_set_state(struct mapping *mapping, enum mapping_state next);
 void mapping_queue_outgoing(struct mapping *mapping);
 void mapping_queue_closing(struct mapping *mapping);
 

@@ -21,6 +21,7 @@ void background_init(thread_body sweeper, thread_body closer) {
 
 int background_start_thread(bool *is_running, void *(*run)(void *), const char *name,
                             struct error *error) {
+    DEBUG_ASSERT(state_is_locked());
     if (*is_running)
         return 0;
     sigset_t all, before;
@@ -48,7 +49,7 @@ void background_stop_here(void) {
 
 void sweeper_wake(void) {
     background.sweeper_has_work = true;
-    state_wake(WAKE_KEEPER);
+    state_wake(WAKE_SWEEPER);
 }
 
 int background_start(struct error *error) {

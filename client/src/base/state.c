@@ -14,6 +14,7 @@ void state_init(void) {
 }
 
 static unsigned take_wakes(void) {
+    DEBUG_ASSERT(state_is_locked());
     const unsigned wakes = state.wakes;
     state.wakes = 0;
     return wakes;
@@ -24,7 +25,7 @@ static void deliver(unsigned wakes) {
         pthread_cond_broadcast(&state.answered);
     if (wakes & WAKE_CLOSER)
         pthread_cond_signal(&state.closer_wanted);
-    if (wakes & WAKE_KEEPER)
+    if (wakes & WAKE_SWEEPER)
         pthread_cond_signal(&state.sweeper_wanted);
 }
 

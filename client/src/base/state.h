@@ -10,6 +10,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "common/macros.h"
+
 struct state {
     pthread_mutex_t lock;
     pthread_cond_t answered, closer_wanted, sweeper_wanted;
@@ -27,14 +29,25 @@ static inline void state_lock(void) {
 }
 
 void state_unlock(void);
+
+/* By some thread. For assertions: if it is not, it is taken. */
+static inline bool mutex_is_held(pthread_mutex_t *mutex) {
+    return pthread_mutex_trylock(mutex) != 0;
+}
+
+static inline bool state_is_locked(void) {
+    return mutex_is_held(&state.lock);
+}
+
 /* Waits with the lock held. Returns false at the deadline. */
 bool state_wait(pthread_cond_t *condition, uint64_t deadline_ms);
 
-enum wake { WAKE_CALLERS = 1, WAKE_CLOSER = 2, WAKE_KEEPER = 4 };
+enum wake { WAKE_CALLERS = 1, WAKE_CLOSER = 2, WAKE_SWEEPER = 4 };
 
 /* With the lock held. It takes effect at the unlock: a thread woken sooner would only find the lock
  * taken, and sleep again. */
 static inline void state_wake(enum wake whom) {
+    DEBUG_ASSERT(state_is_locked());
     state.wakes |= whom;
 }
 

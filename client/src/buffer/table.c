@@ -35,6 +35,7 @@ static struct buffer *add(const struct call *call, uint64_t id) {
 }
 
 bool buffer_on_answer(struct call *call, const Wire__Buffer *answer, int *descriptor) {
+    DEBUG_ASSERT(state_is_locked());
     if (answer->segment_size > BYTES_MAX || answer->size > answer->segment_size)
         return false;
     if (call->name) {
@@ -58,6 +59,7 @@ bool buffer_on_answer(struct call *call, const Wire__Buffer *answer, int *descri
 }
 
 bool buffer_has_twin(const struct buffer *buffer) {
+    DEBUG_ASSERT(state_is_locked());
     LIST_FOR_EACH (struct buffer, other, &buffers.open, link)
         if (other != buffer && other->id == buffer->id && other->session == buffer->session)
             return true;

@@ -59,6 +59,9 @@ static void close_free_list(struct arena *arena, struct free_list *free_list) {
 }
 
 void arena_free(struct arena *arena) {
+    DEBUG_ASSERT(arena->live == 0 && arena->requested == 0 && arena->block_count == 0 &&
+                 arena->segment_bytes == 0 && arena->idle_bytes == 0 &&
+                 arena->shared_busy_bytes == 0 && arena->page_bytes == 0);
     assert(list_is_empty(&arena->segments) && list_is_empty(&arena->ranges));
     MAP_FOR_EACH (struct free_list, free_list, &arena->free_lists, entry)
         close_free_list(arena, free_list);
@@ -72,6 +75,7 @@ void arena_free(struct arena *arena) {
 }
 
 void arena_publish(struct arena *arena) {
+    DEBUG_ASSERT(lock_is_held(&arena->lock));
     arena_mirror(arena);
     atomic_store_explicit(&arena->mirror->busy, arena->shared_busy_bytes, memory_order_relaxed);
     atomic_store_explicit(&arena->mirror->busy_at_live,
@@ -80,6 +84,7 @@ void arena_publish(struct arena *arena) {
 }
 
 bool arena_prepare(struct arena *arena) {
+    DEBUG_ASSERT(lock_is_held(&arena->lock));
     if (arena->block_count >= arena->table_limit &&
         !resize_table(arena, 64 - arena->table_shift + 1))
         return false;
@@ -97,11 +102,13 @@ bool arena_prepare(struct arena *arena) {
 }
 
 struct free_list *arena_find_free_list(struct arena *arena, struct timeline *timeline) {
+    DEBUG_ASSERT(lock_is_held(&arena->lock));
     return timeline ? MAP_FIND(&arena->free_lists, (uintptr_t)timeline, struct free_list, entry)
                     : &arena->clean;
 }
 
 struct free_list *arena_open_free_list(struct arena *arena, struct timeline *timeline) {
+    DEBUG_ASSERT(lock_is_held(&arena->lock));
     if (!timeline)
         return &arena->clean;
     struct free_list *free_list = arena_find_free_list(arena, timeline);
@@ -148,6 +155,7 @@ static struct block *find(struct arena *arena, const struct request *request) {
 }
 
 struct block *arena_take(struct arena *arena, const struct request *request) {
+    DEBUG_ASSERT(lock_is_held(&arena->lock));
     struct block *block = find(arena, request);
     if (!block && arena_binned(arena) > 0) {
         arena_flush_for(arena, request->size);
@@ -161,6 +169,7 @@ struct block *arena_take(struct arena *arena, const struct request *request) {
 }
 
 struct block *arena_claim(struct arena *arena, const void *address) {
+    DEBUG_ASSERT(lock_is_held(&arena->lock));
     struct block **link = table_find(arena, (uintptr_t)address);
     struct block *block = *link;
     if (!block || block->extras == BLOCK_BINNED)
@@ -170,6 +179,7 @@ struct block *arena_claim(struct arena *arena, const void *address) {
 }
 
 void arena_relist(struct arena *arena, struct block *block) {
+    DEBUG_ASSERT(lock_is_held(&arena->lock));
     table_insert(arena, block);
 }
 
@@ -212,6 +222,7 @@ ALWAYS_INLINE void free_list_merge(struct arena *arena, struct free_list *free_l
 
 void arena_merge(struct arena *arena, struct free_list *free_list, struct block *block,
                  uint64_t fence_number) {
+    DEBUG_ASSERT(lock_is_held(&arena->lock));
     if (UNLIKELY(block->segment->range))
         range_note_free(arena, block);
     segment_unuse(arena, block->segment);
@@ -224,6 +235,7 @@ void arena_merge(struct arena *arena, struct free_list *free_list, struct block 
 }
 
 bool arena_put(struct arena *arena, struct block *block, struct fence fence) {
+    DEBUG_ASSERT(lock_is_held(&arena->lock));
     struct free_list *free_list = arena_open_free_list(arena, fence.timeline);
     if (!free_list)
         return false;
@@ -233,12 +245,14 @@ bool arena_put(struct arena *arena, struct block *block, struct fence fence) {
 }
 
 void arena_put_loose(struct arena *arena, struct block *block, struct fence fence) {
+    DEBUG_ASSERT(lock_is_held(&arena->lock));
     segment_use(block->segment);
     arena_merge(arena, arena_find_free_list(arena, fence.timeline), block, fence.number);
 }
 
 void arena_collect_fences(struct arena *arena, const struct timeline *except,
                           struct fence_set *set) {
+    DEBUG_ASSERT(lock_is_held(&arena->lock));
     MAP_FOR_EACH (struct free_list, free_list, &arena->free_lists, entry) {
         if (free_list->timeline == except)
             continue;
@@ -266,6 +280,7 @@ static void move_blocks(struct arena *arena, struct free_list *from, uint64_t li
 }
 
 void arena_settle(struct arena *arena, const struct timeline *except) {
+    DEBUG_ASSERT(lock_is_held(&arena->lock));
     MAP_FOR_EACH (struct free_list, free_list, &arena->free_lists, entry) {
         if (free_list->timeline == except || free_list->timeline->is_private)
             continue;
@@ -280,6 +295,7 @@ void arena_settle(struct arena *arena, const struct timeline *except) {
 }
 
 bool arena_reassign(struct arena *arena, struct timeline *from, struct fence fence) {
+    DEBUG_ASSERT(lock_is_held(&arena->lock));
     struct free_list *free_list = arena_find_free_list(arena, from);
     if (!free_list)
         return true;
@@ -293,11 +309,13 @@ bool arena_reassign(struct arena *arena, struct timeline *from, struct fence fen
 }
 
 void arena_pin(struct arena *arena, struct segment *segment) {
+    DEBUG_ASSERT(lock_is_held(&arena->lock));
     segment_use(segment);
     segment_activate(arena, segment);
 }
 
 void arena_unpin(struct arena *arena, struct segment *segment) {
+    DEBUG_ASSERT(lock_is_held(&arena->lock));
     segment_deactivate(arena, segment);
     segment_unuse(arena, segment);
 }

@@ -33,6 +33,7 @@ static void close_bin(struct arena *arena, struct free_list *free_list, struct f
 
 bool arena_offer(struct arena *arena, struct free_list *free_list, struct block **link,
                  uint64_t fence_number) {
+    DEBUG_ASSERT(lock_is_held(&arena->lock));
     struct block *block = *link;
     struct fast_bin *bin = free_list_bin_at(free_list, block->bin_offset);
     if (bin->size == ~block->size) {
@@ -70,13 +71,16 @@ static void flush_free_lists(struct arena *arena, struct size_span sizes) {
 }
 
 void arena_flush(struct arena *arena) {
+    DEBUG_ASSERT(lock_is_held(&arena->lock));
     flush_free_lists(arena, all_sizes);
 }
 
 void arena_flush_for(struct arena *arena, uint64_t size) {
+    DEBUG_ASSERT(lock_is_held(&arena->lock));
     flush_free_lists(arena, sizing_neighbours(&arena->sizing, size));
 }
 
 void arena_flush_free_list(struct arena *arena, struct free_list *free_list) {
+    DEBUG_ASSERT(lock_is_held(&arena->lock));
     flush_sizes(arena, free_list, all_sizes);
 }

@@ -149,6 +149,7 @@ ALWAYS_INLINE void table_remove(struct arena *arena, struct block **link) {
 
 ALWAYS_INLINE void block_count_in(struct arena *arena, struct block *block, uint64_t requested,
                                   const struct origin *origin) {
+    DEBUG_ASSERT(lock_is_held(&arena->lock));
     block->requested = requested;
     block->origin = *origin;
     arena->live += block->size;
@@ -158,6 +159,7 @@ ALWAYS_INLINE void block_count_in(struct arena *arena, struct block *block, uint
 }
 
 ALWAYS_INLINE bool block_count_out(struct arena *arena, const struct block *block) {
+    DEBUG_ASSERT(lock_is_held(&arena->lock));
     arena->live -= block->size;
     arena->requested -= block->requested;
     arena_mirror(arena);

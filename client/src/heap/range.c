@@ -39,6 +39,7 @@ void hole_unlink(struct block *block) {
 }
 
 bool arena_add_range(struct arena *arena, struct range *range) {
+    DEBUG_ASSERT(lock_is_held(&arena->lock));
     assert(range->page_size == arena->sizing.page_size);
     if (!arena_prepare(arena))
         return false;
@@ -60,6 +61,7 @@ bool arena_add_range(struct arena *arena, struct range *range) {
 }
 
 void arena_remove_range(struct arena *arena, struct range *range) {
+    DEBUG_ASSERT(lock_is_held(&arena->lock));
     arena_drop_blocks(arena, &range->blocks);
     for (uint64_t i = 0; i < range->size / range->page_size; i++)
         arena->page_bytes -= range->pages[i].state == PAGE_RESIDENT ? range->page_size : 0;
@@ -224,6 +226,7 @@ static void try_hole(const struct arena *arena, const struct request *request, s
 
 bool arena_begin_filling(struct arena *arena, const struct request *request,
                          struct filling *filling) {
+    DEBUG_ASSERT(lock_is_held(&arena->lock));
     struct site best = {0};
     for (struct block *hole = arena->holes; hole; hole = hole->next)
         try_hole(arena, request, hole, &best);
@@ -239,6 +242,7 @@ bool arena_begin_filling(struct arena *arena, const struct request *request,
 
 struct block *arena_finish_filling(struct arena *arena, const struct filling *filling,
                                    const struct request *request) {
+    DEBUG_ASSERT(lock_is_held(&arena->lock));
     struct block *rest = filling->block;
     for (uintptr_t page = page_floor(arena, rest->address); page < end_of(rest);
          page += arena->sizing.page_size)
@@ -255,6 +259,7 @@ struct block *arena_finish_filling(struct arena *arena, const struct filling *fi
 }
 
 void arena_abandon_filling(struct arena *arena, const struct filling *filling) {
+    DEBUG_ASSERT(lock_is_held(&arena->lock));
     struct block *rest = filling->block;
     while (rest && arena_prepare(arena) && arena_open_free_list(arena, filling->fence.timeline)) {
         const bool has_memory = state_at(rest, rest->address) == PAGE_RESIDENT;
@@ -308,6 +313,7 @@ bool free_pages_collect_fences(const struct free_pages *pages, struct fence_set 
 }
 
 void arena_make_hole(struct arena *arena, struct free_pages *pages) {
+    DEBUG_ASSERT(lock_is_held(&arena->lock));
     for (uintptr_t address = pages->from; address < pages->to; address += arena->sizing.page_size) {
         struct range_page *page = range_page(pages->first->segment->range, address);
         assert(page->state == PAGE_RESIDENT);
@@ -337,6 +343,7 @@ static uint64_t measure_free_list(const struct arena *arena, const struct free_l
 }
 
 uint64_t arena_measure_pages(struct arena *arena) {
+    DEBUG_ASSERT(lock_is_held(&arena->lock));
     uint64_t idle = measure_free_list(arena, &arena->clean);
     MAP_FOR_EACH (struct free_list, free_list, &arena->free_lists, entry)
         idle += measure_free_list(arena, free_list);

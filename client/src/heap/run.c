@@ -64,6 +64,7 @@ static void search_free_list(const struct arena *arena, const struct free_list *
 }
 
 struct block *arena_find_run(struct arena *arena, struct run_search *search) {
+    DEBUG_ASSERT(lock_is_held(&arena->lock));
     struct best_run best = {0};
     if (search->last_resort)
         arena_flush(arena);
@@ -86,6 +87,7 @@ bool run_collect_fences(const struct block *first, const struct request *request
 
 struct block *arena_take_run(struct arena *arena, struct block *first,
                              const struct request *request) {
+    DEBUG_ASSERT(lock_is_held(&arena->lock));
     struct block *block = block_split(arena, first, min_u64(first->size, request->size));
     while (block->size < request->size) {
         assert(block->right && block->right->free_list);

@@ -13,6 +13,7 @@ static uint64_t min_request_for(const struct arena *arena, uint64_t segment_size
 
 struct block *arena_add_segment(struct arena *arena, struct mapping *mapping, uintptr_t address,
                                 uint64_t size, unsigned traits, const struct request *request) {
+    DEBUG_ASSERT(lock_is_held(&arena->lock));
     struct free_list *free_list = arena_open_free_list(
         arena, arena_free_lists_take_clean(arena, request->timeline) ? request->timeline : NULL);
     struct segment *segment = free_list ? malloc(sizeof *segment) : NULL;
@@ -50,6 +51,7 @@ struct block *arena_add_segment(struct arena *arena, struct mapping *mapping, ui
 }
 
 void arena_drop_blocks(struct arena *arena, struct segment *segment) {
+    DEBUG_ASSERT(lock_is_held(&arena->lock));
     arena_flush(arena);
     for (struct block *block = segment->first; block; block = block->right) {
         if (block->free_list) {
@@ -66,6 +68,7 @@ void arena_drop_blocks(struct arena *arena, struct segment *segment) {
 }
 
 struct mapping *arena_remove_segment(struct arena *arena, struct segment *segment) {
+    DEBUG_ASSERT(lock_is_held(&arena->lock));
     assert(!segment->range);
     arena_drop_blocks(arena, segment);
     segment_activate(arena, segment);
@@ -80,6 +83,7 @@ struct mapping *arena_remove_segment(struct arena *arena, struct segment *segmen
 }
 
 bool segment_collect_fences(const struct segment *segment, struct fence_set *set) {
+    DEBUG_ASSERT(segment->users == segment->active); /* it has been flushed */
     for (const struct block *block = segment->first; block; block = block->right)
         if (block->free_list && !fence_set_add(set, block_fence(block)))
             return false;
@@ -87,6 +91,7 @@ bool segment_collect_fences(const struct segment *segment, struct fence_set *set
 }
 
 bool segment_is_settled(const struct segment *segment) {
+    DEBUG_ASSERT(segment->users == segment->active); /* it has been flushed */
     for (const struct block *block = segment->first; block; block = block->right)
         if (!block->free_list || !fence_is_complete(block_fence(block)))
             return false;

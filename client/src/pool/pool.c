@@ -68,7 +68,9 @@ struct arena *pool_arena(gpucache_pool *pool, unsigned home) {
             pool->options.daemon == DAEMON_OFF ? NULL : counters_claim(pool->memory);
         if (counters)
             arena->mirror = counters;
+        lock_acquire(&arena->lock);
         arena_publish(arena);
+        lock_release(&arena->lock);
         pool->arenas[home] = arena;
         pool->arena_bits |= (uint64_t)1 << home;
         pool_share_idle_limit(pool);

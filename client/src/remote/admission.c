@@ -9,12 +9,14 @@
 #include "proto/nodes.h"
 
 bool admission_is_needed(const struct memory *memory) {
+    DEBUG_ASSERT(state_is_locked());
     return memory->index >= 0 && memory->device >= 0 &&
            connection.admitted_in[memory->device] != connection.session;
 }
 
 /* If a node does not open, the daemon's refusal of the next request says why. */
 void admission_seek_locked(uint64_t session, const struct memory *memory) {
+    DEBUG_ASSERT(mutex_is_held(&connection.send_lock));
     state_lock();
     const int index = memory->index;
     const bool is_needed = connection.session == session && admission_is_needed(memory);

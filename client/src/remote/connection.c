@@ -23,10 +23,12 @@ void connection_init(session_greeter greet) {
 }
 
 int connection_socket(uint64_t session) {
+    DEBUG_ASSERT(state_is_locked());
     return connection.connected && connection.session == session ? connection.dial.socket : -1;
 }
 
 void session_send_locked(uint64_t session, const Wire__Message *message) {
+    DEBUG_ASSERT(mutex_is_held(&connection.send_lock));
     state_lock();
     const int socket = connection_socket(session);
     state_unlock();

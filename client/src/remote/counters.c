@@ -6,6 +6,7 @@
 #include "client/src/remote/connection.h"
 
 int counters_prepare_page(struct error *error) {
+    DEBUG_ASSERT(state_is_locked());
     if (connection.page)
         return 0;
     void *page = mmap(NULL, sizeof *connection.page, PROT_READ | PROT_WRITE,

@@ -27,6 +27,7 @@ static bool is_same(const struct memory *memory, const Wire__Memory *served) {
 }
 
 void memory_match(struct memory *memory) {
+    DEBUG_ASSERT(state_is_locked());
     memory->index = -1;
     memory->failed_transports = 0;
     memory->room = 0;

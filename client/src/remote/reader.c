@@ -92,7 +92,7 @@ static bool on_grant(struct call *call, const Wire__Grant *grant, int *descripto
         mapping->descriptor = *descriptor;
         *descriptor = -1;
     }
-    mapping->state = MAPPING_HELD;
+    mapping_set_state(mapping, MAPPING_HELD);
     fence_set_clear(&mapping->fences);
     call->mapping = mapping;
     return true;

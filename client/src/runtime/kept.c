@@ -46,6 +46,7 @@ static void add_buffer(struct batch *batch, const struct buffer *buffer) {
 }
 
 void kept_send(uint64_t session) {
+    DEBUG_ASSERT(mutex_is_held(&connection.send_lock));
     static struct batch batch; /* only the reader's thread comes here */
     batch.session = session;
     wire__kept__init(&batch.kept);

@@ -29,7 +29,7 @@ static void finish_closing(struct mapping *mapping, bool is_closed) {
     } else {
         mapping->memory->handbacks -= mapping->is_handback;
         mapping->is_handback = false;
-        mapping->state = MAPPING_HELD; /* for good */
+        mapping_set_state(mapping, MAPPING_HELD); /* for good */
         sweeper_wake();
     }
     state_unlock();

@@ -61,7 +61,7 @@ static void release(struct memory *memory, uint64_t session, struct list *list,
     for (struct mapping *m;
          body.n_segments < WIRE_BATCH_MAX && (m = LIST_POP(list, struct mapping, queue_link));) {
         ids[body.n_segments++] = m->id;
-        m->state = MAPPING_SPARE;
+        mapping_set_state(m, MAPPING_SPARE);
         body.for_driver |= m->is_trimmed;
         m->is_handback = m->is_trimmed = false;
         memory->handbacks--;
@@ -123,7 +123,7 @@ void source_flush(struct memory *memory, bool use_slots) {
         state_lock();
         if (is_lost) { /* nothing can show that the GPU is done with it, so it stays ours */
             list_remove(&mapping->queue_link);
-            mapping->state = MAPPING_HELD;
+            mapping_set_state(mapping, MAPPING_HELD);
             mapping->is_handback = false;
             memory->handbacks--;
         } else if (mapping->session != session ||

@@ -65,6 +65,7 @@ static bool open_slot(struct memory *memory, uint64_t session, unsigned number) 
 }
 
 unsigned slot_find(struct memory *memory, uint64_t session) {
+    DEBUG_ASSERT(mutex_is_held(&mappings.flush_lock));
     unsigned free_slot = 0, closed_slot = 0;
     state_lock();
     for (unsigned number = WIRE_SLOTS_MAX; number > 0; number--) {
