@@ -261,8 +261,9 @@ def _cold_block(setup: Setup, allocator: Allocator) -> tuple[int, int]:
         counts = node.calls()
     if not counts["map"]:
         raise Failed(f"{allocator.name} gave no pages")
-    # Access is set once for each mapping.
-    return counts["lease"], counts["map"] + sum(counts[call] for call in _DRIVER_CALLS)
+    # Each mapping also has its access set and its handle released.
+    uncounted = 2 * counts["map"]
+    return counts["lease"], uncounted + sum(counts[call] for call in _DRIVER_CALLS)
 
 
 def _leased_over_live(setup: Setup, threads: int) -> float:

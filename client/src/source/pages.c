@@ -21,11 +21,12 @@ int pages_open(const struct lease_request *request, struct mapping *first, struc
     int r = first->size == range->page_size
                 ? 0
                 : error_set(error, -EIO, "the daemon's grant has the wrong size");
-    for (struct mapping *page = first; page && r == 0;
-         page = LIST_NEXT(&first->queue_link, page, struct mapping, queue_link)) {
+    struct mapping *next = first;
+    for (uint64_t left = request_page_count(request); left > 0 && r == 0; left--) {
         while (range_page(range, address)->state != PAGE_ABSENT)
             address += range->page_size;
-        r = range_place(page, range, address, error);
+        r = range_place(next, range, address, error);
+        next = CONTAINER_OF(next->queue_link.next, struct mapping, queue_link);
     }
     for (struct mapping *page; (page = LIST_POP(&first->queue_link, struct mapping, queue_link));)
         if (r < 0)

@@ -193,3 +193,14 @@ CUresult cuGetProcAddress(const char *name, void **out, int version, cuuint64_t 
         *status = CU_GET_PROC_ADDRESS_SUCCESS;
     return CUDA_SUCCESS;
 }
+
+/* PyTorch finds the driver through the runtime. */
+#if CUDART_VERSION >= 12050
+cudaError_t cudaGetDriverEntryPointByVersion(const char *name, void **out, unsigned version,
+                                             unsigned long long flags,
+                                             enum cudaDriverEntryPointQueryResult *status) {
+    if (status)
+        *status = cudaDriverEntryPointSuccess;
+    return (cudaError_t)cuGetProcAddress(name, out, (int)version, flags, NULL);
+}
+#endif
