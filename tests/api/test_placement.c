@@ -1,6 +1,6 @@
 /* Which segments a pool leases, keeps and gives up, as its stats show. */
 #include "common/clock.h"
-#include "tests/api/fixture.h"
+#include "tests/api/node.h"
 
 static void sizes_round_up_to_256_bytes(void) {
     gpucache_pool *pool = new_pool(NULL);
@@ -203,6 +203,18 @@ static void a_pool_that_trades_segments_turns_to_pages_and_settles(void) {
     CHECK_EQ(leases_once_repeating(KEEP_ALL, true), 0);
 }
 
+static void so_does_one_that_trades_them_at_a_small_limit(void) {
+    static const size_t mibs[] = {80, 45, 25};
+    if (!with_daemon())
+        skip("only the daemon has limits");
+    node_limit_clients("100MiB");
+    gpucache_pool *pool = new_pool(KEEP_ALL);
+    use_in_turn(pool, mibs, LENGTH(mibs));
+    const uint64_t leases = stats_of(pool).leases;
+    use_in_turn(pool, mibs, LENGTH(mibs));
+    CHECK_EQ(stats_of(pool).leases, leases);
+}
+
 static void a_pool_that_exports_or_names_its_transport_keeps_to_segments(void) {
     need_capacity();
     if (on_host())
@@ -235,6 +247,7 @@ static void a_pool_with_nothing_beyond_its_peak_keeps_to_the_rules(void) {
 
 static const struct test tests[] = {
     TEST(a_pool_that_trades_segments_turns_to_pages_and_settles),
+    TEST(so_does_one_that_trades_them_at_a_small_limit),
     TEST(a_pool_that_exports_or_names_its_transport_keeps_to_segments),
     TEST(all_that_is_available_can_be_one_block_in_a_tight_pool),
     TEST(batches_start_small),
