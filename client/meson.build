@@ -7,6 +7,7 @@ heap_sources = files(
   'src/heap/fast_bin.c',
   'src/heap/run.c',
   'src/heap/segment.c',
+  'src/heap/shelf.c',
   'src/heap/sizing.c',
 )
 client_sources = heap_sources + files(
@@ -66,6 +67,7 @@ client_sources = heap_sources + files(
   'src/pool/pages.c',
   'src/pool/pool.c',
   'src/pool/tcache.c',
+  'src/pool/thrash.c',
   'src/pool/use.c',
   'src/remote/admission.c',
   'src/remote/call.c',

@@ -48,7 +48,8 @@ static void load_library(struct libraries *found) {
         is_ours = true;
         handle = open_library();
     }
-    bool is_complete = handle;
+    /* One that lacks this calls the runtime, and so would come back here without end. */
+    bool is_complete = handle && dlsym(handle, "gpucache_expect_ranks");
     LIBRARY_FUNCTIONS(FIND)
     if (!is_complete) {
         log_warning("the preload library leaves all calls to CUDA: %s", dlerror());

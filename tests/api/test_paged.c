@@ -1,5 +1,7 @@
 /* Pages, under policy=paged. */
 #include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
@@ -165,6 +167,39 @@ static void closing_gives_back_all_pages(void) {
     CHECK_EQ(stats_of(pool).leased, CAPACITY);
 }
 
+static uint64_t address_bytes(void) {
+    char line[128] = "";
+    FILE *file = fopen("/proc/self/statm", "re");
+    REQUIRE(file && fgets(line, sizeof line, file));
+    fclose(file);
+    return strtoull(line, NULL, 10) * (uint64_t)sysconf(_SC_PAGESIZE);
+}
+
+static void a_range_goes_with_its_last_pages(void) {
+    if (!on_host())
+        skip("a GPU's addresses need not show in the process's size");
+    gpucache_pool *pool = new_pool(PAGED);
+    char *block = new_block(pool, 3 * PAGE, NULL);
+    const uint64_t before = address_bytes();
+    free_block(pool, block, NULL);
+    OK(gpucache_pool_trim(pool));
+    AWAIT(address_bytes() + stats_of(pool).capacity < before);
+    new_block(pool, 3 * PAGE, NULL);
+}
+
+static void what_is_available_leaves_out_partly_used_pages(void) {
+    need_capacity();
+    gpucache_pool *pool = new_pool(PAGED);
+    char *blocks[64];
+    for (size_t i = 0; i < LENGTH(blocks); i++)
+        blocks[i] = new_block(pool, PAGE / 4, NULL);
+    for (size_t i = 0; i < LENGTH(blocks); i += 2)
+        free_block(pool, blocks[i], NULL);
+    size_t available, total;
+    OK(gpucache_memory_available(on_host() ? "host" : "cuda", &available, &total));
+    CU_ASSERT(available + LENGTH(blocks) * PAGE / 4 <= total);
+}
+
 static void bad_settings_name_the_fix(void) {
     gpucache_pool *pool;
     CHECK_FAILS(gpucache_pool_open(&pool, memory_name(), PAGED ",page_size=6MiB"), -EINVAL,
@@ -189,6 +224,22 @@ static void a_page_that_the_gpu_uses_stays_in_its_place(void) {
     open_gates();
     CHECK_EQ(mismatches(), 0);
 #endif
+}
+
+static void a_block_that_the_driver_has_no_room_for_takes_no_page(void) {
+    if (on_host())
+        skip("host memory has no driver");
+    const struct cudasim *simulator = need_simulator();
+    gpucache_pool *pool = new_pool(PAGED);
+    new_block(pool, PAGE, NULL);
+    size_t unused, total;
+    void *outside, *block;
+    OK(cudaMemGetInfo(&unused, &total));
+    OK(cudaMalloc(&outside, unused - 4 * PAGE));
+    const uint64_t pages = simulator->calls("cuMemCreate");
+    CHECK_EQ(gpucache_pool_alloc(pool, &block, 6 * PAGE, NULL), -ENOMEM);
+    CHECK_EQ(simulator->calls("cuMemCreate"), pages);
+    OK(cudaFree(outside));
 }
 
 static void a_graph_keeps_its_free_pages(void) {
@@ -226,8 +277,11 @@ static const struct test tests[] = {
     TEST(pages_decay_while_others_are_in_use),
     TEST(a_limit_on_idle_memory_counts_pages),
     TEST(closing_gives_back_all_pages),
+    TEST(a_range_goes_with_its_last_pages),
+    TEST(what_is_available_leaves_out_partly_used_pages),
     TEST(bad_settings_name_the_fix),
     TEST(a_page_that_the_gpu_uses_stays_in_its_place),
+    TEST(a_block_that_the_driver_has_no_room_for_takes_no_page),
     TEST(a_graph_keeps_its_free_pages),
 };
 API_TESTS_MAIN("paged", tests, ON_HOST | ON_GPU)

@@ -1,6 +1,9 @@
 /* Which segments a pool leases, keeps and gives up, as its stats show. */
 #include "common/clock.h"
 #include "tests/api/node.h"
+#if WITH_CUDA
+#include "tests/api/device.h"
+#endif
 
 static void sizes_round_up_to_256_bytes(void) {
     gpucache_pool *pool = new_pool(NULL);
@@ -195,10 +198,8 @@ static uint64_t leases_once_repeating(const char *options, bool resets_peaks) {
     return more;
 }
 
-static void a_pool_that_trades_segments_turns_to_pages_and_settles(void) {
+static void a_pool_that_trades_segments_settles(void) {
     need_capacity();
-    if (!with_daemon())
-        skip("a pool has pages only with a daemon");
     CHECK_EQ(leases_once_repeating(KEEP_ALL, false), 0);
     CHECK_EQ(leases_once_repeating(KEEP_ALL, true), 0);
 }
@@ -215,13 +216,16 @@ static void so_does_one_that_trades_them_at_a_small_limit(void) {
     CHECK_EQ(stats_of(pool).leases, leases);
 }
 
-static void a_pool_that_exports_or_names_its_transport_keeps_to_segments(void) {
+static void a_pool_that_exports_or_names_its_transport_settles_in_segments(void) {
     need_capacity();
     if (on_host())
         skip("host memory is not exported");
-    CU_ASSERT(leases_once_repeating(KEEP_ALL ",transport=exportable", false) > 0);
-    CU_ASSERT(leases_once_repeating(KEEP_ALL ",transport=ipc", false) > 0);
-    CU_ASSERT(leases_once_repeating(KEEP_ALL ",transport=local", false) > 0);
+    CHECK_EQ(leases_once_repeating(KEEP_ALL ",transport=exportable", false), 0);
+    CHECK_EQ(leases_once_repeating(KEEP_ALL ",transport=ipc", false), 0);
+    CHECK_EQ(leases_once_repeating(KEEP_ALL ",transport=local", true), 0);
+#if WITH_CUDA
+    CHECK_EQ(need_simulator()->calls("cuMemCreate"), 0);
+#endif
 }
 
 /* Pages would round it up to more than there is. */
@@ -246,9 +250,9 @@ static void a_pool_with_nothing_beyond_its_peak_keeps_to_the_rules(void) {
 }
 
 static const struct test tests[] = {
-    TEST(a_pool_that_trades_segments_turns_to_pages_and_settles),
+    TEST(a_pool_that_trades_segments_settles),
     TEST(so_does_one_that_trades_them_at_a_small_limit),
-    TEST(a_pool_that_exports_or_names_its_transport_keeps_to_segments),
+    TEST(a_pool_that_exports_or_names_its_transport_settles_in_segments),
     TEST(all_that_is_available_can_be_one_block_in_a_tight_pool),
     TEST(batches_start_small),
     TEST(a_pool_with_nothing_beyond_its_peak_keeps_to_the_rules),

@@ -46,14 +46,14 @@ static void all_take_turns_on_104_percent_of_their_joint_peak(void) {
     CU_ASSERT(count_at(json, "capacity") <= capacity);
 }
 
-static void a_second_pass_on_a_roomy_memory_takes_few_leases(void) {
+static void a_second_pass_on_a_roomy_memory_takes_no_lease(void) {
     for (size_t i = 0; i < LENGTH(shipped); i++) {
         fixture_daemon(256 * GIB);
         /* Without decay, so that a slow machine gives the same answer. */
         const json_t *json = json_of(CTL("replay", "--memory=host", "--json", "--passes=2",
                                          "--options=idle_ms=3600000", shipped[i].path));
-        CU_ASSERT(count_at(item_at(json, "passes", 1), "leases") <
-                  count_at(item_at(json, "passes", 0), "leases") / 10);
+        CU_ASSERT(count_at(item_at(json, "passes", 0), "leases") > 0);
+        CHECK_EQ(count_at(item_at(json, "passes", 1), "leases"), 0);
     }
 }
 
@@ -61,6 +61,6 @@ static const struct test tests[] = {
     TEST(each_replays_on_106_percent_of_its_peak),
     TEST(what_fits_once_fits_again),
     TEST(all_take_turns_on_104_percent_of_their_joint_peak),
-    TEST(a_second_pass_on_a_roomy_memory_takes_few_leases),
+    TEST(a_second_pass_on_a_roomy_memory_takes_no_lease),
 };
 TESTS_MAIN("shipped_traces", tests)

@@ -18,6 +18,8 @@ static int find_available(struct memory *memory, size_t *available, size_t *tota
         return -EINVAL;
     const enum daemon_mode mode =
         memory->kind == MEMORY_MANAGED ? DAEMON_OFF : (enum daemon_mode)options.daemon;
+    struct gpucache_stats own;
+    stats_of_memory(memory, &own); /* first, as it counts the free pages for the daemon too */
     Wire__Room room = WIRE__ROOM__INIT;
     const bool imports = options.transport != TRANSPORT_LOCAL &&
                          (options.transport == TRANSPORT_IPC ||
@@ -28,8 +30,6 @@ static int find_available(struct memory *memory, size_t *available, size_t *tota
     if (r < 0 && r != -ENOTCONN)
         return r;
 
-    struct gpucache_stats own;
-    stats_of_memory(memory, &own);
     /* Ranges between live blocks do not count: no one block could have them all. */
     const uint64_t unused =
         r == 0 ? room_on_device(memory, &room) : memory_driver_free(memory) + own.idle;

@@ -278,18 +278,24 @@ int gpucache_pool_free_after(gpucache_pool *pool, void *ptr, gpucache_stream str
 
 /* ---- Hits. The steps hand the arena's lock on. ---- */
 
-NOINLINE static int shed(const struct tcache_entry *entry, const struct segment *segment) {
-    NO_CANCEL;
-    pool_shed(entry->pool, entry->arena, segment);
+NOINLINE static int tidy_and_leave(const struct tcache_entry *entry, lock_hold hold,
+                                   const struct segment *segment) {
+    struct arena *arena = entry->arena;
+    if (arena->live == 0)
+        arena_shelve(arena);
+    const bool may_exceed = arena_may_exceed_limit(arena);
+    lock_leave(hold);
+    if (may_exceed) {
+        NO_CANCEL;
+        pool_shed(entry->pool, arena, segment);
+    }
     return 0;
 }
 
 ALWAYS_INLINE int leave(const struct tcache_entry *entry, struct arena *arena, lock_hold hold,
                         bool is_idle, const struct segment *segment) {
-    if (is_idle && UNLIKELY(arena_may_exceed_limit(arena))) {
-        lock_leave(hold);
-        return shed(entry, segment);
-    }
+    if (is_idle && UNLIKELY(arena->live == 0 || arena_may_exceed_limit(arena)))
+        return tidy_and_leave(entry, hold, segment);
     lock_leave(hold);
     return 0;
 }

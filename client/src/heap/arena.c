@@ -43,6 +43,8 @@ struct arena *arena_new(const struct sizing *sizing) {
     arena->sizing = *sizing;
     arena->mirror = &arena->unseen;
     list_init(&arena->idle);
+    list_init(&arena->shelf.segments);
+    list_init(&arena->shelf.taken);
     list_init(&arena->ranges);
     list_init(&arena->segments);
     if (resize_table(arena, TABLE_BITS_MIN))
@@ -161,6 +163,13 @@ struct block *arena_take(struct arena *arena, const struct request *request) {
         arena_flush_for(arena, request->size);
         block = find(arena, request);
     }
+    /* A run comes before a lease, and so before what stands in for one. */
+    struct run_search search = {.request = request, .awaited = &(struct fence_set){0}};
+    if (!block && !list_is_empty(&arena->shelf.segments) &&
+        (block = arena_find_run(arena, &search)))
+        return arena_take_run(arena, block, request);
+    while (!block && arena_unshelve(arena, request->size))
+        block = find(arena, request);
     if (block) {
         block = block_split(arena, block, request->size);
         block_make_live(arena, block, request->requested, &request->origin);
@@ -241,6 +250,8 @@ bool arena_put(struct arena *arena, struct block *block, struct fence fence) {
         return false;
     block_count_out(arena, block);
     arena_merge(arena, free_list, block, fence.number);
+    if (arena->live == 0)
+        arena_shelve(arena);
     return true;
 }
 

@@ -18,6 +18,13 @@
 #include "client/src/heap/sizing.h"
 #include "proto/page.h"
 
+struct shelf {
+    struct list segments, taken; /* each in the order of first use */
+    uint64_t taken_count;
+    uint64_t filled_at; /* the arena's allocations then */
+    uint64_t peak;      /* of the live bytes, as seen at leases */
+};
+
 struct arena {
     alignas(64) struct lock lock;
     unsigned table_shift;
@@ -36,6 +43,7 @@ struct arena {
     struct list idle; /* segments whose blocks are all free, longest idle first */
     struct list segments, ranges;
     uint64_t segment_bytes;
+    struct shelf shelf;
     struct block *holes;
     uint64_t page_bytes, busy_page_bytes; /* resident; and of those, as last measured */
     uint64_t idle_page_bound;             /* no more than this is in free pages */
@@ -128,6 +136,8 @@ void arena_flush(struct arena *arena);
 /* Only the sizes that share segments with a request of `size`. */
 void arena_flush_for(struct arena *arena, uint64_t size);
 void arena_flush_free_list(struct arena *arena, struct free_list *free_list);
+/* Leaves the bins as new, so that work which repeats is binned as it was the first time. */
+void arena_flush_and_forget(struct arena *arena);
 
 /* ---- Segments (segment.c) ---- */
 
@@ -150,6 +160,17 @@ bool segment_collect_fences(const struct segment *segment, struct fence_set *set
 bool segment_is_settled(const struct segment *segment);
 /* Whether the segment, when idle, would serve a request of `size`. */
 bool segment_serves(const struct arena *arena, const struct segment *segment, uint64_t size);
+
+/* ---- The shelf (shelf.c) ---- */
+
+void shelf_add(struct arena *arena, struct segment *segment, uint64_t request_size);
+void shelf_remove(struct arena *arena, struct segment *segment);
+/* For an arena with no live block, unless it has pages. It sets all segments aside, and then takes
+ * them back one at a time, as it would lease them. Work that repeats is therefore placed exactly as
+ * before and takes no lease, which best fit over all the segments does not promise. */
+void arena_shelve(struct arena *arena);
+/* Takes back a segment that serves. False if there is none. */
+bool arena_unshelve(struct arena *arena, uint64_t size);
 
 /* ---- Runs (run.c): neighbouring free blocks that are not merged, as they wait on different things
  * ---- */

@@ -44,16 +44,18 @@ struct block {
 
 /* Contiguous addresses that blocks are carved from: a whole mapping, or those of a range. */
 struct segment {
-    uint64_t active;      /* live blocks and pins; with none it is idle */
-    uint64_t users;       /* those, and binned blocks */
-    uint64_t min_request; /* smaller blocks are not carved from it, lest they pin it */
-    unsigned first_class; /* 0, or SMALL_CLASS_FIRST where small blocks share it */
+    uint64_t active;            /* live blocks and pins; with none it is idle */
+    uint64_t users;             /* those, and binned blocks */
+    uint64_t min_request;       /* smaller blocks are not carved from it, lest they pin it */
+    uint64_t usual_min_request; /* the same, but it stays while the segment is shelved */
+    uint64_t leased_for;        /* the size of its first block */
+    unsigned first_class;       /* 0, or SMALL_CLASS_FIRST where small blocks share it */
     uint64_t size;
     uint64_t usable;       /* what blocks cover: less than `size` where a policy does not split */
     uint64_t shared_size;  /* `size` if it is the daemon's, else 0 */
     uint64_t idle_seen_ms; /* when a sweep first found it idle, or 0 */
     uint64_t pinned_by;    /* the last graph that pinned it */
-    struct list idle_link, link;
+    struct list idle_link, shelf_link, link;
     struct block *first;
     struct mapping *mapping; /* one of these two is NULL */
     struct range *range;

@@ -1,5 +1,6 @@
 /* Opening and closing the fast bins of binned blocks. */
 #include <assert.h>
+#include <string.h>
 
 #include "client/src/heap/hit.h"
 
@@ -83,4 +84,15 @@ void arena_flush_for(struct arena *arena, uint64_t size) {
 void arena_flush_free_list(struct arena *arena, struct free_list *free_list) {
     DEBUG_ASSERT(lock_is_held(&arena->lock));
     flush_sizes(arena, free_list, all_sizes);
+}
+
+static void forget_free_list(struct arena *arena, struct free_list *free_list) {
+    arena_flush_free_list(arena, free_list);
+    memset(free_list->bins, 0, sizeof free_list->bins);
+}
+
+void arena_flush_and_forget(struct arena *arena) {
+    MAP_FOR_EACH (struct free_list, free_list, &arena->free_lists, entry)
+        forget_free_list(arena, free_list);
+    forget_free_list(arena, &arena->clean);
 }

@@ -36,6 +36,7 @@ struct block *arena_add_segment(struct arena *arena, struct mapping *mapping, ui
         .first = block,
         .mapping = mapping,
     };
+    shelf_add(arena, segment, request->size);
     list_append(&arena->segments, &segment->link);
     list_append(&arena->idle, &segment->idle_link);
     arena->segment_bytes += size;
@@ -73,6 +74,7 @@ struct mapping *arena_remove_segment(struct arena *arena, struct segment *segmen
     arena_drop_blocks(arena, segment);
     segment_activate(arena, segment);
     list_remove(&segment->idle_link);
+    shelf_remove(arena, segment);
     arena->shared_busy_bytes -= segment->shared_size;
     arena->segment_bytes -= segment->size;
     arena_publish(arena);
@@ -99,6 +101,6 @@ bool segment_is_settled(const struct segment *segment) {
 }
 
 bool segment_serves(const struct arena *arena, const struct segment *segment, uint64_t size) {
-    return segment->first_class == first_class_for(arena, size) && segment->min_request <= size &&
-           size <= segment->usable;
+    return segment->first_class == first_class_for(arena, size) &&
+           segment->usual_min_request <= size && size <= segment->usable;
 }

@@ -1,5 +1,7 @@
 #include "client/src/pool/grow.h"
 
+#include <sys/resource.h>
+
 #include "client/src/base/state.h"
 #include "client/src/pool/idle.h"
 #include "client/src/pool/pool.h"
@@ -19,6 +21,7 @@ enum { SEGMENTS_PART = 6 };
 /* Twice the memory leaves room for any layout in practice; when it does not, a second range is
  * made. */
 #define RANGE_BYTES_MAX (256 * GIB)
+enum { RANGE_TRIES_MAX = 3 };
 
 /* ---- Asking the source ---- */
 
@@ -213,9 +216,9 @@ static int grow_by_pages(struct placement *placement, enum urgency urgency, bool
                          struct error *error) {
     struct filling filling;
     int r = 0;
-    if (!begin_filling(placement, &filling) && (r = add_range(placement, error)) == 0 &&
-        !begin_filling(placement, &filling))
-        r = out_of_host_memory(error);
+    /* Another thread may use a new range and drop it again before this one comes to it. */
+    for (unsigned tries = 0; r == 0 && !begin_filling(placement, &filling); tries++)
+        r = tries < RANGE_TRIES_MAX ? add_range(placement, error) : out_of_host_memory(error);
     if (r < 0)
         return r;
     struct lease_request request =
@@ -233,9 +236,13 @@ static int grow_by_pages(struct placement *placement, enum urgency urgency, bool
 
 enum kind { SEGMENT, LARGE_PAGE, PAGES };
 
-/* Only policy=paged has pages where the program may count on cudaMalloc's memory: with no daemon,
- * or with a transport of its choice. */
-static bool may_have_pages(const gpucache_pool *pool) {
+/* A range takes twice the memory's size in addresses, which the program may need. */
+static bool has_addresses_to_spare(void) {
+    struct rlimit limit;
+    return getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur == RLIM_INFINITY;
+}
+
+bool pool_may_have_pages(const gpucache_pool *pool) {
     const struct memory *memory = pool->memory;
     state_lock();
     const bool is_served = pool->options.daemon != DAEMON_OFF && memory->index >= 0,
@@ -246,7 +253,8 @@ static bool may_have_pages(const gpucache_pool *pool) {
         return false;
     return pool->options.policy == POLICY_PAGED ||
            (is_served && has_vmm && !pool->has_no_pages && !pool_has_turned_local(pool) &&
-            (pool->options.transport == TRANSPORT_AUTO || memory->kind == MEMORY_HOST));
+            (pool->options.transport == TRANSPORT_AUTO || memory->kind == MEMORY_HOST) &&
+            has_addresses_to_spare());
 }
 
 static bool has_room(const gpucache_pool *pool, uint64_t size) {
@@ -257,7 +265,7 @@ static bool has_room(const gpucache_pool *pool, uint64_t size) {
 static enum kind choose(const struct placement *placement, enum urgency urgency) {
     const gpucache_pool *pool = placement->pool;
     const uint64_t size = placement->request.size;
-    if (size < pool->sizing.small_below || !may_have_pages(pool))
+    if (size < pool->sizing.small_below || !pool_may_have_pages(pool))
         return SEGMENT;
     /* A segment needs the least, and keeps no free page from others while it is waited for. */
     if (pool->options.policy != POLICY_PAGED && (urgency == WAITING || has_room(pool, size)))

@@ -11,6 +11,9 @@ enum urgency {
     WAITING, /* for what is left of wait_ms */
 };
 
+/* Only policy=paged has pages where the program may count on cudaMalloc's memory: with no daemon,
+ * or with a transport of its choice. */
+bool pool_may_have_pages(const gpucache_pool *pool);
 /* Gives the placement its block. */
 int pool_grow(struct placement *placement, enum urgency urgency, struct error *error);
 /* Gives the pool a segment for which there is no request yet. */

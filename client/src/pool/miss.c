@@ -5,6 +5,7 @@
 #include "client/src/pool/deferred.h"
 #include "client/src/pool/idle.h"
 #include "client/src/pool/pool.h"
+#include "client/src/pool/thrash.h"
 #include "client/src/source/giveback.h"
 #include "client/src/source/obtain.h"
 #include "client/src/stream/gate.h"
@@ -106,6 +107,25 @@ static bool take_at_once(struct placement *placement) {
     if (other != own && (take_own_from(placement, other) || adopt_from(placement, other)))
         return true;
     return false;
+}
+
+/* A range that the placement rules forbid, if a thrashing pool can afford what the block pins. */
+static bool take_oversized(struct placement *placement) {
+    const struct request *request = &placement->request;
+    struct arena *arena = placement->arena;
+    if (arena->sizing.splitting != SPLIT_BY_RATIO || request->size < arena->sizing.small_below)
+        return false;
+    const uint64_t allowance = thrash_allowance(placement->pool);
+    if (allowance == 0)
+        return false;
+    struct run_search search = {.request = request, .awaited = &no_fences, .last_resort = true};
+    lock_acquire(&arena->lock);
+    struct block *block = arena_prepare(arena) ? arena_find_run(arena, &search) : NULL;
+    const bool is_affordable =
+        block && (block->segment->active > 0 || block->segment->size - request->size <= allowance);
+    block = is_affordable ? arena_take_run(arena, block, request) : NULL;
+    lock_release(&arena->lock);
+    return found(placement, arena, block);
 }
 
 /* ---- Waiting for our own streams ---- */
@@ -246,7 +266,12 @@ static int start_in_child(gpucache_pool *pool, struct error *error) {
 }
 
 static int place_without_others(struct placement *placement, struct error *error) {
+    gpucache_pool *pool = placement->pool;
+    const uint64_t leased = pool->leased;
     const int r = grow_or_wait(placement, error);
+    const uint64_t traded = excess(leased + placement->request.size, pool->leased);
+    if (r == 0 && placement->is_new && traded > 0 && !pool_may_have_pages(pool))
+        thrash_note(pool, traded);
     return r < 0 && r != -EINTR && take_anything(placement) ? 0 : r;
 }
 
@@ -277,7 +302,7 @@ int pool_place(struct placement *placement, struct error *error) {
         reach_update();
     if (!(placement->arena = pool_arena(pool, placement->home)))
         return out_of_host_memory(error);
-    if (take_at_once(placement))
+    if (take_at_once(placement) || take_oversized(placement))
         return 0;
     placement->deadline = deadline_start(pool->options.wait_ms);
     int r = pool->is_started ? 0 : start_in_child(pool, error);

@@ -20,13 +20,19 @@ static bool copy_fences(const struct free_pages *pages, struct range *range) {
     return has_all;
 }
 
-/* Returns their bytes, or 0 if memory runs out. */
+/* Returns their bytes, or 0 if memory runs out. A range goes with its last pages. */
 static uint64_t give_up(gpucache_pool *pool, struct arena *arena, struct range *range,
                         struct free_pages *pages) {
     if (!arena_prepare(arena) || !copy_fences(pages, range))
         return 0;
     arena_make_hole(arena, pages);
-    for (uintptr_t address = pages->from; address < pages->to; address += range->page_size) {
+    const uint64_t page_size = range->page_size;
+    if (range->blocks.first->is_hole && !range->blocks.first->right) {
+        pages->after = NULL;
+        arena_remove_range(arena, range);
+        range_drop(range); /* it lasts until these pages have left */
+    }
+    for (uintptr_t address = pages->from; address < pages->to; address += page_size) {
         struct mapping *mapping = range_page(range, address)->mapping;
         struct fence_set fences = mapping->fences;
         pool_count_out(pool, mapping);

@@ -22,6 +22,11 @@ struct callback {
     void *context;
 };
 
+struct thrash {
+    uint64_t peak;           /* of the live bytes, under the list's lock; it is never reset */
+    _Atomic uint64_t traded; /* bytes given up to make room for our own leases, since that peak */
+};
+
 struct gpucache_pool {
     struct memory *memory;
     struct custom_source *custom; /* or NULL */
@@ -47,6 +52,7 @@ struct gpucache_pool {
     _Atomic uint64_t given_up; /* how many segments and pages have left it */
     /* It has had to give up memory to get other memory, and none has decayed since. */
     atomic_bool is_tight;
+    struct thrash thrash;
     atomic_bool has_no_pages; /* the driver has failed to make one */
 
     pthread_mutex_t lock; /* for the options that can change, and for these: */

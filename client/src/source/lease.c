@@ -167,6 +167,11 @@ static int read_refusal(const struct attempt *attempt, const struct call *call,
 
 static int lease_once(struct attempt *attempt, struct mapping **mapping, struct error *error) {
     const struct lease_request *request = attempt->request;
+    state_lock();
+    const bool is_understood = !request->pages || request->memory->counts_pages;
+    state_unlock();
+    if (!is_understood)
+        return error_set(error, -EIO, "the daemon is too old to count pages; upgrade it");
     Wire__Lease body = WIRE__LEASE__INIT;
     body.memory = attempt->terms.index;
     body.transport = attempt->transport;

@@ -2,6 +2,7 @@
 
 #include "client/src/source/closing.h"
 #include "client/src/source/handback.h"
+#include "common/bytes.h"
 
 /* No kernel has seen it. */
 static void take_back(struct mapping *page) {
@@ -21,6 +22,11 @@ int pages_open(const struct lease_request *request, struct mapping *first, struc
     int r = first->size == range->page_size
                 ? 0
                 : error_set(error, -EIO, "the daemon's grant has the wrong size");
+    /* Or it would take all that the driver has before it failed, and fail others meanwhile. */
+    if (r == 0 && request->memory->device >= 0 && request_page_count(request) > 1 &&
+        memory_driver_free(request->memory) < request->sizes.least)
+        r = error_set(error, -ENOMEM, "the driver has no room for pages of %s",
+                      BYTES(request->sizes.least));
     struct mapping *next = first;
     for (uint64_t left = request_page_count(request); left > 0 && r == 0; left--) {
         while (range_page(range, address)->state != PAGE_ABSENT)

@@ -52,7 +52,9 @@ int gpu_free(void *address) {
 }
 
 uint64_t gpu_free_bytes(void) {
-    return driver_free_bytes(machine.memories[guest_thread.device]);
+    const uint64_t bytes = driver_free_bytes(machine.memories[guest_thread.device]);
+    world.running->refusals += bytes < guest_thread.wanted; /* the driver's word that it is full */
+    return bytes;
 }
 
 int gpu_register(void *address, uint64_t size) {

@@ -17,6 +17,7 @@ struct guest_thread {
     int id, device;
     struct gpu_scope *scope; /* the innermost, or NULL */
     unsigned naps;           /* since it last waited for anything else */
+    uint64_t wanted;         /* by the allocation that it is in */
     void *values[KEYS_MAX];
 };
 extern EXPORTED __thread struct guest_thread guest_thread;

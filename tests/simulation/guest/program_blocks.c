@@ -71,8 +71,10 @@ void program_allocate(struct pool *pool) {
     const unsigned long grants = world.running->grants;
     void *ptr;
     TRACE("place %u wants %s of %s", world.running->place, BYTES(size), pool->target.name);
+    guest_thread.wanted = align_up(size, 16 * MIB); /* in the largest pages */
     const int result = pool->is_default ? gpucache_malloc(&ptr, size, handle)
                                         : gpucache_pool_alloc(pool->handle, &ptr, size, handle);
+    guest_thread.wanted = 0;
     program_expect_reason(result, before);
     *held = (struct held){0};
     if (result < 0)
