@@ -30,7 +30,7 @@ void open_gates(void);
 /* Opens them from another thread, once the caller has had time to start waiting. Join it. */
 pthread_t open_gates_soon(void);
 /* The same, after a daemon with SHORT_LEASES has given up on a request several times over. */
-#define SHORT_LEASES "lease_timeout_ms=100"
+#define SHORT_LEASES "lease_timeout_ms=300"
 pthread_t open_gates_late(void);
 bool gates_are_open(void);
 

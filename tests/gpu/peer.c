@@ -1,6 +1,7 @@
 #include "tests/gpu/peer.h"
 
 #include <dirent.h>
+#include <dlfcn.h>
 #include <errno.h>
 #include <grp.h>
 #include <sched.h>
@@ -105,6 +106,7 @@ void peer_await(int fd) {
 }
 
 bool peer_become_user(uid_t user) {
+    dlopen("libcuda.so.1", RTLD_NOW); /* the simulator's may be where only root can read it */
     if (setgroups(0, NULL) < 0 || setgid(user) < 0 || setuid(user) < 0)
         return false;
     prctl(PR_SET_PDEATHSIG, SIGKILL); /* Changing user has cleared this. */

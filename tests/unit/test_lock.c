@@ -50,7 +50,9 @@ static bool can_be_owned(void) {
 
 static bool start(void) {
     lock = (struct lock){0};
-    first = second = overlaps = is_over = false;
+    first = second = 0;
+    overlaps = 0;
+    is_over = false;
     locks_allow_bias();
     const bool has_barrier = syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0, 0) == 0;
     if (!has_barrier)

@@ -54,7 +54,9 @@ void lock_wait(struct lock *lock) {
 }
 
 static bool membarrier(int command) {
-    return has_barrier = syscall(SYS_membarrier, command, 0, 0) == 0;
+    const bool works = syscall(SYS_membarrier, command, 0, 0) == 0;
+    has_barrier = works;
+    return works;
 }
 
 void locks_allow_bias(void) {
