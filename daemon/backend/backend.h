@@ -1,4 +1,4 @@
-/* A backend turns the broker's jobs into driver calls, on a worker thread. */
+/* A backend turns the broker's work items into driver calls, on a worker thread. */
 #pragma once
 
 #include <stdbool.h>
@@ -17,23 +17,23 @@ struct resource {
     uint8_t handle[WIRE_HANDLE_BYTES];
 };
 
-enum job_kind {
-    JOB_ALLOCATE,
-    JOB_FREE,
-    JOB_MEASURE,
-    JOB_CREATE_EVENT,
-    JOB_QUERY_EVENT,
-    JOB_DESTROY_EVENT,
-    JOB_DROP_CONTEXT,
+enum work_kind {
+    WORK_ALLOCATE,
+    WORK_FREE,
+    WORK_MEASURE,
+    WORK_CREATE_EVENT,
+    WORK_QUERY_EVENT,
+    WORK_DESTROY_EVENT,
+    WORK_DROP_CONTEXT,
 };
 
 #define FREE_BYTES_UNKNOWN UINT64_MAX
 #define DEVICE_IS_FULL "the GPU is full: contexts and programs outside gpucache hold the rest"
 
-/* Belongs to the worker from submission to completion. A memory's jobs complete in order. */
-struct job {
+/* Belongs to the worker from submission to completion. A memory's work items complete in order. */
+struct work_item {
     struct list link;
-    enum job_kind kind;
+    enum work_kind kind;
     uint64_t size;
     struct resource *resource;
     bool must_zero;
@@ -42,7 +42,7 @@ struct job {
      * of no more use in this process. */
     int result;
     const char *reason;  /* of a failure; static */
-    uint64_t free_bytes; /* on the device, after the job */
+    uint64_t free_bytes; /* on the device, after the work item */
 };
 
 /* Which file it is, and how it is open. */
@@ -61,7 +61,7 @@ struct device_node {
 
 /* Something to allocate from. */
 struct device {
-    void (*run)(const struct device *device, struct job *job);
+    void (*run)(const struct device *device, struct work_item *work);
     Wire__Kind kind;
     int ordinal;
     char name[16];     /* "host", "cuda:0" */

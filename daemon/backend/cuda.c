@@ -27,15 +27,15 @@ static int zero(void *address, uint64_t size, bool *is_busy) {
 
 /* ---- ipc ---- */
 
-static int allocate_ipc(struct job *job) {
-    struct resource *resource = job->resource;
-    int status = (int)cudaMalloc(&resource->object, job->size);
+static int allocate_ipc(struct work_item *work) {
+    struct resource *resource = work->resource;
+    int status = (int)cudaMalloc(&resource->object, work->size);
     if (status != 0)
         return status;
     cudaIpcMemHandle_t handle;
     bool is_busy = false;
-    if (job->must_zero)
-        status = zero(resource->object, job->size, &is_busy);
+    if (work->must_zero)
+        status = zero(resource->object, work->size, &is_busy);
     if (status == 0)
         status = (int)cudaIpcGetMemHandle(&handle, resource->object);
     if (status == 0)
@@ -95,42 +95,42 @@ static int copy(const struct device *device, void *address, int descriptor, uint
 
 /* Either way every byte is written. */
 static int fill_handle(const struct device *device, CUmemGenericAllocationHandle handle,
-                       const struct job *job) {
-    const struct resource *original = job->resource->original;
+                       const struct work_item *work) {
+    const struct resource *original = work->resource->original;
     CUdeviceptr address;
-    int status = (int)driver_map(&address, handle, job->size, device->ordinal);
+    int status = (int)driver_map(&address, handle, work->size, device->ordinal);
     if (status != 0)
         return status;
     bool is_busy = false;
-    status = original ? copy(device, (void *)address, original->descriptor, job->size, &is_busy)
-                      : zero((void *)address, job->size, &is_busy);
+    status = original ? copy(device, (void *)address, original->descriptor, work->size, &is_busy)
+                      : zero((void *)address, work->size, &is_busy);
     /* What stays mapped is freed only when the process ends. */
-    const int unmapped = is_busy ? 0 : (int)driver_unmap(address, job->size);
+    const int unmapped = is_busy ? 0 : (int)driver_unmap(address, work->size);
     return status ? status : unmapped;
 }
 
 /* The descriptor is all that we keep, so the segment does not depend on this process. */
-static int allocate_vmm(const struct device *device, struct job *job) {
+static int allocate_vmm(const struct device *device, struct work_item *work) {
     const struct driver *driver = driver_get();
     const CUmemAllocationProp properties = shareable(device);
     CUmemGenericAllocationHandle handle;
-    int status = (int)driver->create(&handle, job->size, &properties, 0), descriptor = -1;
+    int status = (int)driver->create(&handle, work->size, &properties, 0), descriptor = -1;
     if (status != 0)
         return status;
-    if (job->must_zero || job->resource->original)
-        status = fill_handle(device, handle, job);
+    if (work->must_zero || work->resource->original)
+        status = fill_handle(device, handle, work);
     if (status == 0)
         status =
             (int)driver->export_handle(&descriptor, handle, properties.requestedHandleTypes, 0);
     driver->release(handle);
     if (status == 0) {
         fcntl(descriptor, F_SETFD, FD_CLOEXEC);
-        job->resource->descriptor = descriptor;
+        work->resource->descriptor = descriptor;
     }
     return status;
 }
 
-/* ---- Jobs ---- */
+/* ---- Work items ---- */
 
 static bool is_exclusive(int ordinal) {
     int mode = cudaComputeModeDefault;
@@ -158,29 +158,29 @@ static bool is_vmm(const struct resource *resource) {
     return resource->transport == WIRE__TRANSPORT__TRANSPORT_VMM;
 }
 
-static int call_driver(const struct device *device, struct job *job) {
-    struct resource *resource = job->resource;
+static int call_driver(const struct device *device, struct work_item *work) {
+    struct resource *resource = work->resource;
     int status;
-    switch (job->kind) {
-    case JOB_ALLOCATE:
+    switch (work->kind) {
+    case WORK_ALLOCATE:
         if ((status = need_context(device)) != 0)
             return status;
-        return is_vmm(resource) ? allocate_vmm(device, job) : allocate_ipc(job);
-    case JOB_FREE:
+        return is_vmm(resource) ? allocate_vmm(device, work) : allocate_ipc(work);
+    case WORK_FREE:
         if (!is_vmm(resource))
             return (int)cudaFree(resource->object);
         close(resource->descriptor);
         break;
-    case JOB_CREATE_EVENT:
+    case WORK_CREATE_EVENT:
         status = need_context(device);
         return status ? status : create_event(resource);
-    case JOB_QUERY_EVENT:
+    case WORK_QUERY_EVENT:
         return (int)cudaEventQuery(resource->object);
-    case JOB_DESTROY_EVENT:
+    case WORK_DESTROY_EVENT:
         return (int)cudaEventDestroy(resource->object);
-    case JOB_DROP_CONTEXT:
+    case WORK_DROP_CONTEXT:
         return drop_context();
-    case JOB_MEASURE:
+    case WORK_MEASURE:
         return need_context(device);
     }
     return 0;
@@ -196,29 +196,30 @@ static bool is_sticky(int status) {
     return false;
 }
 
-static int measure(struct job *job) {
+static int measure(struct work_item *work) {
     size_t free_bytes, total_bytes;
     const cudaError_t status = cudaMemGetInfo(&free_bytes, &total_bytes);
     if (status == cudaSuccess)
-        job->free_bytes = free_bytes;
+        work->free_bytes = free_bytes;
     return (int)status;
 }
 
-static void run(const struct device *device, struct job *job) {
-    int status = call_driver(device, job);
+static void run(const struct device *device, struct work_item *work) {
+    int status = call_driver(device, work);
     if (has_context &&
-        (job->kind == JOB_ALLOCATE || job->kind == JOB_FREE || job->kind == JOB_MEASURE)) {
-        const int measured = measure(job);
+        (work->kind == WORK_ALLOCATE || work->kind == WORK_FREE || work->kind == WORK_MEASURE)) {
+        const int measured = measure(work);
         status = is_sticky(measured) ? measured : status;
     }
     cudaGetLastError();
     if (status == 0)
         return;
-    job->result = status == cudaErrorNotReady           ? -EAGAIN
-                  : status == cudaErrorMemoryAllocation ? -ENOMEM
-                  : is_sticky(status)                   ? -ENOTRECOVERABLE
-                                                        : -EIO;
-    job->reason = job->result == -ENOMEM ? DEVICE_IS_FULL : cudaGetErrorString((cudaError_t)status);
+    work->result = status == cudaErrorNotReady           ? -EAGAIN
+                   : status == cudaErrorMemoryAllocation ? -ENOMEM
+                   : is_sticky(status)                   ? -ENOTRECOVERABLE
+                                                         : -EIO;
+    work->reason =
+        work->result == -ENOMEM ? DEVICE_IS_FULL : cudaGetErrorString((cudaError_t)status);
 }
 
 /* ---- Finding devices ---- */

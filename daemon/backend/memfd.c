@@ -28,26 +28,26 @@ int memfd_seal_contents(int descriptor) {
     return fcntl(descriptor, F_ADD_SEALS, F_SEAL_FUTURE_WRITE | F_SEAL_SEAL) < 0 ? -errno : 0;
 }
 
-static void allocate(struct job *job) {
-    const bool is_buffer = job->resource->is_for_buffer;
-    const int r = memfd_create_sized(is_buffer ? "gpucache-buffer" : "gpucache-segment", job->size,
+static void allocate(struct work_item *work) {
+    const bool is_buffer = work->resource->is_for_buffer;
+    const int r = memfd_create_sized(is_buffer ? "gpucache-buffer" : "gpucache-segment", work->size,
                                      !is_buffer);
     if (r >= 0) {
-        job->resource->descriptor = r;
+        work->resource->descriptor = r;
         return;
     }
-    job->result = -ENOMEM;
-    job->reason = r == -EMFILE || r == -ENFILE
-                      ? "the daemon has no file descriptor left; raise its RLIMIT_NOFILE"
-                      : "the kernel could not make a memfd";
+    work->result = -ENOMEM;
+    work->reason = r == -EMFILE || r == -ENFILE
+                       ? "the daemon has no file descriptor left; raise its RLIMIT_NOFILE"
+                       : "the kernel could not make a memfd";
 }
 
-static void run(const struct device *device, struct job *job) {
+static void run(const struct device *device, struct work_item *work) {
     (void)device;
-    if (job->kind == JOB_ALLOCATE)
-        allocate(job);
-    else if (job->kind == JOB_FREE)
-        close(job->resource->descriptor);
+    if (work->kind == WORK_ALLOCATE)
+        allocate(work);
+    else if (work->kind == WORK_FREE)
+        close(work->resource->descriptor);
 }
 
 /* Pinned memory differs only in what clients do with it, and in having its own capacity. */

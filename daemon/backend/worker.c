@@ -4,15 +4,15 @@ static void *work(void *argument) {
     struct worker *worker = argument;
     pthread_mutex_lock(&worker->lock);
     while (!worker->stopping) {
-        struct job *job = LIST_POP(&worker->waiting, struct job, link);
-        if (!job) {
+        struct work_item *work = LIST_POP(&worker->waiting, struct work_item, link);
+        if (!work) {
             pthread_cond_wait(&worker->wake, &worker->lock);
             continue;
         }
         pthread_mutex_unlock(&worker->lock);
-        worker->device->run(worker->device, job);
+        worker->device->run(worker->device, work);
         pthread_mutex_lock(&worker->lock);
-        list_append(&worker->done, &job->link);
+        list_append(&worker->done, &work->link);
         uv_async_send(worker->on_done);
     }
     pthread_mutex_unlock(&worker->lock);
@@ -29,18 +29,18 @@ int worker_start(struct worker *worker, const struct device *device, uv_async_t 
     return -pthread_create(&worker->thread, NULL, work, worker);
 }
 
-void worker_submit(struct worker *worker, struct job *job) {
+void worker_submit(struct worker *worker, struct work_item *work) {
     pthread_mutex_lock(&worker->lock);
-    list_append(&worker->waiting, &job->link);
+    list_append(&worker->waiting, &work->link);
     pthread_mutex_unlock(&worker->lock);
     pthread_cond_signal(&worker->wake);
 }
 
-struct job *worker_collect(struct worker *worker) {
+struct work_item *worker_collect(struct worker *worker) {
     pthread_mutex_lock(&worker->lock);
-    struct job *job = LIST_POP(&worker->done, struct job, link);
+    struct work_item *work = LIST_POP(&worker->done, struct work_item, link);
     pthread_mutex_unlock(&worker->lock);
-    return job;
+    return work;
 }
 
 bool worker_stop(struct worker *worker, unsigned timeout_s) {

@@ -1,4 +1,5 @@
-/* A thread that runs one device's jobs in order, so that the loop never waits for the driver. */
+/* A thread that runs one device's work items in order, so that the loop never waits for the driver.
+ */
 #pragma once
 
 #include <pthread.h>
@@ -16,10 +17,10 @@ struct worker {
     bool stopping;
 };
 
-/* `on_done` is signalled after each job. */
+/* `on_done` is signalled after each work item. */
 int worker_start(struct worker *worker, const struct device *device, uv_async_t *on_done);
-void worker_submit(struct worker *worker, struct job *job);
-/* The oldest finished job, or NULL. */
-struct job *worker_collect(struct worker *worker);
-/* Runs no further job. Returns false if the driver holds the thread beyond the timeout. */
+void worker_submit(struct worker *worker, struct work_item *work);
+/* The oldest finished work item, or NULL. */
+struct work_item *worker_collect(struct worker *worker);
+/* Runs no further work item. Returns false if the driver holds the thread beyond the timeout. */
 bool worker_stop(struct worker *worker, unsigned timeout_s);

@@ -44,7 +44,7 @@ static void memory_init(struct memory *memory, const struct device *device,
     list_init(&memory->give_backs);
     list_init(&memory->accounts);
     list_init(&memory->owing);
-    list_init(&memory->unused_marks);
+    list_init(&memory->unused_imports);
     list_init(&memory->busy_slots);
     list_init(&memory->idle_slots);
     list_init(&memory->waiters);
@@ -79,10 +79,10 @@ struct broker *broker_new(const struct broker_host *host, uint64_t instance,
     return broker;
 }
 
-static void submit_nothing(void *context, unsigned memory, struct job *job) {
+static void submit_nothing(void *context, unsigned memory, struct work_item *work) {
     (void)context;
     (void)memory;
-    (void)job;
+    (void)work;
 }
 
 void broker_free(struct broker *broker) {
@@ -115,35 +115,35 @@ uint64_t broker_capacity(const struct broker *broker, unsigned memory) {
 
 static void finish_free(struct segment *segment) {
     struct memory *memory = segment->memory;
-    if (segment->job.result < 0)
+    if (segment->work.result < 0)
         log_error("%s: freeing %s failed: %s", memory->device->name, BYTES(segment->size),
-                  segment->job.reason);
+                  segment->work.reason);
     memory->counts.frees++;
     memory->counts.freed_bytes += segment->size;
     segment_delete(segment);
 }
 
-void broker_job_done(struct broker *broker, unsigned index, struct job *job) {
+void broker_work_done(struct broker *broker, unsigned index, struct work_item *work) {
     struct memory *memory = &broker->memories[index];
-    switch (job->kind) {
-    case JOB_ALLOCATE:
-        memory->free_bytes = job->free_bytes;
-        lease_allocated(CONTAINER_OF(job, struct segment, job));
+    switch (work->kind) {
+    case WORK_ALLOCATE:
+        memory->free_bytes = work->free_bytes;
+        lease_allocated(CONTAINER_OF(work, struct segment, work));
         break;
-    case JOB_FREE:
-        memory->free_bytes = job->free_bytes;
-        finish_free(CONTAINER_OF(job, struct segment, job));
+    case WORK_FREE:
+        memory->free_bytes = work->free_bytes;
+        finish_free(CONTAINER_OF(work, struct segment, work));
         break;
-    case JOB_MEASURE:
-        memory->free_bytes = job->free_bytes;
+    case WORK_MEASURE:
+        memory->free_bytes = work->free_bytes;
         memory->measuring = memory->making_context = false;
         break;
-    case JOB_CREATE_EVENT:
-    case JOB_QUERY_EVENT:
-    case JOB_DESTROY_EVENT:
-        slot_job_done(memory, job);
+    case WORK_CREATE_EVENT:
+    case WORK_QUERY_EVENT:
+    case WORK_DESTROY_EVENT:
+        slot_work_done(memory, work);
         break;
-    case JOB_DROP_CONTEXT:
+    case WORK_DROP_CONTEXT:
         memory->free_bytes = FREE_BYTES_UNKNOWN;
         memory->dropping_context = false;
         break;

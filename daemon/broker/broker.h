@@ -1,8 +1,8 @@
 /* The broker keeps the books and decides who gets which segment.
  *
- * It is a plain state machine and does no I/O: messages, finished jobs, deaths and the time come in
- * through the functions below, and messages and jobs go out through broker_host. No callback may
- * call back into the broker. */
+ * It is a plain state machine and does no I/O: messages, finished work items, deaths and the time
+ * come in through the functions below, and messages and work items go out through broker_host. No
+ * callback may call back into the broker. */
 #pragma once
 
 #include "common/options.h"
@@ -19,7 +19,7 @@ struct broker_host {
     uint32_t pid; /* for the statistics */
     /* `session` is what broker_begin_session() was given. `descriptor` is lent, or -1. */
     void (*send)(void *session, const Wire__Message *message, int descriptor);
-    void (*submit)(void *context, unsigned memory, struct job *job);
+    void (*submit)(void *context, unsigned memory, struct work_item *work);
     /* The client is gone, and its `process` and page are no longer used. */
     void (*forget)(void *process);
     /* A buffer is being published, and should outlast this daemon. `descriptor` is lent. A failure
@@ -45,7 +45,7 @@ struct broker *broker_new(const struct broker_host *host, uint64_t instance,
                           const struct device *devices, const struct options *options,
                           unsigned count, const char *no_gpu_reason, uint64_t now_ms);
 /* Forgets everything, and calls no driver: clients may still have segments and events open, and
- * the daemon's exit returns the rest. No job may be running. */
+ * the daemon's exit returns the rest. No work item may be running. */
 void broker_free(struct broker *broker);
 
 uint64_t broker_capacity(const struct broker *broker, unsigned memory);
@@ -68,7 +68,7 @@ int broker_restore(struct broker *broker, const State__Buffer *record, int descr
 void broker_set_time(struct broker *broker, uint64_t now_ms);
 /* Acts on all that has come in. Returns when to call it again at the latest, or TIME_NEVER. */
 uint64_t broker_advance(struct broker *broker);
-void broker_job_done(struct broker *broker, unsigned memory, struct job *job);
+void broker_work_done(struct broker *broker, unsigned memory, struct work_item *work);
 
 /* A client is one copy of the library in one process. It outlives its sessions. */
 struct client *broker_add_client(struct broker *broker, struct identity *identity, const char *name,

@@ -40,7 +40,7 @@ struct server {
 
     uv_loop_t loop;
     uv_poll_t listening;
-    uv_async_t jobs_done;
+    uv_async_t work_done;
     uv_prepare_t before_sleep;
     uv_timer_t alarm;
     uv_signal_t signals[2];
@@ -67,10 +67,10 @@ static void on_connection(uv_poll_t *poll, int status, int events) {
     }
 }
 
-static void submit_job(void *context, unsigned memory, struct job *job) {
+static void submit_work(void *context, unsigned memory, struct work_item *work) {
     struct server *server = context;
-    watchdog_job_began(&server->watchdog, memory);
-    worker_submit(&server->workers[memory], job);
+    watchdog_work_began(&server->watchdog, memory);
+    worker_submit(&server->workers[memory], work);
 }
 
 static int keep_buffer(void *context, const State__Buffer *record, int descriptor,
@@ -86,12 +86,12 @@ static void discard_buffer(void *context, uint64_t id) {
     store_discard(&((struct server *)context)->setup->store, id);
 }
 
-/* The broker never hears of the job, so nothing that CUDA says from here on is believed. Clients
- * take it like any other end of the daemon. */
+/* The broker never hears of the work item, so nothing that CUDA says from here on is believed.
+ * Clients take it like any other end of the daemon. */
 static _Noreturn void restart(struct server *server, const struct device *device,
-                              const struct job *job) {
+                              const struct work_item *work) {
     log_error("%s: CUDA has failed for good in this process (%s); restarting", device->name,
-              job->reason);
+              work->reason);
     uv_poll_stop(&server->listening);
     peers_end_sessions(&server->peers);
     watchdog_feed(&server->watchdog);
@@ -99,15 +99,15 @@ static _Noreturn void restart(struct server *server, const struct device *device
                    uv_now(&server->loop) - server->started_ms);
 }
 
-static void on_jobs_done(uv_async_t *async) {
+static void on_work_done(uv_async_t *async) {
     struct server *server = async->loop->data;
     broker_set_time(server->broker, uv_now(async->loop));
     for (unsigned i = 0; i < server->worker_count; i++) {
-        for (struct job *job; (job = worker_collect(&server->workers[i]));) {
-            if (job->result == -ENOTRECOVERABLE)
-                restart(server, &server->setup->node.devices[i], job);
-            watchdog_job_ended(&server->watchdog, i);
-            broker_job_done(server->broker, i, job);
+        for (struct work_item *work; (work = worker_collect(&server->workers[i]));) {
+            if (work->result == -ENOTRECOVERABLE)
+                restart(server, &server->setup->node.devices[i], work);
+            watchdog_work_ended(&server->watchdog, i);
+            broker_work_done(server->broker, i, work);
         }
     }
 }
@@ -180,7 +180,7 @@ static int start_handles(struct server *server) {
     watchdog_start(&server->watchdog, loop, server->setup->node.devices);
     uv_prepare_init(loop, &server->before_sleep);
     uv_prepare_start(&server->before_sleep, on_before_sleep);
-    int r = uv_async_init(loop, &server->jobs_done, on_jobs_done);
+    int r = uv_async_init(loop, &server->work_done, on_work_done);
     if (r == 0)
         r = uv_poll_init(loop, &server->listening, server->setup->listener.socket);
     for (size_t i = 0; r == 0 && i < LENGTH(stop_signals); i++)
@@ -203,7 +203,7 @@ static int start(struct server *server) {
     const struct broker_host host = {.context = server,
                                      .pid = (uint32_t)getpid(),
                                      .send = peers_send,
-                                     .submit = submit_job,
+                                     .submit = submit_work,
                                      .forget = peers_forget,
                                      .keep = keep_buffer,
                                      .discard = discard_buffer,
@@ -226,7 +226,7 @@ static int start(struct server *server) {
         r = start_handles(server);
     while (r == 0 && server->worker_count < setup->node.device_count) {
         r = worker_start(&server->workers[server->worker_count],
-                         &setup->node.devices[server->worker_count], &server->jobs_done);
+                         &setup->node.devices[server->worker_count], &server->work_done);
         server->worker_count += r == 0;
     }
     return r < 0

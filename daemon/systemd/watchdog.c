@@ -40,12 +40,12 @@ void watchdog_start(struct watchdog *watchdog, uv_loop_t *loop, const struct dev
     uv_timer_start(&watchdog->timer, on_tick, 0, watchdog->timeout_ms / FEEDS_PER_TIMEOUT);
 }
 
-void watchdog_job_began(struct watchdog *watchdog, unsigned memory) {
+void watchdog_work_began(struct watchdog *watchdog, unsigned memory) {
     if (watchdog->drivers[memory].jobs++ == 0)
         watchdog->drivers[memory].progress_ms = uv_now(watchdog->timer.loop);
 }
 
-void watchdog_job_ended(struct watchdog *watchdog, unsigned memory) {
+void watchdog_work_ended(struct watchdog *watchdog, unsigned memory) {
     struct driver_watch *driver = &watchdog->drivers[memory];
     driver->jobs--;
     driver->progress_ms = uv_now(watchdog->timer.loop);

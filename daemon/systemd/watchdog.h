@@ -22,5 +22,5 @@ struct watchdog {
 /* Sets no timer unless systemd asks for it, so that an idle daemon sleeps. */
 void watchdog_start(struct watchdog *watchdog, uv_loop_t *loop, const struct device *devices);
 void watchdog_feed(const struct watchdog *watchdog);
-void watchdog_job_began(struct watchdog *watchdog, unsigned memory);
-void watchdog_job_ended(struct watchdog *watchdog, unsigned memory);
+void watchdog_work_began(struct watchdog *watchdog, unsigned memory);
+void watchdog_work_ended(struct watchdog *watchdog, unsigned memory);

@@ -4,7 +4,7 @@
 
 #include "common/clock.h"
 
-enum { GATES_MAX = 32, GATE_TIMEOUT_MS = 30000, SOON_US = 30000, LATE_US = 1200000 };
+enum { GATES_MAX = 32, GATE_TIMEOUT_MS = 30000, SOON_US = 30000, LATE_US = 1000000 };
 enum { BUSY_PATTERN = 0x600df00d, OTHER_PATTERN = 0x0badbeef };
 
 static uint32_t *mismatch_count, *gates[GATES_MAX];

@@ -59,7 +59,7 @@ static void on_send(void *session, const Wire__Message *message, int descriptor)
         recent_add(&peer->hints.surveys, message->id);
 }
 
-static void on_submit(void *context, unsigned memory, struct job *job) {
+static void on_submit(void *context, unsigned memory, struct work_item *job) {
     (void)context;
     list_append(&node.jobs[memory], &job->link);
 }
@@ -82,17 +82,18 @@ static void on_discard(void *context, uint64_t id) {
 }
 
 static bool finish_job(unsigned memory, int failure) {
-    struct job *job = LIST_POP(&node.jobs[memory], struct job, link);
+    struct work_item *job = LIST_POP(&node.jobs[memory], struct work_item, link);
     if (!job)
         return false;
-    const bool makes = job->kind == JOB_ALLOCATE || job->kind == JOB_CREATE_EVENT;
-    job->result = makes || job->kind == JOB_QUERY_EVENT ? failure : 0;
+    const bool makes = job->kind == WORK_ALLOCATE || job->kind == WORK_CREATE_EVENT;
+    job->result = makes || job->kind == WORK_QUERY_EVENT ? failure : 0;
     job->reason = "the paper GPU says no";
     job->free_bytes = failure ? 4 * MIB : 64 * MIB;
-    node.resources += makes ? !failure : -(job->kind == JOB_FREE || job->kind == JOB_DESTROY_EVENT);
-    if (job->kind == JOB_ALLOCATE && job->resource->transport != WIRE__TRANSPORT__TRANSPORT_IPC)
+    node.resources +=
+        makes ? !failure : -(job->kind == WORK_FREE || job->kind == WORK_DESTROY_EVENT);
+    if (job->kind == WORK_ALLOCATE && job->resource->transport != WIRE__TRANSPORT__TRANSPORT_IPC)
         job->resource->descriptor = failure ? -1 : 1;
-    broker_job_done(node.broker, memory, job);
+    broker_work_done(node.broker, memory, job);
     return true;
 }
 

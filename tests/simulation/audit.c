@@ -95,8 +95,8 @@ void audit_request(struct process *process, const Wire__Message *message) {
  * again. */
 static void forget_old_ceiling(unsigned memory, bool has_queue) {
     bool is_old = world.now_ms > world.ceilings[memory].since_ms + LEASE_TIMEOUT_MS;
-    LIST_FOR_EACH (struct job, job, &world.jobs[memory], link)
-        is_old &= job->kind != JOB_ALLOCATE;
+    LIST_FOR_EACH (struct work_item, job, &world.jobs[memory], link)
+        is_old &= job->kind != WORK_ALLOCATE;
     if (is_old || !has_queue)
         world.ceilings[memory].bytes = NO_LIMIT;
 }

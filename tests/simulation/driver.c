@@ -100,7 +100,7 @@ static void note_refusal(unsigned memory, uint64_t size) {
     world.ceilings[memory].since_ms = world.now_ms;
 }
 
-static int allocate(unsigned memory, struct job *job) {
+static int allocate(unsigned memory, struct work_item *job) {
     struct resource *resource = job->resource;
     struct chunk *chunk = world.driver_error ? NULL : chunk_new(memory, job->size, NULL);
     if (!chunk) {
@@ -130,7 +130,7 @@ static unsigned mappings_of_leavers(const struct chunk *chunk) {
     return count;
 }
 
-static int free_chunk(const struct job *job) {
+static int free_chunk(const struct work_item *job) {
     const struct resource *resource = job->resource;
     uint64_t number = (uint64_t)resource->descriptor;
     if (resource->descriptor < 0)
@@ -184,46 +184,46 @@ static int drop_context(unsigned memory) {
     return 0;
 }
 
-static int call_driver(unsigned memory, struct job *job) {
+static int call_driver(unsigned memory, struct work_item *job) {
     switch (job->kind) {
-    case JOB_ALLOCATE:
+    case WORK_ALLOCATE:
         return allocate(memory, job);
-    case JOB_FREE:
+    case WORK_FREE:
         return free_chunk(job);
-    case JOB_CREATE_EVENT:
+    case WORK_CREATE_EVENT:
         return create_event(job->resource);
-    case JOB_QUERY_EVENT:
+    case WORK_QUERY_EVENT:
         return query_event(job->resource->object, memory);
-    case JOB_DESTROY_EVENT:
+    case WORK_DESTROY_EVENT:
         return destroy_event(job->resource->object);
-    case JOB_DROP_CONTEXT:
+    case WORK_DROP_CONTEXT:
         return drop_context(memory);
-    case JOB_MEASURE:
+    case WORK_MEASURE:
         break;
     }
     return 0;
 }
 
-void driver_submit(void *context, unsigned memory, struct job *job) {
+void driver_submit(void *context, unsigned memory, struct work_item *job) {
     (void)context;
-    if (job->kind != JOB_QUERY_EVENT && job->kind != JOB_MEASURE)
+    if (job->kind != WORK_QUERY_EVENT && job->kind != WORK_MEASURE)
         TRACE("%s gets job %d, of %s", devices[memory].name, job->kind, BYTES(job->size));
-    world.utterances += job->kind != JOB_QUERY_EVENT;
-    world.daemon_bytes[memory] += job->kind == JOB_ALLOCATE ? job->size : 0;
-    EXPECT(job->kind != JOB_ALLOCATE || world.daemon_bytes[memory] <= capacity_of(memory));
+    world.utterances += job->kind != WORK_QUERY_EVENT;
+    world.daemon_bytes[memory] += job->kind == WORK_ALLOCATE ? job->size : 0;
+    EXPECT(job->kind != WORK_ALLOCATE || world.daemon_bytes[memory] <= capacity_of(memory));
     list_append(&world.jobs[memory], &job->link);
 }
 
 bool driver_run(unsigned memory) {
-    struct job *job =
-        world.is_driver_stalled ? NULL : LIST_POP(&world.jobs[memory], struct job, link);
+    struct work_item *job =
+        world.is_driver_stalled ? NULL : LIST_POP(&world.jobs[memory], struct work_item, link);
     if (!job)
         return false;
     job->result = call_driver(memory, job);
     job->reason = "the paper GPU says no";
     job->free_bytes = driver_free_bytes(memory);
     world.has_news = true;
-    broker_job_done(world.broker, memory, job);
+    broker_work_done(world.broker, memory, job);
     return true;
 }
 

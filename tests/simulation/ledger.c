@@ -269,8 +269,8 @@ static void compare_memory(unsigned memory, const Wire__MemoryStats *stats) {
         LIST_FOR_EACH (struct ask, ask, &process->asks, link)
             waiters += ask->least && ask->memory == memory && ask->has_had_turn;
     }
-    LIST_FOR_EACH (struct job, job, &world.jobs[memory], link)
-        pending += job->kind == JOB_ALLOCATE ? job->size : 0;
+    LIST_FOR_EACH (struct work_item, job, &world.jobs[memory], link)
+        pending += job->kind == WORK_ALLOCATE ? job->size : 0;
     LIST_FOR_EACH (struct record, record, &world.records, link) {
         if (record->memory == memory) {
             *(record->chunk ? &published : &orphaned) += record->charged;

@@ -95,8 +95,8 @@ uint64_t shares_withheld(unsigned memory) {
 
 uint64_t shares_ceiling(unsigned memory, uint64_t size, uint64_t free_bytes) {
     uint64_t bytes = world.daemon_bytes[memory] + min_u64(free_bytes, size - SEGMENT_UNIT);
-    LIST_FOR_EACH (struct job, job, &world.jobs[memory], link)
-        bytes -= job->kind == JOB_ALLOCATE ? job->size : 0;
+    LIST_FOR_EACH (struct work_item, job, &world.jobs[memory], link)
+        bytes -= job->kind == WORK_ALLOCATE ? job->size : 0;
     FOR_EACH_PROCESS (process)
         bytes += process->holdings[memory].local;
     /* Under limits the broker may doubt orphans. */
@@ -112,8 +112,8 @@ static bool is_crowded_out(const struct ask *ask, uint64_t held) {
 /* Whether every reservation can be honoured, even if all that the driver works on is for others. */
 bool shares_are_solvent(unsigned memory) {
     struct tally tally = closed(as_it_is(memory));
-    LIST_FOR_EACH (struct job, job, &world.jobs[memory], link)
-        tally.held += job->kind == JOB_ALLOCATE ? job->size : 0;
+    LIST_FOR_EACH (struct work_item, job, &world.jobs[memory], link)
+        tally.held += job->kind == WORK_ALLOCATE ? job->size : 0;
     return committed(&tally) <= capacity_of(memory);
 }
 
@@ -122,8 +122,8 @@ bool shares_are_solvent(unsigned memory) {
 /* Whether a job's members would use all its reservation, with what the driver is allocating. */
 static bool is_covered_by_the_driver(const struct ask *ask, uint64_t size) {
     uint64_t allocating = 0;
-    LIST_FOR_EACH (struct job, job, &world.jobs[ask->memory], link)
-        allocating += job->kind == JOB_ALLOCATE ? job->size : 0;
+    LIST_FOR_EACH (struct work_item, job, &world.jobs[ask->memory], link)
+        allocating += job->kind == WORK_ALLOCATE ? job->size : 0;
     struct tally tally = as_it_is(ask->memory);
     FOR_EACH_PROCESS (process)
         LIST_FOR_EACH (struct ask, other, &process->asks, link)

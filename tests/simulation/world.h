@@ -277,7 +277,7 @@ void chunk_tidy(struct chunk *chunk);
 struct chunk *chunk_by_handle(const uint8_t *handle);
 struct event *event_by_handle(const uint8_t *handle);
 void event_record(uint64_t number, uint64_t end_ms);
-void driver_submit(void *context, unsigned memory, struct job *job);
+void driver_submit(void *context, unsigned memory, struct work_item *job);
 bool driver_run(unsigned memory);
 void driver_lose_daemon(void);
 

@@ -67,7 +67,7 @@ static void on_send(void *session, const Wire__Message *message, int descriptor)
         peer_deliver(session, message, descriptor);
 }
 
-static void on_submit(void *context, unsigned memory, struct job *job) {
+static void on_submit(void *context, unsigned memory, struct work_item *job) {
     (void)context;
     list_append(&rig.jobs[memory], &job->link);
 }
@@ -182,7 +182,7 @@ static uint64_t free_bytes(unsigned memory) {
 }
 
 /* A handle's first byte, or a descriptor, is a position in the driver's table. */
-static int allocate(unsigned memory, struct job *job) {
+static int allocate(unsigned memory, struct work_item *job) {
     if (rig.allocation_error || job->size > free_bytes(memory))
         return rig.allocation_error ? rig.allocation_error : -ENOMEM;
     uint8_t i = 0;
@@ -241,37 +241,38 @@ static int destroy_event(struct event *event) {
     return 0;
 }
 
-static int call_driver(unsigned memory, struct job *job) {
+static int call_driver(unsigned memory, struct work_item *job) {
     switch (job->kind) {
-    case JOB_ALLOCATE:
+    case WORK_ALLOCATE:
         return allocate(memory, job);
-    case JOB_FREE:
+    case WORK_FREE:
         return free_chunk(job->resource->descriptor < 0 ? job->resource->object
                                                         : &rig.chunks[job->resource->descriptor]);
-    case JOB_CREATE_EVENT:
+    case WORK_CREATE_EVENT:
         return create_event(job->resource);
-    case JOB_QUERY_EVENT:
+    case WORK_QUERY_EVENT:
         return query_event(job->resource->object);
-    case JOB_DESTROY_EVENT:
+    case WORK_DESTROY_EVENT:
         return destroy_event(job->resource->object);
-    case JOB_DROP_CONTEXT:
+    case WORK_DROP_CONTEXT:
         REQUIRE(rig_event_count() == 0);
         rig.context_drops++;
         break;
-    case JOB_MEASURE:
+    case WORK_MEASURE:
         break;
     }
     return 0;
 }
 
 bool rig_run_job(unsigned memory) {
-    struct job *job = rig.driver_stalled ? NULL : LIST_POP(&rig.jobs[memory], struct job, link);
+    struct work_item *job =
+        rig.driver_stalled ? NULL : LIST_POP(&rig.jobs[memory], struct work_item, link);
     if (!job)
         return false;
     job->result = call_driver(memory, job);
     job->reason = job->result == -ENOMEM ? "the paper GPU is full" : "the paper GPU is torn";
     job->free_bytes = free_bytes(memory);
-    broker_job_done(rig.broker, memory, job);
+    broker_work_done(rig.broker, memory, job);
     return true;
 }
 

@@ -28,14 +28,14 @@ int memory_say_unknown(const struct broker *broker, const char *name, struct err
     return -ENODEV;
 }
 
-void memory_submit(struct memory *memory, struct job *job, enum job_kind kind,
+void memory_submit(struct memory *memory, struct work_item *work, enum work_kind kind,
                    struct resource *resource, uint64_t size) {
-    *job = (struct job){
+    *work = (struct work_item){
         .kind = kind, .size = size, .resource = resource, .free_bytes = FREE_BYTES_UNKNOWN};
-    if (kind == JOB_ALLOCATE)
-        job->must_zero =
+    if (kind == WORK_ALLOCATE)
+        work->must_zero =
             resource->transport == WIRE__TRANSPORT__TRANSPORT_VMM || memory->has_had_strangers;
-    if (kind == JOB_ALLOCATE || kind == JOB_CREATE_EVENT || kind == JOB_MEASURE)
+    if (kind == WORK_ALLOCATE || kind == WORK_CREATE_EVENT || kind == WORK_MEASURE)
         memory->has_context = memory->device->kind == WIRE__KIND__KIND_CUDA;
-    memory->broker->host.submit(memory->broker->host.context, memory->index, job);
+    memory->broker->host.submit(memory->broker->host.context, memory->index, work);
 }

@@ -4,7 +4,7 @@
  *    cached ───────────► leased ─────────────────► pending ─────────────────► cached
  *       │ evict             │ holder died             │ holder died
  *       └─────────────► retiring ◄────────────────────┘
- *                           └── no mark left ──► freeing ──► gone
+ *                           └── no import left ──► freeing ──► gone
  *
  * A local segment is only a grant of bytes, and is gone when its holder says so. buffer.h has the
  * life of a published one.
@@ -50,27 +50,27 @@ struct segment {
     /* From a release until the next lease: in its last holder's `left`, or in memory->unwanted. */
     struct list left_link;
     struct account *giver; /* of an unwanted one, while it may wait for that; or NULL */
-    struct list marks;
+    struct list imports;
     struct resource resource;
-    struct job job;
+    struct work_item work;
 };
 
 /* The note that a client may have a segment open. The driver frees no segment that has one. */
-struct mark {
+struct import {
     struct segment *segment;
     struct account *account;
     bool closing; /* the client owes UNMAPPED */
     bool kept;    /* listed by the session that is starting */
     uint64_t unused_since_ms;
     struct list segment_link, account_link;
-    struct list unused_link; /* in memory->unused_marks, unless held or closing */
+    struct list unused_link; /* in memory->unused_imports, unless held or closing */
 };
 
 /* One of a client's IPC events. It is busy from a release until RELEASED is sent. */
 struct slot {
     struct account *account; /* NULL once the client is dead */
     unsigned number;
-    bool created, busy, job_running, failed;
+    bool created, busy, is_working, failed;
     bool asked; /* the current session waits for the handle */
     uint64_t request_id;
     uint64_t session_serial; /* of the release */
@@ -79,13 +79,13 @@ struct slot {
     struct list segments;
     struct list link; /* in memory->busy_slots or memory->idle_slots */
     struct resource resource;
-    struct job job;
+    struct work_item work;
 };
 
 enum { CLIENT_NAME_BYTES = 64 };
 
 /* Why a client is asked for idle memory; for a request, whose it is. */
-struct occasion {
+struct reclaim_reason {
     enum cause cause;
     uint32_t pid, principal;
     char name[CLIENT_NAME_BYTES];
@@ -98,7 +98,7 @@ struct account {
     struct list memory_link; /* in memory->accounts, once it has asked for something */
     uint64_t leased, pending, orphaned, segment_count;
     Wire__Transport transport; /* of its last lease */
-    struct list leases, marks;
+    struct list leases, imports;
     unsigned give_backs; /* that wait for their answer */
     bool has_ended;      /* its process has, and the events say so */
     struct list left;    /* the segments that it was the last to hold */
@@ -113,7 +113,7 @@ struct account {
     uint64_t reclaim_bytes, reclaim_yield, reclaim_since_ms;
     uint64_t coming; /* of its idle bytes: given up at its last reclaim, and held up by kernels */
     bool reclaim_overdue;
-    struct occasion reclaim_occasion;
+    struct reclaim_reason reclaim_reason;
     uint64_t dry_round;     /* it gave nothing when asked in this round, so is not asked again */
     uint64_t emptied_round; /* the last in which it was asked for all that it has idle */
 
@@ -173,8 +173,8 @@ struct waiter {
     uint64_t page_size; /* of the segments that it is to be granted as, or 0 */
     bool only_if_spare, from_others, may_wait, is_exact;
     uint64_t arrival_ms;
-    uint64_t patience_ms; /* until then it waits for memory that is live */
-    uint64_t deadline_ms; /* and until then for memory that is on its way */
+    uint64_t wait_until_ms; /* until then it waits for memory that is live */
+    uint64_t deadline_ms;   /* and until then for memory that is on its way */
     uint64_t round, round_ms;
     struct segment *allocating;
     uint64_t gathering_since_ms;
@@ -211,7 +211,7 @@ struct memory {
     bool keeps_warm;
     struct list unwanted, give_backs; /* see giveback.c */
 
-    struct list accounts, owing, unused_marks, busy_slots, idle_slots;
+    struct list accounts, owing, unused_imports, busy_slots, idle_slots;
     struct list waiters; /* oldest first */
     uint64_t awaited;    /* by them, and so kept from clients that hold nothing */
     bool gathering;      /* one of them is about to be served, and counts on what is idle */
@@ -228,11 +228,11 @@ struct memory {
     uint64_t free_bytes; /* on the device when last measured, or FREE_BYTES_UNKNOWN */
     uint64_t measure_ms, measure_round;
     bool measuring;
-    struct job measure_job;
+    struct work_item measure_work;
 
     bool has_context, making_context, dropping_context;
     uint64_t context_idle_since_ms; /* or 0 while it is needed */
-    struct job drop_job;
+    struct work_item drop_work;
 
     struct {
         uint64_t peak_reserved, leases, cache_hits, allocations, frees, freed_bytes, reclaims,
@@ -320,7 +320,7 @@ static inline bool is_due(struct broker *broker, uint64_t time_ms) {
 /* Whether its page is flagged, and its burial not overdue: a client can flag its page and live on.
  */
 bool client_is_dying(struct client *client);
-void memory_submit(struct memory *memory, struct job *job, enum job_kind kind,
+void memory_submit(struct memory *memory, struct work_item *work, enum work_kind kind,
                    struct resource *resource, uint64_t size);
 /* By its name or a GPU's UUID. */
 bool memory_is_named(const struct memory *memory, const char *name);

@@ -87,7 +87,8 @@ static char *store_text(char **next, const char *text) {
     return start;
 }
 
-static struct recorded_event *record(const char *name, const char *cgroup, struct happening what) {
+static struct recorded_event *record(const char *name, const char *cgroup,
+                                     struct event_details what) {
     const char *admin_detail = what.admin_detail ? what.admin_detail : "";
     struct recorded_event *event =
         malloc(sizeof *event + strlen(name) + strlen(cgroup) + strlen(what.detail) +
@@ -105,7 +106,7 @@ static struct recorded_event *record(const char *name, const char *cgroup, struc
 }
 
 void event_add(struct broker *broker, struct memory *memory, const struct identity *who,
-               const char *name, struct happening what) {
+               const char *name, struct event_details what) {
     struct event_log *log = &broker->events;
     struct event_ring *ring = &log->rings[causes[what.cause].kind];
     log->sequence++;
@@ -126,7 +127,7 @@ void event_add(struct broker *broker, struct memory *memory, const struct identi
     ring->places[ring->count++] = place;
 }
 
-void event_of_account(const struct account *account, struct happening what) {
+void event_of_account(const struct account *account, struct event_details what) {
     const struct client *client = account->client;
     event_add(client->broker, account->memory, client->payer.identity, client->name, what);
 }
@@ -134,7 +135,7 @@ void event_of_account(const struct account *account, struct happening what) {
 void broker_note_turned_away(struct broker *broker, const struct identity *identity,
                              const struct client *client, const char *why) {
     event_add(broker, NULL, identity, client ? client->name : "",
-              (struct happening){.cause = REFUSAL_SESSION, .detail = why});
+              (struct event_details){.cause = REFUSAL_SESSION, .detail = why});
 }
 
 void events_forget(struct event_log *log) {

@@ -66,7 +66,7 @@ struct event_log {
 };
 
 /* The texts are copied. */
-struct happening {
+struct event_details {
     enum cause cause;
     uint64_t size, duration_ms;
     const char *detail;       /* for its user: it names no process of another */
@@ -76,7 +76,7 @@ struct happening {
 /* Without host memory an event counts as dropped. `memory` may be NULL for REFUSAL_SESSION. */
 struct memory;
 void event_add(struct broker *broker, struct memory *memory, const struct identity *who,
-               const char *name, struct happening what);
-void event_of_account(const struct account *account, struct happening what);
+               const char *name, struct event_details what);
+void event_of_account(const struct account *account, struct event_details what);
 int events_send(const struct client *asker, uint64_t request_id, const Wire__GetEvents *request);
 void events_forget(struct event_log *log);

@@ -36,7 +36,7 @@ void account_activate(struct account *account) {
 
 bool account_cannot_unmap(const struct account *account) {
     struct client *client = account->client;
-    /* A dying client's marks are about to be cleared. */
+    /* A dying client's imports are about to be cleared. */
     return (account->unmap_overdue || !client->session) && !client_is_dying(client);
 }
 
@@ -66,10 +66,10 @@ void account_update_owing(struct account *account) {
 }
 
 /* Segments that cannot be freed go back to the cache, where others can still lease them. */
-static void recache_marked(struct account *account) {
-    LIST_FOR_EACH (struct mark, mark, &account->marks, account_link)
-        if (mark->segment->state == SEGMENT_RETIRING && !mark->segment->tainted)
-            segment_cache(mark->segment);
+static void recache_imported(struct account *account) {
+    LIST_FOR_EACH (struct import, import, &account->imports, account_link)
+        if (import->segment->state == SEGMENT_RETIRING && !import->segment->tainted)
+            segment_cache(import->segment);
 }
 
 static bool is_overdue(const struct account *account, uint64_t since_ms, enum cause cause) {
@@ -82,10 +82,11 @@ static bool is_overdue(const struct account *account, uint64_t since_ms, enum ca
                                                 : "does not answer an unmap; going on without it";
     log_warning("%s: pid %u (%s) %s", memory->device->name, account->client->pid,
                 account->client->name, detail);
-    event_of_account(account, (struct happening){.cause = cause,
-                                                 .size = account_held(account),
-                                                 .duration_ms = memory->broker->now_ms - since_ms,
-                                                 .detail = detail});
+    event_of_account(account,
+                     (struct event_details){.cause = cause,
+                                            .size = account_held(account),
+                                            .duration_ms = memory->broker->now_ms - since_ms,
+                                            .detail = detail});
     return true;
 }
 
@@ -98,7 +99,7 @@ void accounts_check_overdue(struct memory *memory) {
             (account_cannot_unmap(account) ||
              is_overdue(account, account->unmap_progress_ms, STALL_UNMAP))) {
             account->unmap_overdue = true;
-            recache_marked(account);
+            recache_imported(account);
         }
         account_update_owing(account);
     }

@@ -358,9 +358,9 @@ static void note_eviction(const struct buffer *buffer) {
     struct identity owner = {.uid = buffer->payer.identity->uid,
                              .principal = buffer->payer.identity->principal,
                              .cgroup = ""};
-    event_add(
-        buffer->memory->broker, buffer->memory, &owner, "",
-        (struct happening){.cause = EVICTION_FULL, .size = buffer->charged, .detail = detail.text});
+    event_add(buffer->memory->broker, buffer->memory, &owner, "",
+              (struct event_details){
+                  .cause = EVICTION_FULL, .size = buffer->charged, .detail = detail.text});
 }
 
 void buffers_evict(struct memory *memory, uint64_t bytes, const struct quota *within,

@@ -5,7 +5,7 @@
  *
  * A buffer's segment is new when it is given, and goes back to the driver, never to the cache. Both
  * kinds that it can be, a memfd and a vmm descriptor, live as long as anybody maps them, so it
- * needs no marks: the openings are only for the books. */
+ * needs no imports: the openings are only for the books. */
 #pragma once
 
 #include "daemon/broker/core/books.h"

@@ -29,11 +29,11 @@ struct segment *cache_find(const struct waiter *waiter, uint64_t max_size) {
             if (segment->resource.transport != waiter->transport ||
                 !identity_in_domain(waiter->payer->identity, segment->domain))
                 continue;
-            const struct mark *mark = mark_find(segment, account);
-            /* The UNMAPPED that is still to come would clear the new lease's mark. */
-            if (segment->size < min_size || segment->size > max_size || (mark && mark->closing))
+            const struct import *import = import_find(segment, account);
+            /* The UNMAPPED that is still to come would clear the new lease's import. */
+            if (segment->size < min_size || segment->size > max_size || (import && import->closing))
                 continue;
-            const bool is_mapped = mark && segment_suits(segment->size, min_size);
+            const bool is_mapped = import && segment_suits(segment->size, min_size);
             if (!best || (is_mapped != best_is_mapped ? is_mapped : segment->size < best->size)) {
                 best = segment;
                 best_is_mapped = is_mapped;
@@ -90,10 +90,10 @@ static void keep_limit(struct memory *memory) {
 void cache_decay(struct memory *memory) {
     struct broker *broker = memory->broker;
     keep_limit(memory);
-    LIST_FOR_EACH (struct mark, mark, &memory->unused_marks, unused_link) {
-        if (!is_due(broker, time_after(mark->unused_since_ms, memory->options.idle_ms)))
+    LIST_FOR_EACH (struct import, import, &memory->unused_imports, unused_link) {
+        if (!is_due(broker, time_after(import->unused_since_ms, memory->options.idle_ms)))
             break;
-        mark_close(mark);
+        import_close(import);
     }
     LIST_FOR_EACH (struct segment, segment, &memory->segments[SEGMENT_CACHED], state_link) {
         if (!is_due(broker, time_after(segment->since_ms, memory->options.cache_idle_ms)))

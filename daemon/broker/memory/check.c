@@ -12,9 +12,9 @@
 static void check_account(const struct account *account) {
     uint64_t leased = 0, pending = 0, count = 0, closing = 0;
     LIST_FOR_EACH (struct segment, segment, &account->leases, place_link) {
-        const struct mark *mark = mark_find(segment, account);
-        VERIFY(segment->state == SEGMENT_LEASED && segment->holder == account && mark &&
-               !mark->closing);
+        const struct import *import = import_find(segment, account);
+        VERIFY(segment->state == SEGMENT_LEASED && segment->holder == account && import &&
+               !import->closing);
         VERIFY(identity_in_domain(account->client->payer.identity, segment->domain));
         leased += segment->size;
         count++;
@@ -28,8 +28,8 @@ static void check_account(const struct account *account) {
             count++;
         }
     }
-    LIST_FOR_EACH (struct mark, mark, &account->marks, account_link)
-        closing += mark->closing;
+    LIST_FOR_EACH (struct import, import, &account->imports, account_link)
+        closing += import->closing;
     uint64_t charged = leased + pending + account->orphaned;
     LIST_FOR_EACH (struct waiter, waiter, &account->memory->waiters, link)
         if (waiter->allocating && waiter->payer == &account->client->payer)
@@ -52,8 +52,8 @@ static void check_memory(struct memory *memory) {
         uint64_t bytes = 0;
         LIST_FOR_EACH (struct segment, segment, &memory->segments[state], state_link) {
             VERIFY(segment->state == state && (!segment->tainted || state >= SEGMENT_RETIRING));
-            VERIFY(state != SEGMENT_FREEING || list_is_empty(&segment->marks));
-            VERIFY(state != SEGMENT_RETIRING || !list_is_empty(&segment->marks));
+            VERIFY(state != SEGMENT_FREEING || list_is_empty(&segment->imports));
+            VERIFY(state != SEGMENT_RETIRING || !list_is_empty(&segment->imports));
             VERIFY(!segment_is_local(segment) || state == SEGMENT_LEASED);
             bytes += segment->size;
             local += segment_is_local(segment) ? segment->size : 0;

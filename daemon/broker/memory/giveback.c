@@ -52,9 +52,10 @@ static void note_death(const struct account *account) {
     error_set(&detail, 0, "%s, with %s live",
               has_exited ? "exited" : "ended by a signal, _exit() or exec()",
               BYTES(account_usage(account).live));
-    event_of_account(account, (struct happening){.cause = has_exited ? DEATH_EXIT : DEATH_ABRUPT,
-                                                 .size = held,
-                                                 .detail = detail.text});
+    event_of_account(account,
+                     (struct event_details){.cause = has_exited ? DEATH_EXIT : DEATH_ABRUPT,
+                                            .size = held,
+                                            .detail = detail.text});
 }
 
 /* Nothing proves that its kernels have stopped, so what it held is never recached. */
@@ -62,8 +63,8 @@ static void let_go(struct account *account) {
     if (!account->has_ended)
         note_death(account);
     account->has_ended = true;
-    LIST_FOR_EACH (struct mark, mark, &account->marks, account_link)
-        mark_clear(mark);
+    LIST_FOR_EACH (struct import, import, &account->imports, account_link)
+        import_clear(import);
     for (unsigned s = 0; s < WIRE_SLOTS_MAX; s++) {
         if (account->slots[s])
             slot_disown(account->memory, account->slots[s]);
@@ -115,8 +116,8 @@ void give_back_cancel(const struct account *account) {
 
 /* The giver's own unmap may only be waiting for its kernels. Another's may never come. */
 static bool is_on_its_way(const struct segment *segment) {
-    LIST_FOR_EACH (struct mark, mark, &segment->marks, segment_link)
-        if (mark->account != segment->giver && account_cannot_unmap(mark->account))
+    LIST_FOR_EACH (struct import, import, &segment->imports, segment_link)
+        if (import->account != segment->giver && account_cannot_unmap(import->account))
             return false;
     return segment->state != SEGMENT_CACHED || !segment->memory->gathering;
 }

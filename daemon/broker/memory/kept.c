@@ -82,18 +82,18 @@ int kept_receive(struct client *client, const Wire__Kept *kept, struct error *er
         return r;
     for (size_t i = 0; i < kept->n_segments; i++) {
         const Wire__Kept__Segment *segment = kept->segments[i];
-        struct mark *mark = mark_by_id(client, segment->segment);
+        struct import *import = import_by_id(client, segment->segment);
         if (segment->instance != client->broker->instance)
             account_activate(&client->accounts[segment->memory]);
-        else if (mark)
-            mark->kept = true;
+        else if (import)
+            import->kept = true;
     }
     if (kept->more)
         return 0;
     for (unsigned i = 0; i < client->broker->memory_count; i++)
-        LIST_FOR_EACH (struct mark, mark, &client->accounts[i].marks, account_link)
-            if (!mark->kept)
-                mark_clear(mark);
+        LIST_FOR_EACH (struct import, import, &client->accounts[i].imports, account_link)
+            if (!import->kept)
+                import_clear(import);
     buffers_close(client, false);
     client->listing = false;
     return 0;

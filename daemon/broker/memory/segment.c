@@ -54,7 +54,7 @@ static struct segment *new_segment(struct memory *memory, uint64_t size,
         .memory = memory, .size = size, .resource = {.transport = transport, .descriptor = -1}};
     list_init(&segment->place_link);
     list_init(&segment->left_link);
-    list_init(&segment->marks);
+    list_init(&segment->imports);
     map_insert(&memory->broker->segments, &segment->id, ++memory->broker->serial);
     memory->reserved += size;
     memory->segment_count++;
@@ -78,7 +78,7 @@ struct segment *segment_allocate(const struct waiter *waiter) {
     if (segment_is_local(segment))
         memory->local += size;
     else
-        memory_submit(memory, &segment->job, JOB_ALLOCATE, &segment->resource, size);
+        memory_submit(memory, &segment->work, WORK_ALLOCATE, &segment->resource, size);
     return segment;
 }
 
@@ -103,7 +103,7 @@ struct segment *segment_by_id(struct broker *broker, uint64_t id) {
 }
 
 void segment_delete(struct segment *segment) {
-    assert(list_is_empty(&segment->marks));
+    assert(list_is_empty(&segment->imports));
     leave_state(segment);
     list_remove(&segment->left_link);
     segment->memory->reserved -= segment->size;
@@ -116,18 +116,18 @@ void segment_delete(struct segment *segment) {
 
 int segment_lease(struct segment *segment, struct account *account) {
     assert(segment->state == SEGMENT_CACHED && !segment->tainted);
-    struct mark *mark = mark_find(segment, account);
-    if (!mark) {
-        mark = malloc(sizeof *mark);
-        if (!mark)
+    struct import *import = import_find(segment, account);
+    if (!import) {
+        import = malloc(sizeof *import);
+        if (!import)
             return -ENOMEM;
-        *mark = (struct mark){.segment = segment, .account = account};
-        list_append(&segment->marks, &mark->segment_link);
-        list_append(&account->marks, &mark->account_link);
-        list_init(&mark->unused_link);
+        *import = (struct import){.segment = segment, .account = account};
+        list_append(&segment->imports, &import->segment_link);
+        list_append(&account->imports, &import->account_link);
+        list_init(&import->unused_link);
     }
-    assert(!mark->closing);
-    list_remove(&mark->unused_link);
+    assert(!import->closing);
+    list_remove(&import->unused_link);
     list_remove(&segment->left_link);
     change_state(segment, SEGMENT_LEASED, account);
     list_append(&account->leases, &segment->place_link);
@@ -160,9 +160,9 @@ int segment_lease_as_pages(struct segment *segment, struct account *account, uin
         return 0;
     for (uint64_t id = broker->serial; id > segment->id.key; id--) {
         struct segment *page = segment_by_id(broker, id);
-        struct mark *mark = mark_find(page, account);
-        if (mark)
-            mark_clear(mark);
+        struct import *import = import_find(page, account);
+        if (import)
+            import_clear(import);
         else
             segment_retire(page);
     }
@@ -178,17 +178,17 @@ void segment_await(struct segment *segment, struct slot *slot) {
 
 void segment_cache(struct segment *segment) {
     assert(!segment->tainted);
-    struct mark *mark = segment->holder ? mark_find(segment, segment->holder) : NULL;
+    struct import *import = segment->holder ? import_find(segment, segment->holder) : NULL;
     change_state(segment, SEGMENT_CACHED, NULL);
     cache_insert(segment);
-    if (mark && !mark->closing) {
-        mark->unused_since_ms = segment->since_ms;
-        list_append(&segment->memory->unused_marks, &mark->unused_link);
+    if (import && !import->closing) {
+        import->unused_since_ms = segment->since_ms;
+        list_append(&segment->memory->unused_imports, &import->unused_link);
     }
 }
 
-static void free_if_unmarked(struct segment *segment) {
-    if (segment->state != SEGMENT_RETIRING || !list_is_empty(&segment->marks))
+static void free_unless_imported(struct segment *segment) {
+    if (segment->state != SEGMENT_RETIRING || !list_is_empty(&segment->imports))
         return;
     if (segment_is_local(segment)) {
         segment->memory->counts.freed_bytes += segment->size;
@@ -196,14 +196,14 @@ static void free_if_unmarked(struct segment *segment) {
         return;
     }
     change_state(segment, SEGMENT_FREEING, NULL);
-    memory_submit(segment->memory, &segment->job, JOB_FREE, &segment->resource, segment->size);
+    memory_submit(segment->memory, &segment->work, WORK_FREE, &segment->resource, segment->size);
 }
 
 void segment_retire(struct segment *segment) {
     change_state(segment, SEGMENT_RETIRING, NULL);
-    LIST_FOR_EACH (struct mark, mark, &segment->marks, segment_link)
-        mark_close(mark);
-    free_if_unmarked(segment);
+    LIST_FOR_EACH (struct import, import, &segment->imports, segment_link)
+        import_close(import);
+    free_unless_imported(segment);
 }
 
 void segment_abandon(struct segment *segment) {
@@ -213,30 +213,30 @@ void segment_abandon(struct segment *segment) {
 }
 
 bool segment_is_pinned(const struct segment *segment) {
-    LIST_FOR_EACH (struct mark, mark, &segment->marks, segment_link)
-        if (account_cannot_unmap(mark->account))
+    LIST_FOR_EACH (struct import, import, &segment->imports, segment_link)
+        if (account_cannot_unmap(import->account))
             return true;
     return false;
 }
 
-struct mark *mark_find(const struct segment *segment, const struct account *account) {
-    LIST_FOR_EACH (struct mark, mark, &segment->marks, segment_link)
-        if (mark->account == account)
-            return mark;
+struct import *import_find(const struct segment *segment, const struct account *account) {
+    LIST_FOR_EACH (struct import, import, &segment->imports, segment_link)
+        if (import->account == account)
+            return import;
     return NULL;
 }
 
-struct mark *mark_by_id(struct client *client, uint64_t id) {
+struct import *import_by_id(struct client *client, uint64_t id) {
     const struct segment *segment = segment_by_id(client->broker, id);
-    return segment ? mark_find(segment, &client->accounts[segment->memory->index]) : NULL;
+    return segment ? import_find(segment, &client->accounts[segment->memory->index]) : NULL;
 }
 
-void mark_close(struct mark *mark) {
-    struct account *account = mark->account;
-    if (mark->closing)
+void import_close(struct import *import) {
+    struct account *account = import->account;
+    if (import->closing)
         return;
-    mark->closing = true;
-    list_remove(&mark->unused_link);
+    import->closing = true;
+    list_remove(&import->unused_link);
     if (account->unmaps_owed++ == 0)
         account->unmap_progress_ms = account->memory->broker->now_ms;
     account_update_owing(account);
@@ -245,28 +245,28 @@ void mark_close(struct mark *mark) {
     if (!account->client->listing) {
         Wire__Unmap unmap = WIRE__UNMAP__INIT;
         unmap.n_segments = 1;
-        unmap.segments = &mark->segment->id.key;
+        unmap.segments = &import->segment->id.key;
         client_send(account->client, &WIRE_MESSAGE(UNMAP, unmap, 0, &unmap), -1);
     }
 }
 
-void mark_clear(struct mark *mark) {
-    struct segment *segment = mark->segment;
-    struct account *account = mark->account;
-    if (mark->closing) {
+void import_clear(struct import *import) {
+    struct segment *segment = import->segment;
+    struct account *account = import->account;
+    if (import->closing) {
         account->unmaps_owed--;
         account->unmap_progress_ms = account->memory->broker->now_ms;
         account->unmap_overdue = false;
         account_update_owing(account);
     }
-    list_remove(&mark->segment_link);
-    list_remove(&mark->account_link);
-    list_remove(&mark->unused_link);
-    free(mark);
+    list_remove(&import->segment_link);
+    list_remove(&import->account_link);
+    list_remove(&import->unused_link);
+    free(import);
 
     /* A holder that closes a segment has sent no fence for it. */
     if (segment->state == SEGMENT_LEASED && segment->holder == account)
         segment_abandon(segment);
     else
-        free_if_unmarked(segment);
+        free_unless_imported(segment);
 }

@@ -1,9 +1,9 @@
-/* A segment's life, and the marks of the clients that may have it open. */
+/* A segment's life, and the imports of the clients that may have it open. */
 #pragma once
 
 #include "daemon/broker/core/books.h"
 
-/* A local one needs no job: the caller goes on to lease_allocated(). */
+/* A local one needs no work item: the caller goes on to lease_allocated(). */
 struct segment *segment_allocate(const struct waiter *waiter);
 /* Makes a segment of a descriptor that an earlier daemon has left. */
 struct segment *segment_adopt(struct memory *memory, uint64_t size, int descriptor);
@@ -20,7 +20,7 @@ void segment_retire(struct segment *segment);
 void segment_abandon(struct segment *segment);
 /* Whether a client that cannot be reached has it open. It can be leased, but not freed. */
 bool segment_is_pinned(const struct segment *segment);
-struct mark *mark_find(const struct segment *segment, const struct account *account);
-struct mark *mark_by_id(struct client *client, uint64_t id);
-void mark_close(struct mark *mark);
-void mark_clear(struct mark *mark);
+struct import *import_find(const struct segment *segment, const struct account *account);
+struct import *import_by_id(struct client *client, uint64_t id);
+void import_close(struct import *import);
+void import_clear(struct import *import);

@@ -9,9 +9,9 @@
 
 enum { QUERY_INTERVAL_MS_MAX = 100 };
 
-static void submit(struct memory *memory, struct slot *slot, enum job_kind kind) {
-    slot->job_running = true;
-    memory_submit(memory, &slot->job, kind, &slot->resource, 0);
+static void submit(struct memory *memory, struct slot *slot, enum work_kind kind) {
+    slot->is_working = true;
+    memory_submit(memory, &slot->work, kind, &slot->resource, 0);
 }
 
 static void delete_slot(struct slot *slot) {
@@ -49,7 +49,7 @@ void slot_open(struct account *account, unsigned number, uint64_t request_id) {
         list_init(&slot->segments);
         list_append(&account->memory->idle_slots, &slot->link);
         account->slots[number - 1] = slot;
-        submit(account->memory, slot, JOB_CREATE_EVENT);
+        submit(account->memory, slot, WORK_CREATE_EVENT);
     }
     slot->request_id = request_id;
     slot->asked = !slot->created;
@@ -67,7 +67,7 @@ void slot_start(struct slot *slot) {
 
 void slots_poll(struct memory *memory) {
     LIST_FOR_EACH (struct slot, slot, &memory->busy_slots, link) {
-        if (slot->job_running)
+        if (slot->is_working)
             continue;
         /* The longer a kernel has run, the less often it is asked about, unless somebody waits. */
         const uint64_t age_ms = slot->query_ms - slot->busy_since_ms;
@@ -75,7 +75,7 @@ void slots_poll(struct memory *memory) {
         const uint64_t interval_ms = min_u64(1 + age_ms / 8, slowest_ms);
         if (is_due(memory->broker, slot->query_ms + interval_ms)) {
             slot->query_ms = memory->broker->now_ms;
-            submit(memory, slot, JOB_QUERY_EVENT);
+            submit(memory, slot, WORK_QUERY_EVENT);
         }
     }
 }
@@ -85,10 +85,10 @@ void slot_disown(struct memory *memory, struct slot *slot) {
         segment_abandon(segment);
     slot->account = NULL;
     list_move(&memory->idle_slots, &slot->link);
-    if (slot->job_running)
+    if (slot->is_working)
         return;
     if (slot->created)
-        submit(memory, slot, JOB_DESTROY_EVENT);
+        submit(memory, slot, WORK_DESTROY_EVENT);
     else
         delete_slot(slot);
 }
@@ -102,17 +102,18 @@ static void finish_creation(struct slot *slot) {
         return;
     }
     if (asked)
-        client_refuse(slot->account->client, slot->request_id, slot->job.result, slot->job.reason);
+        client_refuse(slot->account->client, slot->request_id, slot->work.result,
+                      slot->work.reason);
     delete_slot(slot);
 }
 
 static void finish_query(struct memory *memory, struct slot *slot) {
     const struct client *client = slot->account->client;
-    if (slot->job.result < 0) {
-        if (slot->job.result != -EAGAIN && !slot->failed) {
+    if (slot->work.result < 0) {
+        if (slot->work.result != -EAGAIN && !slot->failed) {
             slot->failed = true;
             log_error("%s: the fence of pid %u cannot be read (%s); %s stay pending",
-                      memory->device->name, client->pid, slot->job.reason, BYTES(slot->bytes));
+                      memory->device->name, client->pid, slot->work.reason, BYTES(slot->bytes));
         }
         return;
     }
@@ -130,14 +131,14 @@ static void finish_query(struct memory *memory, struct slot *slot) {
         send_slot(slot, true);
 }
 
-void slot_job_done(struct memory *memory, struct job *job) {
-    struct slot *slot = CONTAINER_OF(job, struct slot, job);
-    slot->job_running = false;
-    if (job->kind != JOB_QUERY_EVENT)
-        slot->created = job->kind == JOB_CREATE_EVENT && job->result == 0;
+void slot_work_done(struct memory *memory, struct work_item *work) {
+    struct slot *slot = CONTAINER_OF(work, struct slot, work);
+    slot->is_working = false;
+    if (work->kind != WORK_QUERY_EVENT)
+        slot->created = work->kind == WORK_CREATE_EVENT && work->result == 0;
     if (!slot->account)
         slot_disown(memory, slot);
-    else if (job->kind == JOB_CREATE_EVENT)
+    else if (work->kind == WORK_CREATE_EVENT)
         finish_creation(slot);
     else
         finish_query(memory, slot);

@@ -42,7 +42,7 @@ struct client *broker_add_client(struct broker *broker, struct identity *identit
         account->memory = &broker->memories[i];
         list_init(&account->memory_link);
         list_init(&account->leases);
-        list_init(&account->marks);
+        list_init(&account->imports);
         list_init(&account->left);
         list_init(&account->owing_link);
     }
@@ -100,8 +100,8 @@ void broker_begin_session(struct client *client, void *session, const struct pag
     list_remove(&client->detached_link);
     orphans_forget(client); /* it is about to list them again */
     for (unsigned i = 0; i < client->broker->memory_count; i++)
-        LIST_FOR_EACH (struct mark, mark, &client->accounts[i].marks, account_link)
-            mark->kept = false;
+        LIST_FOR_EACH (struct import, import, &client->accounts[i].imports, account_link)
+            import->kept = false;
     welcome(client, page_descriptor);
 }
 
@@ -124,9 +124,9 @@ void broker_end_session(struct client *client) {
             if (account->slots[s])
                 account->slots[s]->asked = false;
         /* It will close all that it does not hold, and must not be granted those meanwhile. */
-        LIST_FOR_EACH (struct mark, mark, &account->marks, account_link)
-            if (mark->segment->state != SEGMENT_LEASED || mark->segment->holder != account)
-                mark_close(mark);
+        LIST_FOR_EACH (struct import, import, &account->imports, account_link)
+            if (import->segment->state != SEGMENT_LEASED || import->segment->holder != account)
+                import_close(import);
     }
 }
 

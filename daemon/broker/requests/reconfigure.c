@@ -37,7 +37,7 @@ void capacity_enforce(struct memory *memory) {
         return;
     cache_evict(memory, beyond_capacity(memory));
     if (round)
-        reclaim_ask(memory, beyond_capacity(memory), 0, (struct appeal){.round = round});
+        reclaim_ask(memory, beyond_capacity(memory), 0, (struct reclaim_scope){.round = round});
 }
 
 static void take_options(struct memory *memory, struct options options) {

@@ -98,14 +98,14 @@ static int on_reclaimed(struct client *client, uint64_t id, uint64_t coming, str
     return error_set(error, -EBADMSG, "it answers a reclaim that was not asked");
 }
 
-/* One for a segment that has no mark is harmless: an unasked one may have crossed our UNMAP. */
+/* One for a segment that has no import is harmless: an unasked one may have crossed our UNMAP. */
 static void on_unmapped(struct client *client, const Wire__Unmapped *unmapped) {
     if (unmapped->instance == client->broker->instance) {
-        struct mark *mark = mark_by_id(client, unmapped->segment);
-        if (mark && mark->segment->holder == mark->account)
-            reclaim_count(mark->account, mark->segment->size);
-        if (mark)
-            mark_clear(mark);
+        struct import *import = import_by_id(client, unmapped->segment);
+        if (import && import->segment->holder == import->account)
+            reclaim_count(import->account, import->segment->size);
+        if (import)
+            import_clear(import);
         return;
     }
     orphan_close(client, unmapped->instance, unmapped->segment);

@@ -154,10 +154,10 @@ int stats_send(const struct client *asker, uint64_t request_id) {
 static uint64_t obtainable(const struct account *account, const struct quota *within) {
     const struct memory *memory = account->memory;
     const struct payer *asker = &account->client->payer;
-    struct appeal appeal = {.round = UINT64_MAX, .asker = asker, .within = within};
-    const struct prospects all = reclaim_prospects(memory, appeal);
-    appeal.spared = account;
-    return all.soon + all.askable + excess(all.late, reclaim_prospects(memory, appeal).late) +
+    struct reclaim_scope scope = {.round = UINT64_MAX, .asker = asker, .within = within};
+    const struct prospects all = reclaim_prospects(memory, scope);
+    scope.spared = account;
+    return all.soon + all.askable + excess(all.late, reclaim_prospects(memory, scope).late) +
            buffers_evictable(memory, within, asker);
 }
 

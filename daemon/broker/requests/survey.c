@@ -22,7 +22,7 @@ struct labels {
 };
 
 /* Never beyond a lease's timeout, which is what the asker expects to wait at most. */
-static uint64_t patience_ms(struct broker *broker) {
+static uint64_t wait_until_ms(struct broker *broker) {
     uint64_t longest = 0;
     FOR_EACH_MEMORY (memory, broker)
         longest = max_u64(
@@ -67,7 +67,7 @@ void survey_request(struct client *asker, uint64_t request_id) {
         return;
     }
     asker->survey.request_id = request_id;
-    asker->survey.deadline_ms = time_after(broker->now_ms, patience_ms(broker));
+    asker->survey.deadline_ms = time_after(broker->now_ms, wait_until_ms(broker));
     list_append(&broker->surveyors, &asker->survey.asker_link);
     LIST_FOR_EACH (struct client, client, &broker->clients, link)
         if (client->session && !client->listing && !client->survey.id && is_surveyed(client, asker))

@@ -74,7 +74,7 @@ void trim_cancel(struct client *client) {
 static bool has_more_coming(const struct trim *trim, const struct memory *memory) {
     if (retiring_soon(memory) > 0 || cache_evictable(memory) > 0)
         return true;
-    const struct prospects prospects = reclaim_prospects(memory, (struct appeal){0});
+    const struct prospects prospects = reclaim_prospects(memory, (struct reclaim_scope){0});
     return !trim->cache_only && prospects.soon + prospects.late > 0;
 }
 

@@ -12,7 +12,7 @@ struct buffer *copy_find(const struct buffer *original, const struct identity *r
 }
 
 int copy_begin(struct buffer *original, struct client *reader, uint64_t request_id,
-               uint64_t patience_ms, struct error *report) {
+               uint64_t wait_until_ms, struct error *report) {
     struct memory *memory = original->memory;
     struct buffer *copy;
     const int r = buffer_new_for(reader, memory, &copy, report);
@@ -26,11 +26,11 @@ int copy_begin(struct buffer *original, struct client *reader, uint64_t request_
     copy->users++;
     original->users++;
     if (waiter_add_buffer(&reader->accounts[memory->index], request_id, copy,
-                          excess(patience_ms, memory->broker->now_ms)) < 0)
+                          excess(wait_until_ms, memory->broker->now_ms)) < 0)
         return error_set(report, -ENOMEM, BROKER_NO_MEMORY);
     /* It may have waited for another's copy, which has come to nothing. */
     if (copy->waiter)
-        copy->waiter->deadline_ms = time_after(patience_ms, memory->options.lease_timeout_ms);
+        copy->waiter->deadline_ms = time_after(wait_until_ms, memory->options.lease_timeout_ms);
     return 0;
 }
 

@@ -10,9 +10,9 @@
 
 /* That user's copy, which may still wait for its memory; or NULL. */
 struct buffer *copy_find(const struct buffer *original, const struct identity *reader);
-/* Returns 0 if it has taken over the request, which waits for live memory until `patience_ms`; or
+/* Returns 0 if it has taken over the request, which waits for live memory until `wait_until_ms`; or
  * else a refusal. */
 int copy_begin(struct buffer *original, struct client *reader, uint64_t request_id,
-               uint64_t patience_ms, struct error *report);
+               uint64_t wait_until_ms, struct error *report);
 /* Ends the daemon's own hold on those that are filled, or refused. */
 void copies_settle(struct memory *memory);

@@ -165,7 +165,7 @@ static struct waiter *find_victim(struct broker *broker) {
 
 static bool has_patient_waiter(struct broker *broker) {
     FOR_EACH_WAITER (waiter, broker)
-        if (waiter->patience_ms > broker->now_ms)
+        if (waiter->wait_until_ms > broker->now_ms)
             return true;
     return false;
 }
@@ -183,7 +183,7 @@ void deadlock_check(struct broker *broker) {
     FOR_EACH_MEMORY (memory, broker)
         mark_hopeless(memory);
     FOR_EACH_WAITER (waiter, broker)
-        waiter->is_stuck = waiter->patience_ms > broker->now_ms;
+        waiter->is_stuck = waiter->wait_until_ms > broker->now_ms;
     uint64_t stuck_bytes = 0;
     for (bool has_changed = true; has_changed;)
         stuck_bytes = set_free(broker, &has_changed);

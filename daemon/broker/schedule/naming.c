@@ -97,9 +97,9 @@ static int begin_draft(struct memory *memory, const struct seeker *seeker, struc
 }
 
 static bool is_copy_overdue(const struct memory *memory, const struct seeker *seeker) {
-    return seeker->copy_patience_ms &&
+    return seeker->copy_wait_until_ms &&
            is_due(memory->broker,
-                  time_after(seeker->copy_patience_ms, memory->options.lease_timeout_ms));
+                  time_after(seeker->copy_wait_until_ms, memory->options.lease_timeout_ms));
 }
 
 /* Of one user's requests the first has the copy made, and the others wait for it. */
@@ -110,11 +110,11 @@ static int open_copy(struct buffer *original, struct seeker *seeker, struct erro
         naming_hand_over(seeker->client, seeker->request_id, copy);
         return 0;
     }
-    if (!seeker->copy_patience_ms)
-        seeker->copy_patience_ms =
+    if (!seeker->copy_wait_until_ms)
+        seeker->copy_wait_until_ms =
             min_u64(seeker->deadline_ms, time_after(memory->broker->now_ms, seeker->copy_wait_ms));
     if (!copy)
-        return copy_begin(original, seeker->client, seeker->request_id, seeker->copy_patience_ms,
+        return copy_begin(original, seeker->client, seeker->request_id, seeker->copy_wait_until_ms,
                           report);
     if (!is_copy_overdue(memory, seeker))
         return -EAGAIN;
@@ -148,7 +148,7 @@ static int try_seeker(struct memory *memory, struct seeker *seeker, bool is_last
         naming_hand_over(seeker->client, seeker->request_id, buffer);
         return 0;
     }
-    seeker->copy_patience_ms = 0;
+    seeker->copy_wait_until_ms = 0;
     if (!is_last_try)
         return -EAGAIN;
     const int code = seeker->intent == WIRE__INTENT__INTENT_OPEN ? -ENOENT : -ETIMEDOUT;

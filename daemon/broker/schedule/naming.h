@@ -12,7 +12,7 @@ struct seeker {
     uint32_t owner, mode;
     uint64_t ttl_ms, copy_wait_ms;
     uint64_t
-        copy_patience_ms; /* while it needs a copy: until when it waits for live memory; or 0 */
+        copy_wait_until_ms; /* while it needs a copy: until when it waits for live memory; or 0 */
     bool is_evictable;
     char name[WIRE_NAME_BYTES_MAX + 1];
 };

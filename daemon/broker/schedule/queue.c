@@ -112,19 +112,19 @@ static enum progress serve_from_spare(struct turn *turn) {
 
 /* ---- What others have ---- */
 
-static struct appeal appeal_of(const struct turn *turn) {
+static struct reclaim_scope scope_of(const struct turn *turn) {
     const struct waiter *waiter = turn->waiter;
-    return (struct appeal){.round = waiter->round,
-                           .asker = waiter->payer,
-                           .within = turn->within,
-                           .spared = waiter->from_others ? waiter->account : NULL};
+    return (struct reclaim_scope){.round = waiter->round,
+                                  .asker = waiter->payer,
+                                  .within = turn->within,
+                                  .spared = waiter->from_others ? waiter->account : NULL};
 }
 
 /* Returns false, having done nothing, unless enough can be had. */
 static bool gather(const struct turn *turn) {
     const struct waiter *waiter = turn->waiter;
     struct memory *memory = turn->memory;
-    const struct prospects prospects = reclaim_prospects(memory, appeal_of(turn));
+    const struct prospects prospects = reclaim_prospects(memory, scope_of(turn));
     /* A client that has another way waits for no long kernel, and takes no buffer. */
     const uint64_t late = waiter->only_if_spare ? 0 : prospects.late;
     const uint64_t lacking = excess(turn->missing, prospects.soon + late + prospects.askable);
@@ -138,7 +138,7 @@ static bool gather(const struct turn *turn) {
     const bool is_slow =
         is_due(memory->broker, waiter->gathering_since_ms + memory->options.answer_timeout_ms);
     reclaim_ask(memory, excess(turn->missing - lacking, is_slow ? 0 : prospects.soon),
-                waiter->page_size ? 0 : waiter->size, appeal_of(turn));
+                waiter->page_size ? 0 : waiter->size, scope_of(turn));
     return true;
 }
 
@@ -185,7 +185,7 @@ static enum progress serve(struct turn *turn) {
 
 /* Begins a new round if the request is still willing to wait. Returns whether it has. */
 static bool look_again(struct broker *broker, struct waiter *waiter) {
-    if (waiter->round_ms >= waiter->patience_ms || !is_due(broker, waiter->round_ms + RETRY_MS))
+    if (waiter->round_ms >= waiter->wait_until_ms || !is_due(broker, waiter->round_ms + RETRY_MS))
         return false;
     waiter->round = ++broker->serial;
     waiter->round_ms = broker->now_ms;
@@ -261,7 +261,7 @@ void queue_serve(struct memory *memory) {
         const enum progress progress = serve(&turn);
         if (progress == ANSWERED)
             continue;
-        if (progress == BLOCKED && is_due(broker, waiter->patience_ms)) {
+        if (progress == BLOCKED && is_due(broker, waiter->wait_until_ms)) {
             waiter_refuse_for_shortage(waiter);
             continue;
         }
@@ -274,7 +274,7 @@ void queue_serve(struct memory *memory) {
          * each that it finds between two bursts into a newcomer. */
         if (progress == BLOCKED && is_new_round && promised_before_newcomers == 0 &&
             broker->now_ms >= waiter->arrival_ms + STARVING_MS)
-            reclaim_from_sleepers(memory, appeal_of(&turn));
+            reclaim_from_sleepers(memory, scope_of(&turn));
         const uint64_t bytes = waiter_bytes(waiter, waiter->size);
         promised_before_newcomers += bytes;
         memory->gathering |= progress == ON_ITS_WAY;

@@ -9,37 +9,37 @@
 enum { PENDING_SOON_MS = 50 }; /* then pending memory no longer keeps us from asking others */
 
 /* The most that the account can usefully give. */
-static uint64_t useful_bytes(const struct account *account, struct appeal appeal) {
+static uint64_t useful_bytes(const struct account *account, struct reclaim_scope scope) {
     const struct payer *payer = &account->client->payer;
-    if (account == appeal.spared)
+    if (account == scope.spared)
         return 0;
-    if (appeal.within)
-        return payer_is_member(payer, appeal.within) ? UINT64_MAX : 0;
-    return appeal.asker ? payer_spare(payer, appeal.asker, account->memory) : UINT64_MAX;
+    if (scope.within)
+        return payer_is_member(payer, scope.within) ? UINT64_MAX : 0;
+    return scope.asker ? payer_spare(payer, scope.asker, account->memory) : UINT64_MAX;
 }
 
-static uint64_t askable_bytes(const struct account *account, struct appeal appeal) {
+static uint64_t askable_bytes(const struct account *account, struct reclaim_scope scope) {
     const struct client *client = account->client;
     if (account->leased + account->orphaned == 0 || !client->session || client->listing ||
-        account->reclaim_id || account->dry_round >= appeal.round || page_owner_died(client->page))
+        account->reclaim_id || account->dry_round >= scope.round || page_owner_died(client->page))
         return 0;
     return min_u64(excess(account_usage(account).idle, account->coming),
-                   useful_bytes(account, appeal));
+                   useful_bytes(account, scope));
 }
 
-struct prospects reclaim_prospects(const struct memory *memory, struct appeal appeal) {
+struct prospects reclaim_prospects(const struct memory *memory, struct reclaim_scope scope) {
     struct prospects prospects = {0};
     LIST_FOR_EACH (struct slot, slot, &memory->busy_slots, link) {
         const bool late = is_due(memory->broker, slot->busy_since_ms + PENDING_SOON_MS);
         *(late ? &prospects.late : &prospects.soon) +=
-            min_u64(slot->bytes, useful_bytes(slot->account, appeal));
+            min_u64(slot->bytes, useful_bytes(slot->account, scope));
     }
     LIST_FOR_EACH (struct segment, segment, &memory->segments[SEGMENT_ALLOCATING], state_link)
-        prospects.soon += segment->waiter || appeal.within ? 0 : segment->size;
+        prospects.soon += segment->waiter || scope.within ? 0 : segment->size;
     LIST_FOR_EACH (struct account, account, &memory->accounts, memory_link) {
         const uint64_t held = account->leased + account->orphaned;
         const bool is_answering = account->reclaim_id && !account->reclaim_overdue;
-        const uint64_t useful = held || is_answering ? useful_bytes(account, appeal) : 0;
+        const uint64_t useful = held || is_answering ? useful_bytes(account, scope) : 0;
         if (useful == 0)
             continue;
         const uint64_t owed = excess(account->reclaim_bytes, account->reclaim_yield);
@@ -52,29 +52,29 @@ struct prospects reclaim_prospects(const struct memory *memory, struct appeal ap
         else if (account->coming && !account->reclaim_id)
             prospects.late +=
                 min_u64(min_u64(account->coming, account_usage(account).idle), useful);
-        prospects.askable += askable_bytes(account, appeal);
+        prospects.askable += askable_bytes(account, scope);
     }
     return prospects;
 }
 
-static struct occasion occasion_of(struct appeal appeal) {
-    const struct payer *asker = appeal.asker;
+static struct reclaim_reason reason_of(struct reclaim_scope scope) {
+    const struct payer *asker = scope.asker;
     if (!asker)
-        return (struct occasion){.cause =
-                                     appeal.is_for_headroom ? RECLAIM_HEADROOM : RECLAIM_LIMIT};
-    struct occasion occasion = {RECLAIM_REQUEST, asker->identity->pid, asker->identity->principal,
-                                ""};
+        return (struct reclaim_reason){.cause = scope.is_for_headroom ? RECLAIM_HEADROOM
+                                                                      : RECLAIM_LIMIT};
+    struct reclaim_reason reason = {RECLAIM_REQUEST, asker->identity->pid,
+                                    asker->identity->principal, ""};
     const char *name = asker->is_client ? CONTAINER_OF(asker, struct client, payer)->name
                        : asker->job     ? "a reservation"
                                         : "a buffer";
-    memcpy(occasion.name, name, strlen(name));
-    return occasion;
+    memcpy(reason.name, name, strlen(name));
+    return reason;
 }
 
 static void ask(struct account *account, uint64_t bytes, uint64_t wanted_size,
-                struct occasion occasion) {
+                struct reclaim_reason reason) {
     struct memory *memory = account->memory;
-    account->reclaim_occasion = occasion;
+    account->reclaim_reason = reason;
     account->reclaim_id = ++memory->broker->serial;
     account->reclaim_bytes = bytes;
     account->reclaim_yield = 0;
@@ -93,12 +93,12 @@ static void ask(struct account *account, uint64_t bytes, uint64_t wanted_size,
 
 /* Asks those with most idle bytes first, and no more of them than it takes. */
 void reclaim_ask(struct memory *memory, uint64_t bytes, uint64_t wanted_size,
-                 struct appeal appeal) {
+                 struct reclaim_scope scope) {
     while (bytes > 0) {
         struct account *richest = NULL;
         uint64_t most = 0;
         LIST_FOR_EACH (struct account, account, &memory->accounts, memory_link) {
-            const uint64_t idle = askable_bytes(account, appeal);
+            const uint64_t idle = askable_bytes(account, scope);
             if (idle > most) {
                 richest = account;
                 most = idle;
@@ -106,7 +106,7 @@ void reclaim_ask(struct memory *memory, uint64_t bytes, uint64_t wanted_size,
         }
         if (!richest)
             return;
-        ask(richest, min_u64(most, bytes), wanted_size, occasion_of(appeal));
+        ask(richest, min_u64(most, bytes), wanted_size, reason_of(scope));
         bytes = excess(bytes, most);
     }
 }
@@ -115,43 +115,43 @@ void reclaim_ask(struct memory *memory, uint64_t bytes, uint64_t wanted_size,
 void reclaim_everything(struct memory *memory, uint64_t round) {
     LIST_FOR_EACH (struct account, account, &memory->accounts, memory_link) {
         const uint64_t idle = account->emptied_round < round
-                                  ? askable_bytes(account, (struct appeal){.round = round})
+                                  ? askable_bytes(account, (struct reclaim_scope){.round = round})
                                   : 0;
         if (idle > 0) {
             account->emptied_round = round;
-            ask(account, idle, 0, (struct occasion){.cause = RECLAIM_TRIM});
+            ask(account, idle, 0, (struct reclaim_reason){.cause = RECLAIM_TRIM});
         }
     }
 }
 
-void reclaim_from_sleepers(struct memory *memory, struct appeal appeal) {
+void reclaim_from_sleepers(struct memory *memory, struct reclaim_scope scope) {
     LIST_FOR_EACH (struct account, account, &memory->accounts, memory_link) {
-        const uint64_t idle = askable_bytes(account, appeal);
+        const uint64_t idle = askable_bytes(account, scope);
         if (idle > 0 && idle == account->leased + account->orphaned)
-            ask(account, idle, 0, occasion_of(appeal));
+            ask(account, idle, 0, reason_of(scope));
     }
 }
 
 static void note_reclaim(const struct account *account) {
-    const struct occasion *occasion = &account->reclaim_occasion;
+    const struct reclaim_reason *reason = &account->reclaim_reason;
     struct error detail, discreet;
-    const char *purpose = occasion->cause == RECLAIM_TRIM       ? "a trim"
-                          : occasion->cause == RECLAIM_HEADROOM ? "the headroom"
-                          : occasion->cause == RECLAIM_LIMIT    ? "a lowered limit or capacity"
-                                                                : "";
+    const char *purpose = reason->cause == RECLAIM_TRIM       ? "a trim"
+                          : reason->cause == RECLAIM_HEADROOM ? "the headroom"
+                          : reason->cause == RECLAIM_LIMIT    ? "a lowered limit or capacity"
+                                                              : "";
     error_set(&detail, 0, "was asked for %s for %s", BYTES(account->reclaim_bytes), purpose);
-    struct happening what = {.cause = occasion->cause,
-                             .size = account->reclaim_yield + account->coming,
-                             .duration_ms =
-                                 account->memory->broker->now_ms - account->reclaim_since_ms,
-                             .detail = detail.text};
-    if (occasion->cause == RECLAIM_REQUEST) {
-        if (occasion->principal != account->client->payer.identity->principal) {
+    struct event_details what = {.cause = reason->cause,
+                                 .size = account->reclaim_yield + account->coming,
+                                 .duration_ms =
+                                     account->memory->broker->now_ms - account->reclaim_since_ms,
+                                 .detail = detail.text};
+    if (reason->cause == RECLAIM_REQUEST) {
+        if (reason->principal != account->client->payer.identity->principal) {
             error_set(&discreet, 0, "%sanother user", detail.text);
             what.detail = discreet.text;
             what.admin_detail = detail.text;
         }
-        error_append(&detail, "pid %u (%s)", occasion->pid, occasion->name);
+        error_append(&detail, "pid %u (%s)", reason->pid, reason->name);
     }
     event_of_account(account, what);
 }

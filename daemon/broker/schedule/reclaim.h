@@ -12,7 +12,7 @@ struct prospects {
 };
 
 /* Who is asked. */
-struct appeal {
+struct reclaim_scope {
     uint64_t round;
     const struct payer *asker;    /* or NULL, which spares no reservation */
     const struct quota *within;   /* only its members; or NULL */
@@ -20,10 +20,11 @@ struct appeal {
     bool is_for_headroom;         /* if it has no asker; or else for a lowered limit or capacity */
 };
 
-struct prospects reclaim_prospects(const struct memory *memory, struct appeal appeal);
-void reclaim_ask(struct memory *memory, uint64_t bytes, uint64_t wanted_size, struct appeal appeal);
+struct prospects reclaim_prospects(const struct memory *memory, struct reclaim_scope scope);
+void reclaim_ask(struct memory *memory, uint64_t bytes, uint64_t wanted_size,
+                 struct reclaim_scope scope);
 void reclaim_everything(struct memory *memory, uint64_t round);
 /* Asks those that have no live memory for all that they hold. */
-void reclaim_from_sleepers(struct memory *memory, struct appeal appeal);
+void reclaim_from_sleepers(struct memory *memory, struct reclaim_scope scope);
 void reclaim_finish(struct account *account, uint64_t coming);
 uint64_t retiring_soon(const struct memory *memory);

@@ -57,8 +57,8 @@ static void name_pinners(const struct waiter *waiter, bool names_all, struct err
         if (!account_cannot_unmap(account))
             continue;
         uint64_t pinned = 0;
-        LIST_FOR_EACH (struct mark, mark, &account->marks, account_link)
-            pinned += mark->segment->holder ? 0 : mark->segment->size;
+        LIST_FOR_EACH (struct import, import, &account->imports, account_link)
+            pinned += import->segment->holder ? 0 : import->segment->size;
         if (!pinned || named++ >= PINNERS_NAMED)
             continue;
         if (is_visible(account, waiter, names_all))
@@ -85,7 +85,7 @@ static void say_need(const struct waiter *waiter, struct error *report) {
 
 static void advise_waiting(const struct waiter *waiter, struct error *report) {
     const char *setting = waiter->job ? "--wait" : "wait_ms";
-    if (waiter->patience_ms > waiter->arrival_ms)
+    if (waiter->wait_until_ms > waiter->arrival_ms)
         error_append(report, "raise %s to wait longer", setting);
     else
         error_append(report, "set %s to wait for it", setting);

@@ -24,7 +24,7 @@ void context_keep(struct memory *memory) {
                time_after(memory->context_idle_since_ms, memory->options.context_idle_ms))) {
         memory->has_context = false;
         memory->dropping_context = true;
-        memory_submit(memory, &memory->drop_job, JOB_DROP_CONTEXT, NULL, 0);
+        memory_submit(memory, &memory->drop_work, WORK_DROP_CONTEXT, NULL, 0);
     }
 }
 
@@ -32,7 +32,7 @@ static void measure(struct memory *memory) {
     memory->measuring = true;
     memory->measure_ms = memory->broker->now_ms;
     memory->measure_round = ++memory->broker->serial;
-    memory_submit(memory, &memory->measure_job, JOB_MEASURE, NULL, 0);
+    memory_submit(memory, &memory->measure_work, WORK_MEASURE, NULL, 0);
 }
 
 void context_make(struct memory *memory) {
@@ -57,9 +57,10 @@ void headroom_keep(struct memory *memory) {
     cache_evict(memory, excess(memory->headroom - memory->free_bytes, retiring_soon(memory)));
     const uint64_t missing = excess(memory->headroom - memory->free_bytes, retiring_soon(memory));
     if (missing > 0) {
-        const struct appeal appeal = {.round = memory->measure_round, .is_for_headroom = true};
-        const struct prospects prospects = reclaim_prospects(memory, appeal);
-        reclaim_ask(memory, excess(missing, prospects.soon + prospects.late), 0, appeal);
+        const struct reclaim_scope scope = {.round = memory->measure_round,
+                                            .is_for_headroom = true};
+        const struct prospects prospects = reclaim_prospects(memory, scope);
+        reclaim_ask(memory, excess(missing, prospects.soon + prospects.late), 0, scope);
     }
 }
 
@@ -70,6 +71,6 @@ void limits_enforce(struct memory *memory) {
     LIST_FOR_EACH (struct quota, quota, &memory->broker->quotas, link)
         reclaim_ask(memory,
                     excess(quota->allowances[memory->index].used, quota_limit(quota, memory)), 0,
-                    (struct appeal){.round = memory->limits_round, .within = quota});
+                    (struct reclaim_scope){.round = memory->limits_round, .within = quota});
     memory->limits_round = 0;
 }

@@ -41,8 +41,8 @@ static void delete_waiter(struct waiter *waiter) {
 static void note(const struct waiter *waiter, enum cause cause, const char *detail,
                  const char *admin_detail) {
     const uint64_t waited_ms = waiter->account->memory->broker->now_ms - waiter->arrival_ms;
-    event_of_account(waiter->account,
-                     (struct happening){cause, waiter->min_size, waited_ms, detail, admin_detail});
+    event_of_account(waiter->account, (struct event_details){cause, waiter->min_size, waited_ms,
+                                                             detail, admin_detail});
 }
 
 static void note_report(const struct waiter *waiter, enum cause cause, reporter *explain) {
@@ -158,8 +158,8 @@ static int add(struct waiter wanted, uint64_t wait_ms) {
     waiter->min_size = wanted.min_size ? wanted.min_size : wanted.size;
     waiter->max_size = wanted.size + (wanted.is_exact ? 0 : wanted.size / 8);
     waiter->arrival_ms = waiter->round_ms = waiter->gathering_since_ms = memory->broker->now_ms;
-    waiter->patience_ms = time_after(waiter->arrival_ms, wait_ms);
-    waiter->deadline_ms = time_after(waiter->patience_ms, memory->options.lease_timeout_ms);
+    waiter->wait_until_ms = time_after(waiter->arrival_ms, wait_ms);
+    waiter->deadline_ms = time_after(waiter->wait_until_ms, memory->options.lease_timeout_ms);
     waiter->round = ++memory->broker->serial;
     list_append(&memory->waiters, &waiter->link);
     if (waiter->buffer)
@@ -305,23 +305,23 @@ static void use_new_segment(struct segment *segment, struct waiter *waiter) {
 void lease_allocated(struct segment *segment) {
     struct memory *memory = segment->memory;
     struct waiter *waiter = segment->waiter;
-    const struct job job = segment->job;
+    const struct work_item work = segment->work;
     if (waiter)
         leave_allocation(waiter);
-    if (job.result == 0) {
+    if (work.result == 0) {
         use_new_segment(segment, waiter);
         return;
     }
     segment_delete(segment);
-    if (job.result == -ENOMEM) {
+    if (work.result == -ENOMEM) {
         memory->driver_limit = memory->lasting_driver_limit = driver_limit(
-            memory, job.size, job.free_bytes == FREE_BYTES_UNKNOWN ? 0 : job.free_bytes);
+            memory, work.size, work.free_bytes == FREE_BYTES_UNKNOWN ? 0 : work.free_bytes);
         memory->driver_limit_ms = memory->broker->now_ms;
-        memory->driver_reason = job.reason;
+        memory->driver_reason = work.reason;
     } else if (waiter) {
         struct error report;
         error_set(&report, 0, "the daemon's driver failed on %s: %s", memory->device->name,
-                  job.reason);
+                  work.reason);
         waiter_refuse(waiter, -EIO, report.text);
     }
 }
