@@ -23,6 +23,8 @@ def start(*command, **environment):
         stderr=subprocess.PIPE,
         text=True,
         start_new_session=True,
+        # A shell's "&" would leave it ignored.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # noqa: PLW1509
     )
 
 
