@@ -322,8 +322,8 @@ ALWAYS_INLINE int push_at(const struct tcache_entry *entry, struct arena *arena,
     struct fast_bin *bin = free_list_bin_at(entry->free_list, block->bin_offset);
     if (UNLIKELY(bin->size != block->size))
         return offer_and_leave(entry, link, hold, fence_number);
-    const struct segment *segment = block->segment;
-    return leave(entry, arena, hold, fast_bin_push(arena, bin, block, fence_number), segment);
+    const bool is_idle = fast_bin_push(arena, bin, block, fence_number);
+    return leave(entry, arena, hold, is_idle, block->segment);
 }
 
 ALWAYS_INLINE int push(void *ptr, gpu_stream handle, gpucache_pool *pool,

@@ -29,6 +29,7 @@ struct fast_bin {
 };
 
 struct free_list {
+    struct fast_bin bins[FAST_BIN_COUNT + 1]; /* the last is never opened */
     struct timeline *timeline; /* NULL in the clean free list, whose blocks wait on nothing */
     uint64_t newest, oldest;   /* bounds on its blocks' fence numbers */
     bool takes_clean;          /* a block freed here swallows its clean neighbours */
@@ -37,8 +38,7 @@ struct free_list {
     uint64_t summary;          /* a bit for each word that has one */
     uint64_t words[CLASS_WORDS];
     unsigned open_count;
-    uint64_t open[FAST_BIN_COUNT / 64];       /* a bit for each fast bin that is open */
-    struct fast_bin bins[FAST_BIN_COUNT + 1]; /* the last is never opened */
+    uint64_t open[FAST_BIN_COUNT / 64]; /* a bit for each fast bin that is open */
     struct block *heads[CLASS_COUNT];
 };
 
