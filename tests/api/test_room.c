@@ -95,6 +95,20 @@ static void nor_are_closes_that_wait_for_them(void) {
     join_thread(opener);
 }
 
+static void nor_is_its_own_late_answer_to_a_reclaim(void) {
+    const struct cudasim *simulator = need_simulator();
+    restart_daemon_with("answer_timeout_ms=30");
+    gpucache_pool *paged = new_pool(KEEP_ALL ",policy=paged,page_size=32MiB");
+    char *blocks[4];
+    for (size_t i = 0; i < LENGTH(blocks); i++)
+        blocks[i] = new_block(paged, CAPACITY / LENGTH(blocks), NULL);
+    for (size_t i = 0; i < LENGTH(blocks); i++)
+        free_block(paged, blocks[i], GPUCACHE_STREAM_ANY);
+    simulator->stall("cuMemUnmap", 40);
+    void *block;
+    CHECK_EQ(gpucache_pool_alloc(new_pool(NULL), &block, CAPACITY, NULL), 0);
+}
+
 static void a_request_that_cannot_fit_waits_for_nothing(void) {
     need_capacity();
     gpucache_pool *pool = new_pool("trim_wait_ms=0");
@@ -162,6 +176,7 @@ static const struct test tests[] = {
     TEST(a_tight_pool_makes_room_while_another_stream_is_blocked),
     TEST(slow_kernels_of_its_own_are_no_shortage),
     TEST(nor_are_closes_that_wait_for_them),
+    TEST(nor_is_its_own_late_answer_to_a_reclaim),
     TEST(a_request_that_cannot_fit_waits_for_nothing),
     TEST(the_wait_for_its_own_kernels_can_be_interrupted),
     TEST(what_is_available_can_be_allocated),

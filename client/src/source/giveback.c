@@ -165,9 +165,27 @@ static bool could_fit(const struct lease_request *request, struct backlog backlo
     return unused + closing >= request->sizes.least;
 }
 
+static bool owes_answer(const struct memory *memory) {
+    state_lock();
+    const bool owes = memory->reclaim.id;
+    state_unlock();
+    return owes && !process_is_exiting();
+}
+
+/* The daemon passes over a client whose answer to a reclaim is late, even for its own request. */
+static int await_own_answer(const struct lease_request *request, struct error *error) {
+    const uint64_t deadline_ms = clock_ms() + KERNEL_WAIT_MS;
+    while (owes_answer(request->memory) && clock_ms() < deadline_ms)
+        if (deadline_pause(request->deadline, error) < 0)
+            return -EINTR;
+    return 0;
+}
+
 int source_await_returns(const struct lease_request *request, uint64_t before,
                          struct error *error) {
     const struct memory *memory = request->memory;
+    if (await_own_answer(request, error) < 0)
+        return -EINTR;
     struct backlog backlog = find_backlog(memory);
     if ((is_empty(backlog) && source_returns(memory) == before) || !could_fit(request, backlog))
         return RETURNS_NONE;
