@@ -9,6 +9,7 @@ heap_sources = files(
   'src/heap/segment.c',
   'src/heap/shelf.c',
   'src/heap/sizing.c',
+  'src/heap/take.c',
 )
 client_sources = heap_sources + files(
   'src/api/allocate.c',

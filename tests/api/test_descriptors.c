@@ -1,6 +1,7 @@
 /* A program may run with its standard descriptors closed, and still print to them. */
 #include <fcntl.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "tests/api/fixture.h"
@@ -14,12 +15,13 @@ static int count_standard(void) {
 
 static _Atomic bool is_done;
 
+/* By a raw call, as ThreadSanitizer takes a write to a closed descriptor for a race. */
 static void *print_all_the_time(void *unused) {
     (void)unused;
     uintptr_t printed = 0;
     while (!is_done)
         for (int i = 0; i <= STDERR_FILENO; i++)
-            printed += write(i, "a line\n", 7) >= 0;
+            printed += syscall(SYS_write, i, "a line\n", 7) >= 0;
     return (void *)printed;
 }
 

@@ -195,7 +195,8 @@ void pool_reset(gpucache_pool *pool) {
     pool->is_started = false;
     pool->context = GPU_NO_CONTEXT;
     pool->peaks = (struct peaks){0};
-    pool->thrash.peak = pool->thrash.traded = 0;
+    pool->thrash.peak = 0;
+    pool->thrash.traded = 0;
     pool->is_tight = false;
     pool->new_sizes = (struct map){0};
     pool->new_count = pool->held_count = pool->held_bytes = 0;
