@@ -229,6 +229,7 @@ static void a_page_that_the_gpu_uses_stays_in_its_place(void) {
 static void a_block_that_the_driver_has_no_room_for_takes_no_page(void) {
     if (on_host())
         skip("host memory has no driver");
+#if WITH_CUDA
     const struct cudasim *simulator = need_simulator();
     gpucache_pool *pool = new_pool(PAGED);
     new_block(pool, PAGE, NULL);
@@ -240,6 +241,7 @@ static void a_block_that_the_driver_has_no_room_for_takes_no_page(void) {
     CHECK_EQ(gpucache_pool_alloc(pool, &block, 6 * PAGE, NULL), -ENOMEM);
     CHECK_EQ(simulator->calls("cuMemCreate"), pages);
     OK(cudaFree(outside));
+#endif
 }
 
 static void a_graph_keeps_its_free_pages(void) {

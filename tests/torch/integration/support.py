@@ -111,18 +111,25 @@ def cuda_malloc_and_free(size):
 
 
 class _Extras(ctypes.Structure):
-    """The start of struct cudasim."""
+    """As struct cudasim."""
 
     _fields_ = (
         ("calls", ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_char_p)),
         ("node_calls", ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_char_p)),
         ("bytes_in_use", ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_int)),
+        ("unused", ctypes.c_void_p * 7),
+        ("thread_calls", ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_char_p)),
     )
 
 
 def calls(function):
     """How often this process has called it."""
     return _Extras.in_dll(process, "cudasim_extras").calls(function.encode())
+
+
+def thread_calls(function):
+    """The same for this thread, without the library's background threads."""
+    return _Extras.in_dll(process, "cudasim_extras").thread_calls(function.encode())
 
 
 def bytes_in_use():

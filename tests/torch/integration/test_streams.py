@@ -10,7 +10,6 @@ from support import (
     MIB,
     MINE,
     THEIRS,
-    calls,
     cuda,
     delay,
     empty,
@@ -20,6 +19,7 @@ from support import (
     keep_filled,
     leave_idle,
     offer_idle_memory,
+    thread_calls,
     values,
     wait_until,
 )
@@ -185,7 +185,7 @@ def test_with_room_no_stream_waits_for_another():
 @compared(options="idle_ms=never")
 def test_reuse_on_one_stream_adds_no_cuda_call(stream):
     def count():
-        return calls("any") - calls("cudaGetDevice")
+        return thread_calls("any") - thread_calls("cudaGetDevice")
 
     with torch.cuda.stream(STREAMS[stream]()):
         leave_idle(3, SIZE)
