@@ -28,6 +28,7 @@ broker_sources = files(
   'broker/requests/limit.c',
   'broker/requests/reconfigure.c',
   'broker/requests/request.c',
+  'broker/requests/room.c',
   'broker/requests/stats.c',
   'broker/requests/survey.c',
   'broker/requests/trim.c',

@@ -25,10 +25,27 @@ enum work_kind {
     WORK_QUERY_EVENT,
     WORK_DESTROY_EVENT,
     WORK_DROP_CONTEXT,
+    WORK_LIST_PROCESSES, /* needs no context; only if the device `lists_processes` */
 };
 
 #define FREE_BYTES_UNKNOWN UINT64_MAX
 #define DEVICE_IS_FULL "the GPU is full: contexts and programs outside gpucache hold the rest"
+
+enum { DEVICE_PROCESSES_MAX = 256, PROCESS_NAME_BYTES = 64 };
+#define UID_UNKNOWN UINT32_MAX
+
+/* A process that holds memory of a GPU, whether or not it is a client. */
+struct device_process {
+    uint32_t pid, uid;
+    uint64_t bytes;
+    char name[PROCESS_NAME_BYTES]; /* printable; empty if unknown */
+};
+
+/* The largest, if there are more; each pid once. */
+struct process_list {
+    unsigned count;
+    struct device_process entries[DEVICE_PROCESSES_MAX];
+};
 
 /* Belongs to the worker from submission to completion. A memory's work items complete in order. */
 struct work_item {
@@ -36,6 +53,7 @@ struct work_item {
     enum work_kind kind;
     uint64_t size;
     struct resource *resource;
+    struct process_list *processes; /* to fill */
     bool must_zero;
 
     /* 0, -ENOMEM, -EAGAIN for an event that is not complete, -EIO, or -ENOTRECOVERABLE if CUDA is
@@ -71,6 +89,8 @@ struct device {
     unsigned transports;        /* a set of Wire__Transport */
     const char *transport_note; /* why a GPU's lacks one, or "" */
     bool can_rdma;
+    bool lists_processes;
+    bool is_integrated; /* a GPU whose memory is the host's */
     unsigned node_count;
     struct device_node nodes[DEVICE_NODES_MAX];
     char no_nodes_reason[400]; /* of a GPU that has none */

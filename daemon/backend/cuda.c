@@ -182,6 +182,8 @@ static int call_driver(const struct device *device, struct work_item *work) {
         return drop_context();
     case WORK_MEASURE:
         return need_context(device);
+    case WORK_LIST_PROCESSES:
+        break;
     }
     return 0;
 }

@@ -138,6 +138,8 @@ void broker_work_done(struct broker *broker, unsigned index, struct work_item *w
         memory->free_bytes = work->free_bytes;
         memory->measuring = memory->making_context = false;
         break;
+    case WORK_LIST_PROCESSES:
+        break;
     case WORK_CREATE_EVENT:
     case WORK_QUERY_EVENT:
     case WORK_DESTROY_EVENT:

@@ -199,6 +199,7 @@ static int call_driver(unsigned memory, struct work_item *job) {
     case WORK_DROP_CONTEXT:
         return drop_context(memory);
     case WORK_MEASURE:
+    case WORK_LIST_PROCESSES:
         break;
     }
     return 0;

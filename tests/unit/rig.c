@@ -259,6 +259,7 @@ static int call_driver(unsigned memory, struct work_item *job) {
         rig.context_drops++;
         break;
     case WORK_MEASURE:
+    case WORK_LIST_PROCESSES:
         break;
     }
     return 0;

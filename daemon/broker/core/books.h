@@ -134,6 +134,7 @@ struct client {
     struct list link;
     struct list detached_link; /* in broker->detached while it has no session */
     uint32_t pid;
+    int32_t priority;
     char name[CLIENT_NAME_BYTES];
     struct clean_text cgroup; /* as it is shown */
     struct payer payer;
@@ -229,6 +230,11 @@ struct memory {
     uint64_t measure_ms, measure_round;
     bool measuring;
     struct work_item measure_work;
+
+    struct {
+        uint64_t bytes;                /* that programs outside gpucache hold */
+        struct process_list processes; /* they, and clients that hold much that is not counted */
+    } outside;
 
     bool has_context, making_context, dropping_context;
     uint64_t context_idle_since_ms; /* or 0 while it is needed */

@@ -12,6 +12,7 @@
 #include "daemon/broker/requests/buffers.h"
 #include "daemon/broker/requests/client.h"
 #include "daemon/broker/requests/limit.h"
+#include "daemon/broker/requests/room.h"
 #include "daemon/broker/requests/stats.h"
 #include "daemon/broker/requests/survey.h"
 #include "daemon/broker/requests/trim.h"
@@ -190,7 +191,7 @@ static int on_get_room(struct client *client, uint64_t id, const Wire__GetRoom *
     struct account *account = account_in(client, request->memory, error);
     if (!account)
         return -EBADMSG;
-    stats_send_room(account, id, request->with_context);
+    room_send(account, id, request->with_context);
     return 0;
 }
 

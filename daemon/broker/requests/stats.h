@@ -4,4 +4,3 @@
 #include "daemon/broker/core/books.h"
 
 int stats_send(const struct client *asker, uint64_t request_id);
-void stats_send_room(struct account *account, uint64_t request_id, bool with_context);
