@@ -7,14 +7,16 @@ common_lib = static_library(
   'flags.c',
   'log.c',
   'map.c',
+  'nvml.c',
   'options.c',
   'paths.c',
+  'procfs.c',
   'text.c',
   include_directories: root_inc,
   gnu_symbol_visibility: 'hidden',
   pic: true,
 )
-common_dep = declare_dependency(link_with: common_lib, include_directories: root_inc, dependencies: threads_dep)
+common_dep = declare_dependency(link_with: common_lib, include_directories: root_inc, dependencies: [threads_dep, cc.find_library('dl', required: false)])
 
 # The driver alone, which is loaded at run time; and the same for programs that use the runtime too.
 driver_only_dep = declare_dependency()

@@ -90,7 +90,8 @@ struct device {
     const char *transport_note; /* why a GPU's lacks one, or "" */
     bool can_rdma;
     bool lists_processes;
-    bool is_integrated; /* a GPU whose memory is the host's */
+    struct nvmlDevice_st *nvml; /* if it does */
+    bool is_integrated;         /* a GPU whose memory is the host's */
     unsigned node_count;
     struct device_node nodes[DEVICE_NODES_MAX];
     char no_nodes_reason[400]; /* of a GPU that has none */

@@ -10,7 +10,7 @@
 #include "common/bytes.h"
 #include "common/driver.h"
 #include "common/text.h"
-#include "daemon/backend/backend.h"
+#include "daemon/backend/processes.h"
 
 _Static_assert(sizeof(cudaIpcMemHandle_t) == WIRE_HANDLE_BYTES, "handles travel as bytes");
 _Static_assert(sizeof(cudaIpcEventHandle_t) == WIRE_HANDLE_BYTES, "handles travel as bytes");
@@ -207,6 +207,10 @@ static int measure(struct work_item *work) {
 }
 
 static void run(const struct device *device, struct work_item *work) {
+    if (work->kind == WORK_LIST_PROCESSES) {
+        processes_list(device, work);
+        return;
+    }
     int status = call_driver(device, work);
     if (has_context &&
         (work->kind == WORK_ALLOCATE || work->kind == WORK_FREE || work->kind == WORK_MEASURE)) {
@@ -284,6 +288,7 @@ static bool describe(int ordinal, struct device *device, struct error *why_not) 
     text_clean(device->product, sizeof device->product, properties.name);
     driver_device_uuid(ordinal, &properties, device->uuid);
     choose_transports(device, mode);
+    processes_attach(device);
     return true;
 }
 

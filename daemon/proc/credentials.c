@@ -10,8 +10,8 @@
 #include <unistd.h>
 
 #include "common/accounts.h"
+#include "common/procfs.h"
 #include "daemon/proc/namespaces.h"
-#include "daemon/proc/procfs.h"
 
 #ifndef SO_PEERPIDFD
 #define SO_PEERPIDFD 77 /* Linux 6.5 */

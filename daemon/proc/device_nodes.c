@@ -1,7 +1,6 @@
 #include "daemon/proc/device_nodes.h"
 
 #include <dirent.h>
-#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -11,8 +10,8 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
-#include "common/text.h"
-#include "daemon/proc/procfs.h"
+#include "common/nvml.h"
+#include "common/procfs.h"
 
 /* ---- Files ---- */
 
@@ -57,55 +56,12 @@ static void find_driver_root(char root[NODE_PATH_BYTES]) {
         closedir(descriptors);
 }
 
-/* ---- NVML, which comes with the driver. Each call gives 0 or its error. ---- */
-
-typedef struct nvmlDevice_st *nvml_device;
-
-struct nvml {
-    int (*init)(void);
-    int (*shut_down)(void);
-    const char *(*error_text)(int status);
-    int (*by_uuid)(const char *uuid, nvml_device *device);
-    int (*minor_number)(nvml_device device, unsigned *minor);
-    int (*parent)(nvml_device instance, nvml_device *device);
-    int (*gpu_instance)(nvml_device instance, unsigned *id);
-    int (*compute_instance)(nvml_device instance, unsigned *id);
-    char root[NODE_PATH_BYTES];
-};
-
-static bool find(void *library, const char *name, void *function) {
-    void *address = dlsym(library, name);
-    memcpy(function, &address, sizeof address);
-    return address;
-}
-
-static int nvml_start(struct nvml *nvml, struct error *error) {
-    void *library = dlopen("libnvidia-ml.so.1", RTLD_NOW | RTLD_LOCAL);
-    if (!library || !find(library, "nvmlInit_v2", &nvml->init) ||
-        !find(library, "nvmlShutdown", &nvml->shut_down) ||
-        !find(library, "nvmlErrorString", &nvml->error_text) ||
-        !find(library, "nvmlDeviceGetHandleByUUID", &nvml->by_uuid) ||
-        !find(library, "nvmlDeviceGetMinorNumber", &nvml->minor_number) ||
-        !find(library, "nvmlDeviceGetDeviceHandleFromMigDeviceHandle", &nvml->parent) ||
-        !find(library, "nvmlDeviceGetGpuInstanceId", &nvml->gpu_instance) ||
-        !find(library, "nvmlDeviceGetComputeInstanceId", &nvml->compute_instance)) {
-        error_set(error, 0, "%s", dlerror());
-        return -ENODEV;
-    }
-    const int status = nvml->init();
-    if (status != 0)
-        return error_set(error, -ENODEV, "NVML does not start: %s", nvml->error_text(status));
-    find_driver_root(nvml->root);
-    return 0;
-}
-
 /* ---- A GPU's nodes ---- */
 
-static int add_node(struct device *gpu, const struct nvml *nvml, const char *stem,
-                    unsigned long minor, unsigned access, struct error *error) {
+static int add_node(struct device *gpu, const char *root, const char *stem, unsigned long minor,
+                    unsigned access, struct error *error) {
     struct device_node *node = &gpu->nodes[gpu->node_count++];
-    const int length =
-        snprintf(node->path, sizeof node->path, "%s/dev/%s%lu", nvml->root, stem, minor);
+    const int length = snprintf(node->path, sizeof node->path, "%s/dev/%s%lu", root, stem, minor);
     node->file.access = access;
     const int r = length < (int)sizeof node->path ? identify(AT_FDCWD, node->path, &node->file)
                                                   : -ENAMETOOLONG;
@@ -113,50 +69,51 @@ static int add_node(struct device *gpu, const struct nvml *nvml, const char *ste
 }
 
 /* `capability` is how its line in the table begins. */
-static int add_capability(struct device *gpu, const struct nvml *nvml, const char *capability,
+static int add_capability(struct device *gpu, const char *root, const char *capability,
                           struct error *error) {
     char table[2 * NODE_PATH_BYTES];
-    snprintf(table, sizeof table, "%s/proc/driver/nvidia-caps/mig-minors", nvml->root);
+    snprintf(table, sizeof table, "%s/proc/driver/nvidia-caps/mig-minors", root);
     char *text = procfs_find(table, capability);
     if (!text)
         return error_set(error, -ENOENT, "%s has no %sline", table, capability);
     const unsigned long minor = strtoul(text, NULL, 10);
     free(text);
-    return add_node(gpu, nvml, "nvidia-caps/nvidia-cap", minor, R_OK, error);
+    return add_node(gpu, root, "nvidia-caps/nvidia-cap", minor, R_OK, error);
 }
 
 /* A MIG instance takes its parent's node, and a capability for each of its two levels. */
-static int find_nodes(struct device *gpu, const struct nvml *nvml, struct error *error) {
-    struct uuid_text uuid = uuid_format(gpu->uuid);
-    nvml_device whole = NULL, instance = NULL;
+static int find_nodes(struct device *gpu, const struct nvml *nvml, const char *root,
+                      struct error *error) {
+    nvml_device found = NULL, whole = NULL;
     unsigned minor = 0, gi = 0, ci = 0;
-    int status = nvml->by_uuid(uuid.text, &whole);
-    if (status != 0) {
-        memcpy(uuid.text, "MIG", strlen("MIG"));
-        if ((status = nvml->by_uuid(uuid.text, &instance)) == 0 &&
-            (status = nvml->gpu_instance(instance, &gi)) == 0 &&
-            (status = nvml->compute_instance(instance, &ci)) == 0)
-            status = nvml->parent(instance, &whole);
-    }
+    int status = nvml_find(nvml, gpu->uuid, &found);
+    const bool is_instance = status == 0 && nvml->parent(found, &whole) == 0;
+    if (!is_instance)
+        whole = found;
+    else if ((status = nvml->gpu_instance(found, &gi)) == 0)
+        status = nvml->compute_instance(found, &ci);
     if (status != 0 || (status = nvml->minor_number(whole, &minor)) != 0)
         return error_set(error, -ENODEV, "NVML says: %s", nvml->error_text(status));
-    int r = add_node(gpu, nvml, "nvidia", minor, R_OK | W_OK, error);
-    if (r < 0 || !instance)
+    int r = add_node(gpu, root, "nvidia", minor, R_OK | W_OK, error);
+    if (r < 0 || !is_instance)
         return r;
     char capability[64];
     snprintf(capability, sizeof capability, "gpu%u/gi%u/access ", minor, gi);
-    if ((r = add_capability(gpu, nvml, capability, error)) < 0)
+    if ((r = add_capability(gpu, root, capability, error)) < 0)
         return r;
     snprintf(capability, sizeof capability, "gpu%u/gi%u/ci%u/access ", minor, gi, ci);
-    return add_capability(gpu, nvml, capability, error);
+    return add_capability(gpu, root, capability, error);
 }
 
 void device_nodes_find(struct device *gpus, unsigned count) {
     struct nvml nvml = {0};
     struct error why;
     const bool has_nvml = count > 0 && nvml_start(&nvml, &why) == 0;
+    char root[NODE_PATH_BYTES] = "";
+    if (has_nvml)
+        find_driver_root(root);
     for (struct device *gpu = gpus; gpu < gpus + count; gpu++) {
-        if (has_nvml && find_nodes(gpu, &nvml, &why) == 0)
+        if (has_nvml && find_nodes(gpu, &nvml, root, &why) == 0)
             continue;
         gpu->node_count = 0;
         snprintf(gpu->no_nodes_reason, sizeof gpu->no_nodes_reason,

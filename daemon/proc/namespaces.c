@@ -11,7 +11,7 @@
 
 #include "common/macros.h"
 #include "common/map.h"
-#include "daemon/proc/procfs.h"
+#include "common/procfs.h"
 
 enum { PROC_PATH_BYTES = 48 };
 

@@ -46,7 +46,6 @@ gpucache_probe = executable(
   'probe_tenants.c',
   'probe_vmm.c',
   '../../daemon/proc/device_nodes.c',
-  '../../daemon/proc/procfs.c',
   dependencies: [driver_dep, kernels_dep, peer_dep, proto_dep, threads_dep],
 )
 test(

@@ -281,7 +281,8 @@ static void set_environment(void) {
     static const char *const varied[] = {"CUDASIM_DEVICES", "CUDASIM_EXCLUSIVE", "CUDASIM_FAIL",
                                          "CUDASIM_SEED",    "CUDASIM_STALL",     "CUDASIM_VMM",
                                          "CUDASIM_MPS",     "CUDASIM_MIG",       "NOTIFY_SOCKET",
-                                         "GPUCACHE_JOB",    "WATCHDOG_USEC"};
+                                         "GPUCACHE_JOB",    "WATCHDOG_USEC",     "CUDASIM_NVML",
+                                         "CUDASIM_WHOLE",   "CUDASIM_INTEGRATED"};
     for (size_t i = 0; i < LENGTH(varied); i++)
         unsetenv(varied[i]);
     setenv("CUDASIM_DIR", SIMULATOR_FOLDER, 1);

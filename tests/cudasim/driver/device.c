@@ -50,7 +50,7 @@ CUresult cuDeviceGet(CUdevice *device, int ordinal) {
 }
 
 static int bus_of(int device) {
-    return FIRST_BUS + (settings.is_mig ? 0 : settings.physical[device]);
+    return FIRST_BUS + settings_board(settings.physical[device]);
 }
 
 static cudaError_t get_bus_id(char *text, int size, int device) {
@@ -71,8 +71,8 @@ static cudaError_t get_name(char *name, int size, int device) {
         return cudaErrorInvalidValue;
     if (!device_exists(device))
         return cudaErrorInvalidDevice;
-    snprintf(name, (size_t)size, "Simulated GPU %d%s",
-             settings.is_mig ? 0 : settings.physical[device], settings.is_mig ? " MIG 1g" : "");
+    snprintf(name, (size_t)size, "Simulated GPU %d%s", settings_board(settings.physical[device]),
+             settings.is_mig ? " MIG 1g" : "");
     return cudaSuccess;
 }
 
@@ -139,6 +139,8 @@ static cudaError_t get_attribute(int *value, int attribute, int device) {
         return give(value, PROCESSOR_SHARED_BYTES);
     case cudaDevAttrL2CacheSize:
         return give(value, L2_BYTES);
+    case cudaDevAttrIntegrated:
+        return give(value, settings.is_integrated);
     case cudaDevAttrPciBusId:
         return give(value, bus_of(device));
     case cudaDevAttrCanMapHostMemory:
@@ -170,8 +172,9 @@ CUresult cuDeviceGetAttribute(int *pi, CUdevice_attribute attrib, CUdevice dev) 
 static cudaError_t get_memory_info(size_t *free_bytes, size_t *total_bytes) {
     const int physical = settings.physical[device_current()];
     const uint64_t capacity = settings.capacity[physical], used = vram_used(physical);
+    /* A GPU that shares the host's memory counts the page cache as taken, and that fills it. */
     if (free_bytes)
-        *free_bytes = used < capacity ? capacity - used : 0;
+        *free_bytes = used < capacity && !settings.is_integrated ? capacity - used : 0;
     if (total_bytes)
         *total_bytes = capacity;
     return cudaSuccess;

@@ -138,12 +138,19 @@ bool node_is_in_realm(struct realm realm) {
     return realm.user == own.user && realm.pid_namespace == own.pid_namespace;
 }
 
+/* Unlike F_GETLK this sees the caller's own locks, as NVML must see those of libcuda.so.1. */
+static struct flock lock_of(uint32_t process) {
+    struct flock lock = byte_lock(process, F_WRLCK);
+    fcntl(locks_fd, F_OFD_GETLK, &lock);
+    return lock;
+}
+
 bool node_is_alive(uint32_t process) {
-    return process == self || rival_lock(process, F_WRLCK).l_type != F_UNLCK;
+    return process == self || lock_of(process).l_type != F_UNLCK;
 }
 
 pid_t node_pid(uint32_t process) {
-    return process == self ? getpid() : rival_lock(process, F_WRLCK).l_pid;
+    return process == self ? getpid() : lock_of(process).l_pid;
 }
 
 bool node_take_device(int physical, bool is_mps_client) {

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { DEFAULT_DELAY_US = 500, UUID_TEXT_BYTES = 41 };
+enum { DEFAULT_DELAY_US = 500 };
 
 struct settings settings;
 
@@ -36,8 +36,27 @@ cudaUUID_t settings_uuid(int physical) {
     return uuid;
 }
 
+const char *settings_uuid_text(int physical, char text[UUID_TEXT_BYTES]) {
+    const cudaUUID_t uuid = settings_uuid(physical);
+    char *end = stpcpy(text, settings_is_instance(physical) ? "MIG" : "GPU");
+    for (int i = 0; i < 16; i++) {
+        if (i == 0 || i == 4 || i == 6 || i == 8 || i == 10)
+            *end++ = '-';
+        end += snprintf(end, 3, "%02x", (unsigned char)uuid.bytes[i]);
+    }
+    return text;
+}
+
+bool settings_is_instance(int physical) {
+    return physical >= settings.whole_count && physical < settings.physical_count;
+}
+
+int settings_board(int physical) {
+    return physical < settings.whole_count ? physical : settings.whole_count;
+}
+
 cudaUUID_t settings_parent_uuid(int physical) {
-    return settings_uuid(settings.is_mig ? DEVICES_MAX : physical);
+    return settings_uuid(settings_is_instance(physical) ? DEVICES_MAX : physical);
 }
 
 int settings_ordinal(int physical) {
@@ -60,13 +79,7 @@ static bool names_device(const char *item, int physical) {
     snprintf(text, sizeof text, "%d", physical);
     if (strcmp(item, text) == 0)
         return true;
-    const cudaUUID_t uuid = settings_uuid(physical);
-    char *end = stpcpy(text, settings.is_mig ? "MIG" : "GPU");
-    for (int i = 0; i < 16; i++) {
-        if (i == 0 || i == 4 || i == 6 || i == 8 || i == 10)
-            *end++ = '-';
-        end += snprintf(end, 3, "%02x", (unsigned char)uuid.bytes[i]);
-    }
+    settings_uuid_text(physical, text);
     return strlen(item) > strlen("GPU-") && strncmp(item, text, strlen(item)) == 0;
 }
 
@@ -99,6 +112,17 @@ static bool reaches_mps(void) {
     return number_or("CUDASIM_MPS", 0) && (!folder || strcmp(folder, usual) == 0);
 }
 
+/* Once CUDA shows a MIG instance, it shows no whole GPU. */
+static void prefer_instances(void) {
+    int count = 0;
+    for (int device = 0; device < settings.visible_count; device++)
+        if (settings_is_instance(settings.physical[device]))
+            settings.physical[count++] = settings.physical[device];
+    settings.is_mig = count > 0;
+    if (settings.is_mig)
+        settings.visible_count = count;
+}
+
 void settings_read(void) {
     const char *devices = getenv("CUDASIM_DEVICES");
     const char *visible = getenv("CUDA_VISIBLE_DEVICES");
@@ -111,14 +135,20 @@ void settings_read(void) {
         .has_peers = number_or("CUDASIM_PEERS", 1),
         .has_context_events = number_or("CUDASIM_CONTEXT_EVENTS", 1),
         .has_ipc_across = number_or("CUDASIM_IPC_ACROSS", 1),
-        .is_mig = number_or("CUDASIM_MIG", 0),
+        .has_nvml = number_or("CUDASIM_NVML", 1),
+        .has_graphics = number_or("CUDASIM_GRAPHICS", 0),
+        .is_integrated = number_or("CUDASIM_INTEGRATED", 0),
         .is_mps_client = reaches_mps(),
         .delay_us = number_or("CUDASIM_DELAY_US", DEFAULT_DELAY_US),
         .seed = number_or("CUDASIM_SEED", 0),
     };
     if (settings.has_driver)
         settings_each(devices ? devices : "4096", add_device);
+    const int whole =
+        number_or("CUDASIM_MIG", 0) ? (int)number_or("CUDASIM_WHOLE", 0) : DEVICES_MAX;
+    settings.whole_count = whole < settings.physical_count ? whole : settings.physical_count;
     settings_each(visible, show_device);
     for (int p = 0; !visible && p < settings.physical_count; p++)
         settings.physical[settings.visible_count++] = p;
+    prefer_instances();
 }

@@ -41,6 +41,7 @@ static void drop_if_unused(uint64_t id) {
     if (handle->references || handle->mappings)
         return;
     *link = handle->next;
+    vram_let_go(handle->allocation);
     munmap(handle->bytes, handle->size);
     free(handle);
 }

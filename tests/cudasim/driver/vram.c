@@ -53,6 +53,18 @@ void vram_disown(struct ref allocation) {
     record_find(TABLE_ALLOCATIONS, allocation)->fields[ALLOCATION_STATE] = STATE_DISOWNED;
 }
 
+void vram_let_go(struct ref allocation) {
+    struct record *record = record_find(TABLE_ALLOCATIONS, allocation);
+    if (record && ref_owner(allocation) == node_self())
+        record->fields[ALLOCATION_IS_LET_GO] = true;
+}
+
+bool vram_is_makers(const struct snapshot *allocation) {
+    const uint64_t state = allocation->fields[ALLOCATION_STATE];
+    return state == STATE_OWNED ||
+           (state == STATE_DISOWNED && !allocation->fields[ALLOCATION_IS_LET_GO]);
+}
+
 /* Its owner may have disowned it since the snapshot, and then died. */
 static bool is_abandoned(struct ref allocation) {
     const struct record *record = record_find(TABLE_ALLOCATIONS, allocation);

@@ -13,6 +13,10 @@ void vram_close(struct ref allocation, struct ref import);
 /* From now on the memory is taken just while some process has its file open or mapped by way of
  * vram_hold(), and the owner counts for nothing. */
 void vram_disown(struct ref allocation);
+/* This process has no handle or mapping of disowned memory any more. */
+void vram_let_go(struct ref allocation);
+/* Whether the process that made the allocation still has it. */
+bool vram_is_makers(const struct snapshot *allocation);
 /* Makes an open file keep the memory taken, through every copy and mapping of that descriptor. */
 bool vram_hold(int fd);
 /* First gives back whatever only the dead were holding. */

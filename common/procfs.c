@@ -1,4 +1,4 @@
-#include "daemon/proc/procfs.h"
+#include "common/procfs.h"
 
 #include <errno.h>
 #include <stdio.h>
