@@ -8,6 +8,7 @@ state_generated = custom_target(
 # The parts that need no loop and no driver, which tests drive directly.
 broker_sources = files(
   'broker/broker.c',
+  'broker/core/activity.c',
   'broker/core/admission.c',
   'broker/core/books.c',
   'broker/core/event.c',

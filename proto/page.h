@@ -22,7 +22,22 @@ struct page_counters {
     _Atomic uint64_t busy_at_live;
 };
 
-enum { PAGE_COUNTERS_MAX = 1023 };
+struct page_figures {
+    uint64_t live, requested, busy;
+};
+
+static inline struct page_figures page_counters_read(const struct page_counters *counters) {
+    const uint64_t live = atomic_load_explicit(&counters->live, memory_order_relaxed),
+                   busy_at = atomic_load_explicit(&counters->busy_at_live, memory_order_relaxed);
+    return (struct page_figures){
+        .live = live,
+        .requested = atomic_load_explicit(&counters->requested, memory_order_relaxed),
+        .busy = busy_at && busy_at - 1 != live
+                    ? live
+                    : atomic_load_explicit(&counters->busy, memory_order_relaxed)};
+}
+
+enum { PAGE_COUNTERS_MAX = 1023, PAGE_TICK_MS = 100 };
 
 struct page {
     /* Robust, and held by a thread of the client for as long as the process lives. Linux flags it
@@ -30,6 +45,11 @@ struct page {
     pthread_mutex_t life;
     _Atomic uint32_t counters_used;
     _Atomic uint32_t is_exiting; /* set in exit(), so that a death by a signal can be told apart */
+    /* When the process last used gpucache, in ticks after this session's hello; so the two sides
+     * need no common clock, which a time namespace would deny them. */
+    _Atomic int32_t used_ticks;
+    /* Rises whenever the client has read its socket, which no capture or kernel keeps it from. */
+    _Atomic uint32_t reads;
     struct page_counters counters[PAGE_COUNTERS_MAX];
 };
 _Static_assert(sizeof(struct page) == 65536, "the layout is part of the protocol");

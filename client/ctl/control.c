@@ -1,6 +1,7 @@
 #include "client/ctl/control.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -55,6 +56,39 @@ int control_check(const struct dial *dial, const Wire__Message *answer,
     return error_set(error, code ? status_of(-code) : STATUS_FAILED, "%s", answer->refuse->report);
 }
 
+static int receive_expected(struct dial *dial, uint64_t timeout_ms,
+                            Wire__Message__BodyCase expected, Wire__Message **answer,
+                            struct error *error) {
+    int status = control_receive(dial, timeout_ms, answer, error);
+    if (status == STATUS_OK &&
+        (status = control_check(dial, *answer, expected, error)) != STATUS_OK) {
+        wire_message_free(*answer);
+        *answer = NULL;
+    }
+    return status;
+}
+
+/* A crowded node's clients come in several messages. */
+static int receive_more_clients(struct dial *dial, Wire__Stats *stats, struct error *error) {
+    Wire__Message *answer;
+    const int status =
+        receive_expected(dial, DIAL_TIMEOUT_MS, WIRE__MESSAGE__BODY_STATS, &answer, error);
+    if (status != STATUS_OK)
+        return status;
+    Wire__Stats *part = answer->stats;
+    Wire__ClientStats **all =
+        reallocarray(stats->clients, stats->n_clients + part->n_clients + 1, sizeof *all);
+    if (all) {
+        stats->clients = all;
+        for (size_t i = 0; i < part->n_clients; i++)
+            all[stats->n_clients++] = part->clients[i];
+        part->n_clients = 0;
+        stats->more = part->more;
+    }
+    wire_message_free(answer);
+    return all ? STATUS_OK : error_set(error, STATUS_FAILED, "no host memory for the statistics");
+}
+
 static int exchange(struct dial *dial, const Wire__Message *question,
                     Wire__Message__BodyCase expected, Wire__Message **answer, struct error *error) {
     const int r = wire_send(dial->socket, question);
@@ -63,12 +97,13 @@ static int exchange(struct dial *dial, const Wire__Message *question,
     /* These wait for clients as long as a lease does; all else is answered at once. */
     const bool is_slow = question->body_case == WIRE__MESSAGE__BODY_TRIM ||
                          question->body_case == WIRE__MESSAGE__BODY_GET_LABELS;
-    int status =
-        control_receive(dial, is_slow ? control_timeout_ms(dial) : DIAL_TIMEOUT_MS, answer, error);
-    if (status == STATUS_OK &&
-        (status = control_check(dial, *answer, expected, error)) != STATUS_OK) {
-        wire_message_free(*answer);
-        *answer = NULL;
+    int status = receive_expected(dial, is_slow ? control_timeout_ms(dial) : DIAL_TIMEOUT_MS,
+                                  expected, answer, error);
+    while (status == STATUS_OK && expected == WIRE__MESSAGE__BODY_STATS && (*answer)->stats->more) {
+        if ((status = receive_more_clients(dial, (*answer)->stats, error)) != STATUS_OK) {
+            wire_message_free(*answer);
+            *answer = NULL;
+        }
     }
     return status;
 }

@@ -40,6 +40,8 @@ static json_t *json_from_value(ProtobufCType type, const void *values, size_t in
     switch (type) {
     case PROTOBUF_C_TYPE_UINT32:
         return json_integer(((const uint32_t *)values)[index]);
+    case PROTOBUF_C_TYPE_SINT32:
+        return json_integer(((const int32_t *)values)[index]);
     case PROTOBUF_C_TYPE_UINT64:
         return json_integer((json_int_t)((const uint64_t *)values)[index]);
     case PROTOBUF_C_TYPE_BOOL:

@@ -267,7 +267,9 @@ static void compare_memory(unsigned memory, const Wire__MemoryStats *stats) {
         orphaned += holding->orphaned;
         local += holding->local;
         LIST_FOR_EACH (struct ask, ask, &process->asks, link)
-            waiters += ask->least && ask->memory == memory && ask->has_had_turn;
+            waiters += ask->least ? ask->memory == memory && ask->has_had_turn
+                                  : ask->message->body_case == WIRE__MESSAGE__BODY_OPEN_BUFFER &&
+                                        ask->message->open_buffer->name->memory == memory;
     }
     LIST_FOR_EACH (struct work_item, job, &world.jobs[memory], link)
         pending += job->kind == WORK_ALLOCATE ? job->size : 0;

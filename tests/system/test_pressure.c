@@ -92,6 +92,45 @@ static void what_a_stopped_client_pins_still_serves(void) {
     DO(b, "check");
 }
 
+static bool has_state(const struct actor *actor, const char *state) {
+    return strcmp(account_of(actor->pid)->state, state) == 0;
+}
+
+static void a_capturing_client_is_only_delayed(void) {
+    DAEMON("answer_timeout_ms=100", "lease_timeout_ms=300");
+    struct actor *a = actor_start(""), *b = actor_start("");
+    DO(a, "stream attached");
+    DO(a, "alloc 0 80");
+    DO(a, "free 0");
+    DO(a, "check");
+    DO(a, "capture");
+    CHECK_EQ(ASK(b, "alloc 0 90"), -ENOMEM);
+    AWAIT(has_state(a, "delayed"));
+    process_stop(a->pid);
+    AWAIT(has_state(a, "unresponsive"));
+    kill(a->pid, SIGCONT);
+    AWAIT(has_state(a, "delayed"));
+    DO(a, "end-capture");
+    AWAIT(has_state(a, "active"));
+    DO(b, "alloc 0 90");
+    DO(a, "release-graph");
+}
+
+static void a_client_with_a_long_kernel_is_only_delayed(void) {
+    setenv("CUDASIM_STALL", "cudaIpcCloseMemHandle:sync", 1);
+    DAEMON("answer_timeout_ms=100", "lease_timeout_ms=300");
+    struct actor *a = actor_start("transport=ipc"), *b = actor_start("");
+    DO(a, "alloc 0 80");
+    DO(a, "free 0");
+    DO(a, "check");
+    DO(a, "hold");
+    CHECK_EQ(ASK(b, "alloc 0 90"), -ENOMEM);
+    AWAIT(has_state(a, "delayed"));
+    DO(a, "resume");
+    AWAIT(has_state(a, "active"));
+    DO(b, "alloc 0 90");
+}
+
 static void idle_segments_decay_to_the_cache(void) {
     DAEMON(NULL);
     struct actor *a = actor_start("idle_ms=20");
@@ -166,6 +205,8 @@ static const struct scenario scenarios[] = {
     SCENARIO(an_endless_kernel_gets_a_refusal, GPU),
     SCENARIO(a_stopped_client_is_skipped, HOST | GPU),
     SCENARIO(what_a_stopped_client_pins_still_serves, HOST | GPU),
+    SCENARIO(a_capturing_client_is_only_delayed, GPU),
+    SCENARIO(a_client_with_a_long_kernel_is_only_delayed, SIMULATOR),
     SCENARIO(idle_segments_decay_to_the_cache, HOST | GPU),
     SCENARIO(cached_segments_decay_to_the_driver, HOST | GPU),
     SCENARIO(unused_mappings_decay, HOST | SIMULATOR),

@@ -13,6 +13,7 @@ unit_tests = {
   'broker_pressure': rig_dep,
   'broker_reload': rig_dep,
   'broker_safety': rig_dep,
+  'broker_stats': rig_dep,
   'broker_tenants': rig_dep,
   'broker_waiting': rig_dep,
   'config': broker_dep,

@@ -241,6 +241,7 @@ bool peer_read(struct peer *peer) {
         return false;
     const struct letter letter = peer->inbox[0];
     memmove(peer->inbox, peer->inbox + 1, --peer->unread * sizeof letter);
+    peer->page.reads++;
     if (letter.kind == WIRE__MESSAGE__BODY_GRANT) {
         peer_set_use(peer, letter.object, LIVE);
     } else if (letter.kind == WIRE__MESSAGE__BODY_UNMAP) {

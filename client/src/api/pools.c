@@ -102,6 +102,8 @@ static void destroy(gpucache_pool *pool) {
         lock_release(&arena->lock);
         if (arena->mirror != &arena->unseen)
             counters_release(arena->mirror);
+        else if (arena->summary.is_in)
+            counters_change_summary(pool->memory, arena->summary.told, (struct page_figures){0});
         arena_free(arena);
     }
     if (pool->is_started && pool->leases > 0 && !pool->custom)

@@ -16,6 +16,7 @@ void background_init(thread_body sweeper, thread_body closer) {
     background = (struct background){.sweeper = sweeper,
                                      .closer = closer,
                                      .tick_ms = TIME_NEVER,
+                                     .look_ms = TIME_NEVER,
                                      .sweeper_stopped = PTHREAD_COND_INITIALIZER};
 }
 

@@ -16,6 +16,7 @@ struct background {
     bool has_sweeper, has_closer;
     bool sweeper_has_work, page_is_new, sweeper_has_stopped;
     uint64_t tick_ms;   /* of the sweeper's next sweep */
+    uint64_t look_ms;   /* of its next look for hits */
     uint64_t survey_id; /* that the sweeper is to answer, or 0 */
     pthread_cond_t sweeper_stopped;
 };

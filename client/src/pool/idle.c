@@ -2,6 +2,7 @@
 
 #include "client/src/pool/pages.h"
 #include "client/src/pool/pool.h"
+#include "client/src/pool/usage.h"
 #include "client/src/source/handback.h"
 #include "common/bytes.h"
 
@@ -27,6 +28,7 @@ uint64_t segment_give_up(gpucache_pool *pool, struct arena *arena, struct segmen
     struct mapping *mapping = arena_remove_segment(arena, segment);
     const uint64_t size = mapping->size;
     pool_count_out(pool, mapping);
+    arena_summarize(pool, arena);
     source_hand_back(mapping, &fences);
     return size;
 }
@@ -164,6 +166,7 @@ void pool_shed(gpucache_pool *pool, struct arena *arena, const struct segment *n
         bytes = chosen ? segment_give_up(pool, arena, chosen) : 0;
     }
     given += pages_give_up(pool, arena, excess(elsewhere + arena_idle_bytes(arena), limit), false);
+    arena_summarize(pool, arena);
     lock_release(&arena->lock);
     /* Whoever keeps nothing wants to see the driver's free now, not a background thread's later. */
     if (given > 0 && limit == 0)

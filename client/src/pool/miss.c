@@ -6,6 +6,7 @@
 #include "client/src/pool/idle.h"
 #include "client/src/pool/pool.h"
 #include "client/src/pool/thrash.h"
+#include "client/src/pool/usage.h"
 #include "client/src/source/giveback.h"
 #include "client/src/source/obtain.h"
 #include "client/src/stream/gate.h"
@@ -293,7 +294,7 @@ static int place_behind_own_kernels(struct placement *placement, struct error *e
     }
 }
 
-int pool_place(struct placement *placement, struct error *error) {
+static int place(struct placement *placement, struct error *error) {
     gpucache_pool *pool = placement->pool;
     if (take(placement, placement->arena))
         return 0;
@@ -315,4 +316,12 @@ int pool_place(struct placement *placement, struct error *error) {
     }
     return r < 0 && placement->deadline.is_interrupted ? deadline_poll(&placement->deadline, error)
                                                        : r;
+}
+
+int pool_place(struct placement *placement, struct error *error) {
+    const uint64_t leases = placement->pool->leases;
+    const int r = place(placement, error);
+    if (placement->pool->leases != leases)
+        pool_summarize(placement->pool);
+    return r;
 }

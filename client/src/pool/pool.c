@@ -68,6 +68,7 @@ struct arena *pool_arena(gpucache_pool *pool, unsigned home) {
             pool->options.daemon == DAEMON_OFF ? NULL : counters_claim(pool->memory);
         if (counters)
             arena->mirror = counters;
+        arena->summary.is_in = !counters && pool->options.daemon != DAEMON_OFF;
         lock_acquire(&arena->lock);
         arena_publish(arena);
         lock_release(&arena->lock);
@@ -94,6 +95,7 @@ static bool publish(gpucache_pool *pool, void *unused) {
 
 void pools_publish(void) {
     pools_visit(publish, NULL);
+    counters_publish_summaries();
 }
 
 enum { TICK_MS_MIN = 5, TICK_MS_MAX = 1000, TICKS_PER_IDLE_TIME = 8 };
@@ -113,7 +115,7 @@ void pool_share_idle_limit(gpucache_pool *pool) {
     do {
         share = share_of_idle_limit(pool);
         POOL_FOR_EACH_ARENA (arena, pool)
-            arena->idle_limit = share;
+            arena->idle_limit = arena->summary.is_in ? min_u64(share, arena->summary.idle) : share;
     } while (share != share_of_idle_limit(pool));
 }
 

@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 
 #include "client/src/base/state.h"
+#include "client/src/remote/activity.h"
 #include "common/bytes.h"
 #include "common/clock.h"
 #include "common/text.h"
@@ -67,6 +68,8 @@ void session_call(uint64_t session, Wire__Message *message, struct call *call,
     }
     list_remove(&call->link);
     state_unlock();
+    if (call->deadline) /* the program has waited all this time, and so was not idle */
+        activity_note();
 }
 
 int call_result(const struct call *call, Wire__Message__BodyCase expected, struct error *error) {

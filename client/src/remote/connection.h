@@ -65,6 +65,10 @@ struct connection {
 
     struct page *page; /* at one address for good; each session's page is moved there */
     bool counters_taken[PAGE_COUNTERS_MAX];
+    bool has_summary;
+    struct page_figures summaries[MEMORIES_MAX]; /* in the order of `memories` */
+    uint64_t hello_ms;                           /* of the page's session */
+    _Atomic uint64_t used_ms; /* see activity.h; or 0. It may be read without the lock. */
 };
 
 extern struct connection connection;

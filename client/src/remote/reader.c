@@ -15,6 +15,7 @@
 #include "client/src/backing/descriptor.h"
 #include "client/src/base/background.h"
 #include "client/src/base/state.h"
+#include "client/src/remote/activity.h"
 #include "client/src/remote/connection.h"
 #include "client/src/remote/counters.h"
 #include "client/src/remote/memories.h"
@@ -150,6 +151,7 @@ static bool on_message(Wire__Message **message, int *descriptor) {
         background.survey_id = m->id;
         sweeper_wake();
         return true;
+    case WIRE__MESSAGE__BODY_NUDGE:
     case WIRE__MESSAGE__BODY__NOT_SET: /* from a later release */
         return true;
     default:
@@ -176,6 +178,7 @@ static bool on_message(Wire__Message **message, int *descriptor) {
 /* Reads under the lock, so that a fork never copies a descriptor that we have not noted. */
 static bool read_messages(void) {
     int r = wire_read(&connection.dial.reader, connection.dial.socket);
+    connection.page->reads++;
     while (r == 0 || r == -EAGAIN) {
         Wire__Message *message;
         int descriptor;
@@ -237,6 +240,7 @@ static int begin_session(struct reader *reader, const struct socket_paths *paths
     hello.jobs = jobs.numbers;
     hello.n_jobs = jobs.count;
     struct dial dial;
+    const uint64_t hello_ms = clock_ms();
     int r = dial_open(&dial, paths, &hello, error);
     if (r < 0)
         return r;
@@ -248,6 +252,7 @@ static int begin_session(struct reader *reader, const struct socket_paths *paths
         close(dial.page_descriptor);
         dial.page_descriptor = -1;
         connection.dial = dial;
+        activity_begin_session(hello_ms);
         connection.had_service = socket_is_of_service(dial.path);
         connection.instance = dial.welcome->welcome->instance;
         connection.connected = background.page_is_new = true;

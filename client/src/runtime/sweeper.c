@@ -8,6 +8,8 @@
 #include "client/src/pool/decay.h"
 #include "client/src/pool/idle.h"
 #include "client/src/pool/pool.h"
+#include "client/src/pool/usage.h"
+#include "client/src/remote/activity.h"
 #include "client/src/remote/connection.h"
 #include "client/src/remote/memories.h"
 #include "client/src/runtime/reset.h"
@@ -116,16 +118,31 @@ static _Noreturn void finish(void) {
     background_stop_here();
 }
 
+/* Hits need segments, and while there are any a sweep is always planned. */
+static void look_for_hits(uint64_t *trace) {
+    const uint64_t before = *trace;
+    *trace = pools_trace_of_use();
+    if (*trace != before)
+        activity_note();
+    pools_summarize();
+    state_lock();
+    background.look_ms = activity_next_look_ms(background.tick_ms != TIME_NEVER);
+    state_unlock();
+}
+
 void *sweeper_run(void *unused) {
     (void)unused;
+    uint64_t trace = 0;
     uint64_t poll_ms = TIME_NEVER, poll_interval_ms = 1;
     for (;;) {
         state_lock();
         while (!background.sweeper_has_work &&
-               state_wait(&state.sweeper_wanted, min_u64(background.tick_ms, poll_ms)))
+               state_wait(&state.sweeper_wanted,
+                          min_u64(min_u64(background.tick_ms, background.look_ms), poll_ms)))
             continue;
         const bool page_is_new = background.page_is_new;
         const bool must_tick = page_is_new || clock_ms() >= background.tick_ms;
+        const bool must_look = must_tick || clock_ms() >= background.look_ms;
         if (background.sweeper_has_work)
             poll_interval_ms = 1;
         background.sweeper_has_work = background.page_is_new = false;
@@ -146,6 +163,8 @@ void *sweeper_run(void *unused) {
             background.tick_ms = min_u64(background.tick_ms, tick_ms);
             state_unlock();
         }
+        if (must_look)
+            look_for_hits(&trace);
         poll_ms = TIME_NEVER;
         struct memory *memory;
         for (unsigned i = 0; (memory = memory_number(i)); i++)

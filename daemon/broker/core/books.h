@@ -117,7 +117,13 @@ struct account {
     uint64_t dry_round;     /* it gave nothing when asked in this round, so is not asked again */
     uint64_t emptied_round; /* the last in which it was asked for all that it has idle */
 
-    struct list owing_link;  /* in memory->owing while an answer is owed and not overdue */
+    struct {
+        uint64_t session_serial, sent_ms;
+        uint32_t reads;   /* of its page, until then */
+        bool is_reported; /* as unread, in the events */
+    } nudge;              /* the last message by which we tell whether it runs, while it owes */
+
+    struct list owing_link;  /* in memory->owing while an answer is owed */
     uint64_t quiet_until_ms; /* refusals are not logged before then */
 };
 
@@ -142,9 +148,10 @@ struct client {
     struct quota *job;   /* that it has started, while connected */
     void *process, *session;
     const struct page *page;
-    uint64_t session_serial;
-    bool listing;     /* the session's KEPT messages are not all in */
-    uint64_t died_ms; /* when its page was first seen flagged, or 0 */
+    uint64_t session_serial, session_began_ms;
+    uint64_t asked_ms; /* when its program last had a request made, or 0 */
+    bool listing;      /* the session's KEPT messages are not all in */
+    uint64_t died_ms;  /* when its page was first seen flagged, or 0 */
     unsigned waiter_count;
     bool is_stuck; /* scratch of the search for a deadlock */
     struct trim *trim;

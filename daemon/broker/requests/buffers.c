@@ -66,6 +66,7 @@ int naming_open(struct client *client, uint64_t request_id, const Wire__OpenBuff
         return -ENOMEM;
     *seeker = (struct seeker){.client = client,
                               .request_id = request_id,
+                              .arrival_ms = client->broker->now_ms,
                               .deadline_ms = time_after(client->broker->now_ms, request->wait_ms),
                               .intent = request->intent,
                               .owner = owner_named(client, request->name),

@@ -94,6 +94,7 @@ void broker_begin_session(struct client *client, void *session, const struct pag
                           int page_descriptor) {
     client->session = session;
     client->session_serial++;
+    client->session_began_ms = client->broker->now_ms;
     client->page = page;
     client->listing = page != NULL;
     client->died_ms = 0;

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "daemon/broker/core/activity.h"
 #include "daemon/broker/core/reply.h"
 #include "daemon/broker/memory/account.h"
 #include "daemon/broker/memory/giveback.h"
@@ -245,6 +246,7 @@ static int on_message(struct client *client, const Wire__Message *message, struc
 }
 
 int broker_receive(struct client *client, const Wire__Message *message, struct error *error) {
+    client_note_message(client, message);
     const int r = on_message(client, message, error);
     return r == -ENOMEM ? error_set(error, r, BROKER_NO_MEMORY) : r;
 }

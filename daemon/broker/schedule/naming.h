@@ -7,7 +7,7 @@
 struct seeker {
     struct list link;
     struct client *client;
-    uint64_t request_id, deadline_ms;
+    uint64_t request_id, arrival_ms, deadline_ms;
     Wire__Intent intent;
     uint32_t owner, mode;
     uint64_t ttl_ms, copy_wait_ms;

@@ -63,9 +63,10 @@ static void name_pinners(const struct waiter *waiter, bool names_all, struct err
             continue;
         if (is_visible(account, waiter, names_all))
             error_append(
-                report,
-                ". pid %u (%s) is %s and pins %s that it still has mapped; resume or end it",
-                account->client->pid, account->client->name, account_state(account), BYTES(pinned));
+                report, ". pid %u (%s) is %s and pins %s that it still has mapped%s",
+                account->client->pid, account->client->name, account_state(account), BYTES(pinned),
+                account_is_delayed(account) ? ", until its graph capture or its kernels end"
+                                            : "; resume or end it");
         else
             error_append(report, ". Another user's process is %s and pins %s",
                          account_state(account), BYTES(pinned));
