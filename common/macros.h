@@ -18,3 +18,6 @@
 #else
 #define DEBUG_ASSERT(condition) ((void)(0 && (condition)))
 #endif
+
+/* -1, 0 or 1, as for qsort(). */
+#define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))

@@ -66,7 +66,7 @@ static const struct flag_spec {
     [FLAG_SOCKET] = {"socket", "PATH",
                      "the daemon's socket (default: GPUCACHE_SOCKET, or the usual)", IN(socket)},
     [FLAG_JSON] = {"json", NULL, "print one JSON object; sizes are in bytes", IN(json)},
-    [FLAG_BY] = {"by", "WHAT", "client, user, or for stats also label", IN(by)},
+    [FLAG_BY] = {"by", "WHAT", "client, user, cgroup; for stats also label", IN(by)},
     [FLAG_FOLLOW] = {"follow", NULL, "go on printing new events; with --json, an object a line",
                      IN(follow)},
     [FLAG_KIND] = {"kind", "K,...", "refusal, wait, reclaim, stall, eviction or death", IN(kind)},
@@ -124,7 +124,7 @@ static const struct command {
     const char *help, *example;
 } commands[] = {
     {"top", command_top, .optional_flags = BIT(INTERVAL) | FILTER_FLAGS,
-     .help = "Watch memories, clients, waiters and events; q quits.",
+     .help = "Watch memories, their holders, waiters and events; q quits.",
      .example = "top --memory cuda:0"},
     {"stats", command_stats, .optional_flags = BIT(JSON) | BIT(BY) | FILTER_FLAGS,
      .help = "Show each memory, and who holds how much of it.",
@@ -137,7 +137,7 @@ static const struct command {
      .help = "Check the daemon, the driver and each transport, and say what to fix.",
      .example = "doctor"},
     {"metrics", command_metrics, .optional_flags = BIT(BY),
-     .help = "Print totals for Prometheus; --by adds series for users or clients.",
+     .help = "Print totals for Prometheus; --by adds series for who holds them.",
      .example = "metrics --by user > gpucache.prom"},
     {"trim", command_trim, .optional_flags = BIT(JSON) | BIT(MEMORY) | BIT(CACHE_ONLY),
      .help = "Give idle memory back to the driver now (default: of all memories).",

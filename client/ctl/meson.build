@@ -11,9 +11,28 @@ control_dep = declare_dependency(
     'status.c',
     'watch/exposition.c',
     'watch/holdings.c',
+    'watch/shares.c',
     dependencies: proto_dep,
   ),
   dependencies: proto_dep,
+)
+
+# What draws top, which a test does without a terminal.
+frame_dep = declare_dependency(
+  link_with: static_library(
+    'frame',
+    'command.c',
+    'json_output.c',
+    'terminal.c',
+    'watch/feed.c',
+    'watch/filter.c',
+    'watch/frame.c',
+    'watch/keys.c',
+    'watch/rows.c',
+    'watch/view.c',
+    dependencies: [control_dep, gpucache_dep, jansson_dep],
+  ),
+  dependencies: [control_dep, gpucache_dep, jansson_dep],
 )
 
 gpucachectl_exe = executable(
@@ -21,7 +40,6 @@ gpucachectl_exe = executable(
   'adopt.c',
   'buffers.c',
   'child.c',
-  'command.c',
   'doctor/doctor.c',
   have_cuda ? 'doctor/driver_cuda.c' : 'doctor/driver_none.c',
   'doctor/findings.c',
@@ -30,7 +48,6 @@ gpucachectl_exe = executable(
   'doctor/sockets.c',
   'get.c',
   have_cuda ? 'gpu_cuda.c' : 'gpu_none.c',
-  'json_output.c',
   'limit.c',
   'linkage.c',
   'main.c',
@@ -40,20 +57,15 @@ gpucachectl_exe = executable(
   'remove_cgroup.c',
   'reservation.c',
   'run.c',
-  'terminal.c',
   'trim.c',
   'watch/events.c',
-  'watch/feed.c',
-  'watch/filter.c',
-  'watch/frame.c',
   'watch/metrics.c',
-  'watch/rows.c',
   'watch/screen.c',
   'watch/stats.c',
   'watch/top.c',
   replay_sources,
   c_args: '-DCUDA_MAJOR=@0@'.format(have_cuda ? cuda_version / 1000 : 0),
-  dependencies: [control_dep, dl_dep, driver_dep, gpucache_dep, jansson_dep, proto_dep, trace_dep],
+  dependencies: [dl_dep, driver_dep, frame_dep, proto_dep, trace_dep],
   install: true,
   install_rpath: install_rpath,
 )

@@ -55,10 +55,9 @@ void bar_print_cells(FILE *out, enum shade shade, unsigned width) {
     static const struct {
         const char *ascii, *utf8, *colour;
     } shades[] = {
-        [SHADE_LIVE] = {"#", "█", "\033[32m"},
-        [SHADE_IDLE] = {"=", "▒", "\033[33m"},
-        [SHADE_DAEMON] = {"-", "░", "\033[36m"},
-        [SHADE_FREE] = {".", "·", "\033[2m"},
+        [SHADE_LIVE] = {"#", "█", "\033[32m"},     [SHADE_IDLE] = {"=", "▒", "\033[33m"},
+        [SHADE_DAEMON] = {"-", "░", "\033[36m"},   [SHADE_OUTSIDE] = {"x", "▚", "\033[35m"},
+        [SHADE_WITHHELD] = {"_", "▁", "\033[34m"}, [SHADE_FREE] = {".", "·", "\033[2m"},
     };
     const bool utf8 = strcmp(nl_langinfo(CODESET), "UTF-8") == 0;
     if (takes_colour(out))
@@ -92,6 +91,12 @@ struct duration_text duration_format(uint64_t time_ms) {
         snprintf(out.text, sizeof out.text, "%" PRIu64 " min %" PRIu64 " s", minutes, seconds % 60);
     else
         snprintf(out.text, sizeof out.text, "%" PRIu64 " s", seconds);
+    return out;
+}
+
+struct duration_text duration_format_roughly(uint64_t time_ms) {
+    struct duration_text out = duration_format(time_ms);
+    *strchrnul(strchrnul(out.text, ' ') + 1, ' ') = '\0';
     return out;
 }
 

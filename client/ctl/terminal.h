@@ -22,7 +22,7 @@ enum style { STYLE_PLAIN, STYLE_BOLD, STYLE_WARNING };
 /* The escape sequence for `out`: empty unless that is a terminal and NO_COLOR is unset. */
 const char *style(FILE *out, enum style which);
 
-enum shade { SHADE_LIVE, SHADE_IDLE, SHADE_DAEMON, SHADE_FREE };
+enum shade { SHADE_LIVE, SHADE_IDLE, SHADE_DAEMON, SHADE_OUTSIDE, SHADE_WITHHELD, SHADE_FREE };
 
 /* Prints `width` cells. Each shade has its own character, so that colour is never needed. */
 void bar_print_cells(FILE *out, enum shade shade, unsigned width);
@@ -35,6 +35,8 @@ struct duration_text {
 };
 /* In its two largest units, as in "3 h 20 min". */
 struct duration_text duration_format(uint64_t time_ms);
+/* In the largest alone. */
+struct duration_text duration_format_roughly(uint64_t time_ms);
 
 /* A line on stderr that redraws itself, if stderr is a terminal. */
 struct progress {

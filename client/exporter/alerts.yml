@@ -26,11 +26,14 @@ groups:
             {{ $labels.memory }} on {{ $labels.instance }} refuses requests ({{ $labels.reason }});
             run gpucachectl events --kind refusal
 
-      # Cached and idle memory is there for whoever asks, so it does not count.
+      # Cached and idle memory is there for whoever asks, so it does not count. Outsiders count
+      # as far as they reach into the capacity.
       - alert: GpucacheMemoryNearlyFull
         expr: >
           (gpucache_leased_bytes + gpucache_orphaned_bytes - gpucache_idle_bytes
-          + gpucache_published_bytes + gpucache_withheld_bytes) / gpucache_capacity_bytes > 0.95
+          + gpucache_published_bytes + gpucache_withheld_bytes
+          + clamp_min(gpucache_outside_bytes + gpucache_capacity_bytes - gpucache_total_bytes, 0)
+          * (gpucache_outside_bytes > bool 0)) / gpucache_capacity_bytes > 0.95
         for: 15m
         labels: {severity: info}
         annotations:
@@ -54,3 +57,13 @@ groups:
           summary: >-
             A stopped client keeps idle {{ $labels.memory }} on {{ $labels.instance }} from others;
             run gpucachectl stats
+
+      # No capture and few kernels last this long, so it probably hangs in the driver.
+      - alert: GpucacheClientDelayed
+        expr: gpucache_delayed_clients > 0
+        for: 1h
+        labels: {severity: info}
+        annotations:
+          summary: >-
+            A client's kernel or capture keeps idle {{ $labels.memory }} on {{ $labels.instance }}
+            from others; run gpucachectl stats

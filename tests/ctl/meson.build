@@ -64,3 +64,9 @@ test(
   depends: gpucached_exe,
   suite: 'ctl',
 )
+
+test(
+  'ctl-frame',
+  executable('test-frame', 'test_frame.c', dependencies: [frame_dep, test_support_dep]),
+  suite: 'ctl',
+)

@@ -54,6 +54,18 @@ tests:
       - {series: 'gpucache_orphaned_bytes{instance="idle",memory="host"}', values: 0x20}
       - {series: 'gpucache_published_bytes{instance="idle",memory="host"}', values: 0x20}
       - {series: 'gpucache_withheld_bytes{instance="idle",memory="host"}', values: 0x20}
+      - {series: 'gpucache_total_bytes{instance="live",memory="host"}', values: 200x20}
+      - {series: 'gpucache_outside_bytes{instance="live",memory="host"}', values: 0x20}
+      - {series: 'gpucache_total_bytes{instance="idle",memory="host"}', values: 200x20}
+      - {series: 'gpucache_outside_bytes{instance="idle",memory="host"}', values: 100x20}
+      - {series: 'gpucache_capacity_bytes{instance="outside",memory="host"}', values: 100x20}
+      - {series: 'gpucache_total_bytes{instance="outside",memory="host"}', values: 110x20}
+      - {series: 'gpucache_outside_bytes{instance="outside",memory="host"}', values: 106x20}
+      - {series: 'gpucache_leased_bytes{instance="outside",memory="host"}', values: 0x20}
+      - {series: 'gpucache_idle_bytes{instance="outside",memory="host"}', values: 0x20}
+      - {series: 'gpucache_orphaned_bytes{instance="outside",memory="host"}', values: 0x20}
+      - {series: 'gpucache_published_bytes{instance="outside",memory="host"}', values: 0x20}
+      - {series: 'gpucache_withheld_bytes{instance="outside",memory="host"}', values: 0x20}
     alert_rule_test:
       - {eval_time: 10m, alertname: GpucacheMemoryNearlyFull, exp_alerts: []}
       - eval_time: 16m
@@ -62,6 +74,9 @@ tests:
           - exp_labels: {instance: live, memory: host, severity: info}
             exp_annotations:
               summary: 98% of host on live cannot be reclaimed; run gpucachectl top
+          - exp_labels: {instance: outside, memory: host, severity: info}
+            exp_annotations:
+              summary: 96% of host on outside cannot be reclaimed; run gpucachectl top
 
   - interval: 1m
     input_series:
@@ -82,3 +97,15 @@ tests:
           - exp_labels: {instance: a, memory: host, severity: warning}
             exp_annotations:
               summary: A stopped client keeps idle host on a from others; run gpucachectl stats
+
+  - interval: 1m
+    input_series:
+      - {series: 'gpucache_delayed_clients{instance="a",memory="host"}', values: 1x70}
+      - {series: 'gpucache_delayed_clients{instance="b",memory="host"}', values: 0x40 1x30}
+    alert_rule_test:
+      - eval_time: 61m
+        alertname: GpucacheClientDelayed
+        exp_alerts:
+          - exp_labels: {instance: a, memory: host, severity: info}
+            exp_annotations:
+              summary: A client's kernel or capture keeps idle host on a from others; run gpucachectl stats

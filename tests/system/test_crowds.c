@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/accounts.h"
 #include "daemon/server/peers.h"
 #include "tests/system/scenario.h"
 
@@ -96,6 +97,45 @@ static void many_processes_are_served_and_then_cost_nothing(void) {
     printf("%zu processes are served\n", count);
 }
 
+/* It says that it holds a segment of each memory from an earlier daemon. */
+static void join_everywhere(struct dial *dial, uint32_t memory_count) {
+    daemon_dial(dial, false);
+    Wire__Kept__Segment segment = WIRE__KEPT__SEGMENT__INIT, *list = &segment;
+    Wire__Kept kept = WIRE__KEPT__INIT;
+    kept.segments = &list;
+    kept.n_segments = 1;
+    segment.size = SEGMENT_UNIT;
+    for (; segment.memory < memory_count; segment.segment = ++segment.memory) {
+        kept.more = segment.memory + 1 < memory_count;
+        REQUIRE(wire_send(dial->socket, &WIRE_MESSAGE(KEPT, kept, 0, &kept)) == 0);
+    }
+    daemon_ping(dial);
+}
+
+static void statistics_list_more_clients_than_one_message_has(void) {
+    static struct dial dials[460]; /* NOLINT(clang-analyzer-optin.performance.Padding) */
+    if (!may_open(3 * LENGTH(dials)))
+        return;
+    const char *devices = "4096";
+    for (int i = 0; i < 4; i++)
+        devices = text_of("%s,%s", devices, devices);
+    setenv("CUDASIM_DEVICES", devices, 1);
+    DAEMON("capacity=1GiB");
+    const uint32_t memory_count = (uint32_t)all_books()->n_memories;
+    for (size_t i = 0; i < LENGTH(dials); i++)
+        join_everywhere(&dials[i], memory_count);
+    CU_ASSERT(all_books()->more);
+    CHECK_EQ(CTL_AS(AS(0), "metrics", "--by=user"), 0);
+    for (uint32_t i = 0; i < memory_count; i++)
+        CHECK_SAYS(sandbox_read(CTL_OUT),
+                   "user_held_bytes{memory=\"%s\",uid=\"%u\",user=\"%s\"} %zu\n",
+                   dials[0].welcome->welcome->memories[i]->name, geteuid(),
+                   user_name(geteuid()).text, LENGTH(dials) * SEGMENT_UNIT);
+    daemon_end(SIGTERM);
+    for (size_t i = 0; i < LENGTH(dials); i++)
+        dial_close(&dials[i]);
+}
+
 /* The daemon takes the user that connects, which is the effective one. */
 static int connect_as(uid_t uid) {
     const struct sockaddr_un address = {AF_UNIX, SANDBOX_SOCKET};
@@ -134,6 +174,7 @@ static void one_user_cannot_take_all_sessions(void) {
 static const struct scenario scenarios[] = {
     SCENARIO(a_thousand_sessions_are_served_and_then_cost_nothing, HOST),
     SCENARIO(many_processes_are_served_and_then_cost_nothing, HOST),
+    SCENARIO(statistics_list_more_clients_than_one_message_has, SIMULATOR),
     SCENARIO(one_user_cannot_take_all_sessions, HOST | USERS),
 };
 SCENARIOS_MAIN(scenarios)

@@ -1,4 +1,5 @@
 /* Who holds the memory: names, gpucachectl stats by user and by label, and metrics. */
+#include "proto/page.h"
 #include "tests/support/ctl_json.h"
 #include "tests/system/scenario.h"
 
@@ -80,6 +81,75 @@ static void users_are_added_up(void) {
     CU_ASSERT_PTR_NULL(strstr(sandbox_read(CTL_OUT), text_of("\"%d\"", ALICE)));
 }
 
+static void a_buffer_counts_for_its_owner_in_every_view(void) {
+    DAEMON(NULL);
+    struct actor *a = actor_start("");
+    DO(a, "put weights 20 mode=0600");
+    CHECK_EQ(account_of(a->pid)->published, 20 * MIB);
+    CHECK_EQ(count_at(item_at(CTL_JSON(AS(0), "stats", "--by=user"), "users", 0), "held"),
+             20 * MIB);
+    actor_exit(a);
+    AWAIT(all_books()->n_clients == 0);
+    CHECK_EQ(count_at(item_at(CTL_JSON(AS(0), "stats", "--by=user"), "users", 0), "held"),
+             20 * MIB);
+    CHECK_EQ(count_at(item_at(CTL_JSON(AS(0), "stats", "--by=cgroup"), "cgroups", 0), "published"),
+             20 * MIB);
+    static const char *const views[][2] = {{"stats", "--by=client"},
+                                           {"stats", "--by=label"},
+                                           {"top", "--interval=1s"},
+                                           {"metrics", "--by=client"}};
+    for (size_t i = 0; i < LENGTH(views); i++) {
+        CHECK_EQ(CTL_AS(AS(0), views[i][0], views[i][1]), 0);
+        CHECK_HAS(sandbox_read(CTL_OUT), "weights");
+    }
+    CHECK_SAYS(sandbox_read(CTL_OUT), "pid=\"0\",name=\"weights\"} %d\n", 20 << 20);
+}
+
+static void hits_end_idleness_and_a_restart_does_not(void) {
+    DAEMON(NULL);
+    struct actor *a = actor_start("");
+    DO(a, "alloc 0 1");
+    const uint64_t leases = books()->leases;
+    AWAIT(account_of(a->pid)->idle_ms > 400);
+    const uint64_t before_hits_ms = clock_ms();
+    DO(a, "alloc 1 1");
+    DO(a, "free 1");
+    /* Without the hits it would stay 400 ms ahead. */
+    for (uint64_t idle_ms; idle_ms = account_of(a->pid)->idle_ms,
+                           idle_ms > clock_ms() - before_hits_ms + PAGE_TICK_MS;)
+        scenario_pause(before_hits_ms, "never: the hits count", __FILE__, __LINE__);
+    CHECK_EQ(books()->leases, leases);
+
+    AWAIT(account_of(a->pid)->idle_ms > 400);
+    daemon_end(SIGKILL);
+    DAEMON(NULL);
+    AWAIT(account_of(a->pid)->orphaned > 0);
+    const Wire__Stats *stats = all_books();
+    CU_ASSERT(stats->clients[0]->idle_ms > stats->uptime_ms || stats->uptime_ms > 400);
+}
+
+static void arenas_beyond_the_page_count_too(void) {
+    enum { POOLS = PAGE_COUNTERS_MAX + 10, KEPT_MIB = 34 * POOLS };
+    DAEMON(text_of("capacity=%dMiB", KEPT_MIB + 100));
+    struct actor *a = actor_start(""), *b = actor_start("");
+    DO(a, "pools %d 34", POOLS);
+    DO(a, "alloc 0 80");
+    CU_ASSERT(books()->live == (KEPT_MIB + 80) * MIB && books()->idle == 0);
+    DO(a, "free 0");
+    CHECK_EQ(books()->idle, 80 * MIB); /* at once, or a neighbour would be refused */
+    DO(a, "alloc 0 80");
+    AWAIT(books()->idle == 0);
+    DO(a, "free 0");
+    DO(b, "alloc 0 80");
+    DO(a, "alloc 1 20");
+    DO(a, "close");
+    CHECK_EQ(account_of(a->pid)->live, KEPT_MIB * MIB);
+
+    daemon_end(SIGKILL);
+    DAEMON(text_of("capacity=%dMiB", KEPT_MIB + 100));
+    AWAIT(account_of(a->pid)->live == KEPT_MIB * MIB);
+}
+
 static void take_a_name(void) {
     setenv("GPUCACHE_CLIENT_NAME", "a\"b\\c\n", 1);
     setenv("RANK", "3", 1);
@@ -104,6 +174,9 @@ static const struct scenario scenarios[] = {
     SCENARIO(a_growing_table_is_counted_once, HOST),
     SCENARIO(a_stopped_client_is_left_out, HOST),
     SCENARIO(users_are_added_up, HOST | USERS),
+    SCENARIO(a_buffer_counts_for_its_owner_in_every_view, HOST | GPU),
+    SCENARIO(hits_end_idleness_and_a_restart_does_not, HOST),
+    SCENARIO(arenas_beyond_the_page_count_too, HOST),
     SCENARIO(a_chosen_name_stays_text_in_metrics, HOST),
 };
 SCENARIOS_MAIN(scenarios)

@@ -118,6 +118,8 @@ static void it_shows_who_holds_and_who_waits(void) {
     top_start("1h");
     CU_ASSERT(shows("##==") && shows("100 MiB of 100 MiB, waiting 1") && shows("caf??\\x1b[2J"));
     CU_ASSERT(shows("actor (segment)") && shows("wait     began") && !shows("\033[32m"));
+    REQUIRE(write(top.master, "\033[C", 3) == 3);
+    AWAIT(shows("holders 1-2/2 by held"));
     check_fit(12, 50);
     CU_ASSERT(shows("caf??"));
     check_fit(1, 1);

@@ -9,7 +9,9 @@
 #include "client/ctl/control.h"
 #include "client/ctl/doctor/doctor.h"
 #include "client/ctl/terminal.h"
+#include "client/ctl/watch/shares.h"
 #include "common/accounts.h"
+#include "common/bytes.h"
 #include "common/options.h"
 
 /* CUDA takes dozens for each GPU. A user's 1,024 segments are 2 GiB if all are of the least size.
@@ -63,7 +65,24 @@ static void check_clients(struct examination *exam, const Wire__Stats *stats) {
                       "clients that do not answer, and so keep their idle memory: %" PRIu64,
                       memory->unresponsive_clients),
                  "find them with gpucachectl stats, and resume them (kill -CONT) or end them");
+        if (memory->delayed_clients)
+            find(exam, "clients", memory->name,
+                 "clients that keep their idle memory until a graph capture or a kernel ends: "
+                 "%" PRIu64,
+                 memory->delayed_clients);
     }
+}
+
+static void check_outsiders(struct examination *exam, const Wire__MemoryStats *memory) {
+    if (memory->outside == 0)
+        return;
+    const struct shares shares = shares_of(memory);
+    struct finding *finding =
+        find(exam, "outsiders", memory->name, "programs outside gpucache hold %s; %s is free",
+             BYTES(memory->outside), BYTES(shares.free));
+    if (shares.outside > memory->capacity / 2)
+        warn(finding, "find them with gpucachectl stats; no limit binds them, and their idle "
+                      "memory serves nobody else");
 }
 
 void check_daemon(struct examination *exam) {
@@ -87,5 +106,7 @@ void check_daemon(struct examination *exam) {
         warn(finding, "raise the daemon's hard limit: LimitNOFILE=524288 in its unit, or "
                       "ulimit -Hn before it starts");
     check_clients(exam, stats);
+    for (size_t i = 0; i < stats->n_memories; i++)
+        check_outsiders(exam, stats->memories[i]);
     wire_message_free(answer);
 }

@@ -6,7 +6,9 @@
 
 #include "client/ctl/control.h"
 #include "client/ctl/status.h"
-#include "common/accounts.h"
+#include "client/ctl/watch/shares.h"
+#include "common/macros.h"
+#include "common/text.h"
 
 static void print_family(FILE *out, const char *name, const char *help) {
     const char *suffix = strrchr(name, '_');
@@ -33,10 +35,14 @@ static void print_count(FILE *out, const char *name, const char *const *labels, 
     fprintf(out, " %" PRIu64 "\n", count);
 }
 
+static void print_time(FILE *out, uint64_t time_ms) {
+    fprintf(out, " %" PRIu64 ".%03u\n", time_ms / 1000, (unsigned)(time_ms % 1000));
+}
+
 static void print_seconds(FILE *out, const char *name, const char *const *labels,
                           uint64_t time_ms) {
     print_series(out, name, labels);
-    fprintf(out, " %" PRIu64 ".%03u\n", time_ms / 1000, (unsigned)(time_ms % 1000));
+    print_time(out, time_ms);
 }
 
 static void print_daemon(FILE *out, const Wire__Stats *stats) {
@@ -62,6 +68,8 @@ static const struct figure {
     const char *help;
 } memory_figures[] = {
     {"capacity_bytes", FIELD(capacity), "What segments may take."},
+    {"total_bytes", FIELD(total), "All that the device has."},
+    {"outside_bytes", FIELD(outside), "Held by programs outside gpucache."},
     {"reserved_bytes", FIELD(reserved),
      "Taken from the driver: leased, pending, cached, published and retiring."},
     {"peak_reserved_bytes", FIELD(peak_reserved), "The most reserved since the daemon started."},
@@ -78,8 +86,10 @@ static const struct figure {
     {"segments", FIELD(segments), "Segments in any state."},
     {"buffers", FIELD(buffers), "Published named buffers."},
     {"clients", FIELD(clients), "Clients that hold some of the memory."},
-    {"unresponsive_clients", FIELD(unresponsive_clients), "Clients that owe an overdue answer."},
-    {"waiters", FIELD(waiters), "Requests that wait for memory."},
+    {"unresponsive_clients", FIELD(unresponsive_clients), "Stopped clients that owe an answer."},
+    {"delayed_clients", FIELD(delayed_clients),
+     "Clients whose answer a capture or a kernel holds up."},
+    {"waiters", FIELD(waiters), "Requests that wait for memory or for a buffer."},
     {"leases_total", FIELD(leases), "Segments granted."},
     {"cache_hits_total", FIELD(cache_hits), "Segments granted from the cache."},
     {"driver_allocations_total", FIELD(driver_allocations), "Segments taken from the driver."},
@@ -98,6 +108,10 @@ static void print_memories(FILE *out, const Wire__Stats *stats) {
             print_count(out, figure->name, LABELS("memory", stats->memories[i]->name),
                         figure_in(stats->memories[i], figure));
     }
+    print_family(out, "free_bytes", "Within the capacity, and neither taken nor withheld.");
+    for (size_t i = 0; i < stats->n_memories; i++)
+        print_count(out, "free_bytes", LABELS("memory", stats->memories[i]->name),
+                    shares_of(stats->memories[i]).free);
     print_family(out, "longest_wait_seconds", "How long the oldest waiting request has waited.");
     for (size_t i = 0; i < stats->n_memories; i++)
         print_seconds(out, "longest_wait_seconds", LABELS("memory", stats->memories[i]->name),
@@ -114,30 +128,60 @@ static void print_events(FILE *out, const Wire__Events *events) {
     }
 }
 
-static void print_holding(FILE *out, const char *name, const struct holding *holding,
-                          enum grouping grouping, uint64_t bytes) {
+#define OF_HOLDING(field) offsetof(struct holding, field)
+
+/* Up to its value. */
+static void print_holder(FILE *out, const char *name, const struct holding *holding,
+                         enum grouping grouping) {
     char uid[16], pid[16];
     snprintf(uid, sizeof uid, "%u", holding->uid);
     snprintf(pid, sizeof pid, "%u", holding->pid);
-    print_count(out, name,
-                LABELS("memory", holding->memory, "uid", uid, "user", user_name(holding->uid).text,
-                       grouping == BY_CLIENT ? "pid" : NULL, pid, "name", holding->name),
-                bytes);
+    print_series(out, name,
+                 grouping == BY_CGROUP
+                     ? LABELS("memory", holding->memory, "cgroup", holding->cgroup)
+                     : LABELS("memory", holding->memory, "uid", uid, "user",
+                              holder_user(holding->uid), grouping == BY_CLIENT ? "pid" : NULL, pid,
+                              "name", holding->name));
 }
 
 static void print_holdings(FILE *out, const struct holding *holdings, size_t count,
                            enum grouping grouping) {
     static const struct figure figures[] = {
-        {"held_bytes", offsetof(struct holding, held), "Leased, pending and orphaned."},
-        {"live_bytes", offsetof(struct holding, live), "The part in blocks."},
-        {"idle_bytes", offsetof(struct holding, idle), "The part that can be reclaimed."},
+        {"held_bytes", OF_HOLDING(held), "Leased, pending, orphaned and published."},
+        {"live_bytes", OF_HOLDING(live), "The part in blocks."},
+        {"idle_bytes", OF_HOLDING(idle), "The part that can be reclaimed."},
+        {"published_bytes", OF_HOLDING(published), "The part in named buffers."},
+        {"outside_bytes", OF_HOLDING(outside), "Held outside gpucache."},
     };
     for (const struct figure *figure = figures; figure < figures + LENGTH(figures); figure++) {
-        char name[32];
-        snprintf(name, sizeof name, "%s_%s", grouping == BY_USER ? "user" : "client", figure->name);
+        const bool is_of_outsiders = grouping == BY_CLIENT && figure->offset == OF_HOLDING(outside);
+        char name[32] = "outsider_bytes";
+        if (!is_of_outsiders)
+            snprintf(name, sizeof name, "%s_%s", grouping_name(grouping), figure->name);
         print_family(out, name, figure->help);
-        for (size_t i = 0; i < count; i++)
-            print_holding(out, name, &holdings[i], grouping, figure_in(&holdings[i], figure));
+        for (const struct holding *one = holdings; one < holdings + count; one++) {
+            if ((one->kind == HOLDER_OUTSIDER) != is_of_outsiders)
+                continue;
+            print_holder(out, name, one, grouping);
+            fprintf(out, " %" PRIu64 "\n", figure_in(one, figure));
+        }
+    }
+}
+
+static void print_clients(FILE *out, const struct holding *holdings, size_t count) {
+    print_family(out, "client_idle_seconds", "Time since the process last used gpucache.");
+    for (const struct holding *one = holdings; one < holdings + count; one++) {
+        if (one->kind == HOLDER_CLIENT) {
+            print_holder(out, "client_idle_seconds", one, BY_CLIENT);
+            print_time(out, one->idle_ms);
+        }
+    }
+    print_family(out, "client_priority", "Requests of a higher one go first.");
+    for (const struct holding *one = holdings; one < holdings + count; one++) {
+        if (one->kind == HOLDER_CLIENT) {
+            print_holder(out, "client_priority", one, BY_CLIENT);
+            fprintf(out, " %d\n", one->priority);
+        }
     }
 }
 
@@ -162,6 +206,8 @@ int exposition_print(FILE *out, const char *socket, enum grouping grouping, stru
         print_events(out, events->events);
         if (grouping != BY_NOTHING)
             print_holdings(out, holdings, count, grouping);
+        if (grouping == BY_CLIENT)
+            print_clients(out, holdings, count);
     }
     free(holdings);
     wire_message_free(events);

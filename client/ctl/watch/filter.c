@@ -6,6 +6,7 @@
 #include <strings.h>
 
 #include "client/ctl/control.h"
+#include "client/ctl/watch/holdings.h"
 #include "common/accounts.h"
 
 int filter_read(struct filter *filter, const struct arguments *arguments, struct error *error) {
@@ -49,8 +50,8 @@ static int check_memory(const struct filter *filter, const Wire__Stats *stats,
 static int largest_first(const void *left, const void *right) {
     const Wire__ClientStats *a = *(Wire__ClientStats *const *)left;
     const Wire__ClientStats *b = *(Wire__ClientStats *const *)right;
-    if (a->leased + a->orphaned != b->leased + b->orphaned)
-        return a->leased + a->orphaned > b->leased + b->orphaned ? -1 : 1;
+    if (client_held(a) != client_held(b))
+        return COMPARE(client_held(b), client_held(a));
     if (a->pid != b->pid)
         return a->pid < b->pid ? -1 : 1;
     return strcmp(a->memory, b->memory);
@@ -61,6 +62,9 @@ static void apply(const struct filter *filter, Wire__Stats *stats) {
               filter_has_memory(filter, row->name));
     KEEP_ROWS(Wire__ClientStats, stats->clients, stats->n_clients, FILTER_PASSES(filter, row));
     KEEP_ROWS(Wire__WaiterStats, stats->waiters, stats->n_waiters, FILTER_PASSES(filter, row));
+    KEEP_ROWS(Wire__BufferStats, stats->buffers, stats->n_buffers, FILTER_PASSES(filter, row));
+    KEEP_ROWS(Wire__OutsiderStats, stats->outsiders, stats->n_outsiders,
+              FILTER_PASSES(filter, row));
     if (stats->n_clients > 1)
         qsort(stats->clients, stats->n_clients, sizeof *stats->clients, largest_first);
 }

@@ -3,6 +3,7 @@
 
 #include "client/ctl/terminal.h"
 #include "client/ctl/watch/feed.h"
+#include "client/ctl/watch/view.h"
 
 enum { SCENE_EVENTS_MAX = 64 };
 
@@ -10,6 +11,7 @@ struct scene {
     Wire__Message *stats; /* NULL while there is no daemon */
     struct error trouble; /* why not */
     bool has_keys;
+    struct view view;
     size_t event_count;
     struct recent_event {
         Wire__Event *event;
@@ -18,5 +20,5 @@ struct scene {
     } events[SCENE_EVENTS_MAX]; /* newest first */
 };
 
-/* Prints at most extent.rows lines, which may be too long. */
-void frame_print(FILE *out, const struct scene *scene, struct extent extent);
+/* Prints at most extent.rows lines, which may be too long, and tells the view what has fitted. */
+void frame_print(FILE *out, struct scene *scene, struct extent extent);

@@ -4,24 +4,36 @@
 #include <string.h>
 
 #include "client/ctl/json_output.h"
-#include "common/accounts.h"
+#include "client/ctl/watch/shares.h"
 #include "common/bytes.h"
+#include "common/text.h"
 
-struct shares shares_of(const Wire__MemoryStats *memory) {
-    /* Live blocks may be in segments from an earlier daemon. */
-    const uint64_t held = memory->leased + memory->orphaned, live = min_u64(memory->live, held);
-    return (struct shares){
-        .live = live,
-        .unused = held - live,
-        .free = excess(memory->capacity, memory->reserved + memory->orphaned),
-        .parts = {[SHADE_LIVE] = live + memory->published,
-                  [SHADE_IDLE] = held - live,
-                  [SHADE_DAEMON] = memory->cached + memory->pending + memory->retiring}};
-}
+enum {
+    BUSY_MS = 2000, /* hits are noticed up to a second late */
+    BAR_CELLS = 10,
+    /* The widths from which a table has more. */
+    WITH_USER = 70,
+    WITH_LIVE = 80,
+    WITH_IDLE = 100,
+    WITH_BAR = 110,
+};
+
+/* ---- Memories ---- */
 
 void row_print_daemon(FILE *out, const Wire__Stats *stats) {
     fprintf(out, "gpucached %s, pid %u, up %s", CLEAN(stats->version), stats->pid,
             duration_format(stats->uptime_ms).text);
+}
+
+void row_print_bar(FILE *out, const Wire__MemoryStats *memory, unsigned cells) {
+    const struct shares shares = shares_of(memory);
+    const uint64_t parts[SHADE_FREE] = {[SHADE_LIVE] = shares.live + memory->published,
+                                        [SHADE_IDLE] = shares.unused,
+                                        [SHADE_DAEMON] =
+                                            memory->cached + memory->pending + memory->retiring,
+                                        [SHADE_OUTSIDE] = shares.outside,
+                                        [SHADE_WITHHELD] = shares.withheld};
+    bar_print(out, parts, memory->capacity, cells);
 }
 
 static void print_share(FILE *out, enum shade shade, const char *name, uint64_t bytes) {
@@ -32,94 +44,186 @@ static void print_share(FILE *out, enum shade shade, const char *name, uint64_t 
 
 void row_print_shares(FILE *out, const Wire__MemoryStats *memory) {
     const struct shares shares = shares_of(memory);
-    print_share(out, SHADE_LIVE, "live", shares.live);
-    print_share(out, SHADE_IDLE, "unused", shares.unused);
-    print_share(out, SHADE_DAEMON, "cached", memory->cached);
+    const struct {
+        enum shade shade;
+        const char *name;
+        uint64_t bytes;
+    } parts[] = {{SHADE_LIVE, "live", shares.live},
+                 {SHADE_LIVE, "in buffers", memory->published},
+                 {SHADE_IDLE, "unused", shares.unused},
+                 {SHADE_DAEMON, "cached", memory->cached},
+                 {SHADE_OUTSIDE, "outside", memory->outside},
+                 {SHADE_WITHHELD, "withheld", memory->withheld}};
     print_share(out, SHADE_FREE, "free", shares.free);
+    for (size_t i = 0; i < LENGTH(parts); i++)
+        if (parts[i].bytes > 0)
+            print_share(out, parts[i].shade, parts[i].name, parts[i].bytes);
 }
 
-static void print_warning_count(FILE *out, const char *name, uint64_t count) {
+void row_print_warning_count(FILE *out, const char *name, uint64_t count) {
     if (count > 0)
         fprintf(out, ", %s%s %" PRIu64 "%s", style(out, STYLE_WARNING), name, count,
                 style(out, STYLE_PLAIN));
 }
 
-void row_print_trouble(FILE *out, const Wire__MemoryStats *memory) {
-    print_warning_count(out, "refused", memory->refusals);
-    print_warning_count(out, "waiting", memory->waiters);
-}
+/* ---- Tables ---- */
 
-struct client_texts {
-    const char *pid, *user, *memory, *transport, *leased, *live, *idle;
+struct number_text {
+    char text[24];
 };
 
-static void print_columns(FILE *out, enum client_columns columns, struct client_texts texts) {
-    fprintf(out, "%7s ", texts.pid);
-    if (columns > COLUMNS_FEW)
-        fprintf(out, "%-10s ", texts.user);
-    fprintf(out, "%-7s ", texts.memory);
-    if (columns == COLUMNS_ALL)
+static struct number_text number_format(int64_t number) {
+    struct number_text out;
+    snprintf(out.text, sizeof out.text, "%" PRId64, number);
+    return out;
+}
+
+/* Where there is little room, a long name ends in a plus. */
+static void print_who(FILE *out, struct layout layout, const char *pid, const char *user,
+                      const char *memory) {
+    const int width = layout.columns < WITH_IDLE ? 8 : 10;
+    fprintf(out, "%7s ", pid);
+    if (layout.columns >= WITH_BAR ||
+        (layout.columns >= WITH_USER && strlen(user) <= (size_t)width))
+        fprintf(out, "%-*s ", width, user);
+    else if (layout.columns >= WITH_USER)
+        fprintf(out, "%.*s+ ", width - 1, user);
+    fprintf(out, "%-7s ", memory);
+}
+
+struct holder_texts {
+    const char *transport, *held, *live, *idle, *priority, *activity;
+};
+
+static void print_figures(FILE *out, struct layout layout, struct holder_texts texts) {
+    if (layout.has_transport)
         fprintf(out, "%-5s ", texts.transport);
-    fprintf(out, "%10s ", texts.leased);
-    if (columns > COLUMNS_FEW)
-        fprintf(out, "%10s %10s ", texts.live, texts.idle);
-    fputc(' ', out);
+    fprintf(out, "%8s ", texts.held);
+    if (layout.columns >= WITH_LIVE)
+        fprintf(out, "%8s ", texts.live);
+    if (layout.columns >= WITH_IDLE)
+        fprintf(out, "%8s ", texts.idle);
+    if (layout.columns >= WITH_USER)
+        fprintf(out, "%3s ", texts.priority);
+    fprintf(out, "%-11s ", texts.activity);
 }
 
-void row_print_client_heading(FILE *out, enum client_columns columns, unsigned cells) {
+void row_print_holder_heading(FILE *out, struct layout layout) {
     fputs(style(out, STYLE_BOLD), out);
-    print_columns(out, columns,
-                  (struct client_texts){"PID", "USER", "MEMORY", "VIA", "LEASED", "LIVE", "IDLE"});
-    fprintf(out, "%*s  NAME%s\n", (int)cells, "", style(out, STYLE_PLAIN));
+    print_who(out, layout, "PID", "USER", "MEMORY");
+    print_figures(out, layout,
+                  (struct holder_texts){"VIA", "HELD", "LIVE", "IDLE", "PRI", "ACTIVITY"});
+    fprintf(out, "%*sNAME%s\n", layout.columns >= WITH_BAR ? BAR_CELLS + 2 : 0, "",
+            style(out, STYLE_PLAIN));
 }
 
-void row_print_client(FILE *out, const Wire__ClientStats *client, enum client_columns columns,
-                      uint64_t largest_bytes, unsigned cells) {
-    char pid[16];
-    snprintf(pid, sizeof pid, "%u", client->pid);
-    print_columns(out, columns,
-                  (struct client_texts){pid, user_name(client->uid).text, CLEAN(client->memory),
-                                        *client->transport ? CLEAN(client->transport) : "-",
-                                        BYTES(client->leased), BYTES(client->live),
-                                        BYTES(client->idle)});
-    const uint64_t parts[SHADE_FREE] = {
-        [SHADE_LIVE] = client->live,
-        [SHADE_IDLE] = excess(client->leased + client->orphaned, client->live),
-    };
-    bar_print(out, parts, largest_bytes, cells);
-    fputs("  ", out);
-    if (strcmp(client->state, "active") != 0)
+static bool is_waiting(const Wire__Stats *stats, const Wire__ClientStats *client) {
+    for (size_t i = 0; client->idle_ms == 0 && i < stats->n_waiters; i++)
+        if (stats->waiters[i]->pid == client->pid)
+            return true;
+    return false;
+}
+
+static void print_client_figures(FILE *out, const Wire__Stats *stats, const struct holding *holder,
+                                 struct layout layout) {
+    const Wire__ClientStats *client = holder->client;
+    char idle[64];
+    snprintf(idle, sizeof idle, "idle %s", duration_format_roughly(client->idle_ms).text);
+    const char *activity = is_waiting(stats, client)   ? "waiting"
+                           : client->idle_ms < BUSY_MS ? "busy"
+                                                       : idle;
+    print_figures(out, layout,
+                  (struct holder_texts){*client->transport ? CLEAN(client->transport) : "-",
+                                        BYTES(holder->held), BYTES(client->live),
+                                        BYTES(client->idle), number_format(client->priority).text,
+                                        activity});
+}
+
+static void print_aside_bytes(FILE *out, uint64_t bytes, const char *what) {
+    if (bytes > 0)
+        fprintf(out, " (%s %s)", BYTES(bytes), what);
+}
+
+static void print_name(FILE *out, const struct holding *holder) {
+    const Wire__ClientStats *client = holder->client;
+    if (client && strcmp(client->state, "active") != 0)
         fprintf(out, "%s(%s)%s ", style(out, STYLE_WARNING), CLEAN(client->state),
                 style(out, STYLE_PLAIN));
-    fputs(CLEAN(client->name), out);
-    if (client->orphaned)
-        fprintf(out, " (%s orphaned)", BYTES(client->orphaned));
+    if (holder->buffer && strcmp(holder->buffer->state, "published") != 0)
+        fprintf(out, "(%s) ", CLEAN(holder->buffer->state));
+    fputs(*holder->name ? CLEAN(holder->name) : "?", out);
+    if (holder->buffer && holder->buffer->clients)
+        fprintf(out, " (open in %u)", holder->buffer->clients);
+    if (!client)
+        return;
+    print_aside_bytes(out, client->published, "in buffers");
+    print_aside_bytes(out, excess(client->opened, client->published), "of others' buffers open");
+    print_aside_bytes(out, client->orphaned, "orphaned");
+    print_aside_bytes(out, client->pending, "pending");
+}
+
+void row_print_holder_bar(FILE *out, const struct holding *holder, uint64_t largest_bytes,
+                          unsigned cells) {
+    const uint64_t in_use = holder->live + holder->published;
+    const uint64_t parts[SHADE_FREE] = {[SHADE_LIVE] = in_use,
+                                        [SHADE_IDLE] = excess(holder->held, in_use),
+                                        [SHADE_OUTSIDE] = holder->outside};
+    bar_print(out, parts, largest_bytes, cells);
+    fputs("  ", out);
+}
+
+void row_print_holder(FILE *out, const Wire__Stats *stats, const struct holding *holder,
+                      struct layout layout) {
+    print_who(out, layout, holder->pid ? number_format(holder->pid).text : "-",
+              holder_user(holder->uid), CLEAN(holder->memory));
+    if (holder->client)
+        print_client_figures(out, stats, holder, layout);
+    else
+        print_figures(out, layout,
+                      (struct holder_texts){"-", BYTES(holding_bytes(holder)), "-", "-", "-",
+                                            holder->buffer ? "buffer" : "outside"});
+    if (layout.columns >= WITH_BAR)
+        row_print_holder_bar(out, holder, layout.largest_bytes, BAR_CELLS);
+    print_name(out, holder);
     fputc('\n', out);
 }
 
-void row_print_waiter_heading(FILE *out) {
-    fprintf(out, "%s%7s %-10s %-7s %10s %11s  %s%s\n", style(out, STYLE_BOLD), "PID", "USER",
-            "MEMORY", "NEEDS", "HAS WAITED", "NAME", style(out, STYLE_PLAIN));
+void row_print_waiter_heading(FILE *out, struct layout layout) {
+    fputs(style(out, STYLE_BOLD), out);
+    print_who(out, layout, "PID", "USER", "MEMORY");
+    fprintf(out, "%8s %3s %11s  NAME%s\n", "NEEDS", "PRI", "HAS WAITED", style(out, STYLE_PLAIN));
 }
 
-void row_print_waiter(FILE *out, const Wire__WaiterStats *waiter) {
-    fprintf(out, "%7u %-10s %-7s %10s %11s  %s (%s)\n", waiter->pid, user_name(waiter->uid).text,
-            CLEAN(waiter->memory), BYTES(waiter->size), duration_format(waiter->waited_ms).text,
-            CLEAN(waiter->name), CLEAN(waiter->request));
+void row_print_waiter(FILE *out, const Wire__WaiterStats *waiter, struct layout layout) {
+    print_who(out, layout, number_format(waiter->pid).text, holder_user(waiter->uid),
+              CLEAN(waiter->memory));
+    fprintf(out, "%8s %3d %11s  %s (%s", waiter->size ? BYTES(waiter->size) : "-", waiter->priority,
+            duration_format(waiter->waited_ms).text, CLEAN(waiter->name), CLEAN(waiter->request));
+    if (*waiter->buffer)
+        fprintf(out, " \"%s\"", CLEAN(waiter->buffer));
+    fputs(")\n", out);
 }
 
-void row_print_hidden_clients(FILE *out, const Wire__Stats *stats) {
-    if (stats->hidden_clients > 0)
+bool row_print_unlisted(FILE *out, const Wire__Stats *stats) {
+    if (stats->hidden_outsiders > 0)
+        fprintf(out,
+                "Only an administrator sees other users' clients (%" PRIu64
+                ") and outsiders (%" PRIu64 ").\n",
+                stats->hidden_clients, stats->hidden_outsiders);
+    else if (stats->hidden_clients > 0)
         fprintf(out, "Other users' clients, which only an administrator sees: %" PRIu64 ".\n",
                 stats->hidden_clients);
-    else if (stats->n_clients == 0)
+    else if (stats->n_clients + stats->n_outsiders + stats->n_buffers == 0)
         fputs("No clients.\n", out);
+    else
+        return false;
+    return true;
 }
 
 void rows_add_users(json_t *array) {
     for (size_t i = 0; i < json_array_size(array); i++) {
         json_t *row = json_array_get(array, i);
         const uint32_t uid = (uint32_t)json_integer_value(json_object_get(row, "uid"));
-        json_object_set_new(row, "user", json_from_text(user_name(uid).text));
+        json_object_set_new(row, "user", json_from_text(holder_user(uid)));
     }
 }

@@ -133,16 +133,25 @@ static enum screen_news on_signal(struct screen *screen) {
     }
 }
 
-enum screen_news screen_wait(struct screen *screen, uint64_t deadline_ms) {
+enum screen_news screen_wait(struct screen *screen, uint64_t deadline_ms,
+                             void (*press)(void *context, int key), void *context) {
     struct pollfd files[] = {{.fd = screen->signals, .events = POLLIN},
                              {.fd = screen->has_keys ? STDIN_FILENO : -1, .events = POLLIN}};
     if (poll(files, LENGTH(files), poll_timeout_until(deadline_ms)) <= 0)
         return SCREEN_TIME_IS_UP;
     if (files[0].revents)
         return on_signal(screen);
-    char keys[64];
-    const ssize_t count = read(STDIN_FILENO, keys, sizeof keys);
-    if (count <= 0 || memchr(keys, 'q', (size_t)count) || memchr(keys, 'Q', (size_t)count))
-        return SCREEN_QUIT;
-    return memchr(keys, ' ', (size_t)count) ? SCREEN_TIME_IS_UP : SCREEN_NEEDS_DRAWING;
+    char bytes[64];
+    const ssize_t count = read(STDIN_FILENO, bytes, sizeof bytes);
+    enum screen_news news = count > 0 ? SCREEN_NEEDS_DRAWING : SCREEN_QUIT;
+    for (ssize_t i = 0; i < count; i++) {
+        const int key = key_reader_add(&screen->key_reader, bytes[i]);
+        if (key == 'q' || key == 'Q')
+            return SCREEN_QUIT;
+        if (key == ' ')
+            news = SCREEN_TIME_IS_UP;
+        else if (key != KEY_NONE)
+            press(context, key);
+    }
+    return news;
 }

@@ -8,6 +8,7 @@
 #include <stdint.h>
 #include <termios.h>
 
+#include "client/ctl/watch/keys.h"
 #include "common/error.h"
 
 struct screen {
@@ -16,6 +17,7 @@ struct screen {
     bool has_keys, is_taken;
     struct termios modes_before;
     int ending_signal; /* or 0 */
+    struct key_reader key_reader;
 };
 
 /* Returns an exit_status. */
@@ -27,4 +29,6 @@ void screen_close(struct screen *screen);
 void screen_show(const char *lines);
 
 enum screen_news { SCREEN_TIME_IS_UP, SCREEN_NEEDS_DRAWING, SCREEN_QUIT };
-enum screen_news screen_wait(struct screen *screen, uint64_t deadline_ms);
+/* It quits for q, and the space bar ends the wait. Other keys are passed on. */
+enum screen_news screen_wait(struct screen *screen, uint64_t deadline_ms,
+                             void (*press)(void *context, int key), void *context);

@@ -1,5 +1,6 @@
 /* gpucachectl stats */
 #include <inttypes.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -8,10 +9,13 @@
 #include "client/ctl/watch/filter.h"
 #include "client/ctl/watch/holdings.h"
 #include "client/ctl/watch/rows.h"
+#include "client/ctl/watch/shares.h"
 #include "common/accounts.h"
 #include "common/bytes.h"
 
 enum { MEMORY_CELLS = 30, CLIENT_CELLS = 10 };
+
+static const struct layout whole_width = {.columns = UINT_MAX, .has_transport = true};
 
 /* ---- Memories ---- */
 
@@ -25,9 +29,8 @@ static void print_memory(const Wire__MemoryStats *memory) {
     if (*memory->device)
         printf("  %s", CLEAN(memory->device));
     printf("  (%s)\n  ", CLEAN(memory->backend));
-    bar_print(stdout, shares_of(memory).parts, memory->capacity, MEMORY_CELLS);
-    printf("  %s of %s, peak %s\n", BYTES(memory->reserved), BYTES(memory->capacity),
-           BYTES(memory->peak_reserved));
+    row_print_bar(stdout, memory, MEMORY_CELLS);
+    printf("  %s of %s\n", BYTES(shares_of(memory).taken), BYTES(memory->capacity));
     row_print_shares(stdout, memory);
     putchar('\n');
     print_unless_zero("pending", memory->pending, "released, but the GPU is not done with it");
@@ -37,10 +40,14 @@ static void print_memory(const Wire__MemoryStats *memory) {
                memory->buffers, memory->buffers == 1 ? "" : "s");
     print_unless_zero("withheld", memory->withheld, "reserved for somebody, and not in use");
     print_unless_zero("orphaned", memory->orphaned, "held since before this daemon");
+    if (memory->outside)
+        printf("  outside %s: not from gpucache, of the device's %s\n", BYTES(memory->outside),
+               BYTES(memory->total));
 
-    printf("  leases %" PRIu64 " (%" PRIu64 " from the cache), reclaims %" PRIu64, memory->leases,
-           memory->cache_hits, memory->reclaims);
-    row_print_trouble(stdout, memory);
+    printf("  peak %s, leases %" PRIu64 " (%" PRIu64 " from the cache), reclaims %" PRIu64,
+           BYTES(memory->peak_reserved), memory->leases, memory->cache_hits, memory->reclaims);
+    row_print_warning_count(stdout, "refused", memory->refusals);
+    row_print_warning_count(stdout, "waiting", memory->waiters);
     putchar('\n');
 }
 
@@ -55,84 +62,103 @@ static void print_memories(const Wire__Stats *stats) {
 }
 
 static void print_end(const Wire__Stats *stats) {
-    row_print_hidden_clients(stdout, stats);
+    row_print_unlisted(stdout, stats);
     if (stats->n_waiters > 0) {
         putchar('\n');
-        row_print_waiter_heading(stdout);
+        row_print_waiter_heading(stdout, whole_width);
     }
     for (size_t i = 0; i < stats->n_waiters; i++)
-        row_print_waiter(stdout, stats->waiters[i]);
+        row_print_waiter(stdout, stats->waiters[i], whole_width);
 }
 
 static json_t *stats_to_json(const Wire__Stats *stats) {
+    static const char *const with_users[] = {"clients", "waiters", "buffers", "outsiders"};
     json_t *object = json_from_message(&stats->base);
-    rows_add_users(json_object_get(object, "clients"));
-    rows_add_users(json_object_get(object, "waiters"));
+    json_object_del(object, "more");
+    for (size_t i = 0; i < LENGTH(with_users); i++)
+        rows_add_users(json_object_get(object, with_users[i]));
+    for (size_t i = 0; i < stats->n_memories; i++)
+        json_object_set_new(json_array_get(json_object_get(object, "memories"), i), "free",
+                            json_integer((json_int_t)shares_of(stats->memories[i]).free));
     return object;
+}
+
+static int no_memory(struct error *error) {
+    return error_set(error, STATUS_FAILED, "no host memory for the output");
 }
 
 /* ---- By client ---- */
 
 static int show_clients(const Wire__Stats *stats, const struct arguments *arguments,
-                        const struct filter *filter, struct error *error) {
-    (void)filter;
+                        struct error *error) {
     if (arguments->json)
         return json_print(stats_to_json(stats), error);
+    size_t count;
+    struct holding *holders = holdings_list(stats, &count);
+    if (!holders)
+        return no_memory(error);
+    struct layout layout = whole_width;
+    layout.largest_bytes = holding_bytes(holders);
     print_memories(stats);
-    if (stats->n_clients > 0)
-        row_print_client_heading(stdout, COLUMNS_ALL, CLIENT_CELLS);
-    for (size_t i = 0; i < stats->n_clients; i++)
-        row_print_client(stdout, stats->clients[i], COLUMNS_ALL,
-                         stats->clients[0]->leased + stats->clients[0]->orphaned, CLIENT_CELLS);
+    if (count > 0)
+        row_print_holder_heading(stdout, layout);
+    for (size_t i = 0; i < count; i++)
+        row_print_holder(stdout, stats, &holders[i], layout);
     print_end(stats);
+    free(holders);
     return STATUS_OK;
 }
 
-/* ---- By user ---- */
+/* ---- By user or cgroup ---- */
 
-static json_t *users_to_json(const struct holding *users, size_t count) {
+static json_t *sums_to_json(const struct holding *sums, size_t count, enum grouping grouping) {
     json_t *array = json_array();
-    for (const struct holding *user = users; user < users + count; user++) {
-        json_t *row = json_with(json_object(), "memory", json_from_text(user->memory));
-        row = json_with_count(json_with_count(row, "uid", user->uid), "clients", user->clients);
-        row = json_with_count(json_with_count(row, "held", user->held), "live", user->live);
-        array = json_with_item(array, json_with_count(row, "idle", user->idle));
+    for (const struct holding *sum = sums; sum < sums + count; sum++) {
+        json_t *row = json_with(json_object(), "memory", json_from_text(sum->memory));
+        row = grouping == BY_USER ? json_with_count(row, "uid", sum->uid)
+                                  : json_with(row, "cgroup", json_from_text(sum->cgroup));
+        row = json_with_count(json_with_count(row, "clients", sum->clients), "held", sum->held);
+        row = json_with_count(json_with_count(row, "live", sum->live), "idle", sum->idle);
+        row = json_with_count(row, "published", sum->published);
+        array = json_with_item(array, json_with_count(row, "outside", sum->outside));
     }
-    rows_add_users(array);
+    if (grouping == BY_USER)
+        rows_add_users(array);
     return array;
 }
 
-static void print_users(const struct holding *users, size_t count) {
+static void print_sums(const struct holding *sums, size_t count, enum grouping grouping) {
     if (count > 0)
-        printf("%s%-7s %7s %10s %10s %10s  %*s  %s%s\n", style(stdout, STYLE_BOLD), "MEMORY",
-               "CLIENTS", "HELD", "LIVE", "IDLE", CLIENT_CELLS, "", "USER",
-               style(stdout, STYLE_PLAIN));
-    for (const struct holding *user = users; user < users + count; user++) {
-        printf("%-7s %7" PRIu64 " %10s %10s %10s  ", CLEAN(user->memory), user->clients,
-               BYTES(user->held), BYTES(user->live), BYTES(user->idle));
-        bar_print(stdout, (const uint64_t[SHADE_FREE]){user->live, excess(user->held, user->live)},
-                  users->held, CLIENT_CELLS);
-        printf("  %s\n", user_name(user->uid).text);
+        printf("%s%-7s %7s %9s %9s %9s %9s %9s  %*s  %s%s\n", style(stdout, STYLE_BOLD), "MEMORY",
+               "CLIENTS", "HELD", "LIVE", "IDLE", "BUFFERS", "OUTSIDE", CLIENT_CELLS, "",
+               grouping == BY_USER ? "USER" : "CGROUP", style(stdout, STYLE_PLAIN));
+    for (const struct holding *sum = sums; sum < sums + count; sum++) {
+        printf("%-7s %7" PRIu64 " %9s %9s %9s %9s %9s  ", CLEAN(sum->memory), sum->clients,
+               BYTES(sum->held), BYTES(sum->live), BYTES(sum->idle), BYTES(sum->published),
+               BYTES(sum->outside));
+        row_print_holder_bar(stdout, sum, holding_bytes(sums), CLIENT_CELLS);
+        puts(grouping == BY_USER ? holder_user(sum->uid) : *sum->cgroup ? CLEAN(sum->cgroup) : "?");
     }
 }
 
-static int show_users(const Wire__Stats *stats, const struct arguments *arguments,
-                      const struct filter *filter, struct error *error) {
-    (void)filter;
+static int show_sums(const Wire__Stats *stats, const struct arguments *arguments,
+                     enum grouping grouping, struct error *error) {
     size_t count;
-    struct holding *users = holdings_of(stats, BY_USER, &count);
+    struct holding *sums = holdings_of(stats, grouping, &count);
     int status = STATUS_OK;
-    if (!users) {
-        status = error_set(error, STATUS_FAILED, "no host memory for the output");
+    if (!sums) {
+        status = no_memory(error);
     } else if (arguments->json) {
-        status = json_print(json_with(stats_to_json(stats), "users", users_to_json(users, count)),
-                            error);
+        status =
+            json_print(json_with(stats_to_json(stats), grouping == BY_USER ? "users" : "cgroups",
+                                 sums_to_json(sums, count, grouping)),
+                       error);
     } else {
         print_memories(stats);
-        print_users(users, count);
+        print_sums(sums, count, grouping);
         print_end(stats);
     }
-    free(users);
+    free(sums);
     return status;
 }
 
@@ -183,6 +209,20 @@ static void print_labels(const Wire__Labels *labels) {
         printf("pid %u has not told its labels: it may be stopped.\n", labels->missing_pids[i]);
 }
 
+/* Labels are of blocks, so these would be missing from the picture. */
+static void print_unlabelled(const Wire__Stats *stats) {
+    for (size_t i = 0; i < stats->n_buffers; i++) {
+        const Wire__BufferStats *buffer = stats->buffers[i];
+        printf("%s has %s of %s in the buffer \"%s\".\n", holder_user(buffer->uid),
+               BYTES(buffer->bytes), CLEAN(buffer->memory), CLEAN(buffer->name));
+    }
+    for (size_t i = 0; i < stats->n_outsiders; i++) {
+        const Wire__OutsiderStats *outsider = stats->outsiders[i];
+        printf("pid %u (%s) has %s of %s outside gpucache.\n", outsider->pid, CLEAN(outsider->name),
+               BYTES(outsider->bytes), CLEAN(outsider->memory));
+    }
+}
+
 static int show_labels(const Wire__Stats *stats, const struct arguments *arguments,
                        const struct filter *filter, struct error *error) {
     Wire__Empty empty = WIRE__EMPTY__INIT;
@@ -203,6 +243,7 @@ static int show_labels(const Wire__Stats *stats, const struct arguments *argumen
     } else {
         print_memories(stats);
         print_labels(answer->labels);
+        print_unlabelled(stats);
         print_end(stats);
     }
     wire_message_free(answer);
@@ -210,23 +251,20 @@ static int show_labels(const Wire__Stats *stats, const struct arguments *argumen
 }
 
 int command_stats(const struct arguments *arguments, struct error *error) {
-    static const struct view {
-        const char *name;
-        int (*show)(const Wire__Stats *stats, const struct arguments *arguments,
-                    const struct filter *filter, struct error *error);
-    } views[] = {{"client", show_clients}, {"user", show_users}, {"label", show_labels}};
-    const struct view *view = views;
-    while (arguments->by && strcmp(arguments->by, view->name) != 0)
-        if (++view == views + LENGTH(views))
-            return error_set(error, STATUS_USAGE, "--by takes client, user or label, not \"%s\"",
-                             CLEAN(arguments->by));
+    const char *by = arguments->by ? arguments->by : "client";
+    const enum grouping grouping = grouping_named(by);
+    if (grouping == BY_NOTHING && strcmp(by, "label") != 0)
+        return error_set(error, STATUS_USAGE,
+                         "--by takes client, user, cgroup or label, not \"%s\"", CLEAN(by));
     struct filter filter;
     Wire__Message *answer = NULL;
     int status = filter_read(&filter, arguments, error);
     if (status == STATUS_OK)
         status = filter_get_stats(&filter, arguments->socket, &answer, error);
     if (status == STATUS_OK)
-        status = view->show(answer->stats, arguments, &filter, error);
+        status = grouping == BY_NOTHING  ? show_labels(answer->stats, arguments, &filter, error)
+                 : grouping == BY_CLIENT ? show_clients(answer->stats, arguments, error)
+                                         : show_sums(answer->stats, arguments, grouping, error);
     wire_message_free(answer);
     return status;
 }

@@ -52,7 +52,11 @@ static int refresh(struct scene *scene, struct feed *feed) {
     return STATUS_OK;
 }
 
-static void draw(const struct scene *scene) {
+static void press(void *view, int key) {
+    view_press(view, key);
+}
+
+static void draw(struct scene *scene) {
     char *lines = NULL;
     size_t size;
     FILE *out = open_memstream(&lines, &size);
@@ -72,7 +76,7 @@ static int keep_showing(struct scene *scene, struct feed *feed, uint64_t interva
     scene->has_keys = screen.has_keys;
     uint64_t deadline_ms = time_after(clock_ms(), interval_ms);
     for (enum screen_news news = SCREEN_NEEDS_DRAWING; news != SCREEN_QUIT && !ferror(stdout);
-         news = screen_wait(&screen, deadline_ms)) {
+         news = screen_wait(&screen, deadline_ms, press, &scene->view)) {
         if (news == SCREEN_TIME_IS_UP || clock_ms() >= deadline_ms) {
             refresh(scene, feed);
             deadline_ms = time_after(clock_ms(), interval_ms);

@@ -134,8 +134,10 @@ static void find_buffers(struct listing *listing, struct client *client,
         if (c->maker != client->payer.identity)
             continue;
         in_memory[c->memory].published += c->bytes;
-        if (c->row)
+        if (c->row) {
             c->row->pid = client->pid;
+            c->row->has_maker = true;
+        }
     }
     MAP_FOR_EACH (struct opening, opening, &client->openings, entry)
         in_memory[opening->buffer->memory->index].opened += opening->buffer->charged;

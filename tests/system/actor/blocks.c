@@ -139,6 +139,17 @@ static long long move_in(const struct words *words) {
     return mismatches;
 }
 
+static long long fill_pools(const struct words *words) {
+    int r = 0;
+    for (long long i = 0; i < words->number[0] && r == 0; i++) {
+        gpucache_pool *pool;
+        if ((r = gpucache_pool_open(&pool, actor.memory, "daemon=require")) == 0)
+            r = gpucache_pool_alloc(pool, &(void *){NULL}, (size_t)words->number[1] * MIB,
+                                    actor.stream);
+    }
+    return r;
+}
+
 static long long free_one(const struct words *words) {
     return block_free(named_block(words));
 }
@@ -184,6 +195,7 @@ const struct command block_commands[] = {
     {"alloc", allocate},  /* BLOCK MIB */
     {"move-in", move_in}, /* BLOCK MIB: gives 0 if it finds only zeros, and then fills every byte */
     {"label", allocate_labelled}, /* COUNT KIB [LABEL]: never freed; by default, numbered */
+    {"pools", fill_pools},        /* COUNT MIB: further pools, each with a block for good */
     {"free", free_one},           /* BLOCK */
     {"free-all", free_all},
     {"check", check}, /* waits for all kernels, and gives the mismatches so far */
