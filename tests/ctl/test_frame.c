@@ -34,7 +34,7 @@ static void fill_memory(unsigned index) {
         Wire__ClientStats *client = stats.clients[stats.n_clients++];
         wire__client_stats__init(client);
         client->pid = pid_of(index, rank);
-        client->name = (char *)"python train.py";
+        client->name = (char *)"python train_language_model.py rank 12";
         client->memory = memory->name;
         client->state = (char *)"active";
         client->idle_ms = 60000 * (uint64_t)(rank + index);
@@ -111,6 +111,7 @@ static void a_small_terminal_has_the_largest_holder_of_each_gpu(void) {
     }
     CHECK_HAS(text, "outside 70 GiB");
     CHECK_HAS(text, "waiting 20");
+    CHECK_HAS(text, " python train+ rank 12\n");
     for (const char *line = text; *line; line = strchr(line, '\n') + 1)
         CU_ASSERT(strcspn(line, "\n") <= COLUMNS);
     for (unsigned rows = 5; rows < 70; rows++)

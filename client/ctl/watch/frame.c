@@ -200,7 +200,7 @@ static void print_help(const struct frame *frame) {
     if (shown > 0 && view->table == TABLE_HOLDERS)
         fprintf(out, " by %s%s", view->is_reversed ? "-" : "", view_order_name(view));
     fprintf(out, "%s%s%s\n", style(out, STYLE_PLAIN), shown ? "  " : "",
-            frame->scene->has_keys ? "q:quit Up/Down/PgDn:scroll <>:sort r:reverse Tab:next" : "");
+            frame->scene->has_keys ? "q:quit Up/Dn:scroll <>:sort r:reverse Tab:next" : "");
 }
 
 /* Returns the rows that it has used. */

@@ -11,6 +11,7 @@
 enum {
     BUSY_MS = 2000, /* hits are noticed up to a second late */
     BAR_CELLS = 10,
+    NAME_END_BYTES = 8, /* as of " rank 12" */
     /* The widths from which a table has more. */
     WITH_USER = 70,
     WITH_LIVE = 80,
@@ -78,7 +79,7 @@ static struct number_text number_format(int64_t number) {
     return out;
 }
 
-/* Where there is little room, a long name ends in a plus. */
+/* Where there is little room, a long user's name ends in a plus. */
 static void print_who(FILE *out, struct layout layout, const char *pid, const char *user,
                       const char *memory) {
     const int width = layout.columns < WITH_IDLE ? 8 : 10;
@@ -144,14 +145,36 @@ static void print_aside_bytes(FILE *out, uint64_t bytes, const char *what) {
         fprintf(out, " (%s %s)", BYTES(bytes), what);
 }
 
-static void print_name(FILE *out, const struct holding *holder) {
+static unsigned columns_before_name(struct layout layout) {
+    const unsigned width = layout.columns;
+    return 37U + (width >= WITH_USER ? 13 : 0) + (width >= WITH_LIVE ? 9 : 0) +
+           (width >= WITH_IDLE ? 11 : 0) + (width >= WITH_BAR ? BAR_CELLS + 2 : 0);
+}
+
+/* A name that is too long loses its middle: its end tells the ranks of a job apart. */
+static void print_within(FILE *out, const char *name, size_t room) {
+    const size_t length = strlen(name);
+    if (length <= room || room < 2 * (size_t)NAME_END_BYTES) {
+        fputs(name, out);
+        return;
+    }
+    size_t head = room - NAME_END_BYTES - 1, tail = length - NAME_END_BYTES;
+    while (head > 0 && (name[head] & 0xc0) == 0x80) /* within a character */
+        head--;
+    while ((name[tail] & 0xc0) == 0x80)
+        tail++;
+    fprintf(out, "%.*s+%s", (int)head, name, name + tail);
+}
+
+static void print_name(FILE *out, const struct holding *holder, struct layout layout) {
     const Wire__ClientStats *client = holder->client;
     if (client && strcmp(client->state, "active") != 0)
         fprintf(out, "%s(%s)%s ", style(out, STYLE_WARNING), CLEAN(client->state),
                 style(out, STYLE_PLAIN));
     if (holder->buffer && strcmp(holder->buffer->state, "published") != 0)
         fprintf(out, "(%s) ", CLEAN(holder->buffer->state));
-    fputs(*holder->name ? CLEAN(holder->name) : "?", out);
+    print_within(out, *holder->name ? CLEAN(holder->name) : "?",
+                 excess(layout.columns, columns_before_name(layout)));
     if (holder->buffer && holder->buffer->clients)
         fprintf(out, " (open in %u)", holder->buffer->clients);
     if (!client)
@@ -184,7 +207,7 @@ void row_print_holder(FILE *out, const Wire__Stats *stats, const struct holding 
                                             holder->buffer ? "buffer" : "outside"});
     if (layout.columns >= WITH_BAR)
         row_print_holder_bar(out, holder, layout.largest_bytes, BAR_CELLS);
-    print_name(out, holder);
+    print_name(out, holder, layout);
     fputc('\n', out);
 }
 

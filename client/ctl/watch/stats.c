@@ -38,7 +38,8 @@ static void print_memory(const Wire__MemoryStats *memory) {
     if (memory->published || memory->buffers)
         printf("  published %s: %" PRIu64 " named buffer%s\n", BYTES(memory->published),
                memory->buffers, memory->buffers == 1 ? "" : "s");
-    print_unless_zero("withheld", memory->withheld, "reserved for somebody, and not in use");
+    print_unless_zero("withheld", memory->withheld,
+                      "reserved and not in use; gpucachectl limit says for whom");
     print_unless_zero("orphaned", memory->orphaned, "held since before this daemon");
     if (memory->outside)
         printf("  outside %s: not from gpucache, of the device's %s\n", BYTES(memory->outside),

@@ -50,7 +50,7 @@ static const struct order {
     int key; /* as in top(1), or 0 */
 } orders[] = {
     {"rank", by_rank, 0},           {"held", holdings_compare_sizes, 'M'},
-    {"live", by_live, 0},           {"idle time", by_idle_time, 'T'},
+    {"live", by_live, 0},           {"idle", by_idle_time, 'T'},
     {"priority", by_priority, 'P'}, {"pid", by_pid, 'N'},
     {"user", by_user, 0},           {"memory", by_memory, 0},
     {"name", by_name, 0},

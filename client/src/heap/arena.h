@@ -51,13 +51,13 @@ struct arena {
     struct map free_lists;
     struct header_chunk *chunks;
     struct free_list clean;
-    struct page_counters unseen; /* the mirror, where there is no daemon to tell */
     /* If the page has no room for its counters; see pool/usage.h. */
     struct {
         bool is_in;
         struct page_figures told;
         _Atomic uint64_t idle; /* idle_bytes then */
     } summary;
+    struct page_counters unseen; /* the mirror, where there is no daemon to tell */
 };
 
 /* One allocation. */

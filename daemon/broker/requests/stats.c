@@ -175,7 +175,7 @@ static void list_client(struct listing *listing, struct client *client) {
     Wire__Stats *stats = &listing->stats;
     struct buffer_bytes buffers[DEVICES_MAX] = {0};
     find_buffers(listing, client, buffers);
-    for (unsigned i = 0; i < client->broker->memory_count; i++) {
+    for (size_t i = 0; i < stats->n_memories; i++) {
         struct account *account = &client->accounts[i];
         if (list_is_empty(&account->memory_link) && buffers[i].published + buffers[i].opened == 0)
             continue;
@@ -276,7 +276,7 @@ static void send_in_parts(const struct client *asker, uint64_t request_id, Wire_
 static void list_and_send(struct listing *listing, const struct client *asker,
                           uint64_t request_id) {
     struct broker *broker = asker->broker;
-    Wire__MemoryStats memories[DEVICES_MAX], *memory_list[DEVICES_MAX];
+    Wire__MemoryStats memories[DEVICES_MAX], *memory_list[DEVICES_MAX] = {0};
     struct uuid_text uuids[DEVICES_MAX];
     Wire__Stats *stats = &listing->stats;
     stats->n_memories = broker->memory_count;
