@@ -12,6 +12,7 @@
 static const char *log_program = "gpucache";
 static enum log_level log_most_verbose = LOG_LEVEL_INFO;
 static uint64_t log_bytes_max;
+static void (*log_taker)(const char *line, size_t length);
 
 void log_setup(const char *program, enum log_level most_verbose) {
     log_program = program;
@@ -20,6 +21,10 @@ void log_setup(const char *program, enum log_level most_verbose) {
 
 void log_limit(uint64_t bytes) {
     log_bytes_max = bytes;
+}
+
+void log_divert(void (*take)(const char *line, size_t length)) {
+    log_taker = take;
 }
 
 static void keep_within_limit(void) {
@@ -83,6 +88,10 @@ void log_line(enum log_level level, const char *format, ...) {
     text_clean(line + length, sizeof line - length, raw);
     length += strlen(line + length);
     line[length++] = '\n';
+    if (log_taker) {
+        log_taker(line, length);
+        return;
+    }
     keep_within_limit();
     write_quietly(STDERR_FILENO, line, length);
 }

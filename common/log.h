@@ -13,6 +13,9 @@ void log_setup(const char *program, enum log_level most_verbose);
 /* If stderr is a file, it is emptied when it has grown past this; 0 for no limit. */
 void log_limit(uint64_t bytes);
 
+/* Before any thread starts: lines go to `take` in place of stderr. */
+void log_divert(void (*take)(const char *line, size_t length));
+
 void log_line(enum log_level level, const char *format, ...) PRINTF_LIKE(2);
 #define log_error(...) log_line(LOG_LEVEL_ERROR, __VA_ARGS__)
 #define log_warning(...) log_line(LOG_LEVEL_WARNING, __VA_ARGS__)

@@ -152,6 +152,9 @@ const struct option_spec option_specs[] = {
     {OPTION(admin_group), .scopes = SCOPE_DAEMON, .type = OPTION_TEXT, .default_text = "",
      .help = "A group whose members may change limits, trim, remove any buffer and see all "
              "clients."},
+    {OPTION(wait_for_driver), .scopes = SCOPE_DAEMON, .type = OPTION_SWITCH, .default_text = "on",
+     .help =
+         "While the NVIDIA driver is not ready, the daemon serves nobody; with off, host memory."},
     {OPTION(exit_idle_ms), .scopes = SCOPE_DAEMON, .type = OPTION_DURATION, .default_text = "never",
      .help = "The daemon exits once it has had no client and no named buffer for this long."},
     {OPTION(max_log_bytes), .scopes = SCOPE_DAEMON, .type = OPTION_BYTES, .default_text = "0",

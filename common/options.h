@@ -72,7 +72,7 @@ struct options {
     uint64_t context_idle_ms;
     uint64_t check_access;
 
-    uint64_t exit_idle_ms;
+    uint64_t wait_for_driver, exit_idle_ms;
     uint64_t log_level, max_log_bytes;
     uint64_t users;
     char admin_group[OPTION_TEXT_BYTES];

@@ -5,6 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/bytes.h"
+#include "common/descriptor.h"
+
 char *procfs_choose(const char *path, const char *(*choose)(const char *line, const void *context),
                     const void *context) {
     errno = 0;
@@ -36,4 +39,14 @@ char *procfs_find(const char *path, const char *prefix) {
 
 int procfs_shortage(void) {
     return errno == ENOMEM || errno == EMFILE || errno == ENFILE ? -ENOMEM : 0;
+}
+
+uint64_t procfs_shared_free(uint64_t total_bytes, uint64_t drivers_figure) {
+    const unsigned filled = descriptors_fill_standard();
+    char *kib = procfs_find("/proc/meminfo", "MemAvailable:");
+    descriptors_clear_standard(filled);
+    const uint64_t bytes =
+        kib ? min_u64(strtoull(kib, NULL, 10) << 10, total_bytes) : drivers_figure;
+    free(kib);
+    return bytes;
 }

@@ -11,23 +11,34 @@
 #include "common/log.h"
 #include "common/paths.h"
 #include "common/text.h"
+#include "daemon/backend/descriptors.h"
 #include "daemon/config/reload.h"
 #include "daemon/proc/device_nodes.h"
+#include "daemon/server/holder.h"
+#include "daemon/server/log_queue.h"
+#include "daemon/server/restart.h"
 #include "daemon/server/server.h"
+#include "daemon/server/standby.h"
 
 enum { EXIT_USAGE = 2, GO_ON = -1 };
 
 struct arguments {
-    const char *socket;
-    bool only_checks;
+    const char *socket, *store, *hold;
+    bool only_checks, checks_driver;
 };
+
+/* After a restart of its own: the file that was in force. */
+static FILE *last_good_file;
 
 static void print_help(void) {
     puts("Usage: gpucached [--socket PATH] [--config FILE] [--set [MEMORY.]NAME=VALUE]...\n"
+         "       gpucached --store PATH [OPTION]...\n"
          "       gpucached --check-config [FILE] [--set [MEMORY.]NAME=VALUE]...\n"
+         "       gpucached --check-driver\n"
+         "       gpucached --hold PATH\n"
          "\n"
          "Owns the node's GPU memory and caches it for the processes of one user, or of all.\n"
-         "SIGHUP makes it read the file again.\n"
+         "SIGHUP or gpucachectl reload makes it read the file again.\n"
          "\n"
          "  --socket PATH   where to listen; by default GPUCACHE_SOCKET, else\n"
          "                  $XDG_RUNTIME_DIR/gpucache/gpucached.sock, else under "
@@ -39,6 +50,9 @@ static void print_help(void) {
          "  --set SETTING   overrides the file; MEMORY is host, pinned, cuda, cuda:N or a GPU's "
          "UUID\n"
          "  --check-config  checks the settings as a start on this node would, and exits\n"
+         "  --check-driver  exits with 1 if a start would wait for the NVIDIA driver\n"
+         "  --hold PATH     only holds a daemon's named buffers, as systemd otherwise does\n"
+         "  --store PATH    leaves named buffers with the holder that listens there\n"
          "  --help          prints this help\n"
          "  --version       prints the version\n"
          "\n"
@@ -68,13 +82,11 @@ static int fail(int status, const struct error *error) {
 /* Returns GO_ON or an exit status. */
 static int read_arguments(int argc, char **argv, struct arguments *arguments, struct node *node) {
     static const struct option flags[] = {
-        {"socket", required_argument, NULL, 's'},
-        {"config", required_argument, NULL, 'c'},
-        {"set", required_argument, NULL, 'S'},
-        {"help", no_argument, NULL, 'h'},
-        {"version", no_argument, NULL, 'V'},
-        {"check-config", no_argument, NULL, 'C'},
-        {0},
+        {"socket", required_argument, NULL, 's'}, {"config", required_argument, NULL, 'c'},
+        {"set", required_argument, NULL, 'S'},    {"help", no_argument, NULL, 'h'},
+        {"version", no_argument, NULL, 'V'},      {"check-config", no_argument, NULL, 'C'},
+        {"check-driver", no_argument, NULL, 'D'}, {"hold", required_argument, NULL, 'H'},
+        {"store", required_argument, NULL, 'T'},  {0},
     };
     struct error error;
     const char *operands[2] = {0}; /* the first, and the last of any others */
@@ -91,6 +103,15 @@ static int read_arguments(int argc, char **argv, struct arguments *arguments, st
             break;
         case 'C':
             arguments->only_checks = true;
+            break;
+        case 'D':
+            arguments->checks_driver = true;
+            break;
+        case 'H':
+            arguments->hold = optarg;
+            break;
+        case 'T':
+            arguments->store = optarg;
             break;
         case 'S':
             if (config_add_argument(&node->arguments, optarg, &error) < 0)
@@ -119,24 +140,55 @@ static int read_arguments(int argc, char **argv, struct arguments *arguments, st
 }
 
 static void find_devices(struct node *node) {
-    node->device_count = cuda_find_devices(node->devices, DEVICES_MAX - 2, &node->no_gpu_reason);
+    node->device_count = cuda_find_devices(node->devices, DEVICES_MAX - 2, &node->no_gpu_reason,
+                                           &node->is_driver_pending);
     device_nodes_find(node->devices, node->device_count);
     if (node->device_count > 0)
         memfd_find_device(&node->devices[node->device_count++], true);
     memfd_find_device(&node->devices[node->device_count++], false);
 }
 
+static bool must_wait(const struct server_setup *setup) {
+    return setup->node.is_driver_pending && setup->settings.general.wait_for_driver;
+}
+
+static int load(const struct arguments *arguments, struct server_setup *setup, FILE *substitute,
+                struct error *error) {
+    const int r = settings_read(&setup->settings, &setup->node, substitute, error);
+    if (r < 0)
+        return r;
+    if (!arguments->only_checks)
+        settings_apply_to_log(&setup->settings);
+    if (setup->node.device_count == 0)
+        find_devices(&setup->node);
+    return must_wait(setup) && !arguments->only_checks
+               ? 0
+               : settings_fit(&setup->settings, &setup->node, error);
+}
+
 /* Returns GO_ON or an exit status. */
 static int read_settings(const struct arguments *arguments, struct server_setup *setup) {
     struct error error;
-    int r = settings_read(&setup->settings, &setup->node, &error);
-    if (r == 0) {
-        if (!arguments->only_checks)
-            settings_apply_to_log(&setup->settings);
-        find_devices(&setup->node);
-        r = settings_fit(&setup->settings, &setup->node, &error);
+    int r = load(arguments, setup, NULL, &error);
+    /* A file cannot be judged whole without the GPUs. */
+    if (last_good_file && (r < 0 || must_wait(setup))) {
+        if (r < 0)
+            log_error("keeping the old settings: %s", error.text);
+        settings_clear(&setup->settings);
+        rewind(last_good_file);
+        r = load(arguments, setup, last_good_file, &error);
     }
+    if (last_good_file)
+        fclose(last_good_file);
     return r < 0 ? fail(r == -ENOMEM ? EXIT_FAILURE : EXIT_USAGE, &error) : GO_ON;
+}
+
+static int check_driver(struct node *node) {
+    find_devices(node);
+    if (node->is_driver_pending)
+        return fail(EXIT_FAILURE, &node->no_gpu_reason);
+    puts(node->device_count > 1 ? "The driver is ready." : "There is no GPU to wait for.");
+    return EXIT_SUCCESS;
 }
 
 static int show_verdict(const struct server_setup *setup) {
@@ -161,15 +213,37 @@ static int serve(const struct arguments *arguments, struct server_setup *setup) 
     const bool is_for_all = setup->settings.access.serves_all_users;
     /* The node's socket is the last that clients try. */
     const struct sockaddr_un *address = &paths.addresses[is_for_all ? paths.count - 1 : 0];
-    const int r = setup->listener.inherited
-                      ? listener_adopt(&setup->listener, &error)
-                      : listener_open(&setup->listener, address, is_for_all, &error);
-    return r < 0 || server_run(setup, &error) < 0 ? fail(EXIT_FAILURE, &error) : EXIT_SUCCESS;
+    int r = setup->listener.inherited
+                ? listener_adopt(&setup->listener, &error)
+                : listener_open(&setup->listener, address, SOCK_STREAM, is_for_all, &error);
+    if (r == 0 && arguments->store && !must_wait(setup))
+        r = store_use_holder(&setup->store, arguments->store, &error);
+    if (r == 0)
+        r = must_wait(setup) ? standby_run(setup, &error) : server_run(setup, &error);
+    return r < 0 ? fail(EXIT_FAILURE, &error) : EXIT_SUCCESS;
+}
+
+static int run(const struct arguments *arguments, struct server_setup *setup) {
+    if (arguments->checks_driver)
+        return check_driver(&setup->node);
+    if (!arguments->only_checks) {
+        log_queue_start();
+        descriptors_raise_limit();
+    }
+    struct error error;
+    if (arguments->hold && !arguments->only_checks && holder_run(arguments->hold, &error) < 0)
+        return fail(EXIT_FAILURE, &error);
+    const int status = read_settings(arguments, setup);
+    return status != GO_ON          ? status
+           : arguments->only_checks ? show_verdict(setup)
+                                    : serve(arguments, setup);
 }
 
 static void take_descriptor(void *context, const char *name, int descriptor) {
     struct server_setup *setup = context;
-    if (!listener_take(&setup->listener, descriptor))
+    if (strcmp(name, BEQUEATHED_SETTINGS) == 0)
+        last_good_file = fdopen(descriptor, "r");
+    else if (!listener_take(&setup->listener, name, descriptor))
         store_take(&setup->store, name, descriptor);
 }
 
@@ -187,14 +261,15 @@ int main(int argc, char **argv) {
     handover_receive(take_descriptor, &setup);
     int status = read_arguments(argc, argv, &arguments, &setup.node);
     if (status == GO_ON)
-        status = read_settings(&arguments, &setup);
-    if (status == GO_ON)
-        status = arguments.only_checks ? show_verdict(&setup) : serve(&arguments, &setup);
+        status = run(&arguments, &setup);
+    listener_close(&setup.listener);
     store_close(&setup.store);
     settings_clear(&setup.settings);
     config_clear(&setup.node.arguments);
-    if (fflush(stdout) == 0 && !ferror(stdout))
-        return status;
-    log_error("cannot write to the standard output: %s", strerror(errno));
-    return EXIT_FAILURE;
+    if (fflush(stdout) != 0 || ferror(stdout)) {
+        log_error("cannot write to the standard output: %s", strerror(errno));
+        status = EXIT_FAILURE;
+    }
+    log_queue_flush();
+    return status;
 }

@@ -13,13 +13,15 @@ gpucached - cache a node's GPU memory for all its processes
 *gpucached* owns the memory of a node's GPUs, and some host memory, and leases it
 in segments to programs that allocate through *gpucache*(7). What one leaves idle
 it reclaims for whichever needs it, never while the GPU still uses it. With no
-usable GPU it says why, and serves host memory alone.
+GPU or no driver it says so, and serves host memory alone. For a driver that is
+not ready it waits.
 
 It stays in the foreground, logs to standard error, and listens on one Unix
 socket. It serves its own user and root, or with *users=all* everybody.
 
 Under systemd, *gpucached.service* serves all users, and *gpucached@*_ACCOUNT_ or
 the user unit serves one. Named buffers then survive a restart, but not a stop.
+Elsewhere *--hold* and *--store* let them survive the daemon.
 
 # OPTIONS
 

@@ -28,7 +28,7 @@ uint64_t control_timeout_ms(const struct dial *dial) {
     return time_after(wait_ms, DIAL_TIMEOUT_MS);
 }
 
-static int does_not_answer(const struct dial *dial, int code, struct error *error) {
+int control_explain_silence(const struct dial *dial, int code, struct error *error) {
     error_set(error, 0, "the daemon at %s does not answer (%s); check its log", dial->path,
               strerror(-code));
     return STATUS_NO_DAEMON;
@@ -40,7 +40,7 @@ int control_receive(struct dial *dial, uint64_t timeout_ms, Wire__Message **answ
     const int r = wire_receive(&dial->reader, dial->socket, timeout_ms, answer, &descriptor);
     if (descriptor >= 0)
         close(descriptor);
-    return r < 0 ? does_not_answer(dial, r, error) : STATUS_OK;
+    return r < 0 ? control_explain_silence(dial, r, error) : STATUS_OK;
 }
 
 int control_check(const struct dial *dial, const Wire__Message *answer,
@@ -93,7 +93,7 @@ static int exchange(struct dial *dial, const Wire__Message *question,
                     Wire__Message__BodyCase expected, Wire__Message **answer, struct error *error) {
     const int r = wire_send(dial->socket, question);
     if (r < 0)
-        return does_not_answer(dial, r, error);
+        return control_explain_silence(dial, r, error);
     /* These wait for clients as long as a lease does; all else is answered at once. */
     const bool is_slow = question->body_case == WIRE__MESSAGE__BODY_TRIM ||
                          question->body_case == WIRE__MESSAGE__BODY_GET_LABELS;

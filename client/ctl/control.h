@@ -7,6 +7,8 @@
 int control_open(struct dial *dial, const struct socket_paths *paths, struct error *error);
 /* The longest that an answer takes, beyond the wait that was asked for. */
 uint64_t control_timeout_ms(const struct dial *dial);
+/* For a send or a receive that has failed with `code`. */
+int control_explain_silence(const struct dial *dial, int code, struct error *error);
 /* With STATUS_OK there is an answer, for wire_message_free(). */
 int control_receive(struct dial *dial, uint64_t timeout_ms, Wire__Message **answer,
                     struct error *error);

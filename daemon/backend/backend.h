@@ -102,8 +102,11 @@ enum { DEVICES_MAX = 66 };
 void memfd_find_device(struct device *device, bool is_pinned);
 
 /* Returns how many GPUs it found, at most `room`, and says in `why_not` why others are missing.
- * It creates no context, and must come before any other thread or CUDA call. */
-unsigned cuda_find_devices(struct device *devices, unsigned room, struct error *why_not);
+ * With none, `is_pending` says that the driver is not ready, and a later process may find some.
+ * It creates no context, and must come before any CUDA call, and any thread that reads the
+ * environment. */
+unsigned cuda_find_devices(struct device *devices, unsigned room, struct error *why_not,
+                           bool *is_pending);
 
 /* Returns a memfd whose size cannot change, or a negative errno value. Unless it `is_final`,
  * whoever has it can seal it further. */

@@ -9,11 +9,16 @@
 
 #include "common/bytes.h"
 #include "common/driver.h"
+#include "common/procfs.h"
 #include "common/text.h"
+#include "daemon/backend/descriptors.h"
+#include "daemon/backend/inventory.h"
 #include "daemon/backend/processes.h"
 
 _Static_assert(sizeof(cudaIpcMemHandle_t) == WIRE_HANDLE_BYTES, "handles travel as bytes");
 _Static_assert(sizeof(cudaIpcEventHandle_t) == WIRE_HANDLE_BYTES, "handles travel as bytes");
+
+#define VISIBLE_DEVICES "CUDA_VISIBLE_DEVICES"
 
 /* Each worker has one device. */
 static __thread bool has_context;
@@ -198,11 +203,12 @@ static bool is_sticky(int status) {
     return false;
 }
 
-static int measure(struct work_item *work) {
+static int measure(const struct device *device, struct work_item *work) {
     size_t free_bytes, total_bytes;
     const cudaError_t status = cudaMemGetInfo(&free_bytes, &total_bytes);
     if (status == cudaSuccess)
-        work->free_bytes = free_bytes;
+        work->free_bytes =
+            device->is_integrated ? procfs_shared_free(total_bytes, free_bytes) : free_bytes;
     return (int)status;
 }
 
@@ -211,10 +217,17 @@ static void run(const struct device *device, struct work_item *work) {
         processes_list(device, work);
         return;
     }
+    /* A context takes descriptors too, and CUDA would not say that it lacks them. */
+    if (work->kind == WORK_ALLOCATE && (is_vmm(work->resource) || !has_context) &&
+        !descriptors_are_left(is_vmm(work->resource) ? FOR_MEMORY : FOR_CLIENT)) {
+        work->result = -ENOMEM;
+        work->reason = NO_DESCRIPTORS;
+        return;
+    }
     int status = call_driver(device, work);
     if (has_context &&
         (work->kind == WORK_ALLOCATE || work->kind == WORK_FREE || work->kind == WORK_MEASURE)) {
-        const int measured = measure(work);
+        const int measured = measure(device, work);
         status = is_sticky(measured) ? measured : status;
     }
     cudaGetLastError();
@@ -283,6 +296,7 @@ static bool describe(int ordinal, struct device *device, struct error *why_not) 
                               .kind = WIRE__KIND__KIND_CUDA,
                               .ordinal = ordinal,
                               .total_bytes = properties.totalGlobalMem,
+                              .is_integrated = properties.integrated,
                               .transport_note = ""};
     snprintf(device->name, sizeof device->name, "cuda:%hu", (unsigned short)ordinal);
     text_clean(device->product, sizeof device->product, properties.name);
@@ -292,22 +306,49 @@ static bool describe(int ordinal, struct device *device, struct error *why_not) 
     return true;
 }
 
-unsigned cuda_find_devices(struct device *devices, unsigned room, struct error *why_not) {
+/* Once CUDA shows a MIG instance it shows no whole GPU, unless it is told of those alone. */
+static cudaError_t start_cuda(int *count, struct error *note) {
     /* CUDA goes without MPS if it finds no control pipe. As an MPS client the daemon would bind the
      * server to its own user, and share every fault of the others. */
     setenv("CUDA_MPS_PIPE_DIRECTORY", "/dev/null/no-mps", 1);
-    int count = 0;
-    const cudaError_t status = cudaGetDeviceCount(&count);
-    why_not->text[0] = '\0';
-    if (status == cudaErrorInsufficientDriver)
+    char *whole = getenv(VISIBLE_DEVICES) ? NULL : inventory_whole_gpus(note);
+    if (whole)
+        setenv(VISIBLE_DEVICES, whole, 1);
+    const cudaError_t status = cudaGetDeviceCount(count);
+    if (whole)
+        unsetenv(VISIBLE_DEVICES); /* a restart looks again */
+    free(whole);
+    return status == cudaSuccess && *count == 0 ? cudaErrorNoDevice : status;
+}
+
+/* Returns whether the failure may pass, as it does at boot or in an upgrade of the driver. */
+static bool explain_failure(cudaError_t status, struct error *why_not) {
+    if (status == cudaErrorInsufficientDriver || status == cudaErrorStubLibrary ||
+        status == cudaErrorCompatNotSupportedOnDevice) {
         error_set(why_not, 0, "no NVIDIA driver is installed, or it is too old for CUDA %d",
                   CUDART_VERSION / 1000);
-    else if (status == cudaErrorNoDevice || (status == cudaSuccess && count == 0))
-        error_set(why_not, 0,
-                  "the driver shows no device; check nvidia-smi and CUDA_VISIBLE_DEVICES");
-    else if (status != cudaSuccess)
+        return false;
+    }
+    if (status != cudaErrorNoDevice) {
         error_set(why_not, 0, "CUDA does not start: %s", cudaGetErrorString(status));
+        return true;
+    }
+    const bool is_late = inventory_has_gpu(PCI_DEVICES) && !inventory_has_driver();
+    error_set(why_not, 0, "%s",
+              is_late ? "the node has a GPU, but its module is not loaded, or /dev/nvidiactl is "
+                        "missing or closed to this user"
+                      : "the driver shows no device; check nvidia-smi and " VISIBLE_DEVICES);
+    return is_late;
+}
 
+unsigned cuda_find_devices(struct device *devices, unsigned room, struct error *why_not,
+                           bool *is_pending) {
+    int count = 0;
+    why_not->text[0] = '\0';
+    const cudaError_t status = start_cuda(&count, why_not);
+    const char *visible = getenv(VISIBLE_DEVICES);
+    *is_pending =
+        status != cudaSuccess && explain_failure(status, why_not) && (!visible || *visible);
     unsigned found = 0;
     for (int ordinal = 0; status == cudaSuccess && ordinal < count && found < room; ordinal++)
         found += describe(ordinal, &devices[found], why_not);

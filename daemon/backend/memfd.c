@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "daemon/backend/backend.h"
+#include "daemon/backend/descriptors.h"
 
 int memfd_create_sized(const char *name, uint64_t size, bool is_final) {
     const int descriptor = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
@@ -30,16 +31,17 @@ int memfd_seal_contents(int descriptor) {
 
 static void allocate(struct work_item *work) {
     const bool is_buffer = work->resource->is_for_buffer;
-    const int r = memfd_create_sized(is_buffer ? "gpucache-buffer" : "gpucache-segment", work->size,
-                                     !is_buffer);
+    const char *name = is_buffer ? "gpucache-buffer" : "gpucache-segment";
+    const int r = descriptors_are_left(FOR_MEMORY)
+                      ? memfd_create_sized(name, work->size, !is_buffer)
+                      : -EMFILE;
     if (r >= 0) {
         work->resource->descriptor = r;
         return;
     }
     work->result = -ENOMEM;
-    work->reason = r == -EMFILE || r == -ENFILE
-                       ? "the daemon has no file descriptor left; raise its RLIMIT_NOFILE"
-                       : "the kernel could not make a memfd";
+    work->reason =
+        r == -EMFILE || r == -ENFILE ? NO_DESCRIPTORS : "the kernel could not make a memfd";
 }
 
 static void run(const struct device *device, struct work_item *work) {

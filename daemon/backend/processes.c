@@ -76,6 +76,8 @@ static void identify(struct device_process *process) {
 /* Neither NVML's free figure nor CUDA's total has what the driver reserves, so the two go together.
  */
 static uint64_t free_bytes(const struct device *gpu) {
+    if (gpu->is_integrated)
+        return procfs_shared_free(gpu->total_bytes, FREE_BYTES_UNKNOWN);
     struct nvml_memory memory;
     return nvml.memory(gpu->nvml, &memory) == NVML_SUCCESS ? min_u64(memory.free, gpu->total_bytes)
                                                            : FREE_BYTES_UNKNOWN;

@@ -113,6 +113,13 @@ uint64_t broker_capacity(const struct broker *broker, unsigned memory) {
     return broker->memories[memory].capacity;
 }
 
+void broker_drop_descriptors(struct broker *broker) {
+    FOR_EACH_MEMORY (memory, broker)
+        LIST_FOR_EACH (struct segment, segment, &memory->segments[SEGMENT_CACHED], state_link)
+            if (segment->resource.descriptor >= 0 && !segment_is_pinned(segment))
+                segment_retire(segment);
+}
+
 static void finish_free(struct segment *segment) {
     struct memory *memory = segment->memory;
     if (segment->work.result < 0)

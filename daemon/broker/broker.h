@@ -26,6 +26,8 @@ struct broker_host {
      * refuses the publication. */
     int (*keep)(void *context, const State__Buffer *record, int descriptor, struct error *error);
     void (*discard)(void *context, uint64_t buffer);
+    /* An administrator's stop or reload, which the host answers itself. It may be NULL. */
+    void (*command)(void *context, void *session, const Wire__Message *request);
     /* Segments that take a descriptor, of one user other than root and the daemon's. */
     unsigned user_segments_max;
 };
@@ -69,6 +71,9 @@ void broker_set_time(struct broker *broker, uint64_t now_ms);
 /* Acts on all that has come in. Returns when to call it again at the latest, or TIME_NEVER. */
 uint64_t broker_advance(struct broker *broker);
 void broker_work_done(struct broker *broker, unsigned memory, struct work_item *work);
+
+/* Retires the cached segments that take a descriptor. */
+void broker_drop_descriptors(struct broker *broker);
 
 /* A client is one copy of the library in one process. It outlives its sessions. */
 struct client *broker_add_client(struct broker *broker, struct identity *identity, const char *name,

@@ -23,16 +23,19 @@ struct setting {
     /* Of a limit or a reservation, whose `name` is its subject; NULL for an option. */
     const char *kind;
     bool is_reserve;
+    bool is_nobodys;  /* the user or group does not exist, and keeps its name */
     char origin[300]; /* for a message */
 };
 
 void config_init(struct config *config) {
     list_init(&config->settings);
+    config->text = NULL;
 }
 
 void config_clear(struct config *config) {
     LIST_FOR_EACH (struct setting, setting, &config->settings, link)
         free(setting);
+    free(config->text);
     config_init(config);
 }
 
@@ -118,7 +121,8 @@ static bool is_misspelt_rule(const char *name, struct error *error) {
     return true;
 }
 
-/* Reads "limit.user.NAME" and its like. Users and groups become numbers. */
+/* Reads "limit.user.NAME" and its like. Users and groups become numbers. One that has been
+ * deleted must not keep the daemon from starting. */
 static int read_rule(struct setting *setting, const char *name, struct error *error) {
     const char *subject = NULL;
     for (size_t i = 0; i < LENGTH(kinds) && !subject; i++)
@@ -133,9 +137,11 @@ static int read_rule(struct setting *setting, const char *name, struct error *er
     if (*subject && setting->kind != kinds[3]) {
         uint32_t number;
         const int r = (setting->kind == kinds[1] ? user_find : group_find)(subject, &number, error);
-        if (r < 0)
+        if (r == -ENOMEM)
             return r;
-        snprintf(setting->name, sizeof setting->name, "%u", number);
+        setting->is_nobodys = r < 0;
+        if (r == 0)
+            snprintf(setting->name, sizeof setting->name, "%u", number);
     }
     uint64_t amount;
     return broker_read_amount(setting->is_reserve ? "reserve" : "limit", setting->value, &amount,
@@ -196,7 +202,7 @@ int config_add_argument(struct config *config, const char *argument, struct erro
 struct reading {
     struct config *config;
     const char *path;
-    FILE *file;
+    FILE *file, *copy;
     int line;
     int result; /* of the first failure, which ends the reading */
     struct error *error;
@@ -240,6 +246,7 @@ static char *read_line(char *line, int size, void *argument) {
         reading->result = check_heading(start, reading->error);
     }
     memmove(line, start, strlen(start) + 1);
+    fprintf(reading->copy, "%.*s\n", (int)strcspn(line, "\r\n"), line);
     return reading->result < 0 ? NULL : line;
 }
 
@@ -264,14 +271,21 @@ static int on_entry(void *argument, const char *section, const char *name, const
     return reading->result == 0;
 }
 
-int config_read_file(struct config *config, const char *path, struct error *error) {
-    struct reading reading = {
-        .config = config, .path = path, .file = fopen(path, "re"), .error = error};
-    if (!reading.file)
-        return error_set(error, -errno, "cannot read %s: %s", CLEAN(path), strerror(errno));
+int config_read_stream(struct config *config, const char *path, FILE *file, struct error *error) {
+    free(config->text);
+    config->text = NULL;
+    size_t size;
+    struct reading reading = {.config = config,
+                              .path = path,
+                              .file = file,
+                              .copy = open_memstream(&config->text, &size),
+                              .error = error};
+    if (!reading.copy)
+        return out_of_host_memory(error);
     const int bad_line = ini_parse_stream(read_line, &reading, on_entry, &reading);
-    const int read_error = ferror(reading.file) ? errno : 0;
-    fclose(reading.file);
+    const int read_error = ferror(file) ? errno : 0;
+    if (ferror(reading.copy) | fclose(reading.copy))
+        return out_of_host_memory(error);
     if (read_error)
         return error_set(error, -read_error, "cannot read %s: %s", CLEAN(path),
                          strerror(read_error));
@@ -282,6 +296,15 @@ int config_read_file(struct config *config, const char *path, struct error *erro
     return reading.result < 0
                ? error_prefix(error, reading.result, "%s:%d: ", CLEAN(path), reading.line)
                : 0;
+}
+
+int config_read_file(struct config *config, const char *path, struct error *error) {
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return error_set(error, -errno, "cannot read %s: %s", CLEAN(path), strerror(errno));
+    const int r = config_read_stream(config, path, file, error);
+    fclose(file);
+    return r;
 }
 
 /* ---- Resolving ---- */
@@ -324,6 +347,11 @@ const char *config_origin(const struct config *config, const char *name) {
 }
 
 static int set_limit(const struct setting *setting, struct broker *broker, struct error *error) {
+    if (setting->is_nobodys) {
+        log_warning("%s has no effect: there is no %s \"%s\"; check the name, or give its number",
+                    setting->origin, setting->kind, setting->name);
+        return 0;
+    }
     Wire__SetLimit rule = WIRE__SET_LIMIT__INIT;
     rule.kind = (char *)setting->kind;
     rule.subject = (char *)setting->name;

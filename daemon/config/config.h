@@ -1,12 +1,15 @@
 /* The daemon's settings, from its INI file and from --set. */
 #pragma once
 
+#include <stdio.h>
+
 #include "common/list.h"
 #include "common/options.h"
 #include "daemon/broker/broker.h"
 
 struct config {
     struct list settings;
+    char *text; /* of the file, as far as it was read; or NULL */
 };
 
 void config_init(struct config *config);
@@ -16,6 +19,7 @@ int config_copy(struct config *copy, const struct config *config, struct error *
 
 /* Each returns 0, or a negative errno value and what is wrong, where, and how to mend it. */
 int config_read_file(struct config *config, const char *path, struct error *error);
+int config_read_stream(struct config *config, const char *path, FILE *file, struct error *error);
 /* "NAME=VALUE" or "MEMORY.NAME=VALUE". */
 int config_add_argument(struct config *config, const char *argument, struct error *error);
 

@@ -20,7 +20,7 @@ void reload_defer(void) {
 
 static void read_settings(uv_work_t *work) {
     struct reload *reload = CONTAINER_OF(work, struct reload, work);
-    reload->result = settings_read(&reload->settings, reload->node, &reload->error);
+    reload->result = settings_read(&reload->settings, reload->node, NULL, &reload->error);
     if (reload->result == 0)
         reload->result = settings_fit(&reload->settings, reload->node, &reload->error);
 }
@@ -44,8 +44,10 @@ static void begin(struct reload *reload);
 static void on_read(uv_work_t *work, int status) {
     (void)status;
     struct reload *reload = CONTAINER_OF(work, struct reload, work);
-    if (reload->apply && !reload->is_outdated)
+    if (reload->apply && !reload->is_outdated) {
         finish(reload);
+        reload->report(reload->context, reload->result, &reload->error);
+    }
     settings_clear(&reload->settings);
     reload->is_reading = false;
     if (reload->apply && reload->is_outdated)
@@ -58,9 +60,7 @@ static void begin(struct reload *reload) {
     uv_queue_work(reload->signal.loop, &reload->work, read_settings, on_read);
 }
 
-static void on_hangup(uv_signal_t *signal, int number) {
-    (void)number;
-    struct reload *reload = CONTAINER_OF(signal, struct reload, signal);
+void reload_request(struct reload *reload) {
     /* Type=notify-reload tells by the time which signal this answers. */
     sd_notifyf(0, "RELOADING=1\nMONOTONIC_USEC=%" PRIu64, uv_hrtime() / 1000);
     if (reload->is_reading)
@@ -69,10 +69,16 @@ static void on_hangup(uv_signal_t *signal, int number) {
         begin(reload);
 }
 
+static void on_hangup(uv_signal_t *signal, int number) {
+    (void)number;
+    reload_request(CONTAINER_OF(signal, struct reload, signal));
+}
+
 int reload_start(struct reload *reload, uv_loop_t *loop, const struct node *node,
-                 reload_apply *apply, void *context) {
+                 reload_apply *apply, reload_report *report, void *context) {
     reload->node = node;
     reload->apply = apply;
+    reload->report = report;
     reload->context = context;
     int r = uv_signal_init(loop, &reload->signal);
     if (r == 0 && (r = uv_signal_start(&reload->signal, on_hangup, SIGHUP)) == 0)

@@ -5,20 +5,21 @@
 #include "common/bytes.h"
 #include "common/log.h"
 
-int settings_read(struct settings *settings, const struct node *node, struct error *error) {
+int settings_read(struct settings *settings, const struct node *node, FILE *substitute,
+                  struct error *error) {
     settings->model = NULL;
     settings->path = node->config_path;
     if (!settings->path && access(DEFAULT_CONFIG, F_OK) == 0)
         settings->path = DEFAULT_CONFIG;
     int r = config_copy(&settings->config, &node->arguments, error);
-    if (r == 0 && settings->path)
+    if (r == 0 && substitute)
+        r = config_read_stream(&settings->config, "the last good file", substitute, error);
+    else if (r == 0 && settings->path)
         r = config_read_file(&settings->config, settings->path, error);
     if (r < 0)
         return r;
     config_resolve(&settings->config, NULL, &settings->general);
-    r = access_init(&settings->access, &settings->general, error);
-    return r < 0 ? error_prefix(error, r, "%s: ", config_origin(&settings->config, "admin_group"))
-                 : 0;
+    return access_init(&settings->access, &settings->general, error);
 }
 
 static void warn_if_useless(const struct device *device, uint64_t capacity) {
@@ -33,6 +34,10 @@ int settings_fit(struct settings *settings, const struct node *node, struct erro
     for (unsigned i = 0; i < node->device_count; i++)
         config_resolve(&settings->config, &node->devices[i], &settings->options[i]);
     config_warn_unused(&settings->config);
+    if (settings->general.admin_group[0] && !settings->access.has_admin_group)
+        log_warning("%s: admin_group has no effect: there is no group \"%s\"; check the name, or "
+                    "give its number",
+                    config_origin(&settings->config, "admin_group"), settings->general.admin_group);
     settings->model = broker_new(&(struct broker_host){0}, 0, node->devices, settings->options,
                                  node->device_count, "", 0);
     if (!settings->model)

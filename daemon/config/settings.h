@@ -14,6 +14,7 @@ struct node {
     struct device devices[DEVICES_MAX];
     unsigned device_count;
     struct error no_gpu_reason;
+    bool is_driver_pending;
 };
 
 struct settings {
@@ -27,8 +28,10 @@ struct settings {
 };
 
 /* Each returns 0, or a negative errno value and what is wrong; -ENOMEM is not the settings' fault.
- * The first needs no devices. Whatever it returns, call settings_clear() in the end. */
-int settings_read(struct settings *settings, const struct node *node, struct error *error);
+ * The first needs no devices, and reads `substitute` in place of the file unless that is NULL.
+ * Whatever it returns, call settings_clear() in the end. */
+int settings_read(struct settings *settings, const struct node *node, FILE *substitute,
+                  struct error *error);
 int settings_fit(struct settings *settings, const struct node *node, struct error *error);
 void settings_clear(struct settings *settings);
 

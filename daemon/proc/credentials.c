@@ -22,11 +22,12 @@ enum { PROC_PATH_BYTES = 48 };
 int access_init(struct access *access, const struct options *options, struct error *error) {
     *access = (struct access){.serves_all_users = options->users == USERS_AUTO
                                                       ? geteuid() == 0
-                                                      : options->users == USERS_ALL,
-                              .has_admin_group = options->admin_group[0] != '\0'};
-    const int r =
-        access->has_admin_group ? group_find(options->admin_group, &access->admin_group, error) : 0;
-    return r < 0 ? error_prefix(error, r, "admin_group: ") : 0;
+                                                      : options->users == USERS_ALL};
+    const int r = options->admin_group[0]
+                      ? group_find(options->admin_group, &access->admin_group, error)
+                      : -EINVAL;
+    access->has_admin_group = r == 0;
+    return r == -ENOMEM ? r : 0;
 }
 
 bool access_admits(const struct access *access, const struct identity *identity) {

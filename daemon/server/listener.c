@@ -12,6 +12,9 @@
 
 #include "common/paths.h"
 
+#define OWN_SOCKET "own-socket"
+#define OWN_LOCK "own-lock"
+
 static int failure(struct error *error, const char *verb, const char *path) {
     return error_set(error, -errno, "cannot %s %s: %s; choose another place with --socket", verb,
                      path, strerror(errno));
@@ -23,10 +26,14 @@ static int in_use(const struct listener *listener, struct error *error) {
                      listener->address.sun_path);
 }
 
-/* Of two daemons that start at once, both would find the socket stale; the lock admits one. */
-static int take_lock(struct listener *listener, struct error *error) {
+static void name_lock(struct listener *listener) {
     snprintf(listener->lock_path, sizeof listener->lock_path, "%s.lock",
              listener->address.sun_path);
+}
+
+/* Of two daemons that start at once, both would find the socket stale; the lock admits one. */
+static int take_lock(struct listener *listener, struct error *error) {
+    name_lock(listener);
     for (;;) {
         const int lock = open(listener->lock_path, O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
         if (lock < 0)
@@ -67,8 +74,9 @@ static int remove_stale(const struct listener *listener, struct error *error) {
     return unlink(path) < 0 ? failure(error, "remove the stale socket", path) : 0;
 }
 
-static int start_listening(struct listener *listener, bool is_for_all, struct error *error) {
-    const int descriptor = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+static int start_listening(struct listener *listener, int type, bool is_for_all,
+                           struct error *error) {
+    const int descriptor = socket(AF_UNIX, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     /* The file takes the mode that the socket has when it is bound, less the umask. */
     if (descriptor < 0 || fchmod(descriptor, 0600) < 0 ||
         bind(descriptor, (const void *)&listener->address, sizeof listener->address) < 0 ||
@@ -83,8 +91,12 @@ static int start_listening(struct listener *listener, bool is_for_all, struct er
     return 0;
 }
 
-int listener_open(struct listener *listener, const struct sockaddr_un *address, bool is_for_all,
-                  struct error *error) {
+int listener_open(struct listener *listener, const struct sockaddr_un *address, int type,
+                  bool is_for_all, struct error *error) {
+    if (listener->socket >= 0 && strcmp(listener->address.sun_path, address->sun_path) == 0 &&
+        chmod(address->sun_path, is_for_all ? 0666 : 0600) == 0)
+        return 0;
+    listener_close(listener);
     *listener = (struct listener){.address = *address, .socket = -1, .lock = -1};
     int r = socket_make_folder(*address, is_for_all, error);
     if (r == 0)
@@ -92,13 +104,28 @@ int listener_open(struct listener *listener, const struct sockaddr_un *address, 
     if (r == 0)
         r = remove_stale(listener, error);
     if (r == 0)
-        r = start_listening(listener, is_for_all, error);
+        r = start_listening(listener, type, is_for_all, error);
     if (r < 0)
         listener_close(listener);
     return r;
 }
 
-bool listener_take(struct listener *listener, int descriptor) {
+static bool read_address(struct listener *listener) {
+    socklen_t size = sizeof listener->address - 1;
+    return getsockname(listener->socket, (void *)&listener->address, &size) == 0;
+}
+
+bool listener_take(struct listener *listener, const char *name, int descriptor) {
+    if (strcmp(name, OWN_LOCK) == 0) {
+        listener->lock = descriptor;
+        return true;
+    }
+    if (strcmp(name, OWN_SOCKET) == 0) {
+        listener->socket = descriptor;
+        read_address(listener);
+        name_lock(listener);
+        return true;
+    }
     if (sd_is_socket(descriptor, AF_UNSPEC, 0, -1) <= 0)
         return false;
     if (listener->inherited++ == 0)
@@ -110,11 +137,10 @@ bool listener_take(struct listener *listener, int descriptor) {
 
 int listener_adopt(struct listener *listener, struct error *error) {
     /* Only a Unix socket tells who a client is, and can carry descriptors. */
-    socklen_t size = sizeof listener->address - 1;
     if (listener->inherited == 1 &&
         sd_is_socket_unix(listener->socket, SOCK_STREAM, 1, NULL, 0) > 0 &&
-        getsockname(listener->socket, (void *)&listener->address, &size) == 0 &&
-        listener->address.sun_path[0] && fcntl(listener->socket, F_SETFL, O_NONBLOCK) == 0)
+        read_address(listener) && listener->address.sun_path[0] &&
+        fcntl(listener->socket, F_SETFL, O_NONBLOCK) == 0)
         return 0;
     listener_close(listener);
     return error_set(error, -EINVAL,
@@ -123,10 +149,9 @@ int listener_adopt(struct listener *listener, struct error *error) {
 }
 
 void listener_bequeath(struct listener *listener, struct handover *handover) {
-    if (listener->inherited)
-        handover_add(handover, "socket", listener->socket);
-    else
-        listener_close(listener);
+    handover_add(handover, listener->inherited ? "socket" : OWN_SOCKET, listener->socket);
+    if (!listener->inherited)
+        handover_add(handover, OWN_LOCK, listener->lock);
 }
 
 void listener_close(struct listener *listener) {

@@ -8,10 +8,13 @@
 
 #include "common/clock.h"
 #include "common/log.h"
+#include "daemon/backend/descriptors.h"
 #include "daemon/proc/device_nodes.h"
 #include "daemon/server/connection.h"
 
 enum { HELLO_TIMEOUT_MS = 10000, LOG_PERIOD_MS = 10000, LOG_LINES_MAX = 20, ADMIN_SESSIONS = 16 };
+
+enum { SILENCE_MS = 250, USER_SHARES = 16 }; /* when descriptors are short */
 
 /* A process counts until it is dead, with a session or without. */
 struct user {
@@ -30,6 +33,8 @@ struct session {
     int pidfd;               /* until the hello; or -1 */
     struct client *client;   /* after the hello */
     struct process *process; /* unless it is a control session */
+    bool awaits_reload;
+    uint64_t reload_id;
 };
 
 struct process {
@@ -57,6 +62,31 @@ static Wire__Message refusal(Wire__Refuse *body, int code, const char *report) {
 
 void peers_send(void *session, const Wire__Message *message, int descriptor) {
     connection_send(&((struct session *)session)->connection, message, descriptor);
+}
+
+static void answer(struct session *session, uint64_t id, int result, const char *report) {
+    Wire__Empty empty = WIRE__EMPTY__INIT;
+    Wire__Refuse body;
+    Wire__Message message =
+        result < 0 ? refusal(&body, result, report) : WIRE_MESSAGE(DONE, done, 0, &empty);
+    message.id = id;
+    peers_send(session, &message, -1);
+}
+
+void peers_await_reload(void *argument, uint64_t request_id) {
+    struct session *session = argument;
+    if (session->awaits_reload)
+        answer(session, session->reload_id, -EINTR, "a later request has taken its place");
+    session->awaits_reload = true;
+    session->reload_id = request_id;
+}
+
+void peers_answer_reloads(struct peers *peers, int result, const char *report) {
+    LIST_FOR_EACH (struct session, session, &peers->sessions, link) {
+        if (session->awaits_reload)
+            answer(session, session->reload_id, result, report);
+        session->awaits_reload = false;
+    }
 }
 
 static void release_user(struct peers *peers, struct user *user) {
@@ -222,6 +252,8 @@ static int on_hello(struct session *session, const Wire__Message *message, struc
     for (size_t i = 0; i < hello->n_jobs && i < WIRE_JOBS_MAX; i++)
         session->identity->jobs[i] = hello->jobs[i];
     list_remove(&session->greeting_link);
+    if (!hello->control && !descriptors_are_left(FOR_CLIENT))
+        return error_set(error, -EMFILE, NO_DESCRIPTORS);
     const int r = hello->control ? begin_control_session(session, hello)
                                  : begin_holder_session(session, hello);
     close_pidfd(session);
@@ -246,9 +278,7 @@ static void turn_away(struct session *session, int code, const char *why) {
     set_time(session->peers);
     if (session->identity)
         broker_note_turned_away(session->peers->broker, session->identity, session->client, why);
-    Wire__Refuse body;
-    const Wire__Message message = refusal(&body, code, why);
-    connection_send(&session->connection, &message, -1);
+    answer(session, 0, code, why);
 }
 
 static int on_request(struct client *client, const Wire__Message *message, int descriptor,
@@ -269,6 +299,12 @@ static bool on_message(struct connection *connection, const Wire__Message *messa
     struct session *session = CONTAINER_OF(connection, struct session, connection);
     struct error error;
     set_time(session->peers);
+    /* A job keeps its session, so it must not have one of the last. */
+    if (session->client && message->body_case == WIRE__MESSAGE__BODY_START_JOB &&
+        !descriptors_are_left(FOR_CLIENT)) {
+        answer(session, message->id, -EMFILE, NO_DESCRIPTORS);
+        return true;
+    }
     const int r = session->client ? on_request(session->client, message, descriptor, &error)
                                   : on_hello(session, message, &error);
     if (r < 0)
@@ -289,13 +325,34 @@ static void on_closed(struct connection *connection) {
     free(CONTAINER_OF(connection, struct session, connection));
 }
 
+/* While they are short, sessions that say nothing make way. */
+static bool find_descriptors(struct peers *peers, enum descriptor_use use) {
+    LIST_FOR_EACH (struct session, session, &peers->greeting, greeting_link) {
+        const uint64_t began_ms = session->hello_deadline_ms - HELLO_TIMEOUT_MS;
+        if (began_ms + SILENCE_MS > uv_now(peers->loop) || descriptors_are_left(FOR_MEMORY))
+            break;
+        turn_away(session, -EMFILE, "it has not said hello, and " NO_DESCRIPTORS);
+        end_session(session);
+    }
+    return descriptors_are_left(use);
+}
+
+/* The last descriptors are not for a user who has many. */
+static enum descriptor_use use_of(struct peers *peers, const struct identity *identity) {
+    const struct user *user = MAP_FIND(&peers->users, identity->uid, struct user, uid);
+    return identity->is_admin                                            ? FOR_ADMIN
+           : user && user->sessions >= descriptors_limit() / USER_SHARES ? FOR_MEMORY
+                                                                         : FOR_OPERATOR;
+}
+
 static int admit(struct session *session, struct error *error) {
     struct peers *peers = session->peers;
     const int r = credentials_read(session->connection.socket, peers->access, &session->identity,
                                    &session->pidfd);
     if (r < 0) {
         session->pidfd = -1;
-        return error_set(error, r, "the daemon cannot tell who this is: %s", strerror(-r));
+        return error_set(error, r, "the daemon cannot tell who this is: %s",
+                         descriptors_are_left(FOR_ADMIN) ? strerror(-r) : NO_DESCRIPTORS);
     }
     const struct identity *identity = session->identity;
     session->pid = identity->pid;
@@ -303,6 +360,8 @@ static int admit(struct session *session, struct error *error) {
         return error_set(error, -EACCES,
                          "the daemon serves only its own user; start your own gpucached, or set "
                          "users=all in this one");
+    if (!find_descriptors(peers, use_of(peers, identity)))
+        return error_set(error, -EMFILE, NO_DESCRIPTORS);
     struct user *user = MAP_FIND(&peers->users, identity->uid, struct user, uid);
     if (!has_room(peers->session_count - 1, user ? user->sessions : 0, identity))
         return error_set(error, -EUSERS,

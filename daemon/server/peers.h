@@ -32,6 +32,10 @@ void peers_accept(struct peers *peers, int socket);
 uint64_t peers_expire(struct peers *peers);
 void peers_end_sessions(struct peers *peers);
 
+/* Has the session answered by the next call below. */
+void peers_await_reload(void *session, uint64_t request_id);
+void peers_answer_reloads(struct peers *peers, int result, const char *report);
+
 /* For broker_host. */
 void peers_send(void *session, const Wire__Message *message, int descriptor);
 void peers_forget(void *process);

@@ -5,28 +5,35 @@
 #include <sys/auxv.h>
 #include <unistd.h>
 
-#include "common/bytes.h"
 #include "common/clock.h"
 #include "common/log.h"
 #include "daemon/config/reload.h"
+#include "daemon/server/log_queue.h"
 
-enum { LIFE_MS_MIN = 1000 }; /* a GPU that stays broken must not keep a core busy with restarts */
+static void bequeath_settings(const char *text, struct handover *handover) {
+    const int descriptor = memfd_create_sized("gpucache-settings", strlen(text), true);
+    if (descriptor >= 0 && write_quietly(descriptor, text, strlen(text)) == 0)
+        handover_add(handover, BEQUEATHED_SETTINGS, descriptor);
+}
 
-void restart_daemon(char **argv, struct store *store, struct listener *listener,
-                    uint64_t uptime_ms) {
+void restart_daemon(struct server_setup *setup, uint64_t pause_ms) {
     reload_defer();
     struct handover handover;
     handover_begin(&handover);
-    listener_bequeath(listener, &handover);
-    store_bequeath(store, &handover);
-    if (handover_end(&handover) < 0) {
-        log_error("cannot restart: out of host memory");
-        _exit(EXIT_FAILURE);
+    listener_bequeath(&setup->listener, &handover);
+    store_bequeath(&setup->store, &handover);
+    bequeath_settings(setup->settings.config.text ? setup->settings.config.text : "", &handover);
+    if (handover_end(&handover) == 0) {
+        /* No loop is left to act on these. */
+        signal(SIGTERM, SIG_DFL);
+        signal(SIGINT, SIG_DFL);
+        sleep_us(1000 * (long)pause_ms);
+        log_queue_flush();
+        /* By its path first, which keeps the process's name. */
+        execv((const char *)getauxval(AT_EXECFN), setup->argv);
+        execv("/proc/self/exe", setup->argv);
     }
-    sleep_us(1000 * (long)excess(LIFE_MS_MIN, uptime_ms));
-    /* By its path first, which keeps the process's name. */
-    execv((const char *)getauxval(AT_EXECFN), argv);
-    execv("/proc/self/exe", argv);
     log_error("cannot restart: %s", strerror(errno));
+    log_queue_flush();
     _exit(EXIT_FAILURE);
 }

@@ -1,10 +1,12 @@
-/* After a sticky error CUDA is useless until the process ends, so the daemon replaces itself. */
+/* After a sticky error or a failed start CUDA is useless until the process ends, so the daemon
+ * replaces itself. */
 #pragma once
 
-#include "daemon/server/listener.h"
-#include "daemon/systemd/store.h"
+#include "daemon/server/setup.h"
 
-/* Keeps the pid, the published buffers and a socket of systemd's. Exits if it cannot, which leaves
- * it to systemd. */
-_Noreturn void restart_daemon(char **argv, struct store *store, struct listener *listener,
-                              uint64_t uptime_ms);
+#define BEQUEATHED_SETTINGS                                                                        \
+    "settings" /* the name of a descriptor with the file that was in force */
+
+/* Keeps the pid, the socket, the published buffers and the settings. Exits if it cannot, which
+ * leaves it to systemd. */
+_Noreturn void restart_daemon(struct server_setup *setup, uint64_t pause_ms);

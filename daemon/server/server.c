@@ -4,15 +4,19 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
-#include <sys/resource.h>
+#include <sys/syscall.h>
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
 #include "common/bytes.h"
 #include "common/clock.h"
 #include "common/log.h"
+#include "daemon/backend/descriptors.h"
 #include "daemon/backend/worker.h"
 #include "daemon/config/reload.h"
+#include "daemon/server/log_queue.h"
+#include "daemon/server/lookout.h"
+#include "daemon/server/loop.h"
 #include "daemon/server/peers.h"
 #include "daemon/server/restart.h"
 #include "daemon/systemd/watchdog.h"
@@ -21,6 +25,8 @@ enum {
     ACCEPTS_PER_TURN = 64,
     ACCEPT_PAUSE_MS = 100,
     FIRST_CLIENT_MS = 5000, /* on top of exit_idle_ms, for whoever has started the daemon */
+    LIFE_MS_MIN = 1000,     /* a GPU that stays broken must not keep a core busy with restarts */
+    SHORTAGE_LOG_MS = 60000,
     WORKER_STOP_S = 2,
     USER_DESCRIPTOR_SHARES = 4
 };
@@ -32,24 +38,27 @@ struct server {
     struct peers peers;
     struct reload reload;
     struct watchdog watchdog;
+    struct lookout lookout;
     struct worker workers[DEVICES_MAX];
     unsigned worker_count;
     uint64_t started_ms, exit_idle_ms;
     uint64_t accept_again_ms; /* TIME_NEVER unless accepting is paused */
     uint64_t exit_ms;         /* TIME_NEVER while the daemon is needed */
+    uint64_t shortage_log_ms;
 
     uv_loop_t loop;
     uv_poll_t listening;
     uv_async_t work_done;
     uv_prepare_t before_sleep;
     uv_timer_t alarm;
-    uv_signal_t signals[2];
+    uv_signal_t signals[STOP_SIGNALS];
 };
 
 static void on_connection(uv_poll_t *poll, int status, int events) {
     (void)status;
     (void)events;
     struct server *server = poll->loop->data;
+    lookout_hurry(&server->lookout);
     for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
         const int socket =
             accept4(server->setup->listener.socket, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
@@ -60,6 +69,7 @@ static void on_connection(uv_poll_t *poll, int status, int events) {
         } else if (errno != ECONNABORTED && errno != EINTR) {
             /* Out of descriptors: the socket would stay readable, and the loop would spin. */
             log_debug("cannot accept a client: %s", strerror(errno));
+            descriptors_are_left(FOR_CACHE); /* so that the shortage is seen */
             uv_poll_stop(poll);
             server->accept_again_ms = uv_now(poll->loop) + ACCEPT_PAUSE_MS;
             return;
@@ -86,17 +96,19 @@ static void discard_buffer(void *context, uint64_t id) {
     store_discard(&((struct server *)context)->setup->store, id);
 }
 
-/* The broker never hears of the work item, so nothing that CUDA says from here on is believed.
- * Clients take it like any other end of the daemon. */
-static _Noreturn void restart(struct server *server, const struct device *device,
-                              const struct work_item *work) {
-    log_error("%s: CUDA has failed for good in this process (%s); restarting", device->name,
-              work->reason);
+/* Clients take it like any other end of the daemon. */
+static _Noreturn void restart(struct server *server) {
     uv_poll_stop(&server->listening);
     peers_end_sessions(&server->peers);
     watchdog_feed(&server->watchdog);
-    restart_daemon(server->setup->argv, &server->setup->store, &server->setup->listener,
-                   uv_now(&server->loop) - server->started_ms);
+    restart_daemon(server->setup, excess(server->started_ms + LIFE_MS_MIN, uv_now(&server->loop)));
+}
+
+static void on_look(uv_loop_t *loop, bool is_ready) {
+    if (!is_ready)
+        return;
+    log_info("the driver is ready; restarting");
+    restart(loop->data);
 }
 
 static void on_work_done(uv_async_t *async) {
@@ -104,8 +116,12 @@ static void on_work_done(uv_async_t *async) {
     broker_set_time(server->broker, uv_now(async->loop));
     for (unsigned i = 0; i < server->worker_count; i++) {
         for (struct work_item *work; (work = worker_collect(&server->workers[i]));) {
-            if (work->result == -ENOTRECOVERABLE)
-                restart(server, &server->setup->node.devices[i], work);
+            /* The broker never hears of it, so nothing that CUDA says from here on is believed. */
+            if (work->result == -ENOTRECOVERABLE) {
+                log_error("%s: CUDA has failed for good in this process (%s); restarting",
+                          server->setup->node.devices[i].name, work->reason);
+                restart(server);
+            }
             watchdog_work_ended(&server->watchdog, i);
             broker_work_done(server->broker, i, work);
         }
@@ -131,6 +147,18 @@ static uint64_t exit_when_idle(struct server *server, uint64_t now_ms) {
     return server->exit_ms;
 }
 
+static void relieve_descriptors(struct server *server, uint64_t now_ms) {
+    if (!descriptors_are_short())
+        return;
+    if (now_ms >= server->shortage_log_ms) {
+        server->shortage_log_ms = now_ms + SHORTAGE_LOG_MS;
+        log_warning("most of the %u file descriptors are in use, so the cache is dropped; raise "
+                    "RLIMIT_NOFILE (LimitNOFILE= in the unit, or ulimit -Hn)",
+                    descriptors_limit());
+    }
+    broker_drop_descriptors(server->broker);
+}
+
 /* The broker decides once per turn of the loop, when it has seen all that has happened. */
 static void on_before_sleep(uv_prepare_t *prepare) {
     struct server *server = prepare->loop->data;
@@ -141,6 +169,7 @@ static void on_before_sleep(uv_prepare_t *prepare) {
     }
     uint64_t wake_ms = min_u64(server->accept_again_ms, peers_expire(&server->peers));
     broker_set_time(server->broker, now_ms);
+    relieve_descriptors(server, now_ms);
     wake_ms = min_u64(wake_ms, broker_advance(server->broker));
     wake_ms = min_u64(wake_ms, exit_when_idle(server, now_ms));
     if (wake_ms == TIME_NEVER)
@@ -149,12 +178,37 @@ static void on_before_sleep(uv_prepare_t *prepare) {
         uv_timer_start(&server->alarm, on_alarm, excess(wake_ms, now_ms), 0);
 }
 
-static void on_signal(uv_signal_t *handle, int number) {
-    log_info("stopping: %s", strsignal(number));
-    uv_stop(handle->loop);
+/* The pidfd lets the asker wait for the very end, from any PID namespace. */
+static void obey_stop(struct server *server, void *session, uint64_t request_id) {
+    const int pidfd = (int)syscall(SYS_pidfd_open, getpid(), 0);
+    Wire__Empty empty = WIRE__EMPTY__INIT;
+    Wire__Message done = WIRE_MESSAGE(DONE, done, request_id, &empty);
+    done.has_fd = pidfd >= 0;
+    peers_send(session, &done, pidfd);
+    if (pidfd >= 0)
+        close(pidfd);
+    log_info("stopping: an administrator asked");
+    uv_stop(&server->loop);
 }
 
-static int apply_settings(void *context, const struct settings *settings, struct error *error) {
+static void obey(void *context, void *session, const Wire__Message *request) {
+    struct server *server = context;
+    if (request->body_case == WIRE__MESSAGE__BODY_STOP) {
+        obey_stop(server, session, request->id);
+        return;
+    }
+    peers_await_reload(session, request->id);
+    reload_request(&server->reload);
+}
+
+static void report_reload(void *context, int result, const struct error *error) {
+    struct error report;
+    error_set(&report, 0, "the daemon keeps its old settings: %s", result < 0 ? error->text : "");
+    peers_answer_reloads(&((struct server *)context)->peers,
+                         result < 0 && result != -ENOMEM ? -EINVAL : result, report.text);
+}
+
+static int apply_settings(void *context, struct settings *settings, struct error *error) {
     struct server *server = context;
     broker_set_time(server->broker, uv_now(&server->loop));
     if (broker_reconfigure(server->broker, settings->model) < 0)
@@ -170,11 +224,13 @@ static int apply_settings(void *context, const struct settings *settings, struct
         server->exit_ms = TIME_NEVER; /* the count begins anew */
     server->exit_idle_ms = settings->general.exit_idle_ms;
     settings_apply_to_log(settings);
+    free(server->setup->settings.config.text);
+    server->setup->settings.config.text = settings->config.text;
+    settings->config.text = NULL;
     return 0;
 }
 
 static int start_handles(struct server *server) {
-    static const int stop_signals[] = {SIGTERM, SIGINT};
     uv_loop_t *loop = &server->loop;
     uv_timer_init(loop, &server->alarm);
     watchdog_start(&server->watchdog, loop, server->setup->node.devices);
@@ -183,19 +239,9 @@ static int start_handles(struct server *server) {
     int r = uv_async_init(loop, &server->work_done, on_work_done);
     if (r == 0)
         r = uv_poll_init(loop, &server->listening, server->setup->listener.socket);
-    for (size_t i = 0; r == 0 && i < LENGTH(stop_signals); i++)
-        if ((r = uv_signal_init(loop, &server->signals[i])) == 0)
-            r = uv_signal_start(&server->signals[i], on_signal, stop_signals[i]);
+    if (server->setup->node.is_driver_pending)
+        lookout_start(&server->lookout, loop, on_look);
     return r;
-}
-
-/* Each memfd or vmm segment takes a descriptor, and each client two. Returns a user's share. */
-static unsigned raise_descriptor_limit(void) {
-    struct rlimit limit = {0};
-    getrlimit(RLIMIT_NOFILE, &limit);
-    limit.rlim_cur = limit.rlim_max;
-    setrlimit(RLIMIT_NOFILE, &limit);
-    return (unsigned)min_u64(limit.rlim_max / USER_DESCRIPTOR_SHARES, UINT_MAX);
 }
 
 static int start(struct server *server) {
@@ -207,7 +253,9 @@ static int start(struct server *server) {
                                      .forget = peers_forget,
                                      .keep = keep_buffer,
                                      .discard = discard_buffer,
-                                     .user_segments_max = raise_descriptor_limit()};
+                                     .command = obey,
+                                     .user_segments_max =
+                                         descriptors_limit() / USER_DESCRIPTOR_SHARES};
     server->started_ms = uv_now(&server->loop);
     server->access = setup->settings.access;
     server->exit_idle_ms = setup->settings.general.exit_idle_ms;
@@ -229,9 +277,9 @@ static int start(struct server *server) {
                          &setup->node.devices[server->worker_count], &server->work_done);
         server->worker_count += r == 0;
     }
-    return r < 0
-               ? r
-               : reload_start(&server->reload, &server->loop, &setup->node, apply_settings, server);
+    return r < 0 ? r
+                 : reload_start(&server->reload, &server->loop, &setup->node, apply_settings,
+                                report_reload, server);
 }
 
 static void announce(const struct server *server) {
@@ -254,17 +302,12 @@ static void announce(const struct server *server) {
     sd_notify(0, "READY=1");
 }
 
-static void close_handle(uv_handle_t *handle, void *unused) {
-    (void)unused;
-    if (!uv_is_closing(handle))
-        uv_close(handle, NULL);
-}
-
 static void stop(struct server *server) {
     sd_notify(0, "STOPPING=1");
     reload_stop(&server->reload);
+    lookout_stop(&server->lookout);
     if (server->listening.loop)
-        close_handle((uv_handle_t *)&server->listening, NULL);
+        uv_close((uv_handle_t *)&server->listening, NULL);
     listener_close(&server->setup->listener);
     if (server->broker)
         peers_end_sessions(&server->peers);
@@ -272,28 +315,24 @@ static void stop(struct server *server) {
         if (!worker_stop(&server->workers[i], WORKER_STOP_S)) {
             log_warning("the driver of %s does not return; leaving without it",
                         server->setup->node.devices[i].name);
+            log_queue_flush();
             _exit(EXIT_SUCCESS);
         }
     }
     if (server->broker)
         broker_free(server->broker);
-    uv_walk(&server->loop, close_handle, NULL);
-    uv_run(&server->loop, UV_RUN_DEFAULT);
-    uv_loop_close(&server->loop);
+    loop_close(&server->loop);
 }
 
 int server_run(struct server_setup *setup, struct error *error) {
     struct server server = {.setup = setup};
-    int r = uv_loop_init(&server.loop);
-    if (r < 0) {
-        listener_close(&setup->listener);
-        return error_set(error, r, "cannot start the event loop: %s", strerror(-r));
-    }
-    server.loop.data = &server;
+    int r = loop_open(&server.loop, server.signals, &server, error);
+    if (r < 0)
+        return r;
     if ((r = start(&server)) < 0) {
         error_set(error, r, "cannot start: %s", strerror(-r));
     } else {
-        store_restore(&setup->store, server.broker);
+        store_restore(&setup->store, server.broker, &server.loop);
         announce(&server);
         uv_run(&server.loop, UV_RUN_DEFAULT);
     }

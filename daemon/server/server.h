@@ -1,17 +1,7 @@
 /* The loop: it joins the socket, the workers and the clock to the broker. */
 #pragma once
 
-#include "daemon/config/settings.h"
-#include "daemon/server/listener.h"
-#include "daemon/systemd/store.h"
+#include "daemon/server/setup.h"
 
-struct server_setup {
-    char **argv;
-    struct node node;
-    struct settings settings; /* as they were at the start */
-    struct store store;
-    struct listener listener;
-};
-
-/* Serves until SIGTERM, SIGINT or exit_idle_ms, and closes the listener. */
+/* Serves until SIGTERM, SIGINT, a request to stop or exit_idle_ms. */
 int server_run(struct server_setup *setup, struct error *error);

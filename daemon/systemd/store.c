@@ -11,6 +11,8 @@
 #include <unistd.h>
 
 #include "common/log.h"
+#include "daemon/backend/descriptors.h"
+#include "daemon/systemd/notice.h"
 
 enum { RECORD_BYTES_MAX = 1 << 20, ID_DIGITS = 16 };
 
@@ -22,6 +24,22 @@ struct entry {
     struct map_entry id;
     int descriptors[PARTS];
 };
+
+static const char *name_of(char name[NOTICE_NAME_BYTES], unsigned part, uint64_t id) {
+    snprintf(name, NOTICE_NAME_BYTES, "%c%016" PRIx64, part_letters[part], id);
+    return name;
+}
+
+/* With -1 the part is removed. */
+static int send_part(struct store *store, unsigned part, uint64_t id, int descriptor) {
+    char name[NOTICE_NAME_BYTES], text[NOTICE_BYTES];
+    name_of(name, part, id);
+    if (!link_is_open(&store->holder))
+        return sd_pid_notify_with_fds(0, 0, notice_text(text, name, descriptor), &descriptor,
+                                      descriptor >= 0);
+    link_send(&store->holder, name, descriptor);
+    return 0;
+}
 
 static struct entry *find_or_add(struct store *store, uint64_t id) {
     struct entry *entry = MAP_FIND(&store->entries, id, struct entry, id);
@@ -41,6 +59,7 @@ static void forget(struct store *store, struct entry *entry) {
 }
 
 void store_close(struct store *store) {
+    link_close(&store->holder);
     MAP_FOR_EACH (struct entry, entry, &store->entries, id)
         forget(store, entry);
     map_clear(&store->entries);
@@ -49,7 +68,7 @@ void store_close(struct store *store) {
 void store_discard(struct store *store, uint64_t id) {
     /* The record first: whichever half a crash leaves, the next daemon throws it away. */
     for (unsigned part = PARTS; part-- > 0;)
-        sd_notifyf(0, "FDSTOREREMOVE=1\nFDNAME=%c%016" PRIx64, part_letters[part], id);
+        send_part(store, part, id, -1);
     struct entry *entry = MAP_FIND(&store->entries, id, struct entry, id);
     if (entry)
         forget(store, entry);
@@ -71,17 +90,11 @@ static int write_record(const State__Buffer *record) {
     return r < 0 ? r : descriptor;
 }
 
-static int send_to_systemd(const struct entry *entry) {
-    for (unsigned part = 0; part < PARTS; part++) {
-        char message[64];
-        /* A GPU's descriptor may poll as failed, for which systemd would drop it. */
-        snprintf(message, sizeof message, "FDSTORE=1\nFDPOLL=0\nFDNAME=%c%016" PRIx64,
-                 part_letters[part], entry->id.key);
-        const int r = sd_pid_notify_with_fds(0, 0, message, &entry->descriptors[part], 1);
-        if (r < 0)
-            return r;
-    }
-    return 0;
+static int send_entry(struct store *store, const struct entry *entry) {
+    int r = 0;
+    for (unsigned part = 0; part < PARTS && r >= 0; part++)
+        r = send_part(store, part, entry->id.key, entry->descriptors[part]);
+    return r;
 }
 
 int store_keep(struct store *store, const State__Buffer *record, int descriptor,
@@ -92,11 +105,14 @@ int store_keep(struct store *store, const State__Buffer *record, int descriptor,
     int r = entry->descriptors[PART_RECORD] = write_record(record);
     if (r >= 0 && (entry->descriptors[PART_MEMORY] = fcntl(descriptor, F_DUPFD_CLOEXEC, 0)) < 0)
         r = -errno;
+    if (r >= 0 && !descriptors_are_left(FOR_MEMORY))
+        r = -EMFILE;
     if (r < 0) {
         forget(store, entry);
-        return error_set(error, -ENOMEM, "the daemon cannot keep the buffer: %s", strerror(-r));
+        return error_set(error, -ENOMEM, "the daemon cannot keep the buffer: %s",
+                         r == -EMFILE ? NO_DESCRIPTORS : strerror(-r));
     }
-    if ((r = send_to_systemd(entry)) < 0)
+    if ((r = send_entry(store, entry)) < 0)
         log_warning("a buffer will not survive a restart, as systemd did not take it: %s",
                     strerror(-r));
     return 0;
@@ -105,9 +121,8 @@ int store_keep(struct store *store, const State__Buffer *record, int descriptor,
 void store_bequeath(struct store *store, struct handover *handover) {
     MAP_FOR_EACH (struct entry, entry, &store->entries, id) {
         for (unsigned part = 0; part < PARTS; part++) {
-            char name[ID_DIGITS + 2];
-            snprintf(name, sizeof name, "%c%016" PRIx64, part_letters[part], entry->id.key);
-            handover_add(handover, name, entry->descriptors[part]);
+            char name[NOTICE_NAME_BYTES];
+            handover_add(handover, name_of(name, part, entry->id.key), entry->descriptors[part]);
         }
     }
 }
@@ -123,6 +138,29 @@ void store_take(struct store *store, const char *name, int descriptor) {
         entry->descriptors[letter - part_letters] = descriptor;
     else
         close(descriptor);
+}
+
+/* After the start the daemon knows best: what it lacks was removed while it had no connection. */
+static void on_held(void *context, const char *name, int descriptor) {
+    struct store *store = context;
+    if (!store->is_restored) {
+        store_take(store, name, descriptor);
+        return;
+    }
+    close(descriptor);
+    if (*name && !MAP_FIND(&store->entries, strtoull(name + 1, NULL, 16), struct entry, id))
+        link_send(&store->holder, name, -1);
+}
+
+static void on_connected(void *context) {
+    struct store *store = context;
+    MAP_FOR_EACH (struct entry, entry, &store->entries, id)
+        send_entry(store, entry);
+}
+
+int store_use_holder(struct store *store, const char *path, struct error *error) {
+    return link_open(&store->holder, path, (struct link_handler){on_held, on_connected, store},
+                     error);
 }
 
 static State__Buffer *read_record(int descriptor) {
@@ -151,7 +189,10 @@ static int restore(const struct entry *entry, struct broker *broker, struct erro
     return r;
 }
 
-void store_restore(struct store *store, struct broker *broker) {
+void store_restore(struct store *store, struct broker *broker, uv_loop_t *loop) {
+    store->is_restored = true;
+    if (link_is_open(&store->holder))
+        link_start(&store->holder, loop);
     unsigned restored = 0;
     MAP_FOR_EACH (struct entry, entry, &store->entries, id) {
         struct error error;

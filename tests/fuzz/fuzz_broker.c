@@ -230,8 +230,13 @@ static void step(struct input *input) {
 }
 
 static void start(void) {
-    static const struct broker_host host = {NULL,      1,       on_send,    on_submit,
-                                            on_forget, on_keep, on_discard, SEGMENTS_MAX};
+    static const struct broker_host host = {.pid = 1,
+                                            .send = on_send,
+                                            .submit = on_submit,
+                                            .forget = on_forget,
+                                            .keep = on_keep,
+                                            .discard = on_discard,
+                                            .user_segments_max = SEGMENTS_MAX};
     static struct options options[MEMORIES];
     if (sockets[0] < 0) {
         EXPECT(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets) == 0);

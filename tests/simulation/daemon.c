@@ -172,8 +172,13 @@ void daemon_bury(struct process *process) {
 /* ---- The daemon ---- */
 
 void daemon_start(void) {
-    static const struct broker_host host = {
-        NULL, 1, on_send, driver_submit, on_forget, names_keep, names_discard, CLIENT_SEGMENTS_MAX};
+    static const struct broker_host host = {.pid = 1,
+                                            .send = on_send,
+                                            .submit = driver_submit,
+                                            .forget = on_forget,
+                                            .keep = names_keep,
+                                            .discard = names_discard,
+                                            .user_segments_max = CLIENT_SEGMENTS_MAX};
     static const struct person root = {.cgroup = ""};
     world.instance = below(UINT64_MAX) + 1;
     world.first_serial = world.serial + 1;

@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "tests/system/manager.h"
@@ -143,7 +144,6 @@ static void a_bad_file_keeps_all_the_old_settings(void) {
     static const char *const faults[][2] = {
         {"capasity = 1G\n", CONFIG ":5: unknown option \"capasity\"; did you mean capacity?"},
         {"reserve.user.1 = 60%\nreserve.user.2 = 60%\n", CONFIG ":6: 180 MiB cannot be reserved"},
-        {"[daemon]\nadmin_group = no such\n", CONFIG ":6: admin_group: there is no group"},
         {NULL, "cannot read " CONFIG}};
     start_with("[host]\ncapacity = 100MiB\nlimit.user = 20MiB\n");
     struct actor *a = actor_start("");
@@ -179,6 +179,87 @@ static void a_reload_names_other_administrators(void) {
     CU_ASSERT(CTL_AS(AS(BOB, .group = TEAM_GROUP), "trim") != 0);
 }
 
+static int check_config(const char *text) {
+    sandbox_write(CONFIG, text);
+    return sandbox_wait(sandbox_run(
+        (const char *const[]){"daemon/gpucached", "--check-config", CONFIG, NULL}, "out", "err"));
+}
+
+static void a_deleted_account_stops_nothing(void) {
+    static const char text[] = "admin_group = gone-group\n[host]\nlimit.user.gone-user = 2MiB\n"
+                               "reserve.group.gone-team = 2MiB\nlimit.user = 20MiB\n";
+    static const char *const warnings[] = {
+        "warning: " CONFIG ":1: admin_group has no effect: there is no group \"gone-group\"",
+        "warning: " CONFIG ":3 has no effect: there is no user \"gone-user\"",
+        "warning: " CONFIG ":4 has no effect: there is no group \"gone-team\""};
+    CHECK_EQ(check_config(text), 0);
+    start_with(text);
+    for (size_t i = 0; i < LENGTH(warnings); i++) {
+        CHECK_HAS(sandbox_read("err"), warnings[i]);
+        CU_ASSERT(log_has(warnings[i]));
+    }
+    struct actor *a = actor_start("");
+    CHECK_EQ(ASK(a, "alloc 0 40"), -EDQUOT);
+    reload_with(text_of("%slimit.user = 60MiB\n", text));
+    DO(a, "alloc 0 40");
+}
+
+static void a_restart_of_its_own_keeps_the_settings_of_a_file_gone_bad(void) {
+    static const char *const bad[] = {"capasity = 1G\n", "[host]\nreserve.user.1 = 64TiB\n"};
+    setenv("CUDASIM_FAIL", "cudaIpcGetMemHandle:1:700", 1);
+    start_with("[host]\ncapacity = 100MiB\n");
+    unsetenv("CUDASIM_FAIL");
+    reload_with("  # in force\r\n[host]\r\n  capacity = 60MiB");
+    for (unsigned i = 0; i < LENGTH(bad); i++) {
+        sandbox_write(CONFIG, bad[i]);
+        struct actor *a = tell(actor_start("daemon=require"), "alloc 0 8");
+        AWAIT(times_told("READY=1") >= 3 + i);
+        actor_kill(a);
+        CHECK_EQ(books_of("host")->capacity, 60 * MIB);
+        CHECK_EQ(all_books()->pid, sandbox_daemon());
+    }
+    CU_ASSERT(log_has("keeping the old settings: " CONFIG ":1: unknown option"));
+    CU_ASSERT(log_has("keeping the old settings: " CONFIG ":2: "));
+}
+
+static void gpucachectl_reloads_and_reports(void) {
+    start_with("[host]\ncapacity = 100MiB\n");
+    sandbox_write(CONFIG, "[host]\ncapacity = 200MiB\n");
+    CHECK_EQ(CTL_AS(AS(0), "reload"), 0);
+    CHECK_EQ(books()->capacity, 200 * MIB);
+    sandbox_write(CONFIG, "[host]\ncapasity = 300MiB\n");
+    CHECK_EQ(CTL_AS(AS(0), "reload"), 2);
+    CHECK_HAS(sandbox_read(CTL_ERR), "old settings: " CONFIG ":2: unknown option \"capasity\"");
+    CHECK_EQ(books()->capacity, 200 * MIB);
+}
+
+/* The worker keeps the daemon for a while after its sessions have ended. */
+static void gpucachectl_stops_it_and_waits(void) {
+    setenv("CUDASIM_STALL", "cudaMalloc:300", 1);
+    DAEMON(NULL);
+    unsetenv("CUDASIM_STALL");
+    struct actor *a = tell(actor_start(""), "alloc 0 8");
+    AWAIT(books()->waiters == 1 || has_answered(a));
+    CHECK_EQ(CTL_AS(AS(0), "stop"), 0);
+    siginfo_t end = {0};
+    waitid(P_PID, (id_t)sandbox_daemon(), &end, WEXITED | WNOHANG | WNOWAIT);
+    CHECK_EQ(end.si_pid, sandbox_daemon());
+    daemon_end(0);
+    actor_kill(a);
+    CHECK_EQ(access(SANDBOX_SOCKET, F_OK), -1);
+    CHECK_EQ(CTL_AS(AS(0), "stop"), 3);
+}
+
+static void only_administrators_stop_and_reload(void) {
+    start_with(text_of("users = all\nadmin_group = %d\n", TEAM_GROUP));
+    CHECK_EQ(CTL_AS(AS(BOB), "stop"), 6);
+    CHECK_EQ(CTL_AS(AS(BOB), "reload"), 6);
+    CHECK_EQ(times_told("RELOADING=1"), 0);
+    CHECK_EQ(CTL_AS(AS(BOB, .group = TEAM_GROUP), "reload"), 0);
+    CHECK_EQ(CTL_AS(AS(BOB, .group = TEAM_GROUP), "stop"), 0);
+    daemon_end(0);
+}
+
 static void a_slow_reload_stalls_nobody_and_the_last_one_wins(void) {
     start_with("");
     REQUIRE(unlink(CONFIG) == 0 && mkfifo(CONFIG, 0600) == 0);
@@ -212,12 +293,6 @@ static void a_hangup_during_the_start_is_kept_for_later(void) {
 }
 
 /* ---- --check-config ---- */
-
-static int check_config(const char *text) {
-    sandbox_write(CONFIG, text);
-    return sandbox_wait(sandbox_run(
-        (const char *const[]){"daemon/gpucached", "--check-config", CONFIG, NULL}, "out", "err"));
-}
 
 static void a_check_needs_no_gpu_and_makes_no_socket(void) {
     setenv("CUDASIM_DEVICES", "none", 1);
@@ -262,6 +337,11 @@ static const struct scenario scenarios[] = {
     SCENARIO(a_bad_file_keeps_all_the_old_settings, HOST),
     SCENARIO(what_needs_a_restart_is_named, HOST),
     SCENARIO(a_reload_names_other_administrators, HOST | USERS),
+    SCENARIO(a_deleted_account_stops_nothing, HOST),
+    SCENARIO(a_restart_of_its_own_keeps_the_settings_of_a_file_gone_bad, SIMULATOR),
+    SCENARIO(gpucachectl_reloads_and_reports, HOST),
+    SCENARIO(gpucachectl_stops_it_and_waits, SIMULATOR),
+    SCENARIO(only_administrators_stop_and_reload, HOST | USERS),
     SCENARIO(a_slow_reload_stalls_nobody_and_the_last_one_wins, HOST),
     SCENARIO(a_hangup_during_the_start_is_kept_for_later, HOST),
     SCENARIO(a_check_needs_no_gpu_and_makes_no_socket, HOST),

@@ -84,7 +84,7 @@ static void blocks_outlive_a_terminated_daemon(void) {
 
 static void a_pending_segment_outlives_the_daemon(void) {
     DAEMON(NULL);
-    struct actor *a = actor_start("");
+    struct actor *a = actor_start("trim_wait_ms=0");
     DO(a, "alloc 0 80");
     DO(a, "hold");
     DO(a, "free 0");

@@ -148,8 +148,13 @@ struct broker *rig_model(const char *options) {
 }
 
 void rig_start(const char *options) {
-    static const struct broker_host host = {NULL,      99,      on_send,    on_submit,
-                                            on_forget, on_keep, on_discard, USER_SEGMENTS_MAX};
+    static const struct broker_host host = {.pid = 99,
+                                            .send = on_send,
+                                            .submit = on_submit,
+                                            .forget = on_forget,
+                                            .keep = on_keep,
+                                            .discard = on_discard,
+                                            .user_segments_max = USER_SEGMENTS_MAX};
     log_setup("rig", LOG_LEVEL_ERROR);
     rig_stop();
     memset(&rig, 0, sizeof rig);

@@ -14,7 +14,7 @@ static const struct device cuda1 = {
     .kind = WIRE__KIND__KIND_CUDA, .name = "cuda:1", .uuid = {0xab}};
 static const struct device host = {.kind = WIRE__KIND__KIND_HOST, .name = "host"};
 
-static struct config config = {LIST_INIT(config.settings)};
+static struct config config = {.settings = LIST_INIT(config.settings)};
 static struct error error;
 
 static int read_bytes(const char *bytes, size_t size) {
@@ -118,7 +118,7 @@ static void limits_are_read_for_each_kind_of_subject(void) {
 }
 
 static void a_bad_limit_names_its_line(void) {
-    check_refused("\nlimit.user.nobody-at-all = 1G\n", ":2: there is no user \"nobody-at-all\"");
+    check_refused("\nlimit.user.nobody-at-all = much\n", ":2: limit cannot be \"much\"");
     check_refused("limit.team.x = 1G\n", "KIND is user, group or cgroup");
     check_refused("limit = 1G\n", "write limit.client");
     check_refused("limit.user.0 =\n", "give it a size");

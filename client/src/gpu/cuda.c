@@ -2,6 +2,7 @@
 
 #include "client/src/gpu/context.h"
 #include "common/bytes.h"
+#include "common/procfs.h"
 #include "common/text.h"
 
 static int scope_status(void) {
@@ -215,7 +216,11 @@ int gpu_unmap(void *address, uint64_t size) {
 
 uint64_t gpu_free_bytes(void) {
     size_t free_bytes = 0, total_bytes = 0;
-    return CALL(memory_info, &free_bytes, &total_bytes) == 0 ? free_bytes : 0;
+    if (CALL(memory_info, &free_bytes, &total_bytes) != 0)
+        return 0;
+    int is_integrated = 0;
+    driver_calls.attribute(&is_integrated, CU_DEVICE_ATTRIBUTE_INTEGRATED, gpu_current_device());
+    return is_integrated ? procfs_shared_free(total_bytes, free_bytes) : free_bytes;
 }
 
 int gpu_event_create(gpu_event *event) {

@@ -17,7 +17,7 @@
 
 #define SETTINGS_VARIABLE "GPUCACHE_DAEMON_OPTIONS"
 
-enum { SETTINGS_MAX = 32, SETTINGS_BYTES_MAX = 4096, OWN_WORDS_MAX = 12 };
+enum { SETTINGS_MAX = 32, SETTINGS_BYTES_MAX = 4096, OWN_WORDS_MAX = 14 };
 
 /* ---- The program ---- */
 
@@ -121,6 +121,8 @@ int daemon_command_run(const char *socket, int log, struct error *error) {
     add_pair(&words, "--socket", socket);
     add_pair(&words, "--set", "exit_idle_ms=60s");
     add_pair(&words, "--set", "max_log_bytes=1MiB");
+    /* Its starter is here now, and may want only host memory. */
+    add_pair(&words, "--set", "wait_for_driver=off");
     if (!add_users_settings(&words))
         return error_set(error, -E2BIG, SETTINGS_VARIABLE " takes at most %d settings in %d bytes",
                          SETTINGS_MAX, SETTINGS_BYTES_MAX);

@@ -12,6 +12,7 @@
 #include "daemon/broker/memory/slot.h"
 #include "daemon/broker/requests/buffers.h"
 #include "daemon/broker/requests/client.h"
+#include "daemon/broker/requests/command.h"
 #include "daemon/broker/requests/limit.h"
 #include "daemon/broker/requests/room.h"
 #include "daemon/broker/requests/stats.h"
@@ -233,6 +234,10 @@ static int on_message(struct client *client, const Wire__Message *message, struc
         return limit_start_job(client, message->id, message->start_job, error);
     case WIRE__MESSAGE__BODY_REMOVE_BUFFER:
         return naming_remove(client, message->id, message->remove_buffer, error);
+    case WIRE__MESSAGE__BODY_STOP:
+    case WIRE__MESSAGE__BODY_RELOAD:
+        command_pass_on(client, message);
+        return 0;
     case WIRE__MESSAGE__BODY_GET_BUFFERS:
         return naming_list(client, message->id);
     default:

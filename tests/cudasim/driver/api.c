@@ -117,6 +117,8 @@ static cudaError_t driver_state(void) {
         return cudaErrorCudartUnloading;
     if (!settings.has_driver)
         return cudaErrorStubLibrary;
+    if (!settings.is_ready)
+        return cudaErrorSystemNotReady;
     return settings.visible_count ? cudaSuccess : cudaErrorNoDevice;
 }
 

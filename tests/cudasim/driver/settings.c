@@ -2,9 +2,11 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { DEFAULT_DELAY_US = 500 };
 
@@ -112,6 +114,13 @@ static bool reaches_mps(void) {
     return number_or("CUDASIM_MPS", 0) && (!folder || strcmp(folder, usual) == 0);
 }
 
+static bool is_ready(void) {
+    const char *folder = getenv("CUDASIM_DIR");
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/not-ready", folder ? folder : "");
+    return !folder || access(path, F_OK) < 0;
+}
+
 /* Once CUDA shows a MIG instance, it shows no whole GPU. */
 static void prefer_instances(void) {
     int count = 0;
@@ -128,6 +137,7 @@ void settings_read(void) {
     const char *visible = getenv("CUDA_VISIBLE_DEVICES");
     settings = (struct settings){
         .has_driver = !devices || strcmp(devices, "none") != 0,
+        .is_ready = is_ready(),
         .is_strict = number_or("CUDASIM_STRICT", 1),
         .exclusive = number_or("CUDASIM_EXCLUSIVE", 0),
         .has_vmm = number_or("CUDASIM_VMM", 1),

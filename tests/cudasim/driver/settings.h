@@ -11,7 +11,7 @@ enum { UUID_TEXT_BYTES = 41 };
 /* A "physical" device is a position in CUDASIM_DEVICES; a plain device is this process's ordinal.
  */
 struct settings {
-    bool has_driver;
+    bool has_driver, is_ready;
     bool is_strict; /* beyond a GPU, where CUDA promises nothing */
     bool exclusive;
     bool has_vmm, has_rdma, has_peers, has_context_events;

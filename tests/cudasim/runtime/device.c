@@ -133,6 +133,7 @@ static CUresult get_properties(struct cudaDeviceProp *p, int device) {
         (size_t)attribute_of(device, cudaDevAttrMaxSharedMemoryPerBlockOptin);
     p->sharedMemPerMultiprocessor =
         (size_t)attribute_of(device, cudaDevAttrMaxSharedMemoryPerMultiprocessor);
+    p->integrated = attribute_of(device, cudaDevAttrIntegrated);
     p->l2CacheSize = attribute_of(device, cudaDevAttrL2CacheSize);
     for (unsigned axis = 0; axis < 3; axis++) {
         p->maxThreadsDim[axis] = attribute_of(device, cudaDevAttrMaxBlockDimX + axis);

@@ -172,6 +172,13 @@ static long long trim(const struct words *words) {
     return gpucache_pool_trim(actor.pool);
 }
 
+static long long available_bytes(const struct words *words) {
+    (void)words;
+    size_t available, total;
+    const int r = gpucache_memory_available(actor.memory, &available, &total);
+    return r < 0 ? r : (long long)available;
+}
+
 static long long local_bytes(const struct words *words) {
     (void)words;
     struct gpucache_stats stats = {.size = sizeof stats};
@@ -200,7 +207,8 @@ const struct command block_commands[] = {
     {"free-all", free_all},
     {"check", check}, /* waits for all kernels, and gives the mismatches so far */
     {"trim", trim},
-    {"local", local_bytes},    /* gives the pool's bytes that are not from a daemon */
+    {"local", local_bytes}, /* gives the pool's bytes that are not from a daemon */
+    {"available", available_bytes},
     {"readable", is_readable}, /* BLOCK: gives 1 if the CPU can read it */
     {0},
 };
