@@ -16,6 +16,7 @@ if has_manual
 endif
 subdir('api')
 subdir('system')
+subdir('fleet')
 if have_cuda
   subdir('preload')
 endif

@@ -31,16 +31,21 @@ spec:
   selector:
     matchLabels:
       app.kubernetes.io/name: gpucached
-  # A restart frees the node's named buffers, so you choose when each node's happens.
+  # Named buffers wait with holder.yaml's pod meanwhile, and limits in the state folder.
   updateStrategy:
-    type: OnDelete
+    type: RollingUpdate
   template:
     metadata:
       labels:
         app.kubernetes.io/name: gpucached
+      annotations:
+        # With the GPU Operator's NRI plugin this gives it all GPUs, in place of the runtime class.
+        nvidia.cdi.k8s.io/container.gpucached: management.nvidia.com/gpu=all
     spec:
       nodeSelector:
         nvidia.com/gpu.present: "true"
+        # The Operator pauses this label to upgrade the driver or change MIG, and the pod leaves.
+        nvidia.com/gpu.deploy.client: "true"
       tolerations:
         - key: nvidia.com/gpu
           operator: Exists
@@ -53,7 +58,7 @@ spec:
       containers:
         - name: gpucached
           image: gpucache:0.1.0
-          command: [gpucached, --set, users=all]
+          command: [gpucached, --set, users=all, --store, /run/gpucached-store/store.sock]
           # All GPUs, without asking the device plugin for one, which would take it from the jobs.
           env:
             - name: NVIDIA_VISIBLE_DEVICES
@@ -61,7 +66,9 @@ spec:
             # utility brings NVML, with which the daemon finds the GPUs' device nodes.
             - name: NVIDIA_DRIVER_CAPABILITIES
               value: compute,utility
-          # No memory limit: a kill for passing it would cost every client its buffers.
+            - name: STATE_DIRECTORY
+              value: /var/lib/gpucached
+          # No memory limit: a kill for passing it would interrupt every client.
           resources:
             requests:
               cpu: 100m
@@ -75,13 +82,33 @@ spec:
               drop: [ALL]
             seccompProfile:
               type: RuntimeDefault
+          # Each needs a GPU, and has the daemon allocate and export there. A full one passes.
+          startupProbe:
+            exec:
+              command: [gpucachectl, probe]
+            periodSeconds: 5
+            timeoutSeconds: 30
+            failureThreshold: 60
           readinessProbe:
             exec:
-              command: [gpucachectl, stats]
-            timeoutSeconds: 5
+              command: [gpucachectl, probe]
+            periodSeconds: 60
+            timeoutSeconds: 30
+            failureThreshold: 1
+          livenessProbe:
+            exec:
+              command: [gpucachectl, probe]
+            periodSeconds: 60
+            timeoutSeconds: 30
+            failureThreshold: 3
           volumeMounts:
             - name: socket
               mountPath: /run/gpucached
+            - name: store
+              mountPath: /run/gpucached-store
+              readOnly: true
+            - name: state
+              mountPath: /var/lib/gpucached
             - name: config
               mountPath: /etc/gpucache
               readOnly: true
@@ -89,6 +116,15 @@ spec:
         - name: socket
           hostPath:
             path: /run/gpucached
+            type: DirectoryOrCreate
+        # Not within the socket's folder, which jobs mount.
+        - name: store
+          hostPath:
+            path: /run/gpucached-store
+            type: DirectoryOrCreate
+        - name: state
+          hostPath:
+            path: /var/lib/gpucached
             type: DirectoryOrCreate
         - name: config
           configMap:

@@ -5,7 +5,6 @@ metadata:
   name: gpucache-sample
 spec:
   restartPolicy: Never
-  runtimeClassName: nvidia
   securityContext:
     # Pods of one uid share their limit and their buffers, so each tenant has its own.
     runAsNonRoot: true

@@ -1,0 +1,11 @@
+if have_cuda
+  test(
+    'slurm',
+    find_program('test-slurm'),
+    args: [gpucached_exe, gpucachectl_exe],
+    env: system_env,
+    depends: cudasim_lib,
+    suite: 'ctl',
+    timeout: 120,
+  )
+endif
