@@ -45,6 +45,7 @@ gpucache_probe = executable(
   'probe_support.c',
   'probe_tenants.c',
   'probe_vmm.c',
+  '../../daemon/backend/processes.c',
   '../../daemon/proc/device_nodes.c',
   dependencies: [driver_dep, kernels_dep, peer_dep, proto_dep, threads_dep],
 )

@@ -3,6 +3,8 @@
 
 #include <fcntl.h>
 
+#include "common/bytes.h"
+#include "daemon/backend/processes.h"
 #include "daemon/proc/device_nodes.h"
 
 enum { DESCRIPTORS_SEARCHED = 1024, PATTERN = 0x1badb002 };
@@ -44,6 +46,42 @@ static void device_nodes(void) {
     conclude(agrees);
 }
 
+static uint64_t bytes_listed(const struct device *gpu, uint64_t *free_bytes) {
+    static struct process_list list;
+    struct work_item work = {.kind = WORK_LIST_PROCESSES, .processes = &list};
+    processes_list(gpu, &work);
+    *free_bytes = work.free_bytes;
+    for (unsigned i = 0; work.result == 0 && i < list.count; i++)
+        if (list.entries[i].pid == (uint32_t)getpid())
+            return list.entries[i].bytes;
+    return 0;
+}
+
+static void nvml_figures(void) {
+    static struct device gpu;
+    struct cudaDeviceProp properties;
+    MUST(cudaSetDevice(0));
+    MUST(cudaGetDeviceProperties(&properties, 0));
+    driver_device_uuid(0, &properties, gpu.uuid);
+    gpu.total_bytes = properties.totalGlobalMem;
+    processes_attach(&gpu);
+    if (!gpu.lists_processes) {
+        observe("NVML lists no processes");
+        conclude(false);
+    }
+    uint64_t nvml_free;
+    const uint64_t before = bytes_listed(&gpu, &nvml_free);
+    void *block;
+    MUST(cudaMalloc(&block, SEGMENT_BYTES));
+    const uint64_t after = bytes_listed(&gpu, &nvml_free);
+    size_t cuda_free, total;
+    MUST(cudaMemGetInfo(&cuda_free, &total));
+    observe("this pid has %s, then %s; NVML has %s free, and CUDA %s; integrated is %d",
+            BYTES(before), BYTES(after), BYTES(nvml_free), BYTES(cuda_free), properties.integrated);
+    conclude(after >= before + SEGMENT_BYTES &&
+             excess(nvml_free, cuda_free) + excess(cuda_free, nvml_free) <= SEGMENT_UNIT);
+}
+
 static void vmm_own_copy(void) {
     MUST(cudaSetDevice(0));
     CUmemGenericAllocationHandle handle = new_vmm(SEGMENT_BYTES);
@@ -72,6 +110,8 @@ static void vmm_own_copy(void) {
 const struct probe tenant_probes[] = {
     {"device-nodes", "NVML names the device node that CUDA has open, and it opens again", true,
      device_nodes},
+    {"nvml-figures", "NVML lists a process with its memory, and has as much free as CUDA", false,
+     nvml_figures},
     {"vmm-own-copy", "a process can import its own descriptor, and copy from it", false,
      vmm_own_copy},
     {0},

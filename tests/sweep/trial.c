@@ -99,11 +99,12 @@ static void start_daemon(struct stage *stage) {
     snprintf(limit, sizeof limit, "limit.client=%dMiB", LIMIT_MIB);
     prepare_environment(stage->fault, DAEMON);
     stage->daemon = sandbox_daemon_spawn(
-        (const char *const[]){capacity, limit, "headroom=0", "limit.user=1GiB", "idle_ms=never",
-                              "cache_idle_ms=never", "context_idle_ms=never",
-                              stage->clean ? "lease_timeout_ms=300" : "lease_timeout_ms=20s",
-                              stage->clean ? "answer_timeout_ms=300" : "answer_timeout_ms=20s",
-                              NULL},
+        (const char *const[]){
+            capacity, limit, "headroom=0", "limit.user=1GiB", "idle_ms=never",
+            "cache_idle_ms=never", "context_idle_ms=never",
+            "wait_for_driver=off", /* each new process would fail its first call again */
+            stage->clean ? "lease_timeout_ms=300" : "lease_timeout_ms=20s",
+            stage->clean ? "answer_timeout_ms=300" : "answer_timeout_ms=20s", NULL},
         SANDBOX_DAEMON_LOG);
 }
 
