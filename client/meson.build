@@ -77,6 +77,7 @@ client_sources = heap_sources + files(
   'src/remote/command.c',
   'src/remote/connection.c',
   'src/remote/counters.c',
+  'src/remote/credit.c',
   'src/remote/detach.c',
   'src/remote/memories.c',
   'src/remote/reader.c',

@@ -1,4 +1,4 @@
-/* Monotonic time in milliseconds. */
+/* Time in milliseconds, monotonic unless it says otherwise. */
 #pragma once
 
 #include <limits.h>
@@ -15,6 +15,12 @@ static inline uint64_t clock_ns(void) {
 
 static inline uint64_t clock_ms(void) {
     return clock_ns() / 1000000;
+}
+
+static inline uint64_t unix_time_ms(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
 }
 
 /* Adds, and stops at TIME_NEVER. */

@@ -10,6 +10,7 @@ common_lib = static_library(
   'nvml.c',
   'options.c',
   'paths.c',
+  'priority.c',
   'procfs.c',
   'text.c',
   include_directories: root_inc,

@@ -139,6 +139,9 @@ const struct option_spec option_specs[] = {
      .default_text = "5000", .min = 1, .max = HOUR_MS,
      .help = "The time that a request has, beyond its wait_ms, for reclaims, pending kernels and "
              "the driver."},
+    {OPTION(priority_step_ms), .scopes = SCOPE_MEMORY, .type = OPTION_DURATION,
+     .default_text = "10000", .min = 1, .max = 24 * HOUR_MS,
+     .help = "A request that has waited this long counts as one level of priority higher."},
     {OPTION(context_idle_ms), .scopes = SCOPE_MEMORY, .type = OPTION_DURATION,
      .default_text = "10000",
      .help = "The daemon drops its CUDA context on a GPU once it has not needed it for this long."},

@@ -69,6 +69,7 @@ struct options {
     uint64_t warm_cache, cache_idle_ms;
     uint64_t answer_timeout_ms;
     uint64_t lease_timeout_ms;
+    uint64_t priority_step_ms;
     uint64_t context_idle_ms;
     uint64_t check_access;
 

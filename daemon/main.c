@@ -66,6 +66,10 @@ static void print_help(void) {
          "      For each process, and for each user that has no limit of its own.\n"
          "  limit.KIND.NAME, reserve.KIND.NAME\n"
          "      KIND is user, group or cgroup; NAME is a name, a number or a path.\n"
+         "  gpus.limit.user, gpus.limit.KIND.NAME\n"
+         "      A limit on all GPUs together.\n"
+         "  priority.user, priority.KIND.NAME, max_priority.user, max_priority.KIND.NAME\n"
+         "      The priority of a job that names none, and the highest that it may name.\n"
          "\n"
          "Settings, with their defaults:");
     for (size_t i = 0; i < option_spec_count; i++)

@@ -30,7 +30,7 @@ In *run*, *replay*, *doctor* and the commands on buffers, cuda:_N_ follows your
 
 # ENVIRONMENT
 
-*GPUCACHE_SOCKET*, *GPUCACHE_OPTIONS*, *GPUCACHE_JOB*
+*GPUCACHE_SOCKET*, *GPUCACHE_OPTIONS*, *GPUCACHE_JOB*, *GPUCACHE_JOB_LIMITED*
 	See *gpucache*(7).
 
 *NO_COLOR*

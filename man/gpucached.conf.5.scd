@@ -22,7 +22,10 @@ An INI file of lines _NAME_ = _VALUE_, with comments after a #.
 *[host]*, *[pinned]*, *[cuda:*_N_*]*, *[GPU-*_UUID_*]*
 	One memory.
 
-A later kind of section in this list beats an earlier one, and any *--set* beats
+*[gpus]*
+	Only limits, on all GPUs together.
+
+A later kind of section among the first three beats an earlier one, and any *--set* beats
 the file.
 
 A size is like 4096, 512MiB, 2G or 80%. A time is in milliseconds, or like 30s,

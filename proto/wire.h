@@ -7,6 +7,9 @@
 
 #include "proto/gpucache.pb-c.h"
 
+/* The name of the thread that lasts as long as a client. A new daemon looks for it. */
+#define WIRE_READER_THREAD "gpucache-read"
+
 enum {
     WIRE_VERSION = 1,
     WIRE_REQUEST_BYTES_MAX = 64 << 10, /* a message to the daemon */
@@ -14,9 +17,10 @@ enum {
     WIRE_BATCH_MAX = 1024,             /* segments named in one message */
     WIRE_SLOTS_MAX = 8,                /* IPC events per client and memory */
     WIRE_LEASES_MAX = 256,             /* requests that one client may have waiting */
-    WIRE_JOBS_MAX = 4,                 /* that a client is in, one inside the other */
-    WIRE_NAME_BYTES_MAX = 255,         /* of a buffer */
-    WIRE_LABELS_MAX = 192,             /* in one answer to a survey */
+    WIRE_HELLO_TIMEOUT_MS = 10000,
+    WIRE_JOBS_MAX = 4,         /* that a client is in, one inside the other */
+    WIRE_NAME_BYTES_MAX = 255, /* of a buffer */
+    WIRE_LABELS_MAX = 192,     /* in one answer to a survey */
     WIRE_METADATA_BYTES_MAX = 4096,
     WIRE_HANDLE_BYTES = 64,
     WIRE_UUID_BYTES = 16,

@@ -13,7 +13,7 @@ enum { PASSES_MAX = 10000 };
 /* What was not given is NULL, false or 0. */
 struct arguments {
     const char *socket, *memory, *options, *plot;
-    const char *user, *group, *cgroup, *pid, *limit, *reserve, *wait;
+    const char *user, *group, *cgroup, *pid, *limit, *reserve, *wait, *priority;
     const char *owner, *mode, *ttl, *metadata;
     const char *by, *kind, *since, *interval;
     unsigned passes;

@@ -10,14 +10,24 @@
 #include "common/bytes.h"
 #include "common/clock.h"
 
-int control_open(struct dial *dial, const struct socket_paths *paths, struct error *error) {
+static int open_session(struct dial *dial, const struct socket_paths *paths, bool is_first,
+                        struct error *error) {
     struct jobs jobs = jobs_from_environment();
     Wire__Hello hello = WIRE__HELLO__INIT;
     hello.control = true;
+    hello.is_first = is_first;
     hello.name = program_invocation_short_name;
     hello.jobs = jobs.numbers;
     hello.n_jobs = jobs.count;
     return dial_open(dial, paths, &hello, error) < 0 ? STATUS_NO_DAEMON : STATUS_OK;
+}
+
+int control_open(struct dial *dial, const struct socket_paths *paths, struct error *error) {
+    return open_session(dial, paths, true, error);
+}
+
+int control_resume(struct dial *dial, const struct socket_paths *paths, struct error *error) {
+    return open_session(dial, paths, false, error);
 }
 
 uint64_t control_timeout_ms(const struct dial *dial) {

@@ -5,6 +5,8 @@
 #include "proto/dial.h"
 
 int control_open(struct dial *dial, const struct socket_paths *paths, struct error *error);
+/* The same, for a job that runs already. */
+int control_resume(struct dial *dial, const struct socket_paths *paths, struct error *error);
 /* The longest that an answer takes, beyond the wait that was asked for. */
 uint64_t control_timeout_ms(const struct dial *dial);
 /* For a send or a receive that has failed with `code`. */

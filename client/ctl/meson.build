@@ -52,6 +52,7 @@ gpucachectl_exe = executable(
   'linkage.c',
   'main.c',
   'output_file.c',
+  'placement.c',
   'probe.c',
   'put.c',
   'python_path.c',

@@ -1,26 +1,22 @@
 /* A job's limits and reservations, held by a control session that outlasts daemon restarts. */
 #pragma once
 
-#include "client/ctl/command.h"
+#include "client/ctl/placement.h"
 #include "proto/dial.h"
-
-enum { RESERVED_MEMORIES_MAX = 66 };
 
 struct reservation {
     const struct arguments *arguments;
     uint64_t job;
     struct socket_paths paths; /* the one daemon, by its absolute path */
-    struct reserved_memory {
-        Wire__Kind kind;
-        uint8_t uuid[WIRE_UUID_BYTES];
-    } memories[RESERVED_MEMORIES_MAX];
-    size_t memory_count;
+    struct placement placement;
+    int32_t priority;
 
     struct dial dial;     /* its socket is -1 while there is no daemon */
     uint32_t next_index;  /* in the daemon's list: those before it are granted */
     uint64_t deadline_ms; /* for the grants */
     uint64_t redial_ms;
-    bool has_started, is_yielding;
+    bool has_started;
+    bool has_heard; /* from the daemon, in the last step */
 };
 
 /* Those that return an int give an exit_status. */

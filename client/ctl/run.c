@@ -31,6 +31,8 @@ static sigset_t watched_signals(void) {
 
 /* Tells the command its job and its daemon. */
 static int set_environment(const struct reservation *reservation, struct error *error) {
+    if (placement_export(&reservation->placement, reservation->dial.welcome->welcome, error))
+        return STATUS_FAILED;
     struct jobs jobs = jobs_from_environment();
     jobs.numbers[jobs.count++] = reservation->job;
     char list[WIRE_JOBS_MAX * sizeof ",0123456789abcdef"] = "";
@@ -145,7 +147,7 @@ int command_run(const struct arguments *arguments, struct error *error) {
     if (arguments->preload || arguments->torch) {
         if ((status = adopt_command(arguments, error)) != STATUS_OK)
             return status;
-        if (!arguments->limit && !arguments->reserve)
+        if (!arguments->limit && !arguments->reserve && !arguments->memory && !arguments->priority)
             return become_command(arguments, error);
         if ((status = adopt_start_daemon(arguments, error)) != STATUS_OK)
             return status;

@@ -7,11 +7,16 @@
 
 #include "common/log.h"
 #include "daemon/broker/memory/account.h"
+#include "daemon/broker/memory/budget.h"
 #include "daemon/broker/memory/cache.h"
 #include "daemon/broker/memory/giveback.h"
+#include "daemon/broker/memory/outside.h"
+#include "daemon/broker/memory/roster.h"
 #include "daemon/broker/memory/segment.h"
 #include "daemon/broker/memory/slot.h"
 #include "daemon/broker/quota/quota.h"
+#include "daemon/broker/requests/fresh_stats.h"
+#include "daemon/broker/requests/recall.h"
 #include "daemon/broker/requests/reconfigure.h"
 #include "daemon/broker/requests/survey.h"
 #include "daemon/broker/requests/trim.h"
@@ -26,10 +31,11 @@ enum {
     DEATH_GRACE_MS = 1000, /* from a flagged page to a death that no pidfd has announced */
 };
 
-static void memory_init(struct memory *memory, const struct device *device,
-                        const struct options *options) {
+static void memory_init(struct broker *broker, unsigned index, const struct device *device) {
+    struct memory *memory = &broker->memories[index];
+    memory->broker = broker;
+    memory->index = index;
     memory->device = device;
-    memory_configure(memory, options);
     memory->driver_limit = memory->lasting_driver_limit = UINT64_MAX;
     memory->expiry_ms = TIME_NEVER;
     for (size_t i = 0; i < QUOTA_KINDS; i++)
@@ -56,7 +62,7 @@ struct broker *broker_new(const struct broker_host *host, uint64_t instance,
                           const struct device *devices, const struct options *options,
                           unsigned count, const char *no_gpu_reason, uint64_t now_ms) {
     assert(count <= DEVICES_MAX);
-    struct broker *broker = calloc(1, sizeof *broker + count * sizeof broker->memories[0]);
+    struct broker *broker = calloc(1, sizeof *broker + (count + 1) * sizeof broker->memories[0]);
     if (!broker)
         return NULL;
     broker->host = *host;
@@ -71,11 +77,20 @@ struct broker *broker_new(const struct broker_host *host, uint64_t instance,
     list_init(&broker->payers);
     list_init(&broker->quotas);
     list_init(&broker->open_quotas);
+    list_init(&broker->stats_askers);
+    list_init(&broker->roster.changed);
+    list_init(&broker->recovery.absent);
+    broker->events.id = instance;
+    broker->default_priority = broker->default_max_priority = PRIORITY_UNSET;
+    static const struct device all_gpus = {.name = "gpus"};
+    memory_init(broker, count, &all_gpus);
     for (unsigned i = 0; i < count; i++) {
-        broker->memories[i].broker = broker;
-        broker->memories[i].index = i;
-        memory_init(&broker->memories[i], &devices[i], &options[i]);
+        struct memory *memory = &broker->memories[i];
+        memory_init(broker, i, &devices[i]);
+        memory_configure(memory, &options[i]);
+        broker_gpus(broker)->capacity += memory_is_gpu(memory) ? memory->capacity : 0;
     }
+    budget_find(broker);
     return broker;
 }
 
@@ -87,6 +102,7 @@ static void submit_nothing(void *context, unsigned memory, struct work_item *wor
 
 void broker_free(struct broker *broker) {
     broker->host.submit = submit_nothing;
+    broker->host.record = NULL;
     LIST_FOR_EACH (struct client, client, &broker->clients, link)
         broker_end_session(client);
     LIST_FOR_EACH (struct client, client, &broker->clients, link)
@@ -146,6 +162,7 @@ void broker_work_done(struct broker *broker, unsigned index, struct work_item *w
         memory->measuring = memory->making_context = false;
         break;
     case WORK_LIST_PROCESSES:
+        outside_measured(memory);
         break;
     case WORK_CREATE_EVENT:
     case WORK_QUERY_EVENT:
@@ -178,7 +195,9 @@ static void bury_the_vanished(struct broker *broker) {
 static void make_pass(struct broker *broker) {
     broker->wake_ms = TIME_NEVER;
     bury_the_vanished(broker);
+    recall_look_for_absent(broker);
     deadlock_check(broker);
+    limits_enforce(broker_gpus(broker));
     FOR_EACH_MEMORY (memory, broker) {
         accounts_check_overdue(memory);
         buffers_expire(memory);
@@ -194,6 +213,8 @@ static void make_pass(struct broker *broker) {
     }
     trims_advance(broker);
     surveys_advance(broker);
+    fresh_stats_advance(broker);
+    roster_keep_up(broker);
     /* The steps above may have asked clients for answers, whose timeouts must be set. */
     FOR_EACH_MEMORY (memory, broker)
         accounts_check_overdue(memory);

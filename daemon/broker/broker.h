@@ -14,6 +14,11 @@
 struct broker;
 struct client;
 
+/* What outlasts a daemon, apart from buffers. The roster has the processes and jobs that run. */
+enum journal_kind { JOURNAL_LIMITS, JOURNAL_EVENTS, JOURNAL_ROSTER, JOURNAL_KINDS };
+
+enum presence { PRESENCE_GONE, PRESENCE_RUNNING, PRESENCE_UNKNOWN };
+
 struct broker_host {
     void *context;
     uint32_t pid; /* for the statistics */
@@ -28,6 +33,11 @@ struct broker_host {
     void (*discard)(void *context, uint64_t buffer);
     /* An administrator's stop or reload, which the host answers itself. It may be NULL. */
     void (*command)(void *context, void *session, const Wire__Message *request);
+    /* When it returns, the entry must survive a crash of the daemon. It may be NULL. */
+    void (*record)(void *context, enum journal_kind journal, const State__Entry *entry);
+    /* Of a process in the last daemon's roster. A holder that has called exec() is gone. */
+    enum presence (*look_for)(void *context, const struct identity *identity, bool is_holder);
+    uint64_t epoch_ms; /* the Unix time at which the broker's clock was 0 */
     /* Segments that take a descriptor, of one user other than root and the daemon's. */
     unsigned user_segments_max;
 };
@@ -62,9 +72,20 @@ int broker_set_limit(struct broker *broker, const Wire__SetLimit *rule, struct e
 int broker_reconfigure(struct broker *broker, struct broker *model);
 /* Checks the text of a limit or a reservation, and reads it for the broker's own use. */
 int broker_read_amount(const char *name, const char *text, uint64_t *amount, struct error *error);
+int broker_read_priority(const char *name, const char *text, int32_t *priority,
+                         struct error *error);
 /* Takes back a buffer that an earlier daemon has kept. It owns `descriptor` if it succeeds. */
 int broker_restore(struct broker *broker, const State__Buffer *record, int descriptor,
                    struct error *error);
+
+/* Takes back an entry that an earlier daemon has recorded, after the buffers. One about a memory
+ * that is not served is left as it is. Returns 0, -EBADMSG or -ENOMEM. */
+int broker_recall(struct broker *broker, const State__Entry *entry);
+/* After the last entry. Nothing is granted until those that were recalled are back, for a moment at
+ * most. With `may_lack_some` that moment is waited out. */
+void broker_recover(struct broker *broker, bool may_lack_some);
+/* Before the sessions end with the daemon, which is not the end of their jobs. */
+void broker_stop_recording(struct broker *broker);
 
 /* Before any other call, whenever time has passed. */
 void broker_set_time(struct broker *broker, uint64_t now_ms);
@@ -75,7 +96,8 @@ void broker_work_done(struct broker *broker, unsigned memory, struct work_item *
 /* Retires the cached segments that take a descriptor. */
 void broker_drop_descriptors(struct broker *broker);
 
-/* A client is one copy of the library in one process. It outlives its sessions. */
+/* A client is one copy of the library in one process. It outlives its sessions, and may be one
+ * that was recalled. */
 struct client *broker_add_client(struct broker *broker, struct identity *identity, const char *name,
                                  void *process);
 /* Sends the welcome. A control session has no page. The client must have no session. */

@@ -13,16 +13,21 @@
 
 enum { FILE_LINES_MAX = 10000, TYPOS_MAX = 2 };
 
+#define ALL_GPUS "gpus" /* the section for limits on their sum */
+
 enum reach { REACH_ALL, REACH_GPUS, REACH_ONE, REACHES };
+
+enum rule_word { WORD_LIMIT, WORD_RESERVE, WORD_PRIORITY, WORD_MAX_PRIORITY, RULE_WORDS };
+static const char *const rule_words[RULE_WORDS] = {"limit", "reserve", "priority", "max_priority"};
 
 struct setting {
     struct list link;
     enum reach reach;
     bool from_argument, used;
     char memory[48], name[256], value[256];
-    /* Of a limit or a reservation, whose `name` is its subject; NULL for an option. */
+    /* Of a rule, whose `name` is its subject; NULL for an option. */
     const char *kind;
-    bool is_reserve;
+    enum rule_word word;
     bool is_nobodys;  /* the user or group does not exist, and keeps its name */
     char origin[300]; /* for a message */
 };
@@ -80,6 +85,7 @@ static int find_reach(const char *memory, struct error *error) {
     if (strcasecmp(memory, "cuda") == 0)
         return REACH_GPUS;
     if (strcasecmp(memory, "host") == 0 || strcasecmp(memory, "pinned") == 0 ||
+        strcasecmp(memory, ALL_GPUS) == 0 ||
         (strncasecmp(memory, "cuda:", 5) == 0 && is_number(memory + 5)) ||
         (strncasecmp(memory, "GPU-", 4) == 0 && strlen(memory) == sizeof(struct uuid_text) - 1))
         return REACH_ONE;
@@ -101,18 +107,25 @@ static const char *after_word(const char *text, const char *word) {
     return text + length + (text[length] == '.');
 }
 
+/* RULE_WORDS if it begins with none. */
+static enum rule_word rule_word_of(const char *name) {
+    enum rule_word word = 0;
+    while (word < RULE_WORDS && !after_word(name, rule_words[word]))
+        word++;
+    return word;
+}
+
 static const char *after_rule_word(const char *name) {
-    const char *rest = after_word(name, "limit");
-    return rest ? rest : after_word(name, "reserve");
+    const enum rule_word word = rule_word_of(name);
+    return word < RULE_WORDS ? after_word(name, rule_words[word]) : NULL;
 }
 
 static const char *const kinds[] = {"client", "user", "group", "cgroup"};
 
-/* Whether the name is a limit's or a reservation's but for a slip, which `error` then points out.
- */
+/* Whether the name is a rule's but for a slip, which `error` then points out. */
 static bool is_misspelt_rule(const char *name, struct error *error) {
-    static const char *const words[] = {"limit", "reserve"};
-    const char *word = nearest_word(name, words, LENGTH(words)), *rest = name + strcspn(name, ".");
+    const char *word = nearest_word(name, rule_words, RULE_WORDS),
+               *rest = name + strcspn(name, ".");
     const char *kind = word && *rest ? nearest_word(rest + 1, kinds, LENGTH(kinds)) : NULL;
     if (!kind || (after_word(name, word) && after_word(rest + 1, kind)))
         return false;
@@ -128,7 +141,15 @@ static int read_rule(struct setting *setting, const char *name, struct error *er
     for (size_t i = 0; i < LENGTH(kinds) && !subject; i++)
         if ((subject = after_word(after_rule_word(name), kinds[i])))
             setting->kind = kinds[i];
-    setting->is_reserve = after_word(name, "reserve");
+    setting->word = rule_word_of(name);
+    const char *word = rule_words[setting->word];
+    const bool is_priority = setting->word >= WORD_PRIORITY;
+    if (is_priority &&
+        (!subject || setting->kind == kinds[0] || !*setting->value || setting->reach != REACH_ALL))
+        return error_set(error, -EINVAL,
+                         "write %s.user for all, or %s.KIND.NAME, where KIND is user, group or "
+                         "cgroup, outside any memory's section, and give it a number",
+                         word, word);
     if (!subject || (*subject && setting->kind == kinds[0]) || !*setting->value)
         return error_set(error, -EINVAL,
                          "write limit.client, limit.user, limit.KIND.NAME or reserve.KIND.NAME, "
@@ -144,11 +165,16 @@ static int read_rule(struct setting *setting, const char *name, struct error *er
             snprintf(setting->name, sizeof setting->name, "%u", number);
     }
     uint64_t amount;
-    return broker_read_amount(setting->is_reserve ? "reserve" : "limit", setting->value, &amount,
-                              error);
+    int32_t priority;
+    return is_priority ? broker_read_priority(word, setting->value, &priority, error)
+                       : broker_read_amount(word, setting->value, &amount, error);
 }
 
 static int check_option(const struct setting *setting, struct error *error) {
+    if (strcasecmp(setting->memory, ALL_GPUS) == 0)
+        return error_set(error, -EINVAL,
+                         ALL_GPUS " takes only limits, on all GPUs together; for a setting of each "
+                                  "GPU, use cuda");
     struct options trial;
     return options_set(&trial,
                        setting->reach == REACH_ALL ? SCOPE_MEMORY | SCOPE_DAEMON : SCOPE_MEMORY,
@@ -357,7 +383,9 @@ static int set_limit(const struct setting *setting, struct broker *broker, struc
     rule.subject = (char *)setting->name;
     if (setting->reach != REACH_ALL)
         rule.memory = (char *)setting->memory;
-    *(setting->is_reserve ? &rule.reserve : &rule.limit) = (char *)setting->value;
+    char **const fields[RULE_WORDS] = {&rule.limit, &rule.reserve, &rule.priority,
+                                       &rule.max_priority};
+    *fields[setting->word] = (char *)setting->value;
     const int r = broker_set_limit(broker, &rule, error);
     if (r == -ENODEV)
         log_warning("%s has no effect: %s", setting->origin, error->text);
@@ -369,7 +397,7 @@ int config_set_limits(const struct config *config, struct broker *broker, struct
     for (unsigned turn = 0; turn < 4 * REACHES; turn++)
         LIST_FOR_EACH (struct setting, setting, &config->settings, link)
             if (setting->kind &&
-                rank_of(setting) + (setting->is_reserve ? 2 * REACHES : 0) == turn &&
+                rank_of(setting) + (setting->word == WORD_RESERVE ? 2 * REACHES : 0) == turn &&
                 set_limit(setting, broker, error) < 0)
                 return -EINVAL;
     return 0;

@@ -12,6 +12,7 @@
 #include "common/accounts.h"
 #include "common/procfs.h"
 #include "daemon/proc/namespaces.h"
+#include "daemon/proc/presence.h"
 
 #ifndef SO_PEERPIDFD
 #define SO_PEERPIDFD 77 /* Linux 6.5 */
@@ -108,6 +109,7 @@ int credentials_read(int socket, const struct access *access, struct identity **
     r = proc_pid < 0 ? proc_pid : describe(socket, &peer, proc_pid, &identity);
     if (r == 0 && (r = namespace_find(identity, proc_pid, *pidfd)) == 0) {
         identity->pid = (uint32_t)peer.pid;
+        identity->start_time = proc_pid == peer.pid ? presence_start_time(proc_pid) : 0;
         assign_rights(identity, access);
         /* If it has died meanwhile, what we read may be about another that was given its pid. */
         if (poll(&(struct pollfd){.fd = *pidfd, .events = POLLIN}, 1, 0) > 0)

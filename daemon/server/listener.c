@@ -53,7 +53,7 @@ static int take_lock(struct listener *listener, struct error *error) {
     }
 }
 
-static int remove_stale(const struct listener *listener, struct error *error) {
+static int remove_stale(struct listener *listener, struct error *error) {
     const char *path = listener->address.sun_path;
     struct stat status;
     if (lstat(path, &status) < 0)
@@ -71,6 +71,7 @@ static int remove_stale(const struct listener *listener, struct error *error) {
     close(probe);
     if (!stale)
         return in_use(listener, error);
+    listener->was_stale = true;
     return unlink(path) < 0 ? failure(error, "remove the stale socket", path) : 0;
 }
 

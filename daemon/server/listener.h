@@ -12,7 +12,8 @@ struct listener {
     char lock_path[sizeof(struct sockaddr_un) + 8];
     int socket, lock;
     unsigned
-        inherited; /* how many sockets the daemon was started with; their files are not its own */
+        inherited;  /* how many sockets the daemon was started with; their files are not its own */
+    bool was_stale; /* a daemon that did not stop cleanly had left the socket */
 };
 #define LISTENER_INIT                                                                              \
     { .socket = -1, .lock = -1 }

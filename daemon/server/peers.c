@@ -12,7 +12,7 @@
 #include "daemon/proc/device_nodes.h"
 #include "daemon/server/connection.h"
 
-enum { HELLO_TIMEOUT_MS = 10000, LOG_PERIOD_MS = 10000, LOG_LINES_MAX = 20, ADMIN_SESSIONS = 16 };
+enum { LOG_PERIOD_MS = 10000, LOG_LINES_MAX = 20, ADMIN_SESSIONS = 16 };
 
 enum { SILENCE_MS = 250, USER_SHARES = 16 }; /* when descriptors are short */
 
@@ -251,6 +251,8 @@ static int on_hello(struct session *session, const Wire__Message *message, struc
     const Wire__Hello *hello = message->hello;
     for (size_t i = 0; i < hello->n_jobs && i < WIRE_JOBS_MAX; i++)
         session->identity->jobs[i] = hello->jobs[i];
+    session->identity->token = hello->token;
+    session->identity->is_returning = !hello->is_first;
     list_remove(&session->greeting_link);
     if (!hello->control && !descriptors_are_left(FOR_CLIENT))
         return error_set(error, -EMFILE, NO_DESCRIPTORS);
@@ -328,7 +330,7 @@ static void on_closed(struct connection *connection) {
 /* While they are short, sessions that say nothing make way. */
 static bool find_descriptors(struct peers *peers, enum descriptor_use use) {
     LIST_FOR_EACH (struct session, session, &peers->greeting, greeting_link) {
-        const uint64_t began_ms = session->hello_deadline_ms - HELLO_TIMEOUT_MS;
+        const uint64_t began_ms = session->hello_deadline_ms - WIRE_HELLO_TIMEOUT_MS;
         if (began_ms + SILENCE_MS > uv_now(peers->loop) || descriptors_are_left(FOR_MEMORY))
             break;
         turn_away(session, -EMFILE, "it has not said hello, and " NO_DESCRIPTORS);
@@ -388,7 +390,7 @@ void peers_accept(struct peers *peers, int socket) {
     }
     session->peers = peers;
     session->pidfd = -1;
-    session->hello_deadline_ms = uv_now(peers->loop) + HELLO_TIMEOUT_MS;
+    session->hello_deadline_ms = uv_now(peers->loop) + WIRE_HELLO_TIMEOUT_MS;
     list_append(&peers->sessions, &session->link);
     list_append(&peers->greeting, &session->greeting_link);
     peers->session_count++;

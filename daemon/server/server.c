@@ -14,11 +14,13 @@
 #include "daemon/backend/descriptors.h"
 #include "daemon/backend/worker.h"
 #include "daemon/config/reload.h"
+#include "daemon/proc/presence.h"
 #include "daemon/server/log_queue.h"
 #include "daemon/server/lookout.h"
 #include "daemon/server/loop.h"
 #include "daemon/server/peers.h"
 #include "daemon/server/restart.h"
+#include "daemon/state/state.h"
 #include "daemon/systemd/watchdog.h"
 
 enum {
@@ -36,6 +38,7 @@ struct server {
     struct broker *broker;
     struct access access;
     struct peers peers;
+    struct state state;
     struct reload reload;
     struct watchdog watchdog;
     struct lookout lookout;
@@ -96,9 +99,14 @@ static void discard_buffer(void *context, uint64_t id) {
     store_discard(&((struct server *)context)->setup->store, id);
 }
 
+static void record(void *context, enum journal_kind journal, const State__Entry *entry) {
+    state_record(&((struct server *)context)->state, journal, entry);
+}
+
 /* Clients take it like any other end of the daemon. */
 static _Noreturn void restart(struct server *server) {
     uv_poll_stop(&server->listening);
+    state_close(&server->state, server->broker, false);
     peers_end_sessions(&server->peers);
     watchdog_feed(&server->watchdog);
     restart_daemon(server->setup, excess(server->started_ms + LIFE_MS_MIN, uv_now(&server->loop)));
@@ -253,6 +261,9 @@ static int start(struct server *server) {
                                      .forget = peers_forget,
                                      .keep = keep_buffer,
                                      .discard = discard_buffer,
+                                     .record = record,
+                                     .look_for = presence_of,
+                                     .epoch_ms = unix_time_ms() - uv_now(&server->loop),
                                      .command = obey,
                                      .user_segments_max =
                                          descriptors_limit() / USER_DESCRIPTOR_SHARES};
@@ -308,6 +319,7 @@ static void stop(struct server *server) {
     lookout_stop(&server->lookout);
     if (server->listening.loop)
         uv_close((uv_handle_t *)&server->listening, NULL);
+    state_close(&server->state, server->broker, server->exit_ms <= uv_now(&server->loop));
     listener_close(&server->setup->listener);
     if (server->broker)
         peers_end_sessions(&server->peers);
@@ -333,6 +345,8 @@ int server_run(struct server_setup *setup, struct error *error) {
         error_set(error, r, "cannot start: %s", strerror(-r));
     } else {
         store_restore(&setup->store, server.broker, &server.loop);
+        state_restore(&server.state, setup->listener.address.sun_path,
+                      setup->listener.inherited || setup->listener.was_stale, server.broker);
         announce(&server);
         uv_run(&server.loop, UV_RUN_DEFAULT);
     }

@@ -10,6 +10,7 @@ static Wire__Message *ask_for_stats(void) {
     struct error error;
     struct dial dial;
     Wire__Hello hello = WIRE__HELLO__INIT;
+    hello.is_first = true;
     hello.control = true;
     OK(socket_paths_find(&paths, SANDBOX_SOCKET, &error));
     OK(dial_open(&dial, &paths, &hello, &error));

@@ -11,8 +11,13 @@ static struct outcome outcome;
 void fixture_daemon(uint64_t capacity) {
     sandbox_enter();
     CHECK_EQ(sandbox_daemon_stop(SIGTERM), 0);
-    if (capacity == 0)
-        return;
+    sandbox_forget_state();
+    if (capacity > 0)
+        fixture_restart(SIGTERM, capacity);
+}
+
+void fixture_restart(int signal, uint64_t capacity) {
+    CHECK_EQ(sandbox_daemon_stop(signal), signal == SIGTERM ? 0 : 128 + signal);
     char setting[64];
     snprintf(setting, sizeof setting, "host.capacity=%" PRIu64, capacity);
     sandbox_daemon_start((const char *const[]){setting, NULL});

@@ -8,6 +8,8 @@
 
 /* Replaces the daemon with one whose host memory has this capacity; with 0, leaves none. */
 void fixture_daemon(uint64_t capacity);
+/* The same, but the new one takes over the state of the last, which that signal ends. */
+void fixture_restart(int signal, uint64_t capacity);
 
 /* Valid until the next run. */
 struct outcome {

@@ -103,6 +103,7 @@ static void a_job_starts_when_its_memory_is_free(void) {
     CHECK_EQ(sandbox_wait(second), 128 + SIGUSR1);
 }
 
+/* As after an upgrade from a release that left no roster. */
 static void a_job_is_reserved_again_after_a_restart(void) {
     fixture_daemon(GIB);
     const pid_t job = start_job("100MiB", "job.out", "job.err");
@@ -122,16 +123,49 @@ static void a_waiting_job_does_not_pass_a_running_one_in_a_restart(void) {
     const pid_t waiting = start_job("60%", "waiting.out", "waiting.err");
     await_output("waiting.err", "waiting for memory");
     kill(running, SIGSTOP);
-    fixture_daemon(GIB);
-    sleep_us(200000); /* lets the waiting one find the new daemon first */
+    for (int i = 0; i < 2; i++) {
+        fixture_restart(i ? SIGTERM : SIGKILL, GIB);
+        while (!json_is_true(json_object_get(json_array_get(limits_now(), 1), "waiting")))
+            sleep_us(20000);
+        CHECK_EQ(CTL("run", "--memory=host", "--reserve=40%", "--wait=0", "true")->status, 4);
+    }
     kill(running, SIGCONT);
-    while (json_array_size(limits_now()) < 2)
-        sleep_us(50000);
     CU_ASSERT_STRING_EQUAL(sandbox_read("waiting.out"), "");
     kill(running, SIGTERM);
     await_output("waiting.out", "started");
     kill(waiting, SIGTERM);
     CU_ASSERT(sandbox_wait(running) == 128 + SIGTERM && sandbox_wait(waiting) == 128 + SIGTERM);
+}
+
+static void limits_and_events_outlast_the_daemon(void) {
+    fixture_daemon(GIB);
+    CTL("limit", "--each-client", "--memory=host", "--limit=8MiB");
+    CTL("limit", "--cgroup=/a b", "--memory=host", "--limit=50%", "--reserve=4MiB");
+    CTL("limit", "--user=77", "--memory=host", "--limit=8MiB");
+    CTL("limit", "--user=77", "--memory=host", "--limit=none");
+    CHECK_EQ(CTL("run", "--memory=host", "--reserve=2GiB", "true")->status, 4);
+    char *limits = strdup(CTL("limit")->out);
+    for (int i = 0; i < 2; i++) {
+        fixture_restart(i ? SIGTERM : SIGKILL, GIB);
+        CU_ASSERT_STRING_EQUAL(CTL("limit")->out, limits);
+        CHECK_HAS(CTL("events", "--since=1min")->out, "a reservation of 2 GiB is needed");
+    }
+    free(limits);
+
+    sandbox_write(SANDBOX_SOCKET ".limits", "garbage");
+    fixture_restart(SIGKILL, GIB);
+    CHECK_HAS(sandbox_read(SANDBOX_DAEMON_LOG), "socket.limits cannot be used whole");
+    CU_ASSERT_STRING_EQUAL(sandbox_read(SANDBOX_SOCKET ".limits.damaged"), "garbage");
+    CHECK_HAS(CTL("limit")->out, "No limits");
+    CHECK_HAS(CTL("events")->out, "a reservation of 2 GiB is needed");
+}
+
+static void a_priority_is_a_number(void) {
+    fixture_daemon(GIB);
+    CHECK_EQ(CTL("run", "--memory=host", "--priority", "-5", "true")->status, 0);
+    const struct outcome *run = CTL("run", "--memory=host", "--priority=high", "true");
+    CHECK_EQ(run->status, 2);
+    CHECK_HAS(run->err, "--priority cannot be \"high\"; use a whole number from -1000 to 1000");
 }
 
 static void malformed_jobs_are_ignored(void) {
@@ -148,7 +182,7 @@ static void the_default_gpu_is_the_callers_own(void) {
     fixture_daemon(GIB);
     setenv("CUDA_VISIBLE_DEVICES", "1", 1);
     char *ctl = strdup(built_program(CTL_PROGRAM));
-    const json_t *inside = json_of(CTL("run", "--limit=8MiB", ctl, "limit", "--json"));
+    const json_t *inside = json_of(CTL("run", "--reserve=8MiB", ctl, "limit", "--json"));
     CHECK_EQ(json_array_size(json_object_get(inside, "limits")), 1);
     CU_ASSERT_STRING_EQUAL(text_at(item_at(inside, "limits", 0), "memory"), "cuda:1");
     CHECK_EQ(CTL("run", "--memory=cuda:1", "true")->status, 3);
@@ -158,7 +192,57 @@ static void the_default_gpu_is_the_callers_own(void) {
     inside =
         json_of(CTL("run", "--memory=host,cuda:1,cuda:0", "--limit=8MiB", ctl, "limit", "--json"));
     CHECK_EQ(json_array_size(json_object_get(inside, "limits")), 3);
+    inside = json_of(CTL("run", "--limit=8MiB", ctl, "limit", "--json"));
+    CHECK_EQ(json_array_size(json_object_get(inside, "limits")), 2);
     free(ctl);
+}
+
+#define SAY_GPUS "sh", "-c", "echo $CUDA_VISIBLE_DEVICES"
+
+static void a_job_is_confined_to_its_gpus(void) {
+    fixture_daemon(GIB);
+    CU_ASSERT_STRING_EQUAL(CTL("run", "--limit=1GiB", SAY_GPUS)->out, "\n");
+    CU_ASSERT_STRING_EQUAL(CTL("run", "--memory=cuda:1,host,cuda:0", SAY_GPUS)->out, "1,0\n");
+    setenv("CUDA_VISIBLE_DEVICES", "1,0", 1);
+    CU_ASSERT_STRING_EQUAL(CTL("run", "--memory=cuda:1", SAY_GPUS)->out, "0\n");
+    unsetenv("CUDA_VISIBLE_DEVICES");
+
+    sandbox_write("one.csv", LOG_HEADER "1,t,allocate,0x1,256,0\n");
+    char *ctl = strdup(built_program(CTL_PROGRAM));
+    CHECK_EQ(CTL("run", "--memory=cuda:1", ctl, "replay", "one.csv")->status, 0);
+    const struct outcome *run =
+        CTL("run", "--memory=cuda:1", "env", "CUDA_VISIBLE_DEVICES=0", ctl, "replay", "one.csv");
+    CHECK_EQ(run->status, 4);
+    CHECK_HAS(run->err, "Use the job's own GPU");
+    free(ctl);
+}
+
+static pid_t start_on_any(const char *out, const char *err) {
+    return sandbox_run((const char *const[]){CTL_PROGRAM, "run", "--memory=any", "--reserve=60%",
+                                             "--limit=70%", "sh", "-c",
+                                             "echo on $CUDA_VISIBLE_DEVICES; exec sleep 300", NULL},
+                       out, err);
+}
+
+static void any_takes_the_gpu_with_room_or_the_first_to_have_it(void) {
+    fixture_daemon(GIB);
+    CTL("limit", "--user=77", "--memory=cuda:0", "--reserve=10%");
+    const pid_t first = start_on_any("first.out", "first.err");
+    await_output("first.out", "on 1");
+    const pid_t second = start_on_any("second.out", "second.err");
+    await_output("second.out", "on 0");
+    CHECK_EQ(CTL("run", "--memory=any", "--reserve=60%", "--wait=0", "true")->status, 4);
+    CHECK_EQ(CTL("run", "--memory=any", "--reserve=999GiB", "true")->status, 4);
+    CHECK_EQ(CTL("run", "--memory=any,cuda:0", "true")->status, 2);
+
+    const pid_t third = start_on_any("third.out", "third.err");
+    await_output("third.err", "waiting for memory");
+    kill(first, SIGTERM);
+    await_output("third.out", "on 1");
+    CHECK_EQ(json_array_size(limits_now()), 3);
+    kill(second, SIGTERM);
+    kill(third, SIGTERM);
+    CHECK_EQ(sandbox_wait(first) + sandbox_wait(second) + sandbox_wait(third), 3 * (128 + SIGTERM));
 }
 #endif
 
@@ -169,9 +253,13 @@ static const struct test tests[] = {
     TEST(a_job_starts_when_its_memory_is_free),
     TEST(a_job_is_reserved_again_after_a_restart),
     TEST(a_waiting_job_does_not_pass_a_running_one_in_a_restart),
+    TEST(limits_and_events_outlast_the_daemon),
+    TEST(a_priority_is_a_number),
     TEST(malformed_jobs_are_ignored),
 #if WITH_CUDA
     TEST(the_default_gpu_is_the_callers_own),
+    TEST(a_job_is_confined_to_its_gpus),
+    TEST(any_takes_the_gpu_with_room_or_the_first_to_have_it),
 #endif
 };
 TESTS_MAIN("jobs", tests)

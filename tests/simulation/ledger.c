@@ -4,6 +4,8 @@
 
 #include "tests/simulation/world.h"
 
+#define UNLISTED UINT64_MAX /* in place of an instance */
+
 struct charge {
     struct list link;
     uint64_t instance, id, size;
@@ -167,10 +169,24 @@ void ledger_confirm(const struct ask *ask) {
 
 /* ---- A process's messages ---- */
 
+/* What it is about to list again counts meanwhile, as one sum for each memory. */
+static void change_unlisted(struct process *process, unsigned memory, uint64_t more,
+                            uint64_t less) {
+    struct charge *unlisted = find_charge(process, UNLISTED, memory);
+    const uint64_t size = excess(more + (unlisted ? unlisted->size : 0), less);
+    if (unlisted)
+        refund(process, unlisted);
+    if (size > 0)
+        add_charge(
+            process,
+            (struct charge){.instance = UNLISTED, .id = memory, .size = size, .memory = memory});
+}
+
 static void note_kept(struct process *process, const Wire__Kept *kept) {
     for (size_t i = 0; i < kept->n_segments; i++) {
         const Wire__Kept__Segment *listed = kept->segments[i];
         if (listed->instance != world.instance) {
+            change_unlisted(process, listed->memory, 0, listed->size);
             add_charge(process, (struct charge){.instance = listed->instance,
                                                 .id = listed->segment,
                                                 .size = listed->size,
@@ -233,11 +249,16 @@ void ledger_note(struct process *process, const Wire__Message *message) {
 /* ---- Sessions ---- */
 
 void ledger_begin_session(struct process *process) {
+    uint64_t before[MEMORIES];
+    for (unsigned memory = 0; memory < MEMORIES; memory++)
+        before[memory] = process->holdings[memory].orphaned;
     LIST_FOR_EACH (struct charge, charge, &process->charges, link) {
         charge->is_listed = false;
         if (charge->instance != world.instance)
             refund(process, charge);
     }
+    for (unsigned memory = 0; memory < MEMORIES; memory++)
+        change_unlisted(process, memory, before[memory], 0);
 }
 
 void ledger_end_session(struct process *process) {

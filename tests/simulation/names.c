@@ -80,7 +80,6 @@ static void note_kept(const struct process *process, const Wire__Kept *kept) {
         struct record *record = record_by_id(kept->buffers[i]->id);
         if (!record) {
             record = new_record(process, kept->buffers[i]->id, kept->buffers[i]->memory);
-            record->subjects &= ~BIT(CLIENT_0 + process->place);
             record->charged = kept->buffers[i]->segment_size;
             world.rules_version++;
             seen.buffer_orphaned++;
@@ -253,7 +252,6 @@ void names_restore(void) {
         EXPECT(record->stored && !record->users);
         EXPECT(broker_restore(world.broker, record->stored, (int)record->chunk->number.key,
                               &error) == 0);
-        record->subjects &= ~JOB_BITS;
         record->chunk->is_daemons = true;
         world.daemon_bytes[record->memory] += record->charged;
         seen.buffer_restored++;

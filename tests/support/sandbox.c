@@ -46,6 +46,15 @@ void sandbox_enter(void) {
     setenv("GPUCACHE_SOCKET", SANDBOX_SOCKET, 1);
     unsetenv("GPUCACHE_OPTIONS");
     unsetenv("NOTIFY_SOCKET");
+    unsetenv("STATE_DIRECTORY");
+    unsetenv("XDG_STATE_HOME");
+}
+
+void sandbox_forget_state(void) {
+    sandbox_enter();
+    unlink(SANDBOX_SOCKET ".limits");
+    unlink(SANDBOX_SOCKET ".events");
+    unlink(SANDBOX_SOCKET ".roster");
 }
 
 void sandbox_write(const char *name, const char *text) {

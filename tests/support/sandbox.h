@@ -11,6 +11,8 @@
 void sandbox_enter(void);
 /* Removes all that is in the folder. */
 void sandbox_empty(void);
+/* Removes what daemons have left for their successors. */
+void sandbox_forget_state(void);
 void sandbox_write(const char *name, const char *text);
 /* The file's first 64 KiB, or "" if there is none. Valid until the next read. */
 const char *sandbox_read(const char *name);

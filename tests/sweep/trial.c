@@ -126,6 +126,7 @@ static bool connect_to_daemon(struct dial *dial) {
     struct socket_paths paths;
     struct error error;
     Wire__Hello hello = WIRE__HELLO__INIT;
+    hello.is_first = true;
     hello.control = true;
     return socket_paths_find(&paths, SANDBOX_SOCKET, &error) == 0 &&
            dial_open(dial, &paths, &hello, &error) == 0;

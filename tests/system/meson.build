@@ -36,6 +36,7 @@ foreach topic : [
   'holders',
   'limits',
   'neighbours',
+  'outages',
   'peers',
   'pressure',
   'restarts',

@@ -99,6 +99,7 @@ void daemon_dial(struct dial *dial, bool control) {
     struct socket_paths paths;
     struct error error;
     Wire__Hello hello = WIRE__HELLO__INIT;
+    hello.is_first = true;
     hello.control = control;
     hello.token = ++token;
     hello.name = program_invocation_short_name;

@@ -180,7 +180,22 @@ static void a_job_queues_and_keeps_its_reservation(void) {
     DO(outsider, "alloc 1 60");
 }
 
+static void a_limit_over_all_gpus_takes_idle_memory_from_any(void) {
+    setenv("CUDASIM_DEVICES", "256,256", 1);
+    DAEMON("gpus.limit.user=60MiB");
+    struct actor *first = actor_start(""), *second = actor_spawn();
+    DO(second, "open cuda:1 daemon=require,idle_ms=never");
+    DO(first, "alloc 0 40");
+    CHECK_EQ(ASK(second, "available"), 20 * MIB);
+    CHECK_EQ(ASK(second, "alloc 0 40"), -EDQUOT);
+    CHECK_HAS(second->error, "uses 40 MiB of its limit of 60 MiB in all GPUs together");
+    DO(first, "free 0");
+    DO(second, "alloc 0 40");
+    CHECK_EQ(books()->leased, 0);
+}
+
 static const struct scenario scenarios[] = {
+    SCENARIO(a_limit_over_all_gpus_takes_idle_memory_from_any, SIMULATOR),
     SCENARIO(a_client_has_its_own_limit, GPU),
     SCENARIO(a_users_processes_share_a_limit, HOST | GPU | USERS),
     SCENARIO(a_groups_users_share_a_limit, HOST | USERS),

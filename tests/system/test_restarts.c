@@ -199,7 +199,7 @@ static void with_no_store_an_open_buffer_counts_once(void) {
 
 static void a_successor_counts_against_limits(void) {
     const char *limit = text_of("%s.limit.user.%d=70MiB", memory_name(), ALICE);
-    DAEMON(limit);
+    DAEMON(NULL);
     struct actor *alice = actor_start_as(AS(ALICE), "daemon=auto");
     DO(alice, "alloc 0 40");
     daemon_end(SIGKILL);

@@ -9,7 +9,7 @@
 
 struct rig rig;
 
-static const struct device devices[] = {
+static struct device devices[] = {
     {.kind = WIRE__KIND__KIND_CUDA,
      .name = "cuda:0",
      .product = "Paper GPU",
@@ -148,6 +148,10 @@ struct broker *rig_model(const char *options) {
 }
 
 void rig_start(const char *options) {
+    rig_start_on((struct gpu_traits){0}, options);
+}
+
+void rig_start_on(struct gpu_traits traits, const char *options) {
     static const struct broker_host host = {.pid = 99,
                                             .send = on_send,
                                             .submit = on_submit,
@@ -158,6 +162,8 @@ void rig_start(const char *options) {
     log_setup("rig", LOG_LEVEL_ERROR);
     rig_stop();
     memset(&rig, 0, sizeof rig);
+    devices[GPU].lists_processes = traits.lists_processes;
+    devices[GPU].is_integrated = traits.is_integrated;
     rig.now_ms = 1000000;
     for (unsigned i = 0; i < MEMORIES; i++)
         list_init(&rig.jobs[i]);
@@ -263,8 +269,12 @@ static int call_driver(unsigned memory, struct work_item *job) {
         REQUIRE(rig_event_count() == 0);
         rig.context_drops++;
         break;
-    case WORK_MEASURE:
     case WORK_LIST_PROCESSES:
+        job->processes->count = rig.outsiders > 0;
+        job->processes->entries[0] =
+            (struct device_process){OUTSIDER_PID, OUTSIDER_UID, rig.outsiders, "stranger"};
+        break;
+    case WORK_MEASURE:
         break;
     }
     return 0;

@@ -16,7 +16,7 @@ enum { GPU, HOST, MEMORIES };
 #define LOCAL WIRE__TRANSPORT__TRANSPORT_LOCAL
 enum { CHUNKS_MAX = 128, PEERS_MAX = 8, ASKS_MAX = 8, PEER_SLOTS = 2, INBOX_MAX = 512 };
 enum { RIG_INSTANCE = 7000000, ANSWER_MS = 1000, LEASE_MS = 5000, GPU_MIB = 1024 };
-enum { USER_SEGMENTS_MAX = 20 };
+enum { USER_SEGMENTS_MAX = 20, OUTSIDER_PID = 4242, OUTSIDER_UID = 1009 };
 
 /* One allocation of the driver. */
 struct chunk {
@@ -127,6 +127,10 @@ extern struct rig rig;
 /* Ends the last test's world. Both memories have 100 MiB, no headroom and a context for good, but
  * for `options`. */
 void rig_start(const char *options);
+struct gpu_traits {
+    bool lists_processes, is_integrated;
+};
+void rig_start_on(struct gpu_traits traits, const char *options);
 void rig_stop(void);
 /* A broker for broker_reconfigure(), with options as above. */
 struct broker *rig_model(const char *options);

@@ -153,11 +153,12 @@ static void removing_a_draft_ends_its_wait_for_memory(void) {
 static void a_writer_that_others_wait_for_passes_the_queue(void) {
     start();
     peer_take(a2, 60);
-    peer_ask(b, 70, TIME_NEVER);
+    peer_ask(b, 100, TIME_NEVER);
     const uint64_t id = buffer_of(ask(a, "w", (Wire__OpenBuffer){.intent = CREATE}))->id;
     const struct call *sizing = give_size(a, id, 2 * MIB, TIME_NEVER);
     CU_ASSERT_PTR_NULL(sizing->answer);
     ask(a2, "w", (Wire__OpenBuffer){.intent = ACQUIRE, .wait_ms = TIME_NEVER});
+    rig_pass(20);
     CHECK_EQ(buffer_of(sizing)->size, 2 * MIB);
 }
 
@@ -166,7 +167,7 @@ static void a_reader_that_keeps_a_removed_buffer_passes_the_queue(void) {
     put("w", 40, (Wire__OpenBuffer){0});
     try_open(a2, "w");
     remove_buffer(a->client, "w");
-    peer_ask(b, 70, TIME_NEVER);
+    peer_ask(b, 100, TIME_NEVER);
     CHECK_EQ(peer_ask(peer_join_as(GPU, alice), 2, 0)->error, ENOMEM);
     CHECK_EQ(peer_ask(a2, 2, 0)->error, 0);
 }

@@ -138,13 +138,13 @@ static void what_reclaim_yields_is_kept_for_the_request_that_caused_it(void) {
 static void waiting_for_live_memory_holds_back_newcomers_only(void) {
     start("");
     peer_take(a, 60);
-    const struct ask *big = peer_ask(b, 80, TIME_NEVER), *newcomer = peer_ask(c, 10, TIME_NEVER);
+    const struct ask *big = peer_ask(b, 80, TIME_NEVER), *newcomer = peer_ask(c, 22, TIME_NEVER);
     peer_take(a, 2);
     rig_pass(60000);
     CU_ASSERT(big->open && newcomer->open);
     peer_bury(a);
     rig_settle();
-    CU_ASSERT(big->chunk && newcomer->chunk);
+    CU_ASSERT(big->chunk && newcomer->open);
 }
 
 static void a_waiter_notices_memory_that_turns_idle(void) {
@@ -276,7 +276,7 @@ static void the_smaller_cache_limit_wins(void) {
 static void decay_can_be_turned_off(void) {
     start("idle_ms=never,cache_idle_ms=never");
     peer_leave_cached(a, 10);
-    rig_settle();
+    rig_pass(100); /* for the roster */
     CHECK_EQ(rig.wake_ms, TIME_NEVER);
 }
 

@@ -193,11 +193,12 @@ static void host_memory_that_is_waited_for_makes_a_holder(void) {
     REQUIRE(lease_host(b, 60)->answer);
     b->page.counters[b->page.counters_used++] =
         (struct page_counters){.memory = HOST + 1, .busy = 60 * MIB};
-    peer_ask(c, 70, TIME_NEVER);
+    peer_ask(c, 100, TIME_NEVER);
     const struct ask *small = peer_ask(b, 10, TIME_NEVER);
     rig_pass(100);
     CU_ASSERT(small->open);
     CU_ASSERT(!lease_host(a, 60)->answer);
+    rig_pass(20);
     CU_ASSERT(small->chunk != NULL);
 }
 
@@ -205,7 +206,7 @@ static void a_newcomer_is_told_who_is_ahead(void) {
     start();
     peer_take(a, 60);
     peer_ask(b, 70, TIME_NEVER);
-    CHECK_EQ(peer_ask(c, 10, 0)->error, ENOMEM);
+    CHECK_EQ(peer_ask(c, 32, 0)->error, ENOMEM);
     CHECK_HAS(rig.report.text, "earlier requests wait for 70 MiB");
 }
 

@@ -217,7 +217,28 @@ static void a_bad_argument_is_quoted(void) {
     CU_ASSERT(list_is_empty(&config.settings));
 }
 
+static void priorities_and_limits_on_all_gpus_are_read(void) {
+    CHECK_EQ(read_text("Priority.user = -1\nmax_priority.group.root = 5\n"
+                       "[GPUs]\nlimit.user.root = 7G\n"),
+             0);
+    CHECK_EQ(set_limits(), 0);
+    CU_ASSERT_STRING_EQUAL(limits.text, "gpus user 0 7 0; ");
+    static const char *const wrong[][2] = {
+        {"priority = 1\n", "write priority.user for all"},
+        {"[cuda]\npriority.user = 1\n", "outside any memory's section"},
+        {"max_priority.user = 1.5\n", "use a whole number"},
+        {"priorty.user = 1\n", "did you mean priority.user"},
+        {"[gpus]\ncapacity = 1G\n", "takes only limits"}};
+    for (size_t i = 0; i < LENGTH(wrong); i++) {
+        CHECK_EQ(read_text(wrong[i][0]), -EINVAL);
+        CHECK_HAS(error.text, wrong[i][1]);
+    }
+    CHECK_EQ(read_text("[gpus]\nreserve.user.root = 1G\n"), 0);
+    CHECK_EQ(set_limits(), -EINVAL);
+}
+
 static const struct test tests[] = {
+    TEST(priorities_and_limits_on_all_gpus_are_read),
     TEST(the_narrower_section_wins_wherever_it_stands),
     TEST(an_argument_wins_over_any_section),
     TEST(a_gpu_may_be_named_by_its_uuid),

@@ -52,6 +52,7 @@ static void count_missed(struct feed *feed, struct batch *batch) {
 int feed_next(struct feed *feed, struct batch *batch, struct error *error) {
     Wire__GetEvents request = WIRE__GET_EVENTS__INIT;
     request.instance = feed->instance;
+    request.log = feed->log;
     request.after = feed->last;
     *batch = (struct batch){0};
     const int status = control_ask(feed->socket, &WIRE_MESSAGE(GET_EVENTS, get_events, 1, &request),
@@ -62,9 +63,10 @@ int feed_next(struct feed *feed, struct batch *batch, struct error *error) {
     batch->events = events;
     batch->unix_ms = unix_time_ms();
     batch->has_restarted = feed->instance && feed->instance != events->instance;
-    if (batch->has_restarted)
+    if (batch->has_restarted && !(feed->log && feed->log == events->log))
         memset(feed->totals, 0, sizeof feed->totals);
     feed->instance = events->instance;
+    feed->log = events->log;
     feed->last = events->last;
     count_missed(feed, batch);
     KEEP_ROWS(Wire__Event, events->events, events->n_events,
@@ -74,12 +76,6 @@ int feed_next(struct feed *feed, struct batch *batch, struct error *error) {
 }
 
 /* ---- Printing ---- */
-
-uint64_t unix_time_ms(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
-}
 
 struct time_text time_format(uint64_t unix_ms) {
     struct tm then = {0}, now = {0};

@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "client/ctl/watch/filter.h"
+#include "common/clock.h"
 
 enum { FEED_KINDS_MAX = 16 };
 
@@ -14,7 +15,7 @@ struct feed {
     const char *kinds; /* a comma list, or NULL for all */
     uint64_t max_age_ms;
 
-    uint64_t instance, last;
+    uint64_t instance, log, last;
     uint64_t totals[FEED_KINDS_MAX]; /* as of `last` */
 };
 
@@ -37,7 +38,6 @@ struct time_text {
 };
 /* Local time, with the day unless it is today. */
 struct time_text time_format(uint64_t unix_ms);
-uint64_t unix_time_ms(void);
 
 /* One line, without its end, and without the detail. */
 void event_print(FILE *out, const Wire__Event *event, uint64_t unix_ms);

@@ -1,6 +1,7 @@
 #include "client/src/backing/memory.h"
 
 #include <errno.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "client/src/gpu/failure.h"
@@ -27,4 +28,18 @@ int memory_synchronize(const struct memory *memory, struct error *error) {
     const int status = streams_synchronize();
     gate_leave();
     return status ? cuda_failure(error, "the device cannot be synchronized", status) : 0;
+}
+
+Wire__Kind memory_wire_kind(const struct memory *memory) {
+    static const Wire__Kind kinds[] = {[MEMORY_HOST] = WIRE__KIND__KIND_HOST,
+                                       [MEMORY_PINNED] = WIRE__KIND__KIND_PINNED,
+                                       [MEMORY_CUDA] = WIRE__KIND__KIND_CUDA,
+                                       [MEMORY_MANAGED] = WIRE__KIND__KIND_UNKNOWN};
+    return kinds[memory->kind];
+}
+
+/* By UUID: our ordinals follow our own CUDA_VISIBLE_DEVICES, not the daemon's. */
+bool memory_is(const struct memory *memory, Wire__Kind kind, const uint8_t *uuid) {
+    return kind != WIRE__KIND__KIND_UNKNOWN && kind == memory_wire_kind(memory) &&
+           (memory->device < 0 || memcmp(uuid, memory->gpu.uuid, WIRE_UUID_BYTES) == 0);
 }

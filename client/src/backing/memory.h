@@ -48,6 +48,7 @@ struct memory {
     int index; /* in the daemon's list, or -1 if it is not served now */
     uint64_t capacity, lease_timeout_ms;
     uint64_t room;              /* as in the last grant, or 0 */
+    uint64_t held_at_loss;      /* when the last session ended */
     uint32_t failed_transports; /* in this session */
     bool told_local, owes_give_back;
     bool counts_pages, has_vmm; /* by the daemon's word */
@@ -58,6 +59,11 @@ struct memory {
     uint64_t slot_retry_ms;
     struct slot slots[WIRE_SLOTS_MAX];
 };
+
+/* KIND_UNKNOWN if no daemon serves such memory. */
+Wire__Kind memory_wire_kind(const struct memory *memory);
+/* Whether a daemon means this one. `uuid` is read only for a GPU. */
+bool memory_is(const struct memory *memory, Wire__Kind kind, const uint8_t *uuid);
 
 /* What the driver, or for host memory the kernel, has free; 0 if it cannot tell. */
 uint64_t memory_driver_free(const struct memory *memory);

@@ -8,7 +8,8 @@
 
 struct deadline {
     uint64_t at_ms;
-    uint64_t next_poll_ms; /* of the function given to gpucache_set_interrupt() */
+    uint64_t next_poll_ms;   /* of the function given to gpucache_set_interrupt() */
+    uint64_t daemon_wait_ms; /* spent waiting for one, under a limit */
     bool is_interrupted;
     bool has_met_daemon; /* so one that is missing now was lost between two of its leases */
 };

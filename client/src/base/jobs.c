@@ -6,6 +6,8 @@
 
 enum { DIGITS_MAX = 16 };
 
+const char *const kind_words[] = {"", "host", "cuda", "pinned"};
+
 struct jobs jobs_from_environment(void) {
     struct jobs jobs = {0};
     for (const char *part = secure_getenv(JOBS_VARIABLE);
@@ -18,5 +20,8 @@ struct jobs jobs_from_environment(void) {
             jobs.numbers[jobs.count++] = number;
         part += length + (part[length] == ',');
     }
+    const char *limited = jobs.count > 0 ? secure_getenv(LIMITED_VARIABLE) : NULL;
+    for (unsigned kind = WIRE__KIND__KIND_HOST; limited && kind <= WIRE__KIND__KIND_PINNED; kind++)
+        jobs.limited_kinds |= strstr(limited, kind_words[kind]) ? 1U << kind : 0;
     return jobs;
 }

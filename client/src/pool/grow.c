@@ -87,18 +87,18 @@ static int obtain(gpucache_pool *pool, struct lease_request request, struct mapp
         request.transport = TRANSPORT_LOCAL;
     int r;
     /* Once more after nothing was left to give: what was already on its way back has now gone. */
-    for (bool has_more = true; (r = source_obtain(&request, mapping, error)) == -ENOMEM &&
-                               request.was_local && !request.only_if_spare;) {
-        if (!has_more && request_wait_ms(&request) == 0) {
-            if (!pool->custom)
+    for (request.can_make_room = true; is_shortage(r = source_obtain(&request, mapping, error)) &&
+                                       request.was_local && !request.only_if_spare;) {
+        if (!request.can_make_room && request_wait_ms(&request) == 0) {
+            if (!pool->custom && r == -ENOMEM)
                 error_append(
                     error,
                     "; no daemon is in use, so other processes' idle memory cannot be reclaimed");
             return r;
         }
-        if (!has_more && deadline_pause(request.deadline, error) < 0)
+        if (!request.can_make_room && deadline_pause(request.deadline, error) < 0)
             return -EINTR;
-        has_more = make_room_locally(pool, &request);
+        request.can_make_room = make_room_locally(pool, &request);
     }
     if (r == 0)
         pool_count_in(pool, *mapping, request.pages ? request_page_count(&request) : 1);

@@ -10,24 +10,35 @@
 #include "common/clock.h"
 #include "common/text.h"
 
-enum { ERRNO_MAX = 4095 };
+enum { ERRNO_MAX = 4095, SLICE_MS = 500 };
 
 int session_lost(struct error *error) {
     return error_set(error, -ECONNRESET,
                      "the daemon has gone, or does not answer; check that gpucached runs");
 }
 
-/* With the lock held. Returns false, without an answer, once the thread wants to stop. */
-static bool wait_unless_interrupted(struct call *call, uint64_t deadline_ms) {
-    struct error ignored;
-    while (!call->done && clock_ms() < deadline_ms) {
-        if (state_wait(&state.answered, min_u64(deadline_ms, call->deadline->next_poll_ms)))
-            continue;
-        state_unlock();
-        const int r = deadline_poll(call->deadline, &ignored);
-        state_lock();
-        if (r < 0)
-            return false;
+/* With the lock held. Time in which this process did not run, as when it is stopped, does not
+ * count: its reader could not take the answer then. Returns false, without an answer, once the
+ * thread wants to stop. */
+static bool await_answer(struct call *call, uint64_t timeout_ms, struct deadline *deadline) {
+    for (uint64_t now_ms = clock_ms(); !call->done && timeout_ms > 0;) {
+        const uint64_t slice_ms = min_u64(timeout_ms, SLICE_MS), before_ms = now_ms;
+        const bool was_woken =
+            state_wait(&state.answered,
+                       min_u64(now_ms + slice_ms, deadline ? deadline->next_poll_ms : TIME_NEVER));
+        if (!was_woken && deadline) {
+            struct error ignored;
+            state_unlock();
+            const int r = deadline_poll(deadline, &ignored);
+            state_lock();
+            if (r < 0)
+                return false;
+        }
+        now_ms = clock_ms();
+        if (now_ms - before_ms <= slice_ms + SLICE_MS)
+            timeout_ms = excess(timeout_ms, now_ms - before_ms);
+        else
+            timeout_ms = max_u64(excess(timeout_ms, slice_ms), SLICE_MS);
     }
     return true;
 }
@@ -43,7 +54,6 @@ static void cancel(uint64_t session, const struct call *call) {
 
 void session_call(uint64_t session, Wire__Message *message, struct call *call,
                   uint64_t timeout_ms) {
-    uint64_t deadline_ms = time_after(clock_ms(), timeout_ms);
     /* Calls are sent in the order of their ids. */
     pthread_mutex_lock(&connection.send_lock);
     state_lock();
@@ -55,12 +65,10 @@ void session_call(uint64_t session, Wire__Message *message, struct call *call,
     pthread_mutex_unlock(&connection.send_lock);
 
     state_lock();
-    if (call->deadline && !wait_unless_interrupted(call, deadline_ms)) {
+    if (!await_answer(call, timeout_ms, call->deadline)) {
         cancel(session, call);
-        deadline_ms = clock_ms() + DIAL_TIMEOUT_MS;
+        await_answer(call, DIAL_TIMEOUT_MS, NULL);
     }
-    while (!call->done && state_wait(&state.answered, deadline_ms))
-        continue;
     /* The daemon answers all that it is asked, so it is stopped or stuck. */
     if (!call->done) {
         connection.dial_was_slow = true;

@@ -60,8 +60,10 @@ static bool starts_with(const char *text, const char *start) {
 
 static bool is_passed_on(const char *entry) {
     /* Tools that were meant for the application, its job, and what systemd told it. */
-    static const char *const dropped[] = {"LD_PRELOAD=",       "LD_AUDIT=",      "CUDA_INJECTION",
-                                          (JOBS_VARIABLE "="), "NOTIFY_SOCKET=", "LISTEN_"};
+    static const char *const dropped[] = {
+        "LD_PRELOAD=",          "LD_AUDIT=",        "CUDA_INJECTION",
+        (JOBS_VARIABLE "="),    "NOTIFY_SOCKET=",   "LISTEN_",
+        (LIMITED_VARIABLE "="), "STATE_DIRECTORY=", "RUNTIME_DIRECTORY="};
     for (size_t i = 0; i < LENGTH(dropped); i++)
         if (starts_with(entry, dropped[i]))
             return false;

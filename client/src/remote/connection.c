@@ -19,6 +19,10 @@ void connection_init(session_greeter greet) {
                                .dial = {.socket = -1, .page_descriptor = -1},
                                .calls = LIST_INIT(connection.calls)};
     memcpy(fresh.memories, connection.memories, sizeof fresh.memories);
+    /* A child is under its parent's limits, and has none of its credit. */
+    fresh.credits = connection.credits;
+    for (unsigned i = 0; i < fresh.credits.count; i++)
+        fresh.credits.entries[i].bytes = 0;
     connection = fresh;
 }
 

@@ -29,6 +29,17 @@ struct call {
     struct buffer *buffer; /* that it is about, or that it has opened */
 };
 
+/* The memories in which a limit covers the process, as a daemon last said. */
+struct credits {
+    bool are_known;
+    unsigned count;
+    struct credit {
+        Wire__Kind kind;
+        uint8_t uuid[WIRE_UUID_BYTES];
+        uint64_t bytes;
+    } entries[MEMORIES_MAX];
+};
+
 struct spawning {
     uint64_t not_before_ms, pause_ms;
     bool has_failed;
@@ -62,6 +73,7 @@ struct connection {
     uint64_t admitted_in[GPU_DEVICES_MAX]; /* the last session that was shown each GPU's nodes */
     struct error why_not;                  /* of the last failure to connect */
     struct list calls;
+    struct credits credits; /* they outlast the session */
 
     struct page *page; /* at one address for good; each session's page is moved there */
     bool counters_taken[PAGE_COUNTERS_MAX];

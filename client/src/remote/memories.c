@@ -16,14 +16,9 @@ struct memory_name {
     enum memory_kind kind;
 };
 
-/* By UUID: our ordinals follow our own CUDA_VISIBLE_DEVICES, not the daemon's. */
 static bool is_same(const struct memory *memory, const Wire__Memory *served) {
-    if (memory->device < 0)
-        return served->kind ==
-               (memory->kind == MEMORY_HOST ? WIRE__KIND__KIND_HOST : WIRE__KIND__KIND_PINNED);
-    return memory->kind == MEMORY_CUDA && served->kind == WIRE__KIND__KIND_CUDA &&
-           served->uuid.len == WIRE_UUID_BYTES &&
-           memcmp(served->uuid.data, memory->gpu.uuid, WIRE_UUID_BYTES) == 0;
+    return (memory->device < 0 || served->uuid.len == WIRE_UUID_BYTES) &&
+           memory_is(memory, served->kind, served->uuid.data);
 }
 
 void memory_match(struct memory *memory) {

@@ -18,6 +18,7 @@
 #include "client/src/remote/activity.h"
 #include "client/src/remote/connection.h"
 #include "client/src/remote/counters.h"
+#include "client/src/remote/credit.h"
 #include "client/src/remote/memories.h"
 #include "common/bytes.h"
 #include "common/clock.h"
@@ -147,6 +148,9 @@ static bool on_message(Wire__Message **message, int *descriptor) {
         return on_reclaim(m->id, m->reclaim);
     case WIRE__MESSAGE__BODY_RELEASED:
         return on_released(m->released);
+    case WIRE__MESSAGE__BODY_CREDITS:
+        credits_take(m->credits);
+        return true;
     case WIRE__MESSAGE__BODY_SURVEY:
         background.survey_id = m->id;
         sweeper_wake();
@@ -236,6 +240,7 @@ static int begin_session(struct reader *reader, const struct socket_paths *paths
                          struct process_name name, struct error *error) {
     Wire__Hello hello = WIRE__HELLO__INIT;
     hello.token = reader->token;
+    hello.is_first = !reader->holds_page;
     hello.name = name.text;
     hello.jobs = jobs.numbers;
     hello.n_jobs = jobs.count;
@@ -255,6 +260,7 @@ static int begin_session(struct reader *reader, const struct socket_paths *paths
         activity_begin_session(hello_ms);
         connection.had_service = socket_is_of_service(dial.path);
         connection.instance = dial.welcome->welcome->instance;
+        credits_take(dial.welcome->welcome->credits);
         connection.connected = background.page_is_new = true;
         for (unsigned i = 0; i < connection.memory_count; i++)
             memory_match(connection.memories[i]);
@@ -283,6 +289,7 @@ static void end_session(void) {
     connection.connected = false;
     connection.session++;
     background.survey_id = 0;
+    credits_note_loss();
     map_clear(&mappings.current);
     LIST_FOR_EACH (struct mapping, mapping, &mappings.all, link)
         if (mapping->state == MAPPING_SPARE)
@@ -314,7 +321,10 @@ static bool try_session(struct reader *reader, uint64_t pause_ms) {
 
     const uint64_t started_ms = clock_ms();
     struct error error;
-    const int r = begin_session(reader, &paths, jobs, name, &error);
+    int r = begin_session(reader, &paths, jobs, name, &error);
+    /* Only a process that was stopped takes so long, and the daemon has tired of it. */
+    if (r < 0 && clock_ms() - started_ms >= WIRE_HELLO_TIMEOUT_MS)
+        r = begin_session(reader, &paths, jobs, name, &error);
 
     state_lock();
     if (r < 0)
@@ -363,7 +373,7 @@ int session_dial(bool insist, struct error *error) {
     connection.name = name;
     int r = counters_prepare_page(error);
     if (r == 0)
-        r = background_start_thread(&connection.has_reader, reader_run, "gpucache-read", error);
+        r = background_start_thread(&connection.has_reader, reader_run, WIRE_READER_THREAD, error);
     if (r == 0 && (insist || !connection.dial_was_slow)) {
         const uint64_t wanted = connection.dials_wanted = connection.dials_started + 1;
         pthread_cond_signal(&connection.dial_wanted);

@@ -5,14 +5,18 @@
 #include "client/src/backing/open.h"
 #include "client/src/base/background.h"
 #include "client/src/base/state.h"
+#include "client/src/remote/credit.h"
 #include "client/src/source/closing.h"
 #include "client/src/source/lease.h"
 #include "client/src/source/pages.h"
+#include "common/bytes.h"
 #include "common/clock.h"
 #include "common/log.h"
 
 /* Were all waiting requests to allocate at once, a restart would undo the daemon's limits. */
 enum { RESTART_GRACE_MS = 3000 };
+/* The least that a request waits for the daemon, if only that can allow it. */
+enum { LIMITED_WAIT_MS = 10000 };
 
 /* For when there is no daemon to lease from; `error` says why. */
 static int go_without(struct memory *memory, enum daemon_mode mode, struct error *error) {
@@ -60,10 +64,18 @@ static int add_own_mapping(const struct lease_request *request, uint64_t size,
     return 0;
 }
 
+static int check_credit(const struct lease_request *request, uint64_t size, struct error *error) {
+    return request->mode == DAEMON_OFF || process_is_exiting()
+               ? 0
+               : credit_check(request->memory, size, error);
+}
+
 static int allocate_size(const struct lease_request *request, uint64_t size,
                          struct mapping **mapping, struct error *error) {
     state_lock();
-    int r = add_own_mapping(request, size, mapping, error);
+    int r = check_credit(request, size, error);
+    if (r == 0)
+        r = add_own_mapping(request, size, mapping, error);
     state_unlock();
     if (r == 0 && (r = mapping_open(*mapping, request->context, error)) < 0)
         mapping_discard(*mapping);
@@ -74,8 +86,8 @@ static int allocate_pages(const struct lease_request *request, struct mapping **
                           struct error *error) {
     struct list pages = LIST_INIT(pages);
     struct mapping *page;
-    int r = 0;
     state_lock();
+    int r = check_credit(request, request->sizes.least, error);
     for (uint64_t i = 0; r == 0 && i < request_page_count(request); i++)
         if ((r = add_own_mapping(request, request->pages->range->page_size, &page, error)) == 0)
             list_append(&pages, &page->queue_link);
@@ -94,7 +106,7 @@ static int allocate_locally(const struct lease_request *request, struct mapping 
     if (request->pages)
         return allocate_pages(request, mapping, error);
     const int r = allocate_size(request, request->sizes.preferred, mapping, error);
-    if (r != -ENOMEM || request->sizes.least == request->sizes.preferred)
+    if (!is_shortage(r) || request->sizes.least == request->sizes.preferred)
         return r;
     return allocate_size(request, request->sizes.least, mapping, error);
 }
@@ -115,6 +127,18 @@ static int lease_across_restarts(const struct lease_request *request, struct map
     }
 }
 
+/* Returns -EAGAIN after a pause, or else the refusal that `error` has. */
+static int await_daemon(const struct lease_request *request, struct error *error) {
+    struct deadline *deadline = request->deadline;
+    if (request->only_if_spare || request->may_wait || request->can_make_room ||
+        (deadline->daemon_wait_ms >= LIMITED_WAIT_MS && deadline_left_ms(deadline) == 0))
+        return -EDQUOT;
+    const uint64_t started_ms = clock_ms();
+    const int r = deadline_pause(deadline, error);
+    deadline->daemon_wait_ms += min_u64(clock_ms() - started_ms, RESTART_GRACE_MS);
+    return r < 0 ? r : -EAGAIN;
+}
+
 int source_obtain(struct lease_request *request, struct mapping **mapping, struct error *error) {
     int r;
     do {
@@ -125,7 +149,8 @@ int source_obtain(struct lease_request *request, struct mapping **mapping, struc
                 return r;
         }
         request->was_local = true;
-        r = allocate_locally(request, mapping, error);
+        if ((r = allocate_locally(request, mapping, error)) == -EDQUOT)
+            r = await_daemon(request, error);
     } while (r == -EAGAIN);
     return r;
 }

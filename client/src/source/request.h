@@ -23,9 +23,10 @@ struct lease_request {
     const struct page_request *pages; /* or NULL */
     struct deadline *deadline;
     bool only_if_spare; /* it takes nothing of this process's, and waits for no kernel */
-    bool may_wait;  /* it does not wait for memory, but another request that does follows a shortage
-                     */
-    bool was_local; /* set by source_obtain() */
+    bool may_wait; /* it does not wait for memory, but another request that does follows a shortage
+                    */
+    bool can_make_room; /* it tries that first if a limit is in the way and there is no daemon */
+    bool was_local;     /* set by source_obtain() */
 };
 
 static inline uint64_t request_wait_ms(const struct lease_request *request) {

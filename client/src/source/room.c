@@ -44,7 +44,8 @@ int source_ask_for_room(const struct memory *memory, enum daemon_mode mode, bool
 uint64_t room_on_device(const struct memory *memory, const Wire__Room *room) {
     if (memory->device < 0)
         return room->available;
-    return min_u64(room->available, memory_driver_free(memory) + room->reclaimable);
+    return min_u64(room->available,
+                   excess(memory_driver_free(memory) + room->reclaimable, room->withheld));
 }
 
 void give_back_cached(const struct memory *memory, uint64_t wait_ms, bool is_last) {

@@ -1,8 +1,8 @@
 #include "daemon/broker/core/books.h"
 
-#include <strings.h>
-
 #include <errno.h>
+#include <stdio.h>
+#include <strings.h>
 
 enum { DYING_MS_MAX = 3000 };
 
@@ -38,4 +38,19 @@ void memory_submit(struct memory *memory, struct work_item *work, enum work_kind
     if (kind == WORK_ALLOCATE || kind == WORK_CREATE_EVENT || kind == WORK_MEASURE)
         memory->has_context = memory->device->kind == WIRE__KIND__KIND_CUDA;
     memory->broker->host.submit(memory->broker->host.context, memory->index, work);
+}
+
+struct uuid_text memory_lasting_name(const struct memory *memory) {
+    if (memory_is_gpu(memory))
+        return uuid_format(memory->device->uuid);
+    struct uuid_text name;
+    snprintf(name.text, sizeof name.text, "%s", memory->device->name);
+    return name;
+}
+
+struct memory *memory_by_lasting_name(struct broker *broker, const char *name) {
+    FOR_EACH_LIMITED (memory, broker)
+        if (strcasecmp(memory_lasting_name(memory).text, name) == 0)
+            return memory;
+    return NULL;
 }

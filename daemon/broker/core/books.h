@@ -91,6 +91,14 @@ struct reclaim_reason {
     char name[CLIENT_NAME_BYTES];
 };
 
+/* A segment that a client keeps from an earlier daemon, or allocated while it had none. */
+struct orphan {
+    struct map_entry key;
+    struct account *account;
+    uint64_t size;
+    uint64_t credible; /* the part that counts against the capacity */
+};
+
 /* A client's dealings in one memory. */
 struct account {
     struct client *client;
@@ -104,6 +112,9 @@ struct account {
     struct list left;    /* the segments that it was the last to hold */
     struct slot *slots[WIRE_SLOTS_MAX];
     struct admission admission;
+    struct orphan unlisted; /* stands for those that it has yet to list in this session */
+    uint64_t recorded;      /* what the roster says that it holds */
+    uint64_t credit;        /* as it was last told; LIMIT_NONE if no limit covers it */
 
     uint64_t unmaps_owed;
     uint64_t unmap_progress_ms;
@@ -127,17 +138,13 @@ struct account {
     uint64_t quiet_until_ms; /* refusals are not logged before then */
 };
 
-/* A segment that a client keeps from an earlier daemon, or allocated while it had none. */
-struct orphan {
-    struct map_entry key;
-    struct account *account;
-    uint64_t size;
-    uint64_t credible; /* the part that counts against the capacity */
-};
-
 struct client {
     struct broker *broker;
     struct list link;
+    uint64_t record_key;       /* in the roster, or 0 */
+    struct list changed_link;  /* in broker->roster.changed, while its entry there is out of date */
+    struct list absent_link;   /* in broker->recovery.absent, from its recall until it connects */
+    bool is_awaited;           /* and until it has listed what it keeps */
     struct list detached_link; /* in broker->detached while it has no session */
     uint32_t pid;
     int32_t priority;
@@ -161,6 +168,10 @@ struct client {
         struct list asker_link;  /* in broker->surveyors, while it waits for others' answers */
         uint64_t request_id, deadline_ms;
     } survey;
+    struct {
+        struct list link; /* in broker->stats_askers */
+        uint64_t request_id, ticket, deadline_ms;
+    } stats;
     struct map orphans, openings;
     struct account accounts[]; /* one per memory */
 };
@@ -169,6 +180,15 @@ struct client {
  */
 struct waiter {
     struct list link;
+    /* All that a pass reads of one that is blocked: it is left alone until the time comes, the
+     * rules change, or what is in its way falls to the level. */
+    struct rest {
+        uint64_t until_ms, rules_version, level;
+        const uint64_t *gauge; /* what is used under a limit; or NULL for the memory itself */
+        uint64_t barred_by;    /* the ticket of the first in line, if that is in its way; or 0 */
+    } rest;
+    bool is_hopeless; /* no process could free enough for it, so it holds nobody back */
+
     struct account *account;
     struct payer *payer;
     struct buffer *buffer; /* or NULL */
@@ -180,18 +200,25 @@ struct waiter {
     uint64_t size, min_size, max_size;
     uint64_t page_size; /* of the segments that it is to be granted as, or 0 */
     bool only_if_spare, from_others, may_wait, is_exact;
+    bool is_alternative; /* its client asks in other memories too, and wants only one */
+    bool has_successor;  /* while it is being added: another alternative is still to come */
+
+    int32_t priority;
+    int64_t rank_ms; /* see order.h */
+    uint64_t ticket; /* drawn when it arrived */
     uint64_t arrival_ms;
     uint64_t wait_until_ms; /* until then it waits for memory that is live */
     uint64_t deadline_ms;   /* and until then for memory that is on its way */
     uint64_t round, round_ms;
     struct segment *allocating;
     uint64_t gathering_since_ms;
-    uint64_t promised_ahead; /* to those before it, in the last pass */
+    uint64_t promised_ahead; /* to those before it, at its last turn */
+    uint64_t lasting_bytes;  /* of the memory, that it would not get even if all processes ended */
     uint64_t driver_limit;   /* like the memory's, but by the client's word, so for it alone */
     bool has_driver_limit;
     bool has_had_turn; /* until then it has only arrived, and is not shown as waiting */
     bool has_waited;   /* for live memory, and the events say so */
-    bool is_hopeless;  /* no process could free enough for it, so it holds nobody back */
+    bool may_pass;     /* the first in line, which would otherwise wait for it in a circle */
     bool is_stuck;     /* scratch of the search for a deadlock */
 };
 
@@ -209,8 +236,13 @@ struct memory {
     struct list segments[SEGMENT_STATES];
     uint64_t bytes[SEGMENT_STATES];
     uint64_t reserved, orphaned, segment_count;
-    uint64_t local;    /* the part of `reserved` that clients allocate by themselves */
-    uint64_t withheld; /* reserved for somebody, and not in use */
+    uint64_t local;        /* the part of `reserved` that clients allocate by themselves */
+    uint64_t withheld;     /* reserved for somebody, and not in use */
+    uint64_t reservations; /* used or not */
+    struct {
+        uint64_t held, withheld;
+    } forecast;
+    bool shares_budget; /* it is the host's memory on a node where a GPU's is, too */
     uint64_t default_limits[QUOTA_KINDS];
     uint64_t limits_round; /* clients over a limit that has changed are asked in it; or 0 */
     bool default_outranks_file[QUOTA_KINDS]; /* as in struct allowance */
@@ -220,9 +252,9 @@ struct memory {
     struct list unwanted, give_backs; /* see giveback.c */
 
     struct list accounts, owing, unused_imports, busy_slots, idle_slots;
-    struct list waiters; /* oldest first */
-    uint64_t awaited;    /* by them, and so kept from clients that hold nothing */
-    bool gathering;      /* one of them is about to be served, and counts on what is idle */
+    struct list waiters;   /* in their order of service */
+    uint64_t first_ticket; /* of the first that waits for live memory, or 0 */
+    bool gathering;        /* one of them is about to be served, and counts on what is idle */
 
     bool names_changed;
     struct list buffers, seekers;
@@ -241,6 +273,12 @@ struct memory {
     struct {
         uint64_t bytes;                /* that programs outside gpucache hold */
         struct process_list processes; /* they, and clients that hold much that is not counted */
+        uint64_t taken;                /* what no reservation can count on, with many contexts */
+        /* Tickets: a measurement answers all who asked before it began. */
+        uint64_t begun, finished;
+        uint64_t begun_ms, counted; /* the second is what the books held then */
+        struct work_item work;
+        struct process_list found;
     } outside;
 
     bool has_context, making_context, dropping_context;
@@ -270,21 +308,61 @@ struct broker {
         uint64_t since_ms; /* the same bytes have been stuck since then; or 0 */
         uint64_t bytes;
     } deadlock;
+    struct {
+        struct list changed;
+        uint64_t written_ms;
+    } roster;
+    struct {
+        struct list absent;
+        unsigned awaited;
+        bool may_lack_some;
+        uint64_t until_ms, looked_ms;
+    } recovery;
+    uint64_t rules_version; /* rises with each change of a limit or a capacity */
+    int32_t default_priority, default_max_priority; /* or PRIORITY_UNSET */
+    struct list stats_askers;                       /* that wait for a measurement */
     unsigned memory_count;
-    struct memory memories[];
+    struct memory memories[]; /* and one more, for limits on all GPUs together */
 };
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): a declarator takes none */
 #define FOR_EACH_MEMORY(item, broker)                                                              \
     for (struct memory *item = (broker)->memories;                                                 \
          item < (broker)->memories + (broker)->memory_count; item++)
+/* The memories, and then all GPUs together. */
+#define FOR_EACH_LIMITED(item, broker)                                                             \
+    for (struct memory *item = (broker)->memories; item <= broker_gpus(broker); item++)
 /* NOLINTEND(bugprone-macro-parentheses) */
+
+static inline struct memory *broker_gpus(struct broker *broker) {
+    return &broker->memories[broker->memory_count];
+}
+
+static inline bool memory_is_gpu(const struct memory *memory) {
+    return memory->device->kind == WIRE__KIND__KIND_CUDA;
+}
+
+static inline bool memory_counts_in(const struct memory *memory, const struct memory *limited) {
+    return memory == limited || (memory_is_gpu(memory) && limited == broker_gpus(memory->broker));
+}
 
 /* All that somebody is charged for. */
 static inline uint64_t memory_held(const struct memory *memory) {
     const uint64_t *bytes = memory->bytes;
     return bytes[SEGMENT_ALLOCATING] + bytes[SEGMENT_LEASED] + bytes[SEGMENT_PENDING] +
            bytes[SEGMENT_PUBLISHED] + memory->orphaned;
+}
+
+/* What requests that no reservation covers cannot have. */
+static inline uint64_t memory_committed(const struct memory *memory) {
+    return memory_held(memory) + memory->withheld;
+}
+
+/* The capacity, as far as programs outside gpucache leave it. */
+static inline uint64_t memory_usable(const struct memory *memory) {
+    const uint64_t taken = memory->outside.taken;
+    return taken ? min_u64(memory->capacity, excess(memory->device->total_bytes, taken))
+                 : memory->capacity;
 }
 
 static inline uint64_t account_held(const struct account *account) {
@@ -319,6 +397,42 @@ static inline void client_send(const struct client *client, const Wire__Message 
         client->broker->host.send(client->session, message, descriptor);
 }
 
+/* It is known only from the last daemon's roster. */
+static inline bool client_is_absent(const struct client *client) {
+    return !list_is_empty(&client->absent_link);
+}
+
+static inline void client_note_change(struct client *client) {
+    if (client->record_key && list_is_empty(&client->changed_link))
+        list_append(&client->broker->roster.changed, &client->changed_link);
+}
+
+static inline void client_end_awaiting(struct client *client) {
+    client->broker->recovery.awaited -= client->is_awaited;
+    client->is_awaited = false;
+}
+
+static inline void broker_record(const struct broker *broker, enum journal_kind journal,
+                                 const State__Entry *entry) {
+    if (broker->host.record)
+        broker->host.record(broker->host.context, journal, entry);
+}
+
+static inline void broker_erase(const struct broker *broker, enum journal_kind journal,
+                                uint64_t key) {
+    State__Entry entry = STATE__ENTRY__INIT;
+    entry.key = key;
+    if (key)
+        broker_record(broker, journal, &entry);
+}
+
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): a designator takes none */
+#define STATE_ENTRY(FIELD, field, key_, body)                                                      \
+    ((State__Entry){.base = PROTOBUF_C_MESSAGE_INIT(&state__entry__descriptor),                    \
+                    .key = (key_),                                                                 \
+                    .body_case = STATE__ENTRY__BODY_##FIELD,                                       \
+                    .field = (body)})
+
 static inline void wake_by(struct broker *broker, uint64_t time_ms) {
     broker->wake_ms = min_u64(broker->wake_ms, time_ms);
 }
@@ -335,6 +449,10 @@ static inline bool is_due(struct broker *broker, uint64_t time_ms) {
 bool client_is_dying(struct client *client);
 void memory_submit(struct memory *memory, struct work_item *work, enum work_kind kind,
                    struct resource *resource, uint64_t size);
+/* A GPU's UUID, or else its name: what the next daemon knows it by. */
+struct uuid_text memory_lasting_name(const struct memory *memory);
+/* NULL if it is not served. */
+struct memory *memory_by_lasting_name(struct broker *broker, const char *name);
 /* By its name or a GPU's UUID. */
 bool memory_is_named(const struct memory *memory, const char *name);
 int memory_say_unknown(const struct broker *broker, const char *name, struct error *error);

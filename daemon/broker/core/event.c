@@ -12,8 +12,7 @@ enum { FAIR_SHARE = 16 }; /* of a ring; up to this many, a user's or a process's
 struct recorded_event {
     uint64_t sequence, time_ms, size, duration_ms;
     enum cause cause;
-    const char *memory;
-    char *name, *cgroup, *detail, *admin_detail;
+    char *memory, *name, *cgroup, *detail, *admin_detail;
     char texts[];
 };
 
@@ -69,7 +68,7 @@ static uint64_t greed_of(const struct event_place *place) {
 }
 
 /* The oldest event of the greediest process of the greediest user. */
-static void drop_one(struct event_ring *ring) {
+static void drop_one(struct broker *broker, struct event_ring *ring) {
     struct event_place *victim = ring->places, *end = ring->places + ring->count;
     for (struct event_place *place = victim; place < end; place++)
         if (greed_of(place) > greed_of(victim))
@@ -78,6 +77,7 @@ static void drop_one(struct event_ring *ring) {
     memmove(victim, victim + 1, (size_t)(end - victim - 1) * sizeof *victim);
     ring->count--;
     count_shares(ring, &dropped, -1);
+    broker_erase(broker, JOURNAL_EVENTS, dropped.event->sequence);
     free(dropped.event);
 }
 
@@ -87,44 +87,79 @@ static char *store_text(char **next, const char *text) {
     return start;
 }
 
-static struct recorded_event *record(const char *name, const char *cgroup,
-                                     struct event_details what) {
-    const char *admin_detail = what.admin_detail ? what.admin_detail : "";
+static int keep(struct broker *broker, enum cause cause, const State__Event *given) {
     struct recorded_event *event =
-        malloc(sizeof *event + strlen(name) + strlen(cgroup) + strlen(what.detail) +
-               strlen(admin_detail) + 4 * sizeof "");
+        malloc(sizeof *event + strlen(given->memory) + strlen(given->name) + strlen(given->cgroup) +
+               strlen(given->detail) + strlen(given->admin_detail) + 5 * sizeof "");
     if (!event)
-        return NULL;
-    *event = (struct recorded_event){
-        .cause = what.cause, .size = what.size, .duration_ms = what.duration_ms};
+        return -ENOMEM;
+    /* One from before the clock's start wraps around, and so still has its age. */
+    const uint64_t age_ms = excess(broker->host.epoch_ms + broker->now_ms, given->unix_ms);
+    *event = (struct recorded_event){.sequence = given->sequence,
+                                     .time_ms = broker->now_ms - age_ms,
+                                     .cause = cause,
+                                     .size = given->size,
+                                     .duration_ms = given->duration_ms};
     char *next = event->texts;
-    event->name = store_text(&next, name);
-    event->cgroup = store_text(&next, cgroup);
-    event->detail = store_text(&next, what.detail);
-    event->admin_detail = *admin_detail ? store_text(&next, admin_detail) : event->detail;
-    return event;
+    event->memory = store_text(&next, given->memory);
+    event->name = store_text(&next, given->name);
+    event->cgroup = store_text(&next, given->cgroup);
+    event->detail = store_text(&next, given->detail);
+    event->admin_detail =
+        *given->admin_detail ? store_text(&next, given->admin_detail) : event->detail;
+
+    struct event_ring *ring = &broker->events.rings[causes[cause].kind];
+    if (ring->count == EVENTS_MAX)
+        drop_one(broker, ring);
+    struct event_place place = {
+        .uid = given->uid, .principal = given->principal, .pid = given->pid, .event = event};
+    count_shares(ring, &place, 1);
+    ring->places[ring->count++] = place;
+    return 0;
 }
 
 void event_add(struct broker *broker, struct memory *memory, const struct identity *who,
                const char *name, struct event_details what) {
     struct event_log *log = &broker->events;
-    struct event_ring *ring = &log->rings[causes[what.cause].kind];
-    log->sequence++;
-    ring->total++;
     ++*(memory ? &memory->counts.events[what.cause] : &log->refused_sessions);
+    struct clean_text cgroup = text_cleaned(who->cgroup);
+    State__Event event = STATE__EVENT__INIT;
+    event.log = log->id;
+    event.sequence = ++log->sequence;
+    event.total = ++log->rings[causes[what.cause].kind].total;
+    event.unix_ms = broker->host.epoch_ms + broker->now_ms;
+    event.kind = (char *)kind_names[causes[what.cause].kind];
+    event.reason = (char *)causes[what.cause].reason;
+    event.pid = who->pid;
+    event.uid = who->uid;
+    event.principal = who->principal;
+    event.name = (char *)name;
+    event.cgroup = cgroup.text;
+    event.memory = (char *)(memory ? memory->device->name : "");
+    event.size = what.size;
+    event.duration_ms = what.duration_ms;
+    event.detail = (char *)what.detail;
+    if (what.admin_detail && strcmp(what.admin_detail, what.detail) != 0)
+        event.admin_detail = (char *)what.admin_detail;
+    if (keep(broker, what.cause, &event) == 0)
+        broker_record(broker, JOURNAL_EVENTS, &STATE_ENTRY(EVENT, event, event.sequence, &event));
+}
 
-    struct recorded_event *event = record(name, CLEAN(who->cgroup), what);
-    if (!event)
-        return;
-    event->sequence = log->sequence;
-    event->time_ms = broker->now_ms;
-    event->memory = memory ? memory->device->name : "";
-    if (ring->count == EVENTS_MAX)
-        drop_one(ring);
-    struct event_place place = {
-        .uid = who->uid, .principal = who->principal, .pid = who->pid, .event = event};
-    count_shares(ring, &place, 1);
-    ring->places[ring->count++] = place;
+int event_recall(struct broker *broker, const State__Event *event) {
+    struct event_log *log = &broker->events;
+    if (event->sequence <= log->sequence)
+        return -EBADMSG;
+    log->id = event->log;
+    log->sequence = event->sequence;
+    for (enum cause cause = 0; cause < CAUSES; cause++) {
+        if (strcmp(event->kind, kind_names[causes[cause].kind]) == 0 &&
+            strcmp(event->reason, causes[cause].reason) == 0) {
+            log->rings[causes[cause].kind].total = event->total;
+            return keep(broker, cause, event);
+        }
+    }
+    broker_erase(broker, JOURNAL_EVENTS, event->sequence);
+    return 0;
 }
 
 void event_of_account(const struct account *account, struct event_details what) {
@@ -158,7 +193,7 @@ static void describe_event(const struct event_place *place, const struct client 
     out->uid = place->uid;
     out->name = event->name;
     out->cgroup = event->cgroup;
-    out->memory = (char *)event->memory;
+    out->memory = event->memory;
     out->size = event->size;
     out->duration_ms = event->duration_ms;
     out->detail = asker->payer.identity->is_admin ? event->admin_detail : event->detail;
@@ -205,11 +240,12 @@ static int oldest_first(const void *left, const void *right) {
 int events_send(const struct client *asker, uint64_t request_id, const Wire__GetEvents *request) {
     struct broker *broker = asker->broker;
     const uint64_t last = broker->events.sequence;
-    const uint64_t after = request->only_totals                    ? last
-                           : request->instance == broker->instance ? request->after
-                                                                   : 0;
+    const bool is_same_log = request->instance == broker->instance ||
+                             (request->log && request->log == broker->events.id);
+    const uint64_t after = request->only_totals ? last : is_same_log ? request->after : 0;
     Wire__Events out = WIRE__EVENTS__INIT;
     out.instance = broker->instance;
+    out.log = broker->events.id;
     out.last = last;
     out.events = wire_array_new(min_u64(excess(last, after), (uint64_t)EVENT_KINDS * EVENTS_MAX),
                                 sizeof **out.events);

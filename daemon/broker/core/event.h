@@ -4,6 +4,7 @@
 #include <stdint.h>
 
 #include "daemon/broker/core/identity.h"
+#include "daemon/state.pb-c.h"
 
 struct account;
 struct broker;
@@ -57,6 +58,7 @@ struct event_place {
 };
 
 struct event_log {
+    uint64_t id; /* the instance of the daemon that began it */
     uint64_t sequence, refused_sessions;
     struct event_ring {
         uint64_t total;
@@ -78,5 +80,7 @@ struct memory;
 void event_add(struct broker *broker, struct memory *memory, const struct identity *who,
                const char *name, struct event_details what);
 void event_of_account(const struct account *account, struct event_details what);
+/* In the order of their recording. One of a kind that this release does not know is left out. */
+int event_recall(struct broker *broker, const State__Event *event);
 int events_send(const struct client *asker, uint64_t request_id, const Wire__GetEvents *request);
 void events_forget(struct event_log *log);

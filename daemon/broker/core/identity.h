@@ -38,6 +38,9 @@ struct identity {
     bool is_like_daemon;       /* in its user and PID namespace, so that cudaIpc can work */
     bool is_superuser;         /* root or the daemon's user, in its PID namespace */
     bool is_admin;
+    bool is_returning;            /* it may have something from an earlier daemon */
+    uint64_t start_time;          /* in the kernel's ticks, or 0; with the pid it names a process */
+    uint64_t token;               /* names one copy of the library in it */
     uint64_t jobs[WIRE_JOBS_MAX]; /* or 0 */
     const char *cgroup;           /* "" if unknown */
     size_t group_count;

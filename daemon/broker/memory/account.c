@@ -9,6 +9,9 @@ struct usage account_usage(const struct account *account) {
     uint64_t live = 0, requested = 0, busy = 0;
     if (held == 0)
         return (struct usage){0};
+    /* Nothing can be asked of it, so nothing is idle. */
+    if (client_is_absent(account->client))
+        return (struct usage){.live = held, .requested = held};
     const uint64_t used = min_u64(atomic_load(&page->counters_used), PAGE_COUNTERS_MAX);
     for (const struct page_counters *c = page->counters; c < page->counters + used; c++) {
         if (atomic_load(&c->memory) != account->memory->index + 1)

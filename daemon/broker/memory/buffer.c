@@ -104,11 +104,6 @@ int buffer_new_for(struct client *client, struct memory *memory, struct buffer *
 
 /* ---- Publishing, and coming back from the store ---- */
 
-static struct uuid_text lasting_name(const struct device *device) {
-    return device->kind == WIRE__KIND__KIND_CUDA ? uuid_format(device->uuid)
-                                                 : (struct uuid_text){"host"};
-}
-
 static void mark_published(struct buffer *buffer, char *metadata, uint64_t since_ms) {
     struct memory *memory = buffer->memory;
     buffer->state = BUFFER_PUBLISHED;
@@ -123,7 +118,7 @@ static void mark_published(struct buffer *buffer, char *metadata, uint64_t since
 int buffer_publish(struct buffer *buffer, const char *metadata, struct error *error) {
     const struct broker *broker = buffer->memory->broker;
     struct identity *owner = buffer->payer.identity;
-    struct uuid_text memory = lasting_name(buffer->memory->device);
+    struct uuid_text memory = memory_lasting_name(buffer->memory);
     State__Buffer record = STATE__BUFFER__INIT;
     record.version = STATE_VERSION;
     record.id = buffer->id.key;
@@ -138,6 +133,9 @@ int buffer_publish(struct buffer *buffer, const char *metadata, struct error *er
     record.uid = owner->uid;
     record.principal = owner->principal;
     record.gid = owner->gid;
+    record.n_jobs = identity_job_count(owner) ? WIRE_JOBS_MAX : 0;
+    record.jobs = owner->jobs;
+    record.token = owner->token;
     record.n_groups = owner->group_count;
     record.groups = owner->groups;
     record.cgroup = (char *)owner->cgroup;
@@ -163,7 +161,7 @@ static int check_record(struct broker *broker, const State__Buffer *record, stru
         return error_set(error, -EBADMSG, "its record is damaged");
     FOR_EACH_MEMORY (candidate, broker)
         if (candidate->device->kind != WIRE__KIND__KIND_PINNED &&
-            strcasecmp(lasting_name(candidate->device).text, record->memory) == 0)
+            strcasecmp(memory_lasting_name(candidate).text, record->memory) == 0)
             *memory = candidate;
     return *memory
                ? 0
@@ -180,6 +178,10 @@ int broker_restore(struct broker *broker, const State__Buffer *record, int descr
         identity_new(record->uid, record->gid, record->groups, record->n_groups, record->cgroup);
     if (owner && record->principal)
         owner->principal = record->principal;
+    if (owner)
+        owner->token = record->token;
+    for (size_t i = 0; owner && i < record->n_jobs && i < WIRE_JOBS_MAX; i++)
+        owner->jobs[i] = record->jobs[i];
     char *metadata = strdup(record->metadata);
     struct buffer *buffer = owner && metadata ? buffer_new(memory, record->id, owner, NULL) : NULL;
     struct segment *segment =
@@ -267,6 +269,7 @@ void buffer_close_by(struct opening *opening, struct client *client) {
     struct buffer *buffer = opening->buffer;
     map_remove(&client->openings, &opening->entry);
     free(opening);
+    client_note_change(client);
     if (buffer->writer == client)
         buffer_unname(buffer);
     buffer_let_go(buffer);
@@ -291,7 +294,7 @@ void buffers_withdraw_drafts(struct client *client) {
 /* Counted once however many list it, and charged to the first. */
 static struct buffer *new_orphan(struct client *client, const Wire__Kept__Buffer *kept) {
     struct memory *memory = &client->broker->memories[kept->memory];
-    struct buffer *buffer = buffer_new(memory, kept->id, client->payer.identity, NULL);
+    struct buffer *buffer = buffer_new(memory, kept->id, client->payer.identity, client->quota);
     if (!buffer)
         return NULL;
     buffer->state = BUFFER_UNNAMED;

@@ -40,7 +40,7 @@ static void check_account(const struct account *account) {
 }
 
 static uint64_t credible_orphans(const struct account *account) {
-    uint64_t bytes = 0;
+    uint64_t bytes = account->unlisted.credible;
     MAP_FOR_EACH (struct orphan, orphan, &account->client->orphans, key)
         bytes += orphan->account == account ? orphan->credible : 0;
     return bytes;
@@ -75,7 +75,7 @@ static void check_memory(struct memory *memory) {
     }
     VERIFY(reserved == memory->reserved && reserved <= memory->capacity + memory->overhang);
     VERIFY(published == memory->bytes[SEGMENT_PUBLISHED] && local == memory->local);
-    VERIFY(quotas_balance(memory));
+    VERIFY(charges_balance(memory));
     VERIFY(leased == memory->bytes[SEGMENT_LEASED] && pending == memory->bytes[SEGMENT_PENDING]);
     VERIFY(orphaned == memory->orphaned);
 }

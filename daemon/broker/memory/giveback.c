@@ -13,6 +13,7 @@ struct give_back {
     struct list link;
     struct account *account;
     uint64_t request_id, deadline_ms;
+    bool is_patient;
 };
 
 static void make_unwanted(struct segment *segment, struct account *giver) {
@@ -43,7 +44,8 @@ static void forget_giver(const struct account *account) {
 /* An exit that leaves nothing behind is no event. */
 static void note_death(const struct account *account) {
     const uint64_t held = account_held(account);
-    if (list_is_empty(&account->memory_link) || !account->client->page)
+    if (list_is_empty(&account->memory_link) || !account->client->page ||
+        client_is_absent(account->client))
         return;
     const bool has_exited = atomic_load(&account->client->page->is_exiting);
     if (has_exited && held == 0)
@@ -90,6 +92,7 @@ int give_back_request(struct account *account, uint64_t request_id, const Wire__
     *give_back = (struct give_back){
         .account = account,
         .request_id = request_id,
+        .is_patient = request->wait_ms > 0,
         .deadline_ms =
             memory->broker->now_ms + min_u64(request->wait_ms, memory->options.lease_timeout_ms)};
     list_append(&memory->give_backs, &give_back->link);
@@ -102,7 +105,7 @@ int give_back_request(struct account *account, uint64_t request_id, const Wire__
 
 /* What was waited for once in vain delays no later trim. */
 static void end(struct give_back *give_back) {
-    if (--give_back->account->give_backs == 0)
+    if (--give_back->account->give_backs == 0 && give_back->is_patient)
         forget_giver(give_back->account);
     list_remove(&give_back->link);
     free(give_back);

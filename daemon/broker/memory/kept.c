@@ -6,21 +6,54 @@
 #include "daemon/broker/core/reply.h"
 #include "daemon/broker/memory/account.h"
 #include "daemon/broker/memory/buffer.h"
+#include "daemon/broker/memory/credit.h"
+#include "daemon/broker/memory/roster.h"
 #include "daemon/broker/memory/segment.h"
 #include "daemon/broker/quota/quota.h"
 
+/* Gives it another size. With 0 it counts for nothing. */
+static void resize(struct orphan *orphan, uint64_t size, uint64_t credible) {
+    struct account *account = orphan->account;
+    account->orphaned += size - orphan->size;
+    account->memory->orphaned += credible - orphan->credible;
+    payer_charge(&account->client->payer, account->memory, size - orphan->size);
+    orphan->size = size;
+    orphan->credible = credible;
+    client_note_change(account->client);
+}
+
 static void forget_orphan(struct client *client, struct orphan *orphan) {
-    orphan->account->orphaned -= orphan->size;
-    orphan->account->memory->orphaned -= orphan->credible;
-    payer_refund(&client->payer, orphan->account->memory, orphan->size);
+    resize(orphan, 0, 0);
     map_remove(&client->orphans, &orphan->key);
     free(orphan);
 }
 
-void orphans_forget(struct client *client) {
-    MAP_FOR_EACH (struct orphan, orphan, &client->orphans, key)
+void orphans_unlist(struct client *client) {
+    MAP_FOR_EACH (struct orphan, orphan, &client->orphans, key) {
+        struct orphan *unlisted = &orphan->account->unlisted;
+        resize(unlisted, unlisted->size + orphan->size, unlisted->credible + orphan->credible);
         forget_orphan(client, orphan);
+    }
     map_clear(&client->orphans);
+}
+
+void orphans_recall(struct account *account, uint64_t bytes) {
+    resize(&account->unlisted, 0, 0);
+    resize(&account->unlisted, bytes,
+           payer_allowed(&account->client->payer, account->memory, bytes));
+    if (bytes > 0)
+        account_activate(account);
+}
+
+static void forget_unlisted(struct client *client) {
+    for (unsigned i = 0; i < client->broker->memory_count; i++)
+        resize(&client->accounts[i].unlisted, 0, 0);
+    client_end_awaiting(client);
+}
+
+void orphans_forget(struct client *client) {
+    orphans_unlist(client);
+    forget_unlisted(client);
 }
 
 static struct orphan *orphan_by_id(struct client *client, uint64_t instance, uint64_t id) {
@@ -47,14 +80,14 @@ static int keep_orphan(struct client *client, const Wire__Kept__Segment *kept,
     struct orphan *orphan = malloc(sizeof *orphan);
     if (!orphan)
         return -ENOMEM;
-    *orphan = (struct orphan){.account = account, .size = kept->size};
+    *orphan = (struct orphan){.account = account};
+    struct orphan *unlisted = &account->unlisted;
+    resize(unlisted, excess(unlisted->size, kept->size), excess(unlisted->credible, kept->size));
     /* Or a process without the GPU could fill it by its word alone. */
-    if (!account->admission.missing)
-        orphan->credible = payer_allowed(&client->payer, account->memory, kept->size);
+    resize(orphan, kept->size,
+           account->admission.missing ? 0
+                                      : payer_allowed(&client->payer, account->memory, kept->size));
     map_insert(&client->orphans, &orphan->key, kept->instance + kept->segment);
-    account->orphaned += kept->size;
-    account->memory->orphaned += orphan->credible;
-    payer_charge(&client->payer, account->memory, kept->size);
     return 0;
 }
 
@@ -95,6 +128,11 @@ int kept_receive(struct client *client, const Wire__Kept *kept, struct error *er
             if (!import->kept)
                 import_clear(import);
     buffers_close(client, false);
+    forget_unlisted(client);
     client->listing = false;
+    if (client->orphans.count > 0 || client->openings.count > 0)
+        roster_write(client);
+    for (unsigned i = 0; i < client->broker->memory_count; i++)
+        credits_update_around(&client->accounts[i]);
     return 0;
 }

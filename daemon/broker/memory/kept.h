@@ -5,4 +5,8 @@
 
 int kept_receive(struct client *client, const Wire__Kept *kept, struct error *error);
 void orphan_close(struct client *client, uint64_t instance, uint64_t id);
+/* For a new session, which is about to list them again. Until it has, their sum counts. */
+void orphans_unlist(struct client *client);
+/* The same sum, from the last daemon's roster. */
+void orphans_recall(struct account *account, uint64_t bytes);
 void orphans_forget(struct client *client);

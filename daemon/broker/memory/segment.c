@@ -36,6 +36,7 @@ static void leave_state(struct segment *segment) {
         holder->segment_count--;
         holder->client->payer.user->segment_count -= segment->resource.descriptor >= 0;
         payer_refund(&holder->client->payer, segment->memory, segment->size);
+        client_note_change(holder->client);
     }
 }
 

@@ -6,185 +6,11 @@
 
 const char *const quota_kind_names[QUOTA_KINDS] = {"job", "client", "user", "cgroup", "group"};
 
-#define FOR_EACH_MEMBERSHIP(item, payer)                                                           \
-    LIST_FOR_EACH (struct membership, item, &(payer)->memberships, payer_link)
-
-/* ---- Charges ---- */
-
-static unsigned depth_of(const struct quota *job) {
-    return identity_job_count(job->payer.identity);
-}
-
-/* A total order, so no two jobs are inside each other. It does not go by age alone, because jobs
- * come back to a new daemon in any order. */
-static bool is_narrower(const struct quota *a, const struct quota *b) {
-    if (a->kind != b->kind)
-        return a->kind < b->kind;
-    if (a->kind == QUOTA_JOB)
-        return depth_of(a) != depth_of(b) ? depth_of(a) > depth_of(b) : a->serial > b->serial;
-    return a->kind == QUOTA_CGROUP ? strlen(a->path) > strlen(b->path) : a->id < b->id;
-}
-
-static struct quota *narrowest_reservation(const struct payer *payer, unsigned index) {
-    struct quota *narrowest = NULL;
-    FOR_EACH_MEMBERSHIP (membership, payer) {
-        struct quota *quota = membership->quota;
-        if (quota->allowances[index].reserve && (!narrowest || is_narrower(quota, narrowest)))
-            narrowest = quota;
-    }
-    return narrowest;
-}
-
-/* The payer's narrowest reservation; and while that is a job's, the one that it comes out of. */
-/* NOLINTBEGIN(bugprone-macro-parentheses): a declarator takes none */
-#define FOR_EACH_RESERVATION(item, drawer, index)                                                  \
-    for (struct quota *item = narrowest_reservation(drawer, index); item;                          \
-         item = item->kind == QUOTA_JOB ? narrowest_reservation(&item->payer, index) : NULL)
-/* NOLINTEND(bugprone-macro-parentheses) */
-
-bool payer_draws_on(const struct payer *payer, const struct quota *quota,
-                    const struct memory *memory) {
-    FOR_EACH_RESERVATION (reservation, payer, memory->index)
-        if (reservation == quota)
-            return true;
-    return false;
-}
-
-static uint64_t unused(const struct allowance *allowance) {
-    return excess(allowance->reserve, allowance->drawn);
-}
-
-static void count_against_limits(struct payer *payer, unsigned index, uint64_t bytes) {
-    payer->used[index] += bytes;
-    FOR_EACH_MEMBERSHIP (membership, payer)
-        membership->quota->allowances[index].used += bytes;
-}
-
-/* A refund is a charge that wraps around. */
-void payer_charge(struct payer *payer, struct memory *memory, uint64_t bytes) {
-    count_against_limits(payer, memory->index, bytes);
-    FOR_EACH_RESERVATION (quota, payer, memory->index) {
-        struct allowance *allowance = &quota->allowances[memory->index];
-        const uint64_t unused_before = unused(allowance);
-        allowance->drawn += bytes;
-        const uint64_t change = unused(allowance) - unused_before;
-        memory->withheld += change;
-        if (quota->kind == QUOTA_JOB)
-            count_against_limits(&quota->payer, memory->index, change);
-        bytes += change; /* what this reservation does not cover */
-    }
-}
-
-void payer_refund(struct payer *payer, struct memory *memory, uint64_t bytes) {
-    payer_charge(payer, memory, -bytes);
-}
-
-/* After a change of members or reservations, which may move any payer to another reservation. */
-static void recount(struct memory *memory) {
-    struct broker *broker = memory->broker;
-    memory->withheld = 0;
-    LIST_FOR_EACH (struct quota, quota, &broker->quotas, link) {
-        struct allowance *allowance = &quota->allowances[memory->index];
-        allowance->used = allowance->drawn = 0;
-        memory->withheld += allowance->reserve;
-        if (quota->payer.used)
-            quota->payer.used[memory->index] = 0;
-    }
-    LIST_FOR_EACH (struct payer, payer, &broker->payers, link) {
-        if (payer->job)
-            payer_charge(payer, memory, payer->job->allowances[memory->index].reserve);
-    }
-    /* Only now, or a job would be refunded what it has not been charged. */
-    LIST_FOR_EACH (struct payer, payer, &broker->payers, link) {
-        if (payer->job)
-            continue;
-        const uint64_t bytes = payer->used[memory->index];
-        payer->used[memory->index] = 0;
-        payer_charge(payer, memory, bytes);
-    }
-}
-
-static void exchange(uint64_t *a, uint64_t *b) {
-    const uint64_t first = *a;
-    *a = *b;
-    *b = first;
-}
-
-void quotas_exchange(struct memory *memory) {
-    LIST_FOR_EACH (struct quota, quota, &memory->broker->quotas, link)
-        exchange(&quota->allowances[memory->index].reserve, &quota->supposed);
-    LIST_FOR_EACH (struct payer, payer, &memory->broker->payers, link)
-        exchange(&payer->used[memory->index], &payer->supposed);
-    recount(memory);
-}
-
-bool quotas_balance(struct memory *memory) {
-    const uint64_t withheld = memory->withheld;
-    LIST_FOR_EACH (struct quota, quota, &memory->broker->quotas, link)
-        quota->allowances[memory->index].scratch = quota->allowances[memory->index].used;
-    recount(memory);
-    LIST_FOR_EACH (struct quota, quota, &memory->broker->quotas, link)
-        if (quota->allowances[memory->index].scratch != quota->allowances[memory->index].used)
-            return false;
-    return withheld == memory->withheld;
-}
-
-uint64_t quota_limit(const struct quota *quota, const struct memory *memory) {
-    const uint64_t limit = quota->allowances[memory->index].limit;
-    return limit == LIMIT_NONE ? memory->default_limits[quota->kind] : limit;
-}
-
-struct overdraft payer_try(struct payer *payer, struct memory *memory, uint64_t bytes) {
-    const uint64_t withheld_before = memory->withheld;
-    FOR_EACH_MEMBERSHIP (membership, payer) {
-        struct allowance *allowance = &membership->quota->allowances[memory->index];
-        allowance->scratch = allowance->used;
-    }
-    payer_charge(payer, memory, bytes);
-    struct overdraft overdraft = {.withheld = memory->withheld,
-                                  .growth = excess(bytes + memory->withheld, withheld_before)};
-    FOR_EACH_MEMBERSHIP (membership, payer) {
-        const struct allowance *allowance = &membership->quota->allowances[memory->index];
-        const uint64_t over = excess(allowance->used, quota_limit(membership->quota, memory));
-        /* What a job has reserved stays its own, even if a limit is lowered meanwhile. */
-        if (allowance->used > allowance->scratch && over > overdraft.over_limit) {
-            overdraft.quota = membership->quota;
-            overdraft.over_limit = over;
-        }
-    }
-    payer_refund(payer, memory, bytes);
-    return overdraft;
-}
-
-uint64_t payer_allowed(struct payer *payer, struct memory *memory, uint64_t bytes) {
-    return min_u64(excess(bytes, payer_try(payer, memory, bytes).over_limit), memory->capacity);
-}
-
-uint64_t payer_room_in(struct payer *payer, const struct quota *quota, struct memory *memory) {
-    const uint64_t limit = quota_limit(quota, memory);
-    payer_charge(payer, memory, limit);
-    const uint64_t over = excess(quota->allowances[memory->index].used, limit);
-    payer_refund(payer, memory, limit);
-    return excess(limit, over);
-}
-
-uint64_t payer_spare(const struct payer *payer, const struct payer *asker,
-                     const struct memory *memory) {
-    uint64_t spare = UINT64_MAX;
-    FOR_EACH_RESERVATION (quota, payer, memory->index) {
-        const struct allowance *allowance = &quota->allowances[memory->index];
-        if (asker && payer_draws_on(asker, quota, memory))
-            break;
-        spare = min_u64(spare, excess(allowance->drawn, allowance->reserve));
-    }
-    return spare;
-}
-
 /* ---- Members ---- */
 
 bool payer_is_member(const struct payer *payer, const struct quota *quota) {
-    FOR_EACH_MEMBERSHIP (membership, payer)
-        if (membership->quota == quota)
+    FOR_EACH_QUOTA (each, payer)
+        if (each == quota)
             return true;
     return false;
 }
@@ -196,7 +22,7 @@ static bool covers(const struct quota *quota, const struct payer *payer) {
     if (quota->kind == QUOTA_CGROUP)
         return identity_in_cgroup(identity, quota->path);
     return identity->uid == quota->payer.identity->uid && identity_in_job(identity, quota->id) &&
-           (!payer->job || is_narrower(payer->job, quota));
+           (!payer->job || quota_is_narrower(payer->job, quota));
 }
 
 static bool join(struct payer *payer, struct quota *quota) {
@@ -220,7 +46,7 @@ int payer_open(struct payer *payer, struct broker *broker, struct identity *iden
     payer->broker = broker;
     payer->identity = identity_share(identity);
     payer->user = quota_of_user(broker, identity->uid);
-    payer->used = calloc(broker->memory_count, sizeof *payer->used);
+    payer->used = calloc(broker_columns(broker), sizeof *payer->used);
     list_init(&payer->memberships);
     list_append(&broker->payers, &payer->link);
     bool is_open = payer->user && join(payer, payer->user);
@@ -253,7 +79,7 @@ void payer_close(struct payer *payer) {
 struct quota *quota_new(struct broker *broker, enum quota_kind kind, uint64_t id,
                         const char *path) {
     struct quota *quota =
-        calloc(1, sizeof *quota + broker->memory_count * sizeof quota->allowances[0]);
+        calloc(1, sizeof *quota + broker_columns(broker) * sizeof quota->allowances[0]);
     if (!quota || (path && !(quota->path = strdup(path)))) {
         free(quota);
         return NULL;
@@ -262,7 +88,8 @@ struct quota *quota_new(struct broker *broker, enum quota_kind kind, uint64_t id
     quota->kind = kind;
     quota->id = id;
     quota->serial = ++broker->serial;
-    for (unsigned i = 0; i < broker->memory_count; i++)
+    quota->priority = quota->max_priority = PRIORITY_UNSET;
+    for (unsigned i = 0; i < broker_columns(broker); i++)
         quota->allowances[i].limit = LIMIT_NONE;
     list_init(&quota->members);
     list_init(&quota->open_link);
@@ -281,7 +108,7 @@ void quota_set_reserve(struct quota *quota, struct memory *memory, uint64_t byte
     if (quota->allowances[memory->index].reserve == bytes)
         return;
     quota->allowances[memory->index].reserve = bytes;
-    recount(memory);
+    charges_recount(memory);
 }
 
 static void delete_quota(struct quota *quota) {
@@ -290,6 +117,7 @@ static void delete_quota(struct quota *quota) {
         leave(membership);
     for (unsigned i = 0; i < broker->memory_count; i++)
         quota_set_reserve(quota, &broker->memories[i], 0);
+    broker_erase(broker, JOURNAL_ROSTER, quota->record_key);
     list_remove(&quota->link);
     list_remove(&quota->open_link);
     if (quota->kind == QUOTA_USER)
@@ -302,6 +130,15 @@ static void delete_quota(struct quota *quota) {
     free(quota);
 }
 
+int quota_add_payer(struct quota *quota, struct payer *payer) {
+    if (!join(payer, quota))
+        return -ENOMEM;
+    FOR_EACH_MEMORY (memory, quota->broker)
+        if (payer->used[memory->index] > 0)
+            charges_recount(memory);
+    return 0;
+}
+
 int quota_open(struct quota *quota) {
     struct broker *broker = quota->broker;
     LIST_FOR_EACH (struct payer, payer, &broker->payers, link) {
@@ -312,15 +149,15 @@ int quota_open(struct quota *quota) {
     }
     list_append(&broker->open_quotas, &quota->open_link);
     for (unsigned i = 0; i < broker->memory_count && !list_is_empty(&quota->members); i++)
-        recount(&broker->memories[i]);
+        charges_recount(&broker->memories[i]);
     return 0;
 }
 
 static bool sets_anything(const struct quota *quota) {
-    for (unsigned i = 0; i < quota->broker->memory_count; i++)
+    for (unsigned i = 0; i <= quota->broker->memory_count; i++)
         if (quota->allowances[i].limit != LIMIT_NONE || quota->allowances[i].reserve)
             return true;
-    return false;
+    return quota->priority != PRIORITY_UNSET || quota->max_priority != PRIORITY_UNSET;
 }
 
 /* A buffer may outlive its writer and its job, and does not keep their reservations. */

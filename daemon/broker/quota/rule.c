@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/priority.h"
 #include "daemon/broker/quota/quota.h"
 
 /* A SetLimit that has been read. */
@@ -15,7 +16,8 @@ struct rule {
     uint64_t id;
     char path[CGROUP_PATH_BYTES_MAX + 1];
     const char *memory;
-    uint64_t limit, reserve; /* for amount_bytes(); or LIMIT_NONE, or AMOUNT_UNCHANGED */
+    uint64_t limit, reserve;        /* for amount_bytes(); or LIMIT_NONE, or AMOUNT_UNCHANGED */
+    int32_t priority, max_priority; /* or PRIORITY_UNSET */
 };
 
 int broker_read_amount(const char *name, const char *text, uint64_t *amount, struct error *error) {
@@ -26,6 +28,12 @@ int broker_read_amount(const char *name, const char *text, uint64_t *amount, str
                      "%s cannot be \"%s\"; use a size such as 20GiB, a share of the capacity such "
                      "as 25%%, or none",
                      name, CLEAN(text));
+}
+
+int broker_read_priority(const char *name, const char *text, int32_t *priority,
+                         struct error *error) {
+    *priority = PRIORITY_UNSET;
+    return *text ? priority_parse(name, text, priority, error) : 0;
 }
 
 uint64_t rule_limit_in(const struct memory *memory, uint64_t amount, uint64_t before) {
@@ -100,13 +108,17 @@ static int read_rule(const Wire__SetLimit *given, struct rule *rule, struct erro
         return error_set(error, -EINVAL, "\"%s\" has no limits; use client, user, group or cgroup",
                          CLEAN(given->kind));
     if (broker_read_amount("limit", given->limit, &rule->limit, error) < 0 ||
-        broker_read_amount("reserve", given->reserve, &rule->reserve, error) < 0)
+        broker_read_amount("reserve", given->reserve, &rule->reserve, error) < 0 ||
+        broker_read_priority("priority", given->priority, &rule->priority, error) < 0 ||
+        broker_read_priority("max_priority", given->max_priority, &rule->max_priority, error) < 0)
         return -EINVAL;
     return read_subject(given->subject, rule, error);
 }
 
 /* GPUs come first among the memories. */
 static bool applies_in(const struct rule *rule, const struct memory *memory) {
+    if (memory == broker_gpus(memory->broker) && !memory_is_gpu(memory->broker->memories))
+        return false;
     return *rule->memory ? memory_is_named(memory, rule->memory)
                          : memory->device->kind == memory->broker->memories[0].device->kind;
 }
@@ -179,6 +191,9 @@ static int check_in(const struct rule *rule, const struct quota *quota, const st
     /* Beyond the default limit, a reservation would be kept from all and used by none. */
     if (limit == LIMIT_NONE && reserve > before.reserve)
         limit = memory->default_limits[rule->kind];
+    if (reserve > 0 && memory == broker_gpus(memory->broker))
+        return error_set(error, -EINVAL,
+                         "a reservation is in one GPU, or in each; use cuda:N or cuda, not gpus");
     const int r = rule_check_pair(memory, limit, reserve, error);
     if (r < 0 || reserve <= before.reserve)
         return r;
@@ -197,8 +212,39 @@ static int check_in(const struct rule *rule, const struct quota *quota, const st
     return 0;
 }
 
+static uint64_t hash_text(uint64_t hash, const char *text) {
+    do
+        hash = (hash ^ (uint8_t)*text) * 0x100000001b3U; /* FNV-1a */
+    while (*text++);
+    return hash;
+}
+
+/* That of a single client is in the roster, since it ends with the process. */
+static void record(enum quota_kind kind, struct quota *quota, const struct memory *memory) {
+    if (quota && kind == QUOTA_CLIENT) {
+        struct payer *payer = LIST_FIRST(&quota->members, struct membership, quota_link)->payer;
+        client_note_change(CONTAINER_OF(payer, struct client, payer));
+        return;
+    }
+    char number[24];
+    struct uuid_text name = memory_lasting_name(memory);
+    State__Share share =
+        rule_share(name.text, quota ? &quota->allowances[memory->index]
+                                    : &(struct allowance){.limit = memory->default_limits[kind]});
+    State__Rule rule = STATE__RULE__INIT;
+    rule.kind = (char *)quota_kind_names[kind];
+    rule.subject = (char *)(quota ? quota_subject(quota, number) : "");
+    rule.share = &share;
+    const uint64_t key =
+        hash_text(hash_text(hash_text(0xcbf29ce484222325U, rule.kind), rule.subject), name.text);
+    if (share.has_limit || share.reserve)
+        broker_record(memory->broker, JOURNAL_LIMITS, &STATE_ENTRY(RULE, rule, key, &rule));
+    else
+        broker_erase(memory->broker, JOURNAL_LIMITS, key);
+}
+
 static void apply_in(const struct rule *rule, struct quota *quota, struct memory *memory) {
-    memory->limits_round = ++memory->broker->serial;
+    rules_note_change(memory);
     if (!quota) {
         uint64_t *limit = &memory->default_limits[rule->kind];
         *limit = rule_limit_in(memory, rule->limit, *limit);
@@ -211,28 +257,88 @@ static void apply_in(const struct rule *rule, struct quota *quota, struct memory
     allowance->outranks_file = allowance->limit != LIMIT_NONE || allowance->reserve > 0;
 }
 
+static int set_sizes(struct broker *broker, const struct rule *rule, struct quota *quota,
+                     struct error *error) {
+    int r = -ENODEV;
+    FOR_EACH_LIMITED (memory, broker)
+        if (applies_in(rule, memory) && (r = check_in(rule, quota, memory, error)) < 0)
+            return r;
+    if (r < 0)
+        return memory_say_unknown(broker, rule->memory, error);
+    FOR_EACH_LIMITED (memory, broker) {
+        if (applies_in(rule, memory)) {
+            apply_in(rule, quota, memory);
+            record(rule->kind, quota, memory);
+        }
+    }
+    return 0;
+}
+
+static void set_priorities(struct broker *broker, const struct rule *rule, struct quota *quota) {
+    if (rule->priority != PRIORITY_UNSET)
+        *(quota ? &quota->priority : &broker->default_priority) = rule->priority;
+    if (rule->max_priority != PRIORITY_UNSET)
+        *(quota ? &quota->max_priority : &broker->default_max_priority) = rule->max_priority;
+}
+
 int broker_set_limit(struct broker *broker, const Wire__SetLimit *given, struct error *error) {
     struct rule rule;
     struct quota *quota = NULL;
     int r = read_rule(given, &rule, error);
     if (r < 0 || (!rule.is_default && (r = find_quota(broker, &rule, &quota, error)) < 0))
         return r;
-    bool has_memory = false;
-    FOR_EACH_MEMORY (memory, broker) {
-        if (r == 0 && applies_in(&rule, memory)) {
-            has_memory = true;
-            r = check_in(&rule, quota, memory, error);
-        }
-    }
-    if (!has_memory)
-        r = memory_say_unknown(broker, rule.memory, error);
-    FOR_EACH_MEMORY (memory, broker)
-        if (r == 0 && applies_in(&rule, memory))
-            apply_in(&rule, quota, memory);
+    if (*given->priority || *given->max_priority)
+        set_priorities(broker, &rule, quota);
+    else
+        r = set_sizes(broker, &rule, quota, error);
     if (quota)
         quota_tidy(quota);
     return r;
 }
+
+/* ---- From one daemon to the next ---- */
+
+State__Share rule_share(char *memory, const struct allowance *allowance) {
+    State__Share share = STATE__SHARE__INIT;
+    share.memory = memory;
+    share.has_limit = allowance->limit != LIMIT_NONE;
+    share.limit = share.has_limit ? allowance->limit : 0;
+    share.reserve = allowance->reserve;
+    return share;
+}
+
+/* It was checked when it was set, and holds through a lowered capacity as it does in a reload. */
+struct memory *rule_take_share(struct broker *broker, enum quota_kind kind, struct quota *quota,
+                               const State__Share *share) {
+    struct memory *memory = memory_by_lasting_name(broker, share->memory);
+    const struct rule rule = {
+        .kind = kind,
+        .limit = share->has_limit ? min_u64(share->limit, BYTES_MAX) : LIMIT_NONE,
+        .reserve = memory == broker_gpus(broker) ? 0 : min_u64(share->reserve, BYTES_MAX)};
+    if (memory)
+        apply_in(&rule, quota, memory);
+    return memory;
+}
+
+int rule_recall(struct broker *broker, const State__Rule *recorded) {
+    Wire__SetLimit given = WIRE__SET_LIMIT__INIT;
+    given.kind = recorded->kind;
+    given.subject = recorded->subject;
+    struct rule rule;
+    struct quota *quota = NULL;
+    struct error ignored;
+    if (!recorded->share || read_rule(&given, &rule, &ignored) < 0)
+        return -EBADMSG;
+    const int r = rule.is_default ? 0 : find_quota(broker, &rule, &quota, &ignored);
+    if (r < 0)
+        return r == -ENOMEM ? r : -EBADMSG;
+    rule_take_share(broker, rule.kind, quota, recorded->share);
+    if (quota)
+        quota_tidy(quota);
+    return 0;
+}
+
+/* ---- Names ---- */
 
 const char *quota_subject(const struct quota *quota, char number[24]) {
     snprintf(number, 24, "%" PRIu64,

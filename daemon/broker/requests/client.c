@@ -3,19 +3,21 @@
 #include <stdlib.h>
 
 #include "daemon/broker/memory/account.h"
+#include "daemon/broker/memory/credit.h"
 #include "daemon/broker/memory/giveback.h"
 #include "daemon/broker/memory/kept.h"
+#include "daemon/broker/memory/roster.h"
 #include "daemon/broker/memory/segment.h"
+#include "daemon/broker/quota/priority.h"
 #include "daemon/broker/quota/quota.h"
-#include "daemon/broker/requests/limit.h"
+#include "daemon/broker/requests/job.h"
 #include "daemon/broker/requests/survey.h"
 #include "daemon/broker/requests/trim.h"
 #include "daemon/broker/schedule/naming.h"
 #include "daemon/broker/schedule/reclaim.h"
 #include "daemon/broker/schedule/waiter.h"
 
-struct client *broker_add_client(struct broker *broker, struct identity *identity, const char *name,
-                                 void *process) {
+struct client *client_new(struct broker *broker, struct identity *identity, const char *name) {
     struct client *client =
         calloc(1, sizeof *client + broker->memory_count * sizeof client->accounts[0]);
     if (!client)
@@ -30,22 +32,55 @@ struct client *broker_add_client(struct broker *broker, struct identity *identit
     }
     client->broker = broker;
     client->pid = identity->pid;
-    client->process = process;
+    client->priority = payer_priority(&client->payer);
     text_clean(client->name, sizeof client->name, name);
     client->cgroup = text_cleaned(identity->cgroup);
     list_append(&broker->clients, &client->link);
+    list_init(&client->changed_link);
+    list_init(&client->absent_link);
     list_init(&client->detached_link);
+    list_init(&client->stats.link);
     list_init(&client->survey.asker_link);
     for (unsigned i = 0; i < broker->memory_count; i++) {
         struct account *account = &client->accounts[i];
         account->client = client;
         account->memory = &broker->memories[i];
+        account->unlisted.account = account;
+        account->credit = LIMIT_NONE;
         list_init(&account->memory_link);
         list_init(&account->leases);
         list_init(&account->imports);
         list_init(&account->left);
         list_init(&account->owing_link);
     }
+    return client;
+}
+
+static struct client *find_absent(struct broker *broker, const struct identity *identity) {
+    LIST_FOR_EACH (struct client, client, &broker->recovery.absent, absent_link) {
+        const struct identity *recalled = client->payer.identity;
+        if (client->page && recalled->token == identity->token && recalled->uid == identity->uid &&
+            (recalled->pid == identity->pid || !recalled->start_time))
+            return client;
+    }
+    return NULL;
+}
+
+struct client *broker_add_client(struct broker *broker, struct identity *identity, const char *name,
+                                 void *process) {
+    struct client *client = process ? find_absent(broker, identity) : NULL;
+    if (client) {
+        /* It stays a member of what it was; only its rights are those of today. */
+        identity_drop(client->payer.identity);
+        client->payer.identity = identity_share(identity);
+        client->quota->id = client->pid = identity->pid;
+        list_remove(&client->absent_link);
+    } else {
+        client = client_new(broker, identity, name);
+        broker->recovery.may_lack_some |= process && identity->is_returning;
+    }
+    if (client)
+        client->process = process;
     return client;
 }
 
@@ -85,6 +120,12 @@ static void welcome(struct client *client, int page_descriptor) {
     body.memories = list;
     body.counts_pages = true;
     body.no_gpu_reason = (char *)broker->no_gpu_reason;
+    struct credit_list credits;
+    if (client->page) {
+        credits_begin(client, &credits);
+        body.credits = &credits.body;
+        roster_write(client);
+    }
     Wire__Message message = WIRE_MESSAGE(WELCOME, welcome, 0, &body);
     message.has_fd = page_descriptor >= 0;
     client_send(client, &message, page_descriptor);
@@ -99,7 +140,7 @@ void broker_begin_session(struct client *client, void *session, const struct pag
     client->listing = page != NULL;
     client->died_ms = 0;
     list_remove(&client->detached_link);
-    orphans_forget(client); /* it is about to list them again */
+    orphans_unlist(client);
     for (unsigned i = 0; i < client->broker->memory_count; i++)
         LIST_FOR_EACH (struct import, import, &client->accounts[i].imports, account_link)
             import->kept = false;
@@ -113,9 +154,10 @@ void broker_end_session(struct client *client) {
     waiters_cancel(client, 0);
     naming_cancel(client, 0);
     buffers_withdraw_drafts(client);
-    limit_end_job(client);
+    job_disown(client);
     trim_cancel(client);
     survey_end_session(client);
+    list_remove(&client->stats.link);
     list_append(&client->broker->detached, &client->detached_link);
     for (unsigned i = 0; i < client->broker->memory_count; i++) {
         struct account *account = &client->accounts[i];
@@ -133,8 +175,11 @@ void broker_end_session(struct client *client) {
 
 void broker_bury(struct client *client) {
     broker_end_session(client);
-    for (unsigned i = 0; i < client->broker->memory_count; i++)
+    job_disown(client); /* of one that was absent */
+    for (unsigned i = 0; i < client->broker->memory_count; i++) {
         account_abandon(&client->accounts[i]);
+        credit_set_holder(&client->accounts[i], false);
+    }
     orphans_forget(client);
     buffers_close(client, true);
     for (unsigned i = 0; i < client->broker->memory_count; i++) {
@@ -142,6 +187,9 @@ void broker_bury(struct client *client) {
         list_remove(&client->accounts[i].owing_link);
     }
     payer_close(&client->payer);
+    broker_erase(client->broker, JOURNAL_ROSTER, client->record_key);
+    list_remove(&client->changed_link);
+    list_remove(&client->absent_link);
     list_remove(&client->link);
     list_remove(&client->detached_link);
     client->broker->host.forget(client->process);

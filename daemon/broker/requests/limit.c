@@ -9,15 +9,18 @@
 
 #include "common/log.h"
 #include "daemon/broker/core/reply.h"
+#include "daemon/broker/memory/credit.h"
+#include "daemon/broker/memory/roster.h"
 #include "daemon/broker/quota/quota.h"
 #include "daemon/broker/quota/rule.h"
-#include "daemon/broker/schedule/waiter.h"
 
 int limit_set(struct client *client, uint64_t request_id, const Wire__SetLimit *rule) {
     if (!client_is_admin(client, request_id, "change limits"))
         return 0;
     struct error report;
-    const int r = broker_set_limit(client->broker, rule, &report);
+    const int r = *rule->priority || *rule->max_priority
+                      ? error_set(&report, -EINVAL, "priorities are set in the daemon's settings")
+                      : broker_set_limit(client->broker, rule, &report);
     if (r < 0) {
         client_refuse(client, request_id, r, report.text);
         return 0;
@@ -25,85 +28,10 @@ int limit_set(struct client *client, uint64_t request_id, const Wire__SetLimit *
     log_info("uid %u has set %s \"%s\" in \"%s\": limit \"%s\", reserve \"%s\"",
              client->payer.identity->uid, CLEAN(rule->kind), CLEAN(rule->subject),
              CLEAN(rule->memory), CLEAN(rule->limit), CLEAN(rule->reserve));
+    roster_write_changes(client->broker);
+    credits_update_all(client->broker);
     client_confirm(client, request_id);
     return 0;
-}
-
-static int open_job(struct client *client, uint64_t number, struct error *error) {
-    struct broker *broker = client->broker;
-    struct identity *owner = client->payer.identity;
-    if (client->payer.user->job_count >= USER_JOBS_MAX)
-        return error_set(error, -EDQUOT, "this user has %d jobs, the most that one may",
-                         USER_JOBS_MAX);
-    LIST_FOR_EACH (struct quota, job, &broker->open_quotas, open_link) {
-        if (job->kind != QUOTA_JOB || job->id != number || job->payer.identity->uid != owner->uid)
-            continue;
-        if (job->owner)
-            return error_set(error, -EEXIST, "the job has been started already");
-        job->owner = client;
-        client->job = job;
-        return 0;
-    }
-    struct quota *job = quota_new(broker, QUOTA_JOB, number, NULL);
-    if (!job)
-        return error_set(error, -ENOMEM, BROKER_NO_MEMORY);
-    job->payer.job = job;
-    if (payer_open(&job->payer, broker, owner, NULL) < 0) {
-        quota_tidy(job);
-        return error_set(error, -ENOMEM, BROKER_NO_MEMORY);
-    }
-    job->payer.user->job_count++;
-    if (quota_open(job) < 0)
-        return error_set(error, -ENOMEM, BROKER_NO_MEMORY);
-    job->owner = client;
-    client->job = job;
-    return 0;
-}
-
-static int prepare_job(struct client *client, const Wire__StartJob *request, uint64_t *reserve,
-                       struct error *error) {
-    const struct memory *memory = &client->broker->memories[request->memory];
-    uint64_t limit;
-    if (broker_read_amount("--limit", request->limit, &limit, error) < 0 ||
-        broker_read_amount("--reserve", request->reserve, reserve, error) < 0)
-        return -EINVAL;
-    limit = rule_limit_in(memory, limit, LIMIT_NONE);
-    *reserve = rule_reserve_in(memory, *reserve, 0);
-    int r = rule_check_pair(memory, limit, *reserve, error);
-    if (r == 0 && !client->job)
-        r = open_job(client, request->job, error);
-    if (r < 0 || !client->job)
-        return r;
-    client->job->allowances[memory->index].limit = limit;
-    return 0;
-}
-
-int limit_start_job(struct client *client, uint64_t request_id, const Wire__StartJob *request,
-                    struct error *error) {
-    struct account *account = account_in(client, request->memory, error);
-    if (!account)
-        return -EBADMSG;
-    if (client->page || !request->job || client->waiter_count > 0 ||
-        (client->job && client->job->id != request->job))
-        return error_set(error, -EBADMSG, "a control session starts one job, a memory at a time");
-    uint64_t reserve = 0;
-    const int r = prepare_job(client, request, &reserve, error);
-    if (r < 0 || !client->job)
-        client_refuse(client, request_id, r, error->text);
-    else if (reserve <= client->job->allowances[request->memory].reserve)
-        client_confirm(client, request_id);
-    else
-        return waiter_add_job(account, request_id, client->job, reserve, request->wait_ms);
-    return 0;
-}
-
-void limit_end_job(struct client *client) {
-    struct quota *job = client->job;
-    if (!job)
-        return;
-    client->job = NULL;
-    job->owner = NULL;
-    quota_tidy(job);
 }
 
 struct listed_limit {
@@ -137,7 +65,10 @@ static void list_one(Wire__Limits *list, const struct memory *memory, enum quota
         allowance = quota->allowances[memory->index];
     if (quota && kind == QUOTA_USER && allowance.used)
         allowance.limit = quota_limit(quota, memory);
-    if (allowance.limit == LIMIT_NONE && !allowance.reserve && !waiter)
+    /* A job that is confined to some GPUs has a limit of 0 on each other. */
+    const bool says_nothing = allowance.limit == LIMIT_NONE ||
+                              (kind == QUOTA_JOB && allowance.limit + allowance.used == 0);
+    if (says_nothing && !allowance.reserve && !waiter)
         return;
     if (list->limits) {
         struct listed_limit *listed = (struct listed_limit *)list->limits[list->n_limits];
@@ -158,7 +89,7 @@ static void list_one(Wire__Limits *list, const struct memory *memory, enum quota
 
 static void list_all(Wire__Limits *list, const struct client *asker) {
     list->n_limits = 0;
-    FOR_EACH_MEMORY (memory, asker->broker) {
+    FOR_EACH_LIMITED (memory, asker->broker) {
         list_one(list, memory, QUOTA_CLIENT, NULL);
         list_one(list, memory, QUOTA_USER, NULL);
         LIST_FOR_EACH (struct quota, quota, &asker->broker->quotas, link)

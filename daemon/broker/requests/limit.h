@@ -6,6 +6,3 @@
 /* Each returns 0, or an error that ends the session. */
 int limit_set(struct client *client, uint64_t request_id, const Wire__SetLimit *rule);
 int limit_list(struct client *client, uint64_t request_id);
-int limit_start_job(struct client *client, uint64_t request_id, const Wire__StartJob *request,
-                    struct error *error);
-void limit_end_job(struct client *client);

@@ -6,6 +6,8 @@
 
 #include "common/log.h"
 #include "daemon/broker/memory/cache.h"
+#include "daemon/broker/memory/credit.h"
+#include "daemon/broker/quota/priority.h"
 #include "daemon/broker/quota/quota.h"
 #include "daemon/broker/quota/rule.h"
 #include "daemon/broker/schedule/reclaim.h"
@@ -85,7 +87,7 @@ static void note_change(struct memory *memory, const char *what, const char *who
                         uint64_t before, uint64_t after) {
     if (before == after)
         return;
-    memory->limits_round = ++memory->broker->serial;
+    rules_note_change(memory);
     log_line(before == none ? LOG_LEVEL_DEBUG : LOG_LEVEL_INFO,
              "the %s of %s in %s is now %s, and was %s", what, whose, memory->device->name,
              after == none ? "none" : BYTES(after), before == none ? "none" : BYTES(before));
@@ -111,7 +113,9 @@ static void take_default(struct memory *memory, const struct memory *model, enum
 static void take_allowances(struct quota *quota, const struct quota *model) {
     struct error name = {""};
     quota_name(quota, &name);
-    FOR_EACH_MEMORY (memory, quota->broker) {
+    quota->priority = model ? model->priority : PRIORITY_UNSET;
+    quota->max_priority = model ? model->max_priority : PRIORITY_UNSET;
+    FOR_EACH_LIMITED (memory, quota->broker) {
         struct allowance *allowance = &quota->allowances[memory->index];
         const struct allowance wanted =
             model ? model->allowances[memory->index] : (struct allowance){.limit = LIMIT_NONE};
@@ -130,8 +134,9 @@ static void take_allowances(struct quota *quota, const struct quota *model) {
 
 int broker_reconfigure(struct broker *broker, struct broker *model) {
     const int r = add_missing_quotas(broker, model);
-    for (unsigned i = 0; r == 0 && i < broker->memory_count; i++) {
-        take_options(&broker->memories[i], model->memories[i].options);
+    for (unsigned i = 0; r == 0 && i <= broker->memory_count; i++) {
+        if (i < broker->memory_count)
+            take_options(&broker->memories[i], model->memories[i].options);
         take_default(&broker->memories[i], &model->memories[i], QUOTA_CLIENT, "each client");
         take_default(&broker->memories[i], &model->memories[i], QUOTA_USER, "each user");
     }
@@ -142,5 +147,13 @@ int broker_reconfigure(struct broker *broker, struct broker *model) {
             take_allowances(quota, counterpart(model, quota));
         quota_tidy(quota);
     }
-    return r;
+    if (r < 0)
+        return r;
+    broker_gpus(broker)->capacity = broker_gpus(model)->capacity;
+    broker->default_priority = model->default_priority;
+    broker->default_max_priority = model->default_max_priority;
+    broker->rules_version = ++broker->serial;
+    priorities_update(broker);
+    credits_update_all(broker);
+    return 0;
 }

@@ -13,9 +13,10 @@
 #include "daemon/broker/requests/buffers.h"
 #include "daemon/broker/requests/client.h"
 #include "daemon/broker/requests/command.h"
+#include "daemon/broker/requests/fresh_stats.h"
+#include "daemon/broker/requests/job.h"
 #include "daemon/broker/requests/limit.h"
 #include "daemon/broker/requests/room.h"
-#include "daemon/broker/requests/stats.h"
 #include "daemon/broker/requests/survey.h"
 #include "daemon/broker/requests/trim.h"
 #include "daemon/broker/schedule/naming.h"
@@ -216,7 +217,7 @@ static int on_message(struct client *client, const Wire__Message *message, struc
     case WIRE__MESSAGE__BODY_SHOW_NODE:
         return admission_note_failure(client, message->show_node, error);
     case WIRE__MESSAGE__BODY_GET_STATS:
-        return stats_send(client, message->id);
+        return fresh_stats_request(client, message->id);
     case WIRE__MESSAGE__BODY_GET_EVENTS:
         return events_send(client, message->id, message->get_events);
     case WIRE__MESSAGE__BODY_GET_LABELS:
@@ -231,7 +232,7 @@ static int on_message(struct client *client, const Wire__Message *message, struc
     case WIRE__MESSAGE__BODY_GET_LIMITS:
         return limit_list(client, message->id);
     case WIRE__MESSAGE__BODY_START_JOB:
-        return limit_start_job(client, message->id, message->start_job, error);
+        return job_start(client, message->id, message->start_job, error);
     case WIRE__MESSAGE__BODY_REMOVE_BUFFER:
         return naming_remove(client, message->id, message->remove_buffer, error);
     case WIRE__MESSAGE__BODY_STOP:

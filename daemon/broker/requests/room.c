@@ -1,10 +1,13 @@
 #include "daemon/broker/requests/room.h"
 
+#include "daemon/broker/memory/budget.h"
 #include "daemon/broker/memory/buffer.h"
 #include "daemon/broker/memory/cache.h"
-#include "daemon/broker/quota/quota.h"
+#include "daemon/broker/quota/charge.h"
 #include "daemon/broker/requests/client.h"
+#include "daemon/broker/schedule/passing.h"
 #include "daemon/broker/schedule/reclaim.h"
+#include "daemon/broker/schedule/recovery.h"
 #include "daemon/broker/schedule/upkeep.h"
 
 /* What a request of the asker's could get back from the members of `within`, or from all.
@@ -19,33 +22,55 @@ static uint64_t obtainable(const struct account *account, const struct quota *wi
            buffers_evictable(memory, within, asker);
 }
 
+static uint64_t reclaimable(const struct account *account) {
+    return obtainable(account, NULL) + cache_evictable(account->memory) +
+           retiring_soon(account->memory);
+}
+
+static uint64_t reclaimable_beside(const struct account *account) {
+    uint64_t bytes = 0;
+    FOR_EACH_MEMORY (memory, account->client->broker)
+        if (memory != account->memory && memory->shares_budget && account->memory->shares_budget)
+            bytes += reclaimable(&account->client->accounts[memory->index]);
+    return bytes;
+}
+
+static void apply_limits(struct account *account, const struct memory *limited, Wire__Room *room) {
+    struct client *client = account->client;
+    FOR_EACH_QUOTA (quota, &client->payer) {
+        if (quota_limit(quota, limited) == LIMIT_NONE)
+            continue;
+        uint64_t bytes = payer_room_in(&client->payer, quota, account->memory, limited);
+        FOR_EACH_MEMORY (memory, client->broker)
+            if (memory_counts_in(memory, limited))
+                bytes += obtainable(&client->accounts[memory->index], quota);
+        room->total = min_u64(room->total, quota_limit(quota, limited));
+        room->available = min_u64(room->available, bytes);
+    }
+}
+
 void room_send(struct account *account, uint64_t request_id, bool with_context) {
     struct memory *memory = account->memory;
-    struct payer *payer = &account->client->payer;
+    struct broker *broker = memory->broker;
     if (with_context && client_transports(account->client, memory->device) &
                             (WIRE__TRANSPORT__TRANSPORT_IPC | WIRE__TRANSPORT__TRANSPORT_VMM))
         context_make(memory);
-    const uint64_t from_all = obtainable(account, NULL);
-    /* Asking for everything shows how much of what is withheld is the asker's own. */
-    const uint64_t for_others = payer_try(payer, memory, memory->capacity).withheld;
     Wire__Room room = WIRE__ROOM__INIT;
     room.total = memory->capacity;
-    room.reclaimable = from_all + cache_evictable(memory) + retiring_soon(memory);
-    room.is_early = memory->making_context;
-    /* Waiting requests come first, unless it has a reservation or holds what they may need. */
-    const uint64_t ahead =
-        account_held(account) > 0 || memory->withheld > for_others ? 0 : memory->awaited;
-    room.available = excess(memory->capacity + room.reclaimable,
-                            memory->reserved + memory->orphaned + for_others + ahead);
-    LIST_FOR_EACH (struct membership, membership, &payer->memberships, payer_link) {
-        const struct quota *quota = membership->quota;
-        const uint64_t limit = quota_limit(quota, memory);
-        if (limit == LIMIT_NONE)
-            continue;
-        room.total = min_u64(room.total, limit);
-        room.available = min_u64(room.available,
-                                 payer_room_in(payer, quota, memory) + obtainable(account, quota));
-    }
+    const uint64_t own = reclaimable(account);
+    room.reclaimable = own + reclaimable_beside(account);
+    room.withheld = payer_withheld_from(&account->client->payer, memory);
+    room.is_early = memory->making_context || recovery_is_under_way(broker);
+    const uint64_t taken = memory->reserved + memory->orphaned + room.withheld,
+                   budget = min_u64(budget_beside_allocated(memory), BYTES_MAX);
+    room.available =
+        min_u64(excess(memory->capacity + own, taken), excess(budget + room.reclaimable, taken));
+    /* A waiting request comes first, but not before the asker's own reservation. */
+    room.available =
+        min_u64(room.available, max_u64(passing_room(account), memory->withheld - room.withheld));
+    FOR_EACH_LIMITED (limited, broker)
+        if (memory_counts_in(memory, limited))
+            apply_limits(account, limited, &room);
     room.available = min_u64(room.available, room.total);
     client_send(account->client, &WIRE_MESSAGE(ROOM, room, request_id, &room), -1);
 }

@@ -1,7 +1,8 @@
 #include "daemon/broker/schedule/deadlock.h"
 
 #include "daemon/broker/memory/account.h"
-#include "daemon/broker/quota/quota.h"
+#include "daemon/broker/memory/budget.h"
+#include "daemon/broker/quota/charge.h"
 #include "daemon/broker/schedule/naming.h"
 #include "daemon/broker/schedule/waiter.h"
 
@@ -20,77 +21,84 @@ static uint64_t busy_bytes(const struct account *account) {
 }
 
 /* Its live memory, the buffers that it has open, and the reservations that last as long as it. */
-static void suppose_it_stays(struct client *client, const struct memory *memory) {
-    client->payer.supposed = busy_bytes(&client->accounts[memory->index]);
+static void suppose_it_stays(struct client *client, struct memory *memory) {
+    forecast_hold(&client->payer, memory, busy_bytes(&client->accounts[memory->index]));
     MAP_FOR_EACH (struct opening, opening, &client->openings, entry)
         for (struct buffer *buffer = opening->buffer; buffer; buffer = buffer->original)
             if (buffer->memory == memory)
-                buffer->payer.supposed = buffer->charged;
-    LIST_FOR_EACH (struct membership, membership, &client->payer.memberships, payer_link)
-        membership->quota->supposed = membership->quota->allowances[memory->index].reserve;
+                forecast_hold(&buffer->payer, memory, buffer->charged);
+    FOR_EACH_QUOTA (quota, &client->payer)
+        forecast_keep_reservation(quota, memory);
     if (client->job)
-        client->job->supposed = client->job->allowances[memory->index].reserve;
+        forecast_keep_reservation(client->job, memory);
 }
 
-/* Turns the books into what they would be if all clients but the stuck ones had ended, until
- * quotas_exchange() turns them back. Returns the bytes that would be held. */
-static uint64_t suppose(struct memory *memory) {
-    struct broker *broker = memory->broker;
-    LIST_FOR_EACH (struct quota, quota, &broker->quotas, link)
-        quota->supposed = quota_is_transient(quota) ? 0 : quota->allowances[memory->index].reserve;
-    LIST_FOR_EACH (struct payer, payer, &broker->payers, link)
-        payer->supposed = 0;
-    LIST_FOR_EACH (struct buffer, buffer, &memory->buffers, link)
-        buffer->payer.supposed = buffer_fixed_bytes(buffer);
-    LIST_FOR_EACH (struct client, client, &broker->clients, link)
-        if (client->is_stuck)
-            suppose_it_stays(client, memory);
-    uint64_t held = 0;
-    LIST_FOR_EACH (struct payer, payer, &broker->payers, link)
-        held += payer->supposed;
-    quotas_exchange(memory);
-    return held;
+/* Whether a request depends on it: its own, or one under a limit or a budget that spans both. */
+static bool is_of_interest(const struct memory *memory) {
+    FOR_EACH_MEMORY (other, memory->broker)
+        if (!list_is_empty(&other->waiters) &&
+            (other == memory || (memory_is_gpu(other) && memory_is_gpu(memory)) ||
+             (other->shares_budget && memory->shares_budget)))
+            return true;
+    return false;
 }
 
-static bool device_would_hold(const struct waiter *waiter, uint64_t held) {
+/* Forecasts the books as they would be if all clients but the stuck ones had ended. */
+static void suppose(struct broker *broker) {
+    FOR_EACH_MEMORY (memory, broker) {
+        if (!is_of_interest(memory))
+            continue;
+        forecast_clear(memory);
+        LIST_FOR_EACH (struct buffer, buffer, &memory->buffers, link)
+            forecast_hold(&buffer->payer, memory, buffer_fixed_bytes(buffer));
+        LIST_FOR_EACH (struct client, client, &broker->clients, link)
+            if (client->is_stuck)
+                suppose_it_stays(client, memory);
+        forecast_add_up(memory);
+    }
+}
+
+static bool device_would_hold(const struct waiter *waiter) {
     const struct memory *memory = waiter->account->memory;
-    return waiter->job || held + waiter->min_size <=
-                              min_u64(min_u64(memory->capacity, memory->lasting_driver_limit),
+    return waiter->job || memory->forecast.held + waiter->min_size <=
+                              min_u64(min_u64(memory_usable(memory), memory->lasting_driver_limit),
                                       waiter->has_driver_limit ? waiter->driver_limit : UINT64_MAX);
 }
 
-static bool would_fit(const struct waiter *waiter, uint64_t held) {
+static bool would_fit(const struct waiter *waiter) {
     struct memory *memory = waiter->account->memory;
     const uint64_t bytes = waiter_bytes(waiter, waiter->min_size);
-    const struct overdraft overdraft = payer_try(waiter->payer, memory, bytes);
+    const struct overdraft overdraft = forecast_try(waiter->payer, memory, bytes);
     if (overdraft.quota ||
-        (overdraft.growth && held + bytes + overdraft.withheld > memory->capacity))
+        (overdraft.growth && memory->forecast.held + bytes + overdraft.withheld >
+                                 min_u64(memory_usable(memory), budget_beside_forecast(memory))))
         return false;
-    return device_would_hold(waiter, held);
+    return device_would_hold(waiter);
 }
 
 /* The largest of those that last as long as the client. */
 static uint64_t own_reservation(const struct client *client, const struct memory *memory) {
     uint64_t bytes = client->job ? client->job->allowances[memory->index].reserve : 0;
-    LIST_FOR_EACH (struct membership, membership, &client->payer.memberships, payer_link)
-        if (quota_is_transient(membership->quota))
-            bytes = max_u64(bytes, membership->quota->allowances[memory->index].reserve);
+    FOR_EACH_QUOTA (quota, &client->payer)
+        if (quota_is_transient(quota))
+            bytes = max_u64(bytes, quota->allowances[memory->index].reserve);
     return bytes;
 }
 
 /* No client is marked as stuck yet. */
-static void mark_hopeless(struct memory *memory) {
-    if (list_is_empty(&memory->waiters))
-        return;
-    const uint64_t held = suppose(memory);
-    LIST_FOR_EACH (struct waiter, waiter, &memory->waiters, link)
-        waiter->is_hopeless = !would_fit(waiter, held);
-    quotas_exchange(memory);
-    /* What a job has reserved stays its own if a limit is lowered, but not if outsiders take it. */
-    LIST_FOR_EACH (struct waiter, waiter, &memory->waiters, link)
-        waiter->is_hopeless &=
-            waiter->min_size > own_reservation(waiter->account->client, memory) ||
-            !device_would_hold(waiter, held);
+static void mark_hopeless(struct broker *broker) {
+    suppose(broker);
+    FOR_EACH_WAITER (waiter, broker) {
+        struct memory *memory = waiter->account->memory;
+        /* What a job has reserved stays its own if a limit is lowered, but not if outsiders take
+         * it. */
+        waiter->is_hopeless =
+            !would_fit(waiter) &&
+            (waiter->min_size > own_reservation(waiter->account->client, memory) ||
+             !device_would_hold(waiter));
+        waiter->lasting_bytes =
+            memory->forecast.held + forecast_try(waiter->payer, memory, waiter->min_size).withheld;
+    }
 }
 
 static void clear_clients(struct broker *broker) {
@@ -106,25 +114,26 @@ static void mark_clients(struct broker *broker) {
         continue;
 }
 
-/* Returns the bytes that would still be held, and whether a request was set free. */
-static uint64_t set_free(struct broker *broker, bool *has_changed) {
-    uint64_t stuck_bytes = 0;
-    *has_changed = false;
-    mark_clients(broker);
-    FOR_EACH_MEMORY (memory, broker) {
-        if (list_is_empty(&memory->waiters))
-            continue;
-        const uint64_t held = suppose(memory);
-        stuck_bytes += held;
-        LIST_FOR_EACH (struct waiter, waiter, &memory->waiters, link) {
-            if (waiter->is_stuck && would_fit(waiter, held)) {
-                waiter->is_stuck = false;
-                *has_changed = true;
+/* Sets free those that would fit, and those that this sets free in turn. One that the first in line
+ * holds back is as stuck as that. */
+static void set_free(struct broker *broker) {
+    for (bool has_changed = true; has_changed;) {
+        has_changed = false;
+        mark_clients(broker);
+        suppose(broker);
+        FOR_EACH_MEMORY (memory, broker) {
+            uint64_t stuck_first = 0;
+            LIST_FOR_EACH (struct waiter, waiter, &memory->waiters, link) {
+                const bool is_barred = stuck_first && waiter->rest.barred_by == stuck_first;
+                if (waiter->is_stuck && !is_barred && would_fit(waiter)) {
+                    waiter->is_stuck = false;
+                    has_changed = true;
+                }
+                if (waiter->is_stuck && waiter->ticket == memory->first_ticket)
+                    stuck_first = waiter->ticket;
             }
         }
-        quotas_exchange(memory);
     }
-    return stuck_bytes;
 }
 
 /* What a client keeps from those that wait. */
@@ -133,13 +142,26 @@ enum holding { HOLDS_NOTHING, HOLDS_A_CLAIM, HOLDS_MEMORY, HOLDINGS };
 static enum holding holding_of(const struct client *client) {
     bool has_claim = client->openings.count > 0;
     FOR_EACH_MEMORY (memory, client->broker) {
-        if (list_is_empty(&memory->waiters))
+        if (!is_of_interest(memory))
             continue;
         if (busy_bytes(&client->accounts[memory->index]) > 0)
             return HOLDS_MEMORY;
         has_claim |= own_reservation(client, memory) > 0;
     }
     return has_claim ? HOLDS_A_CLAIM : HOLDS_NOTHING;
+}
+
+/* A holder that only the first in line holds back need not fail: it passes. */
+static bool let_holders_pass(struct broker *broker) {
+    bool has_let = false;
+    FOR_EACH_WAITER (waiter, broker) {
+        if (waiter->is_stuck && waiter->rest.barred_by &&
+            holding_of(waiter->account->client) != HOLDS_NOTHING) {
+            waiter->rest = (struct rest){0};
+            waiter->may_pass = has_let = true;
+        }
+    }
+    return has_let;
 }
 
 /* The youngest request of a holder, if what the stuck ones hold could serve any of them. A hopeless
@@ -149,7 +171,7 @@ static struct waiter *find_victim(struct broker *broker) {
     unsigned best_rank = 1;
     bool could_help = false;
     FOR_EACH_WAITER (waiter, broker) {
-        if (!waiter->is_stuck)
+        if (!waiter->is_stuck || (waiter->rest.barred_by && would_fit(waiter)))
             continue;
         could_help |= !waiter->is_hopeless;
         const enum holding holding = holding_of(waiter->account->client);
@@ -170,6 +192,22 @@ static bool has_patient_waiter(struct broker *broker) {
     return false;
 }
 
+static uint64_t stuck_bytes(struct broker *broker) {
+    uint64_t bytes = 0;
+    FOR_EACH_MEMORY (memory, broker)
+        bytes += is_of_interest(memory) ? memory->forecast.held : 0;
+    return bytes;
+}
+
+/* Refuses as many as it takes, supposing that each will free what it has. */
+static void resolve(struct broker *broker, struct waiter *victim) {
+    for (; victim; victim = find_victim(broker)) {
+        waiter_refuse_for_deadlock(victim);
+        set_free(broker);
+    }
+    broker->deadlock.since_ms = 0;
+}
+
 void deadlock_check(struct broker *broker) {
     if (!has_patient_waiter(broker)) {
         broker->deadlock.since_ms = 0;
@@ -180,24 +218,21 @@ void deadlock_check(struct broker *broker) {
     broker->deadlock.checked_ms = broker->now_ms;
     wake_by(broker, broker->now_ms + CHECK_INTERVAL_MS);
 
-    FOR_EACH_MEMORY (memory, broker)
-        mark_hopeless(memory);
+    mark_hopeless(broker);
     FOR_EACH_WAITER (waiter, broker)
-        waiter->is_stuck = waiter->wait_until_ms > broker->now_ms;
-    uint64_t stuck_bytes = 0;
-    for (bool has_changed = true; has_changed;)
-        stuck_bytes = set_free(broker, &has_changed);
+        waiter->is_stuck = waiter->wait_until_ms > broker->now_ms && !waiter->is_alternative;
+    set_free(broker);
+    if (let_holders_pass(broker))
+        set_free(broker);
 
     struct waiter *victim = find_victim(broker);
+    const uint64_t bytes = stuck_bytes(broker);
     if (!victim)
         broker->deadlock.since_ms = 0;
-    else if (!broker->deadlock.since_ms || stuck_bytes < broker->deadlock.bytes)
+    else if (!broker->deadlock.since_ms || bytes < broker->deadlock.bytes)
         broker->deadlock.since_ms = broker->now_ms;
-    broker->deadlock.bytes = stuck_bytes;
+    broker->deadlock.bytes = bytes;
+    if (victim && broker->now_ms >= broker->deadlock.since_ms + DEADLOCK_MS)
+        resolve(broker, victim);
     clear_clients(broker);
-
-    if (victim && broker->now_ms >= broker->deadlock.since_ms + DEADLOCK_MS) {
-        waiter_refuse_for_deadlock(victim);
-        broker->deadlock.since_ms = 0;
-    }
 }

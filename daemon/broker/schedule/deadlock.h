@@ -1,4 +1,4 @@
-/* Finds requests that wait for each other's live memory, and ends one of them.
+/* Finds requests that wait for each other's live memory, and ends as few as it takes.
  *
  * Suppose that every client that does not wait will free all that it has. A request that would fit
  * then is not stuck, and nor is a client with only such requests, which may set others free in

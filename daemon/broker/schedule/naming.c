@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "daemon/broker/core/reply.h"
+#include "daemon/broker/memory/roster.h"
 #include "daemon/broker/schedule/copy.h"
 
 struct buffer *naming_find(const struct memory *memory, uint32_t owner, const char *name) {
@@ -55,10 +56,12 @@ void naming_answer(const struct client *client, uint64_t request_id, const struc
 }
 
 void naming_hand_over(struct client *client, uint64_t request_id, struct buffer *buffer) {
-    if (buffer_open_by(buffer, client) < 0)
+    if (buffer_open_by(buffer, client) < 0) {
         client_refuse(client, request_id, -ENOMEM, BROKER_NO_MEMORY);
-    else
-        naming_answer(client, request_id, buffer, true);
+        return;
+    }
+    roster_write(client);
+    naming_answer(client, request_id, buffer, true);
 }
 
 int naming_say_missing(const struct memory *memory, const struct identity *asker, uint32_t owner,

@@ -1,9 +1,8 @@
-/* The queue of requests for memory. A request must first be allowed, by its limits and by others'
- * reservations. Then it tries, in order and taking no more than it needs: the cache, the driver,
- * freeing cached segments, pending segments, reclaim, evictable buffers, and waiting.
+/* The pass over a memory's requests, in their order of service.
  *
- * Nothing is labelled as set aside. Each pass walks the queue from the oldest request and adds up
- * what those ahead are counting on; a request may use only what is left beyond that. */
+ * Nothing is labelled as set aside. Each pass adds up what those ahead are counting on, and a
+ * request may use only what is left beyond that. One that is blocked rests until something that
+ * could help it has happened, so a long queue costs the others little. */
 #pragma once
 
 #include "daemon/broker/core/books.h"

@@ -11,7 +11,7 @@ enum { PENDING_SOON_MS = 50 }; /* then pending memory no longer keeps us from as
 /* The most that the account can usefully give. */
 static uint64_t useful_bytes(const struct account *account, struct reclaim_scope scope) {
     const struct payer *payer = &account->client->payer;
-    if (account == scope.spared)
+    if (account == scope.spared || (scope.after_ticket && payer->ticket <= scope.after_ticket))
         return 0;
     if (scope.within)
         return payer_is_member(payer, scope.within) ? UINT64_MAX : 0;
@@ -27,7 +27,7 @@ static uint64_t askable_bytes(const struct account *account, struct reclaim_scop
                    useful_bytes(account, scope));
 }
 
-struct prospects reclaim_prospects(const struct memory *memory, struct reclaim_scope scope) {
+struct prospects pending_prospects(const struct memory *memory, struct reclaim_scope scope) {
     struct prospects prospects = {0};
     LIST_FOR_EACH (struct slot, slot, &memory->busy_slots, link) {
         const bool late = is_due(memory->broker, slot->busy_since_ms + PENDING_SOON_MS);
@@ -35,7 +35,12 @@ struct prospects reclaim_prospects(const struct memory *memory, struct reclaim_s
             min_u64(slot->bytes, useful_bytes(slot->account, scope));
     }
     LIST_FOR_EACH (struct segment, segment, &memory->segments[SEGMENT_ALLOCATING], state_link)
-        prospects.soon += segment->waiter || scope.within ? 0 : segment->size;
+        prospects.soon += segment->waiter || scope.within || scope.after_ticket ? 0 : segment->size;
+    return prospects;
+}
+
+struct prospects idle_prospects(const struct memory *memory, struct reclaim_scope scope) {
+    struct prospects prospects = {0};
     LIST_FOR_EACH (struct account, account, &memory->accounts, memory_link) {
         const uint64_t held = account->leased + account->orphaned;
         const bool is_answering = account->reclaim_id && !account->reclaim_overdue;
@@ -55,6 +60,10 @@ struct prospects reclaim_prospects(const struct memory *memory, struct reclaim_s
         prospects.askable += askable_bytes(account, scope);
     }
     return prospects;
+}
+
+struct prospects reclaim_prospects(const struct memory *memory, struct reclaim_scope scope) {
+    return prospects_add(pending_prospects(memory, scope), idle_prospects(memory, scope));
 }
 
 static struct reclaim_reason reason_of(struct reclaim_scope scope) {
@@ -124,9 +133,10 @@ void reclaim_everything(struct memory *memory, uint64_t round) {
     }
 }
 
-void reclaim_from_sleepers(struct memory *memory, struct reclaim_scope scope) {
+void reclaim_from_sleepers(struct memory *memory, struct reclaim_scope scope, uint64_t ticket) {
     LIST_FOR_EACH (struct account, account, &memory->accounts, memory_link) {
-        const uint64_t idle = askable_bytes(account, scope);
+        const uint64_t idle =
+            account->client->payer.ticket < ticket ? askable_bytes(account, scope) : 0;
         if (idle > 0 && idle == account->leased + account->orphaned)
             ask(account, idle, 0, reason_of(scope));
     }

@@ -3,11 +3,13 @@
 #include <inttypes.h>
 
 #include "daemon/broker/memory/account.h"
+#include "daemon/broker/memory/budget.h"
 #include "daemon/broker/memory/buffer.h"
+#include "daemon/broker/memory/credit.h"
 #include "daemon/broker/quota/quota.h"
 #include "daemon/broker/quota/rule.h"
 
-enum { HOLDERS_NAMED = 5, PINNERS_NAMED = 3 };
+enum { HOLDERS_NAMED = 5, OUTSIDERS_NAMED = 3, PINNERS_NAMED = 3 };
 
 static bool is_visible(const struct account *account, const struct waiter *waiter, bool names_all) {
     return names_all ||
@@ -73,6 +75,20 @@ static void name_pinners(const struct waiter *waiter, bool names_all, struct err
     }
 }
 
+static void name_outsiders(const struct waiter *waiter, bool names_all, struct error *report) {
+    const struct memory *memory = waiter->account->memory;
+    const struct process_list *outsiders = &memory->outside.processes;
+    if (memory->outside.bytes == 0)
+        return;
+    error_append(report, ". Programs outside gpucache hold %s", BYTES(memory->outside.bytes));
+    for (unsigned i = 0, named = 0; i < outsiders->count && named < OUTSIDERS_NAMED; i++) {
+        const struct device_process *process = &outsiders->entries[i];
+        if (names_all || process->uid == waiter->payer->identity->principal)
+            error_append(report, "%s pid %u (%s) %s", named++ ? "," : ":", process->pid,
+                         process->name[0] ? process->name : "?", BYTES(process->bytes));
+    }
+}
+
 static void say_need(const struct waiter *waiter, struct error *report) {
     const bool is_copy = waiter->buffer && waiter->buffer->original;
     error_set(report, 0, "a %s of %s is needed",
@@ -92,25 +108,38 @@ static void advise_waiting(const struct waiter *waiter, struct error *report) {
         error_append(report, "set %s to wait for it", setting);
 }
 
-static void say_limit(const struct waiter *waiter, const struct quota *quota, bool names_all,
-                      struct error *report) {
-    const struct memory *memory = waiter->account->memory;
-    const uint64_t limit = quota_limit(quota, memory);
+static bool is_confined(const struct overdraft *overdraft) {
+    return overdraft->quota->kind == QUOTA_JOB &&
+           quota_limit(overdraft->quota, overdraft->limited) == 0;
+}
+
+static void say_limit(const struct waiter *waiter, const struct overdraft *overdraft,
+                      bool names_all, struct error *report) {
+    const struct memory *memory = waiter->account->memory, *limited = overdraft->limited;
+    const struct quota *quota = overdraft->quota;
     uint64_t in_buffers = 0;
     LIST_FOR_EACH (struct buffer, buffer, &memory->buffers, link)
         in_buffers += payer_is_member(&buffer->payer, quota) ? buffer->charged : 0;
     error_append(report, ", and ");
     quota_name(quota, report);
     error_append(report, " uses %s of its limit of %s in %s",
-                 BYTES(quota->allowances[memory->index].used), BYTES(limit), memory->device->name);
+                 BYTES(quota->allowances[limited->index].used), BYTES(quota_limit(quota, limited)),
+                 limited == memory ? memory->device->name : "all GPUs together");
     if (in_buffers)
         error_append(report, ", %s of it in named buffers", BYTES(in_buffers));
     name_holders(waiter, quota, names_all, report);
 }
 
-static void advise_on_limit(const struct waiter *waiter, const struct quota *quota,
+static void advise_on_limit(const struct waiter *waiter, struct overdraft overdraft,
                             struct error *report) {
-    const uint64_t limit = quota_limit(quota, waiter->account->memory);
+    const struct quota *quota = overdraft.quota;
+    if (!quota)
+        return;
+    const uint64_t limit = quota_limit(quota, overdraft.limited);
+    if (is_confined(&overdraft)) {
+        error_append(report, ". Use the job's own GPU, or name this one too in its --memory");
+        return;
+    }
     error_append(report, ". %s, or %s", waiter->min_size > limit ? "Ask for less" : "Free some",
                  quota->kind == QUOTA_JOB ? "give the job a higher --limit"
                                           : "have the limit raised with gpucachectl limit");
@@ -126,6 +155,9 @@ static void say_books(const struct waiter *waiter, uint64_t withheld, struct err
         BYTES(bytes[SEGMENT_RETIRING] + bytes[SEGMENT_FREEING]));
     if (bytes[SEGMENT_PUBLISHED])
         error_append(report, "; named buffers take %s", BYTES(bytes[SEGMENT_PUBLISHED]));
+    if (budget_beside_allocated(memory) < memory->capacity)
+        error_append(report, "; the memories that share the host's leave it %s",
+                     BYTES(budget_beside_allocated(memory)));
     if (withheld)
         error_append(report, "; %s is reserved for others", BYTES(withheld));
     if (waiter->promised_ahead)
@@ -150,29 +182,40 @@ static enum cause cause_of_shortage(const struct waiter *waiter, uint64_t withhe
         return REFUSAL_TOO_LARGE;
     if (memory->broker->now_ms >= waiter->deadline_ms)
         return REFUSAL_TIMEOUT;
-    if (memory->driver_limit < memory->capacity || waiter->has_driver_limit)
+    const uint64_t wanted = memory_held(memory) + waiter->min_size;
+    if (memory->driver_limit < memory->capacity || waiter->has_driver_limit ||
+        (wanted > memory_usable(memory) && wanted <= memory->capacity))
         return REFUSAL_DRIVER_FULL;
-    const bool would_fit = memory_held(memory) + waiter->min_size <= memory->capacity;
-    return withheld && would_fit ? REFUSAL_RESERVED : REFUSAL_FULL;
+    return withheld && wanted <= memory->capacity ? REFUSAL_RESERVED : REFUSAL_FULL;
 }
 
 enum cause report_obstacle(const struct waiter *waiter, bool names_all, struct error *report) {
     const struct overdraft overdraft = overdraft_of(waiter);
     say_need(waiter, report);
-    if (overdraft.quota) {
-        say_limit(waiter, overdraft.quota, names_all, report);
+    const struct client *absentee = credit_absentee(waiter->account);
+    if (absentee && !overdraft.quota) {
+        error_append(report,
+                     ", and pid %u (%s) may have taken all that their job has while it had no "
+                     "daemon. It has not connected since; resume or end it",
+                     absentee->pid, absentee->name);
         return REFUSAL_LIMIT;
     }
-    say_books(waiter, overdraft.withheld, report);
+    if (overdraft.quota) {
+        say_limit(waiter, &overdraft, names_all, report);
+        return REFUSAL_LIMIT;
+    }
+    const uint64_t withheld = payer_withheld_from(waiter->payer, waiter->account->memory);
+    say_books(waiter, withheld, report);
+    name_outsiders(waiter, names_all, report);
     name_holders(waiter, NULL, names_all, report);
     name_pinners(waiter, names_all, report);
-    return cause_of_shortage(waiter, overdraft.withheld);
+    return cause_of_shortage(waiter, withheld);
 }
 
 enum cause report_shortage(const struct waiter *waiter, bool names_all, struct error *report) {
     const enum cause cause = report_obstacle(waiter, names_all, report);
     if (cause == REFUSAL_LIMIT) {
-        advise_on_limit(waiter, overdraft_of(waiter).quota, report);
+        advise_on_limit(waiter, overdraft_of(waiter), report);
     } else if (cause == REFUSAL_TOO_LARGE) {
         error_append(report, ". Ask for less, or raise the daemon's %s.capacity",
                      waiter->account->memory->device->name);
@@ -184,8 +227,9 @@ enum cause report_shortage(const struct waiter *waiter, bool names_all, struct e
 }
 
 enum cause report_deadlock(const struct waiter *waiter, bool names_all, struct error *report) {
-    const struct memory *memory = waiter->account->memory;
-    const struct quota *quota = overdraft_of(waiter).quota;
+    const struct overdraft overdraft = overdraft_of(waiter);
+    const struct memory *memory = overdraft.limited;
+    const struct quota *quota = overdraft.quota;
     /* With nobody else under the limit, the limit is the better thing to name. */
     if (quota && quota->allowances[memory->index].used ==
                      waiter->account->client->quota->allowances[memory->index].used)

@@ -65,12 +65,20 @@ void headroom_keep(struct memory *memory) {
 }
 
 /* Live memory cannot be taken away, but a client would reuse its idle segments without asking. */
-void limits_enforce(struct memory *memory) {
-    if (!memory->limits_round)
+void limits_enforce(struct memory *limited) {
+    struct broker *broker = limited->broker;
+    if (!limited->limits_round)
         return;
-    LIST_FOR_EACH (struct quota, quota, &memory->broker->quotas, link)
-        reclaim_ask(memory,
-                    excess(quota->allowances[memory->index].used, quota_limit(quota, memory)), 0,
-                    (struct reclaim_scope){.round = memory->limits_round, .within = quota});
-    memory->limits_round = 0;
+    LIST_FOR_EACH (struct quota, quota, &broker->quotas, link) {
+        const struct reclaim_scope scope = {.round = limited->limits_round, .within = quota};
+        uint64_t over = excess(quota->allowances[limited->index].used, quota_limit(quota, limited));
+        FOR_EACH_MEMORY (memory, broker) {
+            if (over == 0 || !memory_counts_in(memory, limited))
+                continue;
+            const uint64_t part = min_u64(over, idle_prospects(memory, scope).askable);
+            reclaim_ask(memory, part, 0, scope);
+            over -= part;
+        }
+    }
+    limited->limits_round = 0;
 }

@@ -6,4 +6,5 @@
 void headroom_keep(struct memory *memory);
 void context_keep(struct memory *memory);
 void context_make(struct memory *memory);
-void limits_enforce(struct memory *memory);
+/* `limited` may be broker_gpus(). */
+void limits_enforce(struct memory *limited);

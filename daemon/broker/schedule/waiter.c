@@ -6,10 +6,13 @@
 #include "common/log.h"
 #include "daemon/broker/core/reply.h"
 #include "daemon/broker/memory/account.h"
+#include "daemon/broker/memory/credit.h"
 #include "daemon/broker/memory/giveback.h"
+#include "daemon/broker/memory/roster.h"
 #include "daemon/broker/memory/segment.h"
 #include "daemon/broker/quota/quota.h"
 #include "daemon/broker/schedule/naming.h"
+#include "daemon/broker/schedule/order.h"
 #include "daemon/broker/schedule/report.h"
 
 enum { QUIET_MS = 10000 };
@@ -53,13 +56,11 @@ static void note_report(const struct waiter *waiter, enum cause cause, reporter 
 }
 
 void waiter_note_blocked(struct waiter *waiter) {
-    struct broker *broker = waiter->account->memory->broker;
-    waiter->gathering_since_ms = broker->now_ms;
     if (waiter->has_waited)
         return;
     note_report(waiter, WAIT_BEGAN, report_obstacle);
     /* Those that hold this memory now pass in the other queues. */
-    waiter->has_waited = broker->has_changed = true;
+    waiter->has_waited = waiter->payer->broker->has_changed = true;
 }
 
 static void end_waiter(struct waiter *waiter, enum cause cause) {
@@ -80,8 +81,11 @@ static void refuse(struct waiter *waiter, enum cause cause, int code, const char
     struct account *account = waiter->account;
     const uint64_t now_ms = account->memory->broker->now_ms;
     const bool will_wait = waiter->may_wait && (code == -ENOMEM || code == -EDQUOT);
-    client_refuse(account->client, waiter->request_id, code, report);
-    if (waiter->only_if_spare || will_wait || code == -EINTR) {
+    const bool has_other_chance =
+        waiter->has_successor || (waiter->is_alternative && account->client->waiter_count > 1);
+    if (!has_other_chance)
+        client_refuse(account->client, waiter->request_id, code, report);
+    if (has_other_chance || waiter->only_if_spare || will_wait || code == -EINTR) {
         end_waiter(waiter, WAIT_CANCELLED);
         return;
     }
@@ -133,8 +137,8 @@ void waiters_cancel(struct client *client, uint64_t request_id) {
 
 static bool can_never_fit(const struct waiter *waiter) {
     const struct memory *memory = waiter->account->memory;
-    LIST_FOR_EACH (struct membership, membership, &waiter->payer->memberships, payer_link)
-        if (waiter->min_size > quota_limit(membership->quota, memory))
+    FOR_EACH_QUOTA (quota, waiter->payer)
+        if (waiter->min_size > quota_tightest_limit(quota, memory))
             return true;
     return waiter->min_size > memory->capacity;
 }
@@ -160,8 +164,8 @@ static int add(struct waiter wanted, uint64_t wait_ms) {
     waiter->arrival_ms = waiter->round_ms = waiter->gathering_since_ms = memory->broker->now_ms;
     waiter->wait_until_ms = time_after(waiter->arrival_ms, wait_ms);
     waiter->deadline_ms = time_after(waiter->wait_until_ms, memory->options.lease_timeout_ms);
-    waiter->round = ++memory->broker->serial;
-    list_append(&memory->waiters, &waiter->link);
+    waiter->round = waiter->ticket = ++memory->broker->serial;
+    order_insert(waiter);
     if (waiter->buffer)
         waiter->buffer->waiter = waiter;
     waiter->refuse = waiter_refuse;
@@ -175,6 +179,8 @@ static int add(struct waiter wanted, uint64_t wait_ms) {
                "this process, or its user, holds the most segments that one may", NULL);
     else if (can_never_fit(waiter))
         waiter_refuse_for_shortage(waiter);
+    else
+        waiter->has_successor = false;
     return 0;
 }
 
@@ -217,29 +223,48 @@ int waiter_add_buffer(struct account *account, uint64_t request_id, struct buffe
                wait_ms);
 }
 
-int waiter_add_job(struct account *account, uint64_t request_id, struct quota *job, uint64_t size,
-                   uint64_t wait_ms) {
+int waiter_add_job(struct account *account, uint64_t request_id, uint64_t size,
+                   const Wire__StartJob *request) {
+    const size_t count = request->n_alternatives;
+    struct quota *job = account->client->job;
     return add((struct waiter){.account = account,
                                .payer = &job->payer,
                                .job = job,
                                .request_id = request_id,
-                               .size = size},
-               wait_ms);
+                               .size = size,
+                               .is_alternative = count > 0,
+                               .has_successor = count > 0 && request->alternatives[count - 1] !=
+                                                                 account->memory->index},
+               request->wait_ms);
 }
 
 /* ---- Succeeding ---- */
 
 void waiter_admit_job(struct waiter *waiter) {
-    quota_set_reserve(waiter->job, waiter->account->memory, waiter->size);
-    client_confirm(waiter->account->client, waiter->request_id);
+    struct client *client = waiter->account->client;
+    struct memory *memory = waiter->account->memory;
+    const uint64_t request_id = waiter->request_id;
+    const bool is_alternative = waiter->is_alternative;
+    quota_set_reserve(waiter->job, memory,
+                      max_u64(waiter->size, waiter->job->allowances[memory->index].reserve));
+    roster_write_job(waiter->job);
+    credits_update_all(memory->broker);
     end_waiter(waiter, WAIT_GRANTED);
+    if (!is_alternative) {
+        client_confirm(client, request_id);
+        return;
+    }
+    waiters_cancel(client, 0);
+    Wire__Placed placed = WIRE__PLACED__INIT;
+    placed.memory = memory->index;
+    client_send(client, &WIRE_MESSAGE(PLACED, placed, request_id, &placed), -1);
 }
 
 static uint64_t room_for(const struct account *account) {
     const struct memory *memory = account->memory;
     uint64_t room = excess(memory->capacity + account_held(account), memory_held(memory));
-    LIST_FOR_EACH (struct membership, membership, &account->client->payer.memberships, payer_link)
-        room = min_u64(room, quota_limit(membership->quota, memory));
+    FOR_EACH_QUOTA (quota, &account->client->payer)
+        room = min_u64(room, quota_tightest_limit(quota, memory));
     return room;
 }
 
@@ -252,6 +277,8 @@ void waiter_grant(struct waiter *waiter, struct segment *segment) {
         return;
     }
     segment->memory->counts.leases++;
+    roster_note_growth(waiter->account);
+    credits_update_around(waiter->account);
 
     Wire__Grant body = WIRE__GRANT__INIT;
     body.segment = segment->id.key;
@@ -294,6 +321,7 @@ static void use_new_segment(struct segment *segment, struct waiter *waiter) {
             waiter_grant(waiter, segment);
     } else if (waiter) {
         buffer_give_segment(waiter->buffer, segment);
+        credits_update_around(waiter->account);
         naming_hand_over(waiter->account->client, waiter->request_id, waiter->buffer);
         end_waiter(waiter, WAIT_GRANTED);
         naming_serve(memory); /* before a pong can tell a reader that it waits for another buffer */

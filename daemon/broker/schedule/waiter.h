@@ -7,8 +7,9 @@
 int waiter_add_lease(struct account *account, uint64_t request_id, const Wire__Lease *lease);
 int waiter_add_buffer(struct account *account, uint64_t request_id, struct buffer *buffer,
                       uint64_t wait_ms);
-int waiter_add_job(struct account *account, uint64_t request_id, struct quota *job, uint64_t size,
-                   uint64_t wait_ms);
+/* For the client's job. Its alternatives are added in their order. */
+int waiter_add_job(struct account *account, uint64_t request_id, uint64_t size,
+                   const Wire__StartJob *request);
 /* For anything but a shortage. */
 void waiter_refuse(struct waiter *waiter, int code, const char *report);
 void waiter_refuse_for_shortage(struct waiter *waiter);

@@ -1,0 +1,19 @@
+/* What a daemon leaves for the next one on its socket: where the journals are, and when they go. */
+#pragma once
+
+#include "daemon/broker/broker.h"
+#include "daemon/state/journal.h"
+
+struct state {
+    bool is_open, is_of_service;
+    struct journal journals[JOURNAL_KINDS];
+};
+
+/* Once the socket is this daemon's, and the buffers are back. The broker's host must pass its
+ * entries to state_record(). `may_be_successor`: a daemon may have served the socket until now.
+ * Nothing here keeps the daemon from starting. */
+void state_restore(struct state *state, const char *socket, bool may_be_successor,
+                   struct broker *broker);
+void state_record(struct state *state, enum journal_kind journal, const State__Entry *entry);
+/* Before the sessions end. A daemon that `is_unneeded`, and no service, leaves only limits. */
+void state_close(struct state *state, struct broker *broker, bool is_unneeded);
