@@ -95,6 +95,7 @@ static void on_poll(uv_poll_t *poll, int status, int events);
 
 static void flush(struct link *link) {
     int r = 0;
+    // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): what link_send() frees has left the list
     LIST_FOR_EACH (struct queued, queued, &link->queue, link) {
         if ((r = notice_send(link->socket, queued->notice.name, queued->notice.descriptor)) < 0)
             break;

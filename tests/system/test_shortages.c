@@ -51,7 +51,7 @@ static void buffers_lock_nobody_out(void) {
     start_with_few();
     struct actor *a = actor_start("");
     int count = 0;
-    while (count < DESCRIPTORS && ASK(a, "put name-%d 2", count) == 0)
+    while (count < DESCRIPTORS && ASK(a, "put name-%d 4", count) == 0)
         count++;
     CHECK_HAS(a->error, CAUSE);
     actor_start("");

@@ -105,7 +105,7 @@ static void a_stopped_holder_stalls_nobody(void) {
     process_stop(holder);
     struct actor *a = actor_start("");
     for (int i = 0; i < MANY; i++)
-        DO(a, "put name-%d 1", i);
+        DO(a, "put name-%d 4", i);
     actor_kill(a);
     CHECK_EQ(CTL_AS(AS(0), "rm", "name-0", text_of("name-%d", MANY - 1)), 0);
     kill(holder, SIGCONT);
