@@ -32,8 +32,7 @@ groups:
         expr: >
           (gpucache_leased_bytes + gpucache_orphaned_bytes - gpucache_idle_bytes
           + gpucache_published_bytes + gpucache_withheld_bytes
-          + clamp_min(gpucache_outside_bytes + gpucache_capacity_bytes - gpucache_total_bytes, 0)
-          * (gpucache_outside_bytes > bool 0)) / gpucache_capacity_bytes > 0.95
+          + gpucache_unusable_bytes) / gpucache_capacity_bytes > 0.95
         for: 15m
         labels: {severity: info}
         annotations:

@@ -111,7 +111,7 @@ static void a_small_terminal_has_the_largest_holder_of_each_gpu(void) {
     }
     CHECK_HAS(text, "outside 70 GiB");
     CHECK_HAS(text, "waiting 20");
-    CHECK_HAS(text, " python train+ rank 12\n");
+    CHECK_HAS(text, " python trai.. rank 12\n");
     for (const char *line = text; *line; line = strchr(line, '\n') + 1)
         CU_ASSERT(strcspn(line, "\n") <= COLUMNS);
     for (unsigned rows = 5; rows < 70; rows++)
@@ -157,16 +157,13 @@ static void it_sorts(void) {
 
 static void what_is_free_can_be_had(void) {
     Wire__MemoryStats memory = WIRE__MEMORY_STATS__INIT;
-    memory.total = memory.capacity = 80;
-    memory.outside = 77;
-    CHECK_EQ(shares_of(&memory).free, 3);
     memory.capacity = 40;
+    memory.unusable = 37;
     CHECK_EQ(shares_of(&memory).free, 3);
-    memory.outside = 30; /* fits beside the capacity */
-    CHECK_EQ(shares_of(&memory).free, 40);
+    memory.unusable = 0;
     memory.reserved = memory.orphaned = memory.withheld = 10;
     CHECK_EQ(shares_of(&memory).free, 10);
-    memory.outside = 90;
+    memory.unusable = 40;
     CU_ASSERT(shares_of(&memory).free == 0 && shares_of(&memory).taken == 40);
 }
 

@@ -54,13 +54,10 @@ tests:
       - {series: 'gpucache_orphaned_bytes{instance="idle",memory="host"}', values: 0x20}
       - {series: 'gpucache_published_bytes{instance="idle",memory="host"}', values: 0x20}
       - {series: 'gpucache_withheld_bytes{instance="idle",memory="host"}', values: 0x20}
-      - {series: 'gpucache_total_bytes{instance="live",memory="host"}', values: 200x20}
-      - {series: 'gpucache_outside_bytes{instance="live",memory="host"}', values: 0x20}
-      - {series: 'gpucache_total_bytes{instance="idle",memory="host"}', values: 200x20}
-      - {series: 'gpucache_outside_bytes{instance="idle",memory="host"}', values: 100x20}
+      - {series: 'gpucache_unusable_bytes{instance="live",memory="host"}', values: 0x20}
+      - {series: 'gpucache_unusable_bytes{instance="idle",memory="host"}', values: 0x20}
       - {series: 'gpucache_capacity_bytes{instance="outside",memory="host"}', values: 100x20}
-      - {series: 'gpucache_total_bytes{instance="outside",memory="host"}', values: 110x20}
-      - {series: 'gpucache_outside_bytes{instance="outside",memory="host"}', values: 106x20}
+      - {series: 'gpucache_unusable_bytes{instance="outside",memory="host"}', values: 96x20}
       - {series: 'gpucache_leased_bytes{instance="outside",memory="host"}', values: 0x20}
       - {series: 'gpucache_idle_bytes{instance="outside",memory="host"}', values: 0x20}
       - {series: 'gpucache_orphaned_bytes{instance="outside",memory="host"}', values: 0x20}

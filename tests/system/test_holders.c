@@ -105,6 +105,32 @@ static void a_buffer_counts_for_its_owner_in_every_view(void) {
     CHECK_SAYS(sandbox_read(CTL_OUT), "pid=\"0\",name=\"weights\"} %d\n", 20 << 20);
 }
 
+static void outsiders_are_shown_and_lessen_what_is_free(void) {
+    setenv("CUDASIM_DEVICES", "256", 1);
+    DAEMON("cuda.capacity=200MiB");
+    struct actor *a = actor_start(""), *outsider = actor_spawn();
+    DO(a, "alloc 0 20");
+    DO(outsider, "cudaMalloc 40");
+    const json_t *gpu = row_with(CTL_JSON(AS(0), "stats"), "memories", "name", "cuda:0");
+    CU_ASSERT(count_at(gpu, "outside") == 40 * MIB && count_at(gpu, "free") == 180 * MIB);
+    DO(outsider, "cudaMalloc 160");
+    const json_t *stats = CTL_JSON(AS(0), "stats", "--by=user");
+    CHECK_EQ(count_at(row_with(stats, "memories", "name", "cuda:0"), "free"), 36 * MIB);
+    REQUIRE(count_of(stats, "outsiders") == 1);
+    CHECK_EQ(count_at(item_at(stats, "outsiders", 0), "pid"), outsider->pid);
+    CHECK_EQ(count_at(item_at(stats, "outsiders", 0), "bytes"), 200 * MIB);
+    CHECK_EQ(count_at(item_at(stats, "users", 0), "outside"), 200 * MIB);
+
+    CHECK_EQ(CTL_AS(AS(0), "top"), 0);
+    CHECK_SAYS(sandbox_read(CTL_OUT), "NAME\n%7d ", outsider->pid);
+    CHECK_EQ(CTL_AS(AS(0), "metrics", "--by=client"), 0);
+    CHECK_SAYS(sandbox_read(CTL_OUT), "pid=\"%d\",name=\"actor\"} %d\n", outsider->pid, 200 << 20);
+    CTL_AS(AS(0), "doctor");
+    CHECK_HAS(sandbox_read(CTL_OUT), "programs outside gpucache hold 200 MiB; 36 MiB is free");
+    actor_exit(outsider);
+    AWAIT(books()->outside == 0);
+}
+
 static void hits_end_idleness_and_a_restart_does_not(void) {
     DAEMON(NULL);
     struct actor *a = actor_start("");
@@ -123,7 +149,7 @@ static void hits_end_idleness_and_a_restart_does_not(void) {
     AWAIT(account_of(a->pid)->idle_ms > 400);
     daemon_end(SIGKILL);
     DAEMON(NULL);
-    AWAIT(account_of(a->pid)->orphaned > 0);
+    AWAIT(strcmp(account_of(a->pid)->state, "active") == 0);
     const Wire__Stats *stats = all_books();
     CU_ASSERT(stats->clients[0]->idle_ms > stats->uptime_ms || stats->uptime_ms > 400);
 }
@@ -147,6 +173,7 @@ static void arenas_beyond_the_page_count_too(void) {
 
     daemon_end(SIGKILL);
     DAEMON(text_of("capacity=%dMiB", KEPT_MIB + 100));
+    AWAIT(strcmp(account_of(a->pid)->state, "active") == 0);
     AWAIT(account_of(a->pid)->live == KEPT_MIB * MIB);
 }
 
@@ -175,6 +202,7 @@ static const struct scenario scenarios[] = {
     SCENARIO(a_stopped_client_is_left_out, HOST),
     SCENARIO(users_are_added_up, HOST | USERS),
     SCENARIO(a_buffer_counts_for_its_owner_in_every_view, HOST | GPU),
+    SCENARIO(outsiders_are_shown_and_lessen_what_is_free, SIMULATOR),
     SCENARIO(hits_end_idleness_and_a_restart_does_not, HOST),
     SCENARIO(arenas_beyond_the_page_count_too, HOST),
     SCENARIO(a_chosen_name_stays_text_in_metrics, HOST),

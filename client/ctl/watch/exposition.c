@@ -70,6 +70,7 @@ static const struct figure {
     {"capacity_bytes", FIELD(capacity), "What segments may take."},
     {"total_bytes", FIELD(total), "All that the device has."},
     {"outside_bytes", FIELD(outside), "Held by programs outside gpucache."},
+    {"unusable_bytes", FIELD(unusable), "The part of the capacity that is taken from outside."},
     {"reserved_bytes", FIELD(reserved),
      "Taken from the driver: leased, pending, cached, published and retiring."},
     {"peak_reserved_bytes", FIELD(peak_reserved), "The most reserved since the daemon started."},

@@ -130,7 +130,9 @@ static void print_client_figures(FILE *out, const Wire__Stats *stats, const stru
     const Wire__ClientStats *client = holder->client;
     char idle[64];
     snprintf(idle, sizeof idle, "idle %s", duration_format_roughly(client->idle_ms).text);
-    const char *activity = is_waiting(stats, client)   ? "waiting"
+    const char *activity = is_waiting(stats, client) ? "waiting"
+                           : client->idle_ms == 0 && strcmp(client->state, "disconnected") == 0
+                               ? "-"
                            : client->idle_ms < BUSY_MS ? "busy"
                                                        : idle;
     print_figures(out, layout,
@@ -158,12 +160,12 @@ static void print_within(FILE *out, const char *name, size_t room) {
         fputs(name, out);
         return;
     }
-    size_t head = room - NAME_END_BYTES - 1, tail = length - NAME_END_BYTES;
+    size_t head = room - NAME_END_BYTES - 2, tail = length - NAME_END_BYTES;
     while (head > 0 && (name[head] & 0xc0) == 0x80) /* within a character */
         head--;
     while ((name[tail] & 0xc0) == 0x80)
         tail++;
-    fprintf(out, "%.*s+%s", (int)head, name, name + tail);
+    fprintf(out, "%.*s..%s", (int)head, name, name + tail);
 }
 
 static void print_name(FILE *out, const struct holding *holder, struct layout layout) {

@@ -5,7 +5,7 @@
 
 struct shares {
     uint64_t live, unused; /* of what clients hold */
-    uint64_t outside;      /* as much of it as the device has no room for beside the capacity */
+    uint64_t outside;      /* what others than this memory's holders take of the capacity */
     uint64_t taken;        /* from the driver, by anybody */
     uint64_t withheld, free;
 };

@@ -44,6 +44,8 @@ static void print_memory(const Wire__MemoryStats *memory) {
     if (memory->outside)
         printf("  outside %s: not from gpucache, of the device's %s\n", BYTES(memory->outside),
                BYTES(memory->total));
+    print_unless_zero("unusable", excess(memory->unusable, memory->outside),
+                      "taken by contexts, or by memories that share its budget");
 
     printf("  peak %s, leases %" PRIu64 " (%" PRIu64 " from the cache), reclaims %" PRIu64,
            BYTES(memory->peak_reserved), memory->leases, memory->cache_hits, memory->reclaims);

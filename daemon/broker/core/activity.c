@@ -26,7 +26,8 @@ void client_note_message(struct client *client, const Wire__Message *message) {
 
 uint64_t client_idle_ms(const struct client *client) {
     const uint64_t now_ms = client->broker->now_ms;
-    if (client->waiter_count > 0)
+    /* Of one that has yet to connect to this daemon, nothing is known. */
+    if (client->waiter_count > 0 || client_is_absent(client))
         return 0;
     /* A use before the session, as under an earlier daemon, has a negative time. */
     const int64_t used_ms =

@@ -5,6 +5,7 @@
 
 #include "daemon/broker/core/activity.h"
 #include "daemon/broker/memory/account.h"
+#include "daemon/broker/memory/budget.h"
 #include "daemon/broker/schedule/naming.h"
 
 /* A row has under 800 bytes, so these, all buffers and all outsiders fit in one message. */
@@ -50,6 +51,8 @@ static void describe_memory(const struct memory *memory, Wire__MemoryStats *stat
     stats->published = memory->bytes[SEGMENT_PUBLISHED];
     stats->orphaned = memory->orphaned;
     stats->outside = memory->outside.bytes;
+    stats->unusable =
+        memory->capacity - min_u64(memory_usable(memory), budget_beside_allocated(memory));
     stats->total = device->total_bytes;
     stats->withheld = memory->withheld;
     stats->has_context = memory->has_context || memory->dropping_context;
