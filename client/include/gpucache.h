@@ -27,6 +27,14 @@ extern "C" {
 #endif
 #pragma GCC visibility push(default)
 
+/* For the calls that take a few nanoseconds, where the linker's stub would count. */
+#if defined(__GNUC__) && __GNUC__ >= 6 && !defined(__clang__) && !defined(__CUDACC__) &&           \
+    !defined(__NVCOMPILER) && !defined(__INTEL_COMPILER)
+#define GPUCACHE_HOT_ __attribute__((noplt))
+#else
+#define GPUCACHE_HOT_
+#endif
+
 /* The same type as cudaStream_t and CUstream. Pools of "host" memory ignore streams. */
 typedef struct CUstream_st *gpucache_stream;
 /* The same type as cudaEvent_t and CUevent. */
@@ -46,12 +54,12 @@ typedef struct gpucache_pool gpucache_pool;
 
 /* Allocates on the current device, aligned to 256 bytes, for work on `stream` or ordered after it.
  * Size 0 gives NULL. On failure *ptr is NULL. */
-int gpucache_malloc(void **ptr, size_t size, gpucache_stream stream);
+int gpucache_malloc(void **ptr, size_t size, gpucache_stream stream) GPUCACHE_HOT_;
 
 /* Frees a block of gpucache_malloc(), from any thread and with any device current. Work already
  * queued on `stream` may still use it. As with cudaFreeAsync(), `stream` must be ordered after the
  * allocation, even if the block was never used. Freeing NULL does nothing. */
-int gpucache_free(void *ptr, gpucache_stream stream);
+int gpucache_free(void *ptr, gpucache_stream stream) GPUCACHE_HOT_;
 
 /* The pool behind gpucache_malloc() in the current context. It cannot be closed. */
 int gpucache_default_pool(gpucache_pool **pool);
@@ -86,8 +94,9 @@ int gpucache_record_stream(void *ptr, gpucache_stream stream);
  * `options` is NULL or a list such as "policy=bins,wait_ms=500", which overrides GPUCACHE_OPTIONS.
  */
 int gpucache_pool_open(gpucache_pool **pool, const char *memory, const char *options);
-int gpucache_pool_alloc(gpucache_pool *pool, void **ptr, size_t size, gpucache_stream stream);
-int gpucache_pool_free(gpucache_pool *pool, void *ptr, gpucache_stream stream);
+int gpucache_pool_alloc(gpucache_pool *pool, void **ptr, size_t size,
+                        gpucache_stream stream) GPUCACHE_HOT_;
+int gpucache_pool_free(gpucache_pool *pool, void *ptr, gpucache_stream stream) GPUCACHE_HOT_;
 
 /* `alignment` is a power of two up to 2 MiB, or 0 for the pool's. `label` is NULL or a name for
  * reports; its first 255 bytes are copied. */

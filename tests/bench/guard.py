@@ -17,9 +17,9 @@ SKIPPED = 77
 TOLERANCE = 1.05
 # Per operation. After a change that is worth more, or one that saves some, set them anew.
 INSTRUCTIONS = [
-    (hits.ATTACHED, ("hot", 2000, 1, "own"), 60),
-    (hits.ATTACHED, ("mix", 5000, 1000, MIB), 173),
-    (hits.UNKNOWN, ("hot", 2000, 1, "own"), 198),
+    (hits.ATTACHED, ("hot", 2000, 1, "own"), 50),
+    (hits.ATTACHED, ("mix", 5000, 1000, MIB), 172),
+    (hits.UNKNOWN, ("hot", 2000, 1, "own"), 185),
 ]
 
 

@@ -295,6 +295,18 @@ static void a_miss_flushes_the_sizes_that_could_help_and_no_others(void) {
     }
 }
 
+static void a_request_that_one_binned_size_serves_leaves_the_others(void) {
+    start("", true);
+    struct timeline *stream = &model.timelines[0];
+    park_in_a_new_segment(40 * MIB, 40 * MIB);
+    const uintptr_t best = model.next_address;
+    park_in_a_new_segment(46 * MIB, 46 * MIB);
+    park_in_a_new_segment(50 * MIB, 50 * MIB);
+    CHECK_EQ(allocate(44 * MIB, stream, false), best);
+    CHECK_EQ(arena_binned(model.arena), 2);
+    stop();
+}
+
 static void a_freed_block_serves_its_own_stream_at_once_and_others_later(void) {
     start("", true);
     struct timeline *first = &model.timelines[0], *second = &model.timelines[1];
@@ -344,7 +356,7 @@ static void a_block_from_a_last_resort_is_not_binned(void) {
         struct timeline *stream = &model.timelines[0];
         allocate(GIB, stream, false);
         release(0, NULL);
-        const struct request request = {.size = sizes[i], .timeline = stream};
+        const struct request request = {.size = sizes[i], .requested = 1, .timeline = stream};
         for (int round = 0; round < 3; round++) {
             struct run_search search = {.request = &request, .last_resort = true};
             struct block *block = arena_find_run(model.arena, &search);
@@ -438,6 +450,7 @@ static const struct test tests[] = {
     TEST(nor_where_the_cpu_touches_the_memory),
     TEST(nor_with_a_loose_split_ratio),
     TEST(a_miss_flushes_the_sizes_that_could_help_and_no_others),
+    TEST(a_request_that_one_binned_size_serves_leaves_the_others),
     TEST(a_freed_block_serves_its_own_stream_at_once_and_others_later),
     TEST(neighbours_coalesce),
     TEST(a_pinned_segment_is_not_idle),

@@ -28,10 +28,23 @@ static void step(void) {
     second = value + 1;
 }
 
+static bool uses_pass;
+static uint64_t entries_by_pass;
+
+static lock_hold enter(struct lock_user *user) {
+    if (uses_pass && lock_enter_by_pass(user, 0, &lock)) {
+        entries_by_pass++;
+        return &user->is_inside;
+    }
+    if (uses_pass)
+        lock_take_pass(&lock, user, 0, &lock);
+    return lock_enter(&lock, user);
+}
+
 static void *enter_until_over(void *steps) {
     struct lock_user *user = lock_user_begin();
     for (; !is_over; ++*(uint64_t *)steps) {
-        lock_hold hold = lock_enter(&lock, user);
+        lock_hold hold = enter(user);
         step();
         lock_leave(hold);
     }
@@ -52,6 +65,7 @@ static bool start(void) {
     lock = (struct lock){0};
     first = second = 0;
     overlaps = 0;
+    uses_pass = false;
     is_over = false;
     locks_allow_bias();
     const bool has_barrier = syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0, 0) == 0;
@@ -84,6 +98,30 @@ static void a_visitor_never_overlaps_the_owner(void) {
     if (!start())
         return;
     visit_an_owner(300 * test_scale(), NULL);
+}
+
+static void nor_one_that_enters_by_a_pass(void) {
+    if (!start())
+        return;
+    uses_pass = true;
+    visit_an_owner(300 * test_scale(), NULL);
+    CU_ASSERT(entries_by_pass > 0);
+}
+
+static void a_pass_needs_the_lock_and_its_key_and_can_be_revoked(void) {
+    if (!start())
+        return;
+    struct lock_user *user = lock_user_begin();
+    CU_ASSERT(!lock_take_pass(&lock, user, 0, NULL) && !lock_enter_by_pass(user, 0, NULL));
+    for (int i = 0; i <= LOCK_STREAK; i++)
+        lock_leave(lock_enter(&lock, user));
+    CU_ASSERT(lock_take_pass(&lock, user, 0, NULL));
+    CU_ASSERT(!lock_enter_by_pass(user, 0, &lock) && !lock_enter_by_pass(user, 1, NULL));
+    CU_ASSERT(!lock_is_held(&lock) && lock_enter_by_pass(user, 0, NULL) && lock_is_held(&lock));
+    lock_leave(&user->is_inside);
+    lock_users_revoke_passes();
+    CU_ASSERT(!lock_enter_by_pass(user, 0, NULL));
+    lock_user_end();
 }
 
 static void an_owner_keeps_the_lock_through_its_own_visits(void) {
@@ -146,6 +184,8 @@ static void no_lock_is_owned_once_the_program_forbids_the_barrier(void) {
 
 static const struct test tests[] = {
     TEST(a_visitor_never_overlaps_the_owner),
+    TEST(nor_one_that_enters_by_a_pass),
+    TEST(a_pass_needs_the_lock_and_its_key_and_can_be_revoked),
     TEST(an_owner_keeps_the_lock_through_its_own_visits),
     TEST(a_thread_in_the_gate_is_waited_for_until_it_ends),
     TEST(no_lock_is_owned_once_the_program_forbids_the_barrier),

@@ -80,7 +80,7 @@ static int dress(const struct placement *placement, struct block_extras *extras,
     lock_acquire(&ref.arena->lock);
     arena_claim(ref.arena, (void *)block->address);
     block->address += extras->offset;
-    block->extras = extras;
+    block_set_extras(block, extras);
     if (r == 0) /* else a fill may be under way, and the block is never reused */
         arena_relist(ref.arena, block);
     lock_release(&ref.arena->lock);
@@ -174,7 +174,7 @@ static int allocate(gpucache_pool *pool, void **ptr, const struct alloc_args *ar
 
 /* The pool, if a hit could have gone there without asking CUDA about the context; else NULL. */
 static gpucache_pool *pool_if_attached(const gpucache_pool *pool, gpu_stream handle) {
-    const struct tcache_entry *entry = tcache_recall(pool, handle);
+    const struct tcache_entry *entry = tcache_recall(tcache.last[route_of(pool)], pool, handle);
     return entry && entry->handle == handle && entry->is_lazy && !entry->orders_blocking &&
                    (entry->current_device < 0 || entry->current_device == gpu_current_device())
                ? entry->pool
@@ -232,86 +232,92 @@ NOINLINE static int count_peak(gpucache_pool *pool) {
     return 0;
 }
 
-ALWAYS_INLINE int leave(const struct tcache_entry *entry, struct arena *arena, lock_hold hold) {
-    if (UNLIKELY(arena_has_passed_mark(arena))) {
-        lock_leave(hold);
-        return count_peak(entry->pool);
-    }
+ALWAYS_INLINE int leave(const struct tcache_entry *entry, lock_hold hold, bool has_passed_mark) {
     lock_leave(hold);
-    return 0;
+    return UNLIKELY(has_passed_mark) ? count_peak(entry->pool) : 0;
+}
+
+/* From the fast bins of other sizes, a run or the shelf. */
+NOINLINE static int take(void **ptr, size_t size, lock_hold hold, gpucache_pool *pool,
+                         const struct tcache_entry *entry, uint64_t rounded) {
+    struct arena *arena = entry->arena;
+    const struct request request = {rounded, size, entry->origin,
+                                    entry->stream ? &entry->stream->timeline : NULL};
+    const struct block *block = arena_is_ready(arena) ? arena_take(arena, &request) : NULL;
+    if (!block) {
+        lock_leave(hold);
+        return allocate_slowly(ptr, size, entry->handle, pool);
+    }
+    *ptr = (void *)block->address;
+    return leave(entry, hold, arena_passes_mark(arena, arena->live, arena->requested));
 }
 
 NOINLINE static int carve(void **ptr, size_t size, lock_hold hold, gpucache_pool *pool,
                           const struct tcache_entry *entry, uint64_t rounded) {
     struct arena *arena = entry->arena;
-    struct block *block = entry_is_valid(entry) && arena_is_ready(arena)
-                              ? arena_find(arena, entry->free_list, rounded)
-                              : NULL;
-    if (UNLIKELY(!block)) {
-        lock_leave(hold);
-        return allocate_slowly(ptr, size, entry->handle, pool);
-    }
+    struct block *block =
+        arena_is_ready(arena) ? arena_find(arena, entry->free_list, rounded) : NULL;
+    if (UNLIKELY(!block))
+        return take(ptr, size, hold, pool, entry, rounded);
     block = block_split(arena, block, rounded);
-    block_make_live(arena, block, size, &entry->origin);
     *ptr = (void *)block->address;
-    return leave(entry, arena, hold);
+    return leave(entry, hold, block_make_live(arena, block, size, &entry->origin));
 }
 
 ALWAYS_INLINE int pop(void **ptr, size_t size, lock_hold hold, gpucache_pool *pool,
-                      const struct tcache_entry *entry, struct arena *arena, uint64_t rounded) {
-    if (UNLIKELY(!entry_is_valid(entry)))
-        return carve(ptr, size, hold, pool, entry, rounded);
+                      const struct tcache_entry *entry, uint64_t rounded) {
     struct fast_bin *bin = free_list_bin(entry->free_list, rounded);
     struct block *block = bin->top;
     if (UNLIKELY(!block) || UNLIKELY(bin->size != rounded))
         return carve(ptr, size, hold, pool, entry, rounded);
     *ptr = (void *)block->address;
-    fast_bin_pop(arena, bin, block);
-    block_count_in(arena, block, size, &entry->origin);
-    return leave(entry, arena, hold);
+    return leave(entry, hold, fast_bin_pop(entry->arena, bin, block, size, &entry->origin));
 }
 
-ALWAYS_INLINE bool may_hit(const struct tcache_entry *entry, void **ptr, size_t size) {
-    return LIKELY(size - 1 < entry->size_max) && LIKELY(ptr);
+ALWAYS_INLINE bool may_hit(void **ptr, size_t size, uint64_t size_max) {
+    return LIKELY(size - 1 < size_max) && LIKELY(ptr);
 }
 
 /* For an unknown stream or another than the last, one of several devices, bins, or an arena that
  * the thread does not own. */
 NOINLINE static int allocate_by_tcache(void **ptr, size_t size, gpu_stream handle,
-                                       gpucache_pool *pool) {
-    struct tcache_entry *entry = tcache_recall(pool, handle);
-    if (UNLIKELY(!entry || entry->handle != handle || !may_hit(entry, ptr, size) ||
-                 !entry_confirm(entry, NULL)))
+                                       gpucache_pool *pool, struct tcache_entry *last) {
+    struct tcache_entry *entry = tcache_recall(last, pool, handle);
+    if (UNLIKELY(!entry || entry->handle != handle ||
+                 !may_hit(ptr, size, entry->arena->sizing.size_max) || !entry_confirm(entry, NULL)))
         return allocate_slowly(ptr, size, handle, pool);
+    tcache_take_pass(entry, pool);
     struct arena *arena = entry->arena;
     const uint64_t rounded = LIKELY(arena->sizing.rounding_is_plain)
-                                 ? round_by_mask(size, entry->round_mask)
+                                 ? round_by_mask(size, arena->sizing.round_mask)
                                  : sizing_round(&arena->sizing, size);
     lock_hold hold = entry_enter(entry);
+    if (UNLIKELY(!entry_is_valid(entry))) {
+        lock_leave(hold);
+        return allocate_slowly(ptr, size, handle, pool);
+    }
     if (!entry_find_free_list(entry))
         entry->free_list = &arena->clean;
-    return pop(ptr, size, hold, pool, entry, arena, rounded);
+    return pop(ptr, size, hold, pool, entry, rounded);
 }
 
-int gpucache_malloc(void **ptr, size_t size, gpucache_stream stream) {
-    const struct tcache_entry *entry = tcache.default_entry;
-    struct arena *arena = entry->arena;
-    struct lock_user *user = entry->user;
-    if (LIKELY(entry->plain_handle == stream) && LIKELY(may_hit(entry, ptr, size)) &&
-        LIKELY(lock_enter_as_owner(&arena->lock, user)))
-        return pop(ptr, size, &user->is_inside, NULL, entry, arena,
-                   round_by_mask(size, entry->round_mask));
-    return allocate_by_tcache(ptr, size, stream, NULL);
+HIT_ENTRY int gpucache_malloc(void **ptr, size_t size, gpucache_stream stream) {
+    struct tcache_entry *entry = tcache.last[BY_DEFAULT];
+    struct lock_user *user = tcache.user;
+    if (LIKELY(may_hit(ptr, size, entry->size_max)) &&
+        LIKELY(lock_enter_by_pass(user, BY_DEFAULT, stream)))
+        return pop(ptr, size, &user->is_inside, NULL, entry,
+                   round_by_mask(size, CUDA_ALIGNMENT - 1));
+    return allocate_by_tcache(ptr, size, stream, NULL, entry);
 }
 
-int gpucache_pool_alloc(gpucache_pool *pool, void **ptr, size_t size, gpucache_stream stream) {
-    const struct tcache_entry *entry = tcache.pool_entry;
-    struct arena *arena = entry->arena;
-    struct lock_user *user = entry->user;
-    if (LIKELY(entry->pool == pool) && LIKELY(entry->plain_handle == stream) &&
-        LIKELY(may_hit(entry, ptr, size)) && LIKELY(entry_is_valid(entry)) &&
-        LIKELY(lock_enter_as_owner(&arena->lock, user)))
-        return pop(ptr, size, &user->is_inside, pool, entry, arena,
-                   round_by_mask(size, entry->round_mask));
-    return allocate_by_tcache(ptr, size, stream, pool ? pool : NO_POOL);
+HIT_ENTRY int gpucache_pool_alloc(gpucache_pool *pool, void **ptr, size_t size,
+                                  gpucache_stream stream) {
+    struct tcache_entry *entry = tcache.last[BY_POOL];
+    struct lock_user *user = tcache.user;
+    if (LIKELY(entry->pool == pool) && LIKELY(may_hit(ptr, size, entry->size_max)) &&
+        LIKELY(lock_enter_by_pass(user, BY_POOL, stream)))
+        return pop(ptr, size, &user->is_inside, pool, entry,
+                   round_by_mask(size, CUDA_ALIGNMENT - 1));
+    return allocate_by_tcache(ptr, size, stream, pool ? pool : NO_POOL, entry);
 }

@@ -300,48 +300,56 @@ ALWAYS_INLINE int leave(const struct tcache_entry *entry, struct arena *arena, l
     return 0;
 }
 
-NOINLINE static int offer_and_leave(const struct tcache_entry *entry, struct block **link,
-                                    lock_hold hold, uint64_t fence_number) {
-    const struct segment *segment = (*link)->segment;
-    return leave(entry, entry->arena, hold,
-                 arena_offer(entry->arena, entry->free_list, link, fence_number), segment);
+/* For a block that has no open fast bin. Only a free by a pass brings one with extras. */
+NOINLINE static int offer_and_leave(const struct tcache_entry *entry, gpucache_pool *pool,
+                                    struct block *block, uint64_t fence_number, lock_hold hold) {
+    if (UNLIKELY(block->extras)) {
+        void *ptr = (void *)block->address;
+        lock_leave(hold);
+        return free_slowly(ptr, entry->handle, pool);
+    }
+    struct arena *arena = entry->arena;
+    const struct segment *segment = block->segment;
+    return leave(entry, arena, hold, arena_offer(arena, entry->free_list, block, fence_number),
+                 segment);
 }
 
-/* Its place in the table, or NULL. */
-ALWAYS_INLINE struct block **find_hit(const struct tcache_entry *entry, const struct arena *arena,
-                                      void *ptr) {
-    if (UNLIKELY(!entry_is_valid(entry)))
-        return NULL;
-    struct block **link = table_find(arena, (uintptr_t)ptr);
-    return LIKELY(*link) && LIKELY(!(*link)->extras) ? link : NULL;
+/* The live block at `ptr`, or NULL. It is often the newest, and that guess lets the processor run
+ * ahead of the table. */
+ALWAYS_INLINE struct block *find_live(const struct arena *arena, void *ptr) {
+    struct block *block = arena->newest;
+    if (UNLIKELY(block->address != (uintptr_t)ptr))
+        block = table_get(arena, (uintptr_t)ptr);
+    return LIKELY(block) && LIKELY(!block_is_binned(block)) ? block : NULL;
 }
 
-ALWAYS_INLINE int push_at(const struct tcache_entry *entry, struct arena *arena,
-                          struct block **link, lock_hold hold, uint64_t fence_number) {
-    struct block *block = *link;
+/* The same if a hit can free it. */
+ALWAYS_INLINE struct block *find_hit(const struct tcache_entry *entry, void *ptr) {
+    struct block *block = LIKELY(entry_is_valid(entry)) ? find_live(entry->arena, ptr) : NULL;
+    return LIKELY(block) && LIKELY(!block->extras) ? block : NULL;
+}
+
+ALWAYS_INLINE int push(const struct tcache_entry *entry, gpucache_pool *pool, struct block *block,
+                       uint64_t fence_number, lock_hold hold) {
+    struct arena *arena = entry->arena;
     struct fast_bin *bin = free_list_bin_at(entry->free_list, block->bin_offset);
     if (UNLIKELY(bin->size != block->size))
-        return offer_and_leave(entry, link, hold, fence_number);
+        return offer_and_leave(entry, pool, block, fence_number, hold);
     const bool is_idle = fast_bin_push(arena, bin, block, fence_number);
     return leave(entry, arena, hold, is_idle, block->segment);
 }
 
-ALWAYS_INLINE int push(void *ptr, gpu_stream handle, gpucache_pool *pool,
-                       const struct tcache_entry *entry, struct arena *arena, lock_hold hold) {
-    /* The epoch first: if the entry is still valid after that, a detach has yet to record it. */
-    const uint64_t fence_number = entry->timeline->epoch;
-    struct block **link = find_hit(entry, arena, ptr);
-    if (LIKELY(link))
-        return push_at(entry, arena, link, hold, fence_number);
-    lock_leave(hold);
-    return free_slowly(ptr, handle, pool);
+/* The fence of a free on a lazy stream. It is read first: if the entry is still valid after that, a
+ * detach has yet to record it. */
+ALWAYS_INLINE uint64_t lazy_fence_number(const struct tcache_entry *entry) {
+    return entry->timeline->epoch;
 }
 
 /* Only then is the entry's stream the one that the caller means, and sure to exist. */
 NOINLINE static bool is_of_entry(const struct tcache_entry *entry, void *ptr) {
     lock_hold hold = entry_enter(entry);
-    struct block **link = find_hit(entry, entry->arena, ptr);
-    const bool is_of = link && (*link)->origin.key == entry->origin.key;
+    const struct block *block = find_hit(entry, ptr);
+    const bool is_of = block && block->origin.key == entry->origin.key;
     lock_leave(hold);
     return is_of;
 }
@@ -354,38 +362,49 @@ NOINLINE static int free_behind(void *ptr, gpu_stream handle, gpucache_pool *poo
 
 /* For an unknown stream or another than the last, one of several devices, or an arena that the
  * thread does not own. The lock is not held across CUDA calls. */
-NOINLINE static int free_by_tcache(void *ptr, gpu_stream handle, gpucache_pool *pool) {
-    struct tcache_entry *entry = ptr ? tcache_recall(pool, handle) : NULL;
+NOINLINE static int free_by_tcache(void *ptr, gpu_stream handle, gpucache_pool *pool,
+                                   struct tcache_entry *last) {
+    struct tcache_entry *entry = ptr ? tcache_recall(last, pool, handle) : NULL;
     uint64_t fence_number = 0;
     if (UNLIKELY(!entry || (handle == GPUCACHE_STREAM_OF_ALLOC && !is_of_entry(entry, ptr)) ||
                  !entry_confirm(entry, &fence_number)))
         return free_slowly(ptr, handle, pool);
-    struct arena *arena = entry->arena;
+    tcache_take_pass(entry, pool);
     lock_hold hold = entry_enter(entry);
-    if (!entry_needs_cuda(entry))
-        return push(ptr, handle, pool, entry, arena, hold);
-    struct block **link = find_hit(entry, arena, ptr);
-    if (LIKELY(link && entry_find_free_list(entry)))
-        return push_at(entry, arena, link, hold, fence_number);
+    if (!entry->needs_cuda)
+        fence_number = lazy_fence_number(entry);
+    struct block *block = find_hit(entry, ptr);
+    if (LIKELY(block && entry_find_free_list(entry)))
+        return push(entry, pool, block, fence_number, hold);
     lock_leave(hold);
-    return free_behind(ptr, handle, pool, (struct fence){&entry->stream->timeline, fence_number});
+    return entry->needs_cuda ? free_behind(ptr, handle, pool,
+                                           (struct fence){&entry->stream->timeline, fence_number})
+                             : free_slowly(ptr, handle, pool);
 }
 
-int gpucache_free(void *ptr, gpucache_stream stream) {
-    const struct tcache_entry *entry = tcache.default_entry;
-    struct arena *arena = entry->arena;
-    struct lock_user *user = entry->user;
-    if (LIKELY(entry->plain_handle == stream) && LIKELY(lock_enter_as_owner(&arena->lock, user)))
-        return push(ptr, stream, NULL, entry, arena, &user->is_inside);
-    return free_by_tcache(ptr, stream, NULL);
+ALWAYS_INLINE int free_by_pass(void *ptr, gpucache_pool *pool, const struct tcache_entry *entry,
+                               lock_hold hold, uint64_t fence_number) {
+    struct block *block = find_live(entry->arena, ptr);
+    if (LIKELY(block))
+        return push(entry, pool, block, fence_number, hold);
+    lock_leave(hold);
+    return free_slowly(ptr, entry->handle, pool);
 }
 
-int gpucache_pool_free(gpucache_pool *pool, void *ptr, gpucache_stream stream) {
-    const struct tcache_entry *entry = tcache.pool_entry;
-    struct arena *arena = entry->arena;
-    struct lock_user *user = entry->user;
-    if (LIKELY(entry->pool == pool) && LIKELY(entry->plain_handle == stream) &&
-        LIKELY(entry_is_valid(entry)) && LIKELY(lock_enter_as_owner(&arena->lock, user)))
-        return push(ptr, stream, pool, entry, arena, &user->is_inside);
-    return free_by_tcache(ptr, stream, pool ? pool : NO_POOL);
+HIT_ENTRY int gpucache_free(void *ptr, gpucache_stream stream) {
+    struct tcache_entry *entry = tcache.last[BY_DEFAULT];
+    struct lock_user *user = tcache.user;
+    const uint64_t fence_number = lazy_fence_number(entry);
+    if (LIKELY(lock_enter_by_pass(user, BY_DEFAULT, stream)))
+        return free_by_pass(ptr, NULL, entry, &user->is_inside, fence_number);
+    return free_by_tcache(ptr, stream, NULL, entry);
+}
+
+HIT_ENTRY int gpucache_pool_free(gpucache_pool *pool, void *ptr, gpucache_stream stream) {
+    struct tcache_entry *entry = tcache.last[BY_POOL];
+    struct lock_user *user = tcache.user;
+    const uint64_t fence_number = lazy_fence_number(entry);
+    if (LIKELY(entry->pool == pool) && LIKELY(lock_enter_by_pass(user, BY_POOL, stream)))
+        return free_by_pass(ptr, pool, entry, &user->is_inside, fence_number);
+    return free_by_tcache(ptr, stream, pool ? pool : NO_POOL, entry);
 }

@@ -11,6 +11,9 @@
 /* Inside, a NULL pool means the default one. This stands for a NULL that the caller passed. */
 #define NO_POOL ((gpucache_pool *)1)
 
+/* Or a hit's speed would depend on the size of the code before it. */
+#define HIT_ENTRY __attribute__((aligned(64)))
+
 static inline int pool_check_given(const gpucache_pool *pool, struct error *error) {
     return !pool || tcache_knows(pool) ? 0 : pool_check(pool == NO_POOL ? NULL : pool, error);
 }
@@ -45,7 +48,7 @@ ALWAYS_INLINE bool entry_confirm(const struct tcache_entry *entry, uint64_t *fen
         return gpu_context_is_current(entry->context) &&
                (!fence_number || LIKELY(entry_record_legacy_again(entry, fence_number)) ||
                 use_fence_for_hit(entry, fence_number) == 0);
-    return !entry_needs_cuda(entry) || use_confirm(entry, fence_number);
+    return !entry->needs_cuda || use_confirm(entry, fence_number);
 }
 
 ALWAYS_INLINE lock_hold entry_enter(const struct tcache_entry *entry) {
@@ -61,7 +64,7 @@ static inline bool entry_takes_hits(const struct tcache_entry *entry) {
  * empty. */
 ALWAYS_INLINE bool entry_find_free_list(struct tcache_entry *entry) {
     struct arena *arena = entry->arena;
-    if (!entry_is_unknown(entry) || LIKELY(entry->closed_lists == arena->closed_lists))
+    if (LIKELY(entry->closed_lists == arena->closed_lists) || !entry_is_unknown(entry))
         return true;
     entry->free_list = arena_find_free_list(arena, &entry->stream->timeline);
     entry->closed_lists = entry->free_list ? arena->closed_lists : LOOK_AGAIN;
@@ -72,20 +75,33 @@ ALWAYS_INLINE bool entry_find_free_list(struct tcache_entry *entry) {
 static inline bool tcache_prefer(struct tcache_entry *entry) {
     if (!entry || !entry_takes_hits(entry))
         return false;
-    tcache.pool_entry = entry;
+    tcache_set_last(BY_POOL, entry);
     if (entry->pool->is_default)
-        tcache.default_entry = entry;
+        tcache_set_last(BY_DEFAULT, entry);
     return true;
 }
 
-/* The entry of an earlier call, if hits can take it; or NULL. */
-ALWAYS_INLINE struct tcache_entry *tcache_recall(const gpucache_pool *pool, gpu_stream handle) {
-    struct tcache_entry *entry = pool ? tcache.pool_entry : tcache.default_entry;
+ALWAYS_INLINE enum route route_of(const gpucache_pool *pool) {
+    return pool ? BY_POOL : BY_DEFAULT;
+}
+
+/* The entry of an earlier call, if hits can take it; or NULL. It tries the last `entry` of that
+ * route first. */
+ALWAYS_INLINE struct tcache_entry *tcache_recall(struct tcache_entry *entry,
+                                                 const gpucache_pool *pool, gpu_stream handle) {
     if (!pool)
         pool = entry->pool;
     if (LIKELY(entry->pool == pool && entry_is_valid(entry) &&
                (entry->handle == handle || handle == GPUCACHE_STREAM_OF_ALLOC)))
-        return entry_takes_hits(entry) ? entry : NULL;
+        return entry;
     entry = pool ? tcache_find_for_hit(pool, handle) : NULL;
     return tcache_prefer(entry) ? entry : NULL;
+}
+
+/* For the entry that was just recalled. The next such call can then skip all checks but one. */
+ALWAYS_INLINE void tcache_take_pass(const struct tcache_entry *entry, const gpucache_pool *pool) {
+    if (entry->is_plain &&
+        lock_take_pass(&entry->arena->lock, entry->user, route_of(pool), entry->handle) &&
+        !entry_is_valid(entry))
+        lock_drop_pass(entry->user, route_of(pool));
 }

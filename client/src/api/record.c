@@ -52,7 +52,7 @@ static int note_usage(const struct block_ref *ref, const struct usage *usage, st
     if (!extras)
         return out_of_host_memory(error);
     lock_acquire(&ref->arena->lock);
-    ref->block->extras = extras;
+    block_set_extras(ref->block, extras);
     lock_release(&ref->arena->lock);
     if (extras->uses.count >
         2 * extras->uses_left) { /* so that a backlog is not polled at each call */

@@ -69,11 +69,17 @@ void lock_begin_bias(struct lock *lock, struct lock_user *user) {
         atomic_store_explicit(&lock->owner, user, memory_order_relaxed);
 }
 
+static void revoke_passes(struct lock_user *user) {
+    for (unsigned pass = 0; pass < LOCK_PASSES; pass++)
+        user->passes[pass] = user;
+}
+
 void lock_end_bias(struct lock *lock) {
-    const struct lock_user *owner = atomic_load_explicit(&lock->owner, memory_order_relaxed);
+    struct lock_user *owner = atomic_load_explicit(&lock->owner, memory_order_relaxed);
     if (owner == self)
         return;
     atomic_store(&lock->owner, NULL);
+    revoke_passes(owner);
     /* Afterwards the owner either has seen that, or shows that it is inside. A program may forbid
      * the call at any time, with seccomp. */
     if (!membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED))
@@ -88,6 +94,7 @@ struct lock_user *lock_user_begin(void) {
     if (!(self = aligned_alloc(alignof(struct lock_user), sizeof *self)))
         return NULL;
     *self = (struct lock_user){.is_taken = true, .next = users};
+    revoke_passes(self);
     while (!atomic_compare_exchange_weak(&users, &self->next, self))
         continue;
     return self;
@@ -96,6 +103,7 @@ struct lock_user *lock_user_begin(void) {
 /* The thread may have been cancelled in the gate. */
 void lock_user_end(void) {
     self->is_in_gate = 0;
+    revoke_passes(self);
     self->is_taken = false;
     self = NULL;
 }
@@ -103,4 +111,9 @@ void lock_user_end(void) {
 void lock_users_await_gate(void) {
     for (const struct lock_user *user = users; user; user = user->next)
         wait_until_clear(&user->is_in_gate);
+}
+
+void lock_users_revoke_passes(void) {
+    for (struct lock_user *user = users; user; user = user->next)
+        revoke_passes(user);
 }

@@ -2,7 +2,10 @@
  * waiter spins, then yields, then naps. Zeroed, it is free.
  *
  * It is biased: a thread that has taken it many times in a row becomes its owner, and then enters
- * with no atomic instruction. The rare visitor ends that, and pays for a membarrier(). */
+ * with no atomic instruction. The rare visitor ends that, and pays for a membarrier().
+ *
+ * An owner can take a pass, under a key of its choice. It then enters by showing the key, without
+ * reading the lock, until the pass is revoked: by a visitor, or for any other cause. */
 #pragma once
 
 #include <stdatomic.h>
@@ -11,10 +14,13 @@
 
 #include "common/macros.h"
 
+enum { LOCK_PASSES = 2 };
+
 /* A thread that may own locks. It outlives the thread, since a lock may still name it. */
 struct lock_user {
-    _Alignas(64) atomic_uint is_inside; /* of a lock that it owns */
-    atomic_uint is_in_gate;             /* see stream/gate.h */
+    _Alignas(64) atomic_uint is_inside;        /* of a lock that it owns */
+    atomic_uint is_in_gate;                    /* see stream/gate.h */
+    _Atomic(const void *) passes[LOCK_PASSES]; /* a key, or if revoked the user's own address */
     atomic_bool is_taken;
     struct lock_user *next;
 };
@@ -34,6 +40,8 @@ struct lock_user *lock_user_begin(void);
 void lock_user_end(void);
 /* Returns once each thread that was in the gate has left it. */
 void lock_users_await_gate(void);
+/* It does not wait for those who are inside. */
+void lock_users_revoke_passes(void);
 
 /* Until then no lock has an owner. The kernel takes some milliseconds over it. */
 void locks_allow_bias(void);
@@ -65,6 +73,34 @@ ALWAYS_INLINE bool lock_enter_as_owner(struct lock *lock, struct lock_user *user
     atomic_store_explicit(&user->is_inside, 1, memory_order_relaxed);
     atomic_signal_fence(memory_order_seq_cst); /* a visitor's membarrier() makes it a real one */
     if (LIKELY(atomic_load_explicit(&lock->owner, memory_order_acquire) == user))
+        return true;
+    lock_leave(&user->is_inside);
+    return false;
+}
+
+/* For the calling thread's. */
+ALWAYS_INLINE void lock_drop_pass(struct lock_user *user, unsigned pass) {
+    atomic_store_explicit(&user->passes[pass], user, memory_order_relaxed);
+}
+
+/* False unless the caller owns the lock. The caller then checks for its other causes to revoke. */
+ALWAYS_INLINE bool lock_take_pass(const struct lock *lock, struct lock_user *user, unsigned pass,
+                                  const void *key) {
+    if (atomic_load_explicit(&lock->owner, memory_order_relaxed) != user)
+        return false;
+    if (atomic_load_explicit(&user->passes[pass], memory_order_relaxed) != key)
+        user->passes[pass] = key;
+    if (LIKELY(lock->owner == user)) /* or a visitor may have come too early to revoke it */
+        return true;
+    lock_drop_pass(user, pass);
+    return false;
+}
+
+/* Into the lock that the pass was taken for. */
+ALWAYS_INLINE bool lock_enter_by_pass(struct lock_user *user, unsigned pass, const void *key) {
+    atomic_store_explicit(&user->is_inside, 1, memory_order_relaxed);
+    atomic_signal_fence(memory_order_seq_cst);
+    if (LIKELY(user->passes[pass] == key))
         return true;
     lock_leave(&user->is_inside);
     return false;

@@ -27,8 +27,8 @@ static bool add_copy(struct block_copies *copies, const struct block *block, boo
 static bool copy_segment(const struct arena *arena, const struct segment *segment, bool with_free,
                          struct block_copies *copies) {
     for (const struct block *block = segment->first; block; block = block->right) {
-        const bool is_listed = !block->free_list && *table_find(arena, block->address) == block;
-        const bool is_free = block->free_list || (is_listed && block->extras == BLOCK_BINNED);
+        const bool is_listed = !block->free_list && table_get(arena, block->address) == block;
+        const bool is_free = block->free_list || (is_listed && block_is_binned(block));
         if ((is_free ? with_free : is_listed) && !add_copy(copies, block, !is_free))
             return false;
     }

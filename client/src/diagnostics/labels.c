@@ -85,7 +85,7 @@ static void add_copy(struct survey *survey, const struct label_sum *copy) {
 static void copy_bucket(struct survey *survey, uint32_t memory, const struct block *block) {
     for (; block; block = block->next) {
         const struct amount amount = {block->size, 1};
-        if (block->extras == BLOCK_BINNED)
+        if (block_is_binned(block))
             continue;
         if (!*block_label(block)) {
             add(&survey->unlabelled[memory], amount);

@@ -42,6 +42,7 @@ struct arena *arena_new(const struct sizing *sizing) {
     memset(arena, 0, sizeof *arena);
     arena->sizing = *sizing;
     arena->mirror = &arena->unseen;
+    arena->newest = &arena->no_block;
     list_init(&arena->idle);
     list_init(&arena->shelf.segments);
     list_init(&arena->shelf.taken);
@@ -122,25 +123,33 @@ struct free_list *arena_open_free_list(struct arena *arena, struct timeline *tim
     return free_list;
 }
 
-struct block *free_list_search(const struct arena *arena, const struct free_list *free_list,
-                               uint64_t size) {
-    const unsigned first_class = first_class_for(arena, size);
-    const uint64_t reach = arena->page_bytes ? BYTES_MAX : sizing_reach(&arena->sizing, size);
-    const unsigned end = first_class ? CLASS_COUNT : size_class_of(reach) + 1;
-    for (unsigned c = free_list_class_from(free_list, first_class + size_class_of(size)); c < end;
-         c = free_list_class_from(free_list, c + 1)) {
-        struct block *best = NULL, *block = free_list->heads[c];
-        for (int seen = 0; block && seen < FREE_LIST_SCAN_MAX; seen++, block = block->next) {
-            if (!block_serves(block, size) || (best && best->size <= block->size))
-                continue;
-            if (block->size == size)
-                return block;
-            best = block;
-        }
-        if (best)
-            return best;
+ALWAYS_INLINE struct block *best_in_class(struct block *block, uint64_t size) {
+    struct block *best = NULL;
+    for (int seen = 0; block && seen < FREE_LIST_SCAN_MAX; seen++, block = block->next) {
+        if (!block_serves(block, size) || (best && best->size <= block->size))
+            continue;
+        if (block->size == size)
+            return block;
+        best = block;
     }
-    return NULL;
+    return best;
+}
+
+NOINLINE static struct block *search_above(const struct arena *arena,
+                                           const struct free_list *free_list, uint64_t size,
+                                           unsigned size_class) {
+    const uint64_t reach = arena->page_bytes ? BYTES_MAX : sizing_reach(&arena->sizing, size);
+    const unsigned end = first_class_for(arena, size) ? CLASS_COUNT : size_class_of(reach) + 1;
+    struct block *best = NULL;
+    while (!best && (size_class = free_list_class_from(free_list, size_class + 1)) < end)
+        best = best_in_class(free_list->heads[size_class], size);
+    return best;
+}
+
+struct block *free_list_search(const struct arena *arena, const struct free_list *free_list,
+                               uint64_t size, unsigned size_class) {
+    struct block *best = best_in_class(free_list->heads[size_class], size);
+    return best ? best : search_above(arena, free_list, size, size_class);
 }
 
 struct block *arena_prefer_clean(const struct arena *arena, struct block *block, uint64_t size) {
@@ -152,11 +161,10 @@ struct block *arena_prefer_clean(const struct arena *arena, struct block *block,
 
 struct block *arena_claim(struct arena *arena, const void *address) {
     DEBUG_ASSERT(lock_is_held(&arena->lock));
-    struct block **link = table_find(arena, (uintptr_t)address);
-    struct block *block = *link;
-    if (!block || block->extras == BLOCK_BINNED)
+    struct block *block = table_get(arena, (uintptr_t)address);
+    if (!block || block_is_binned(block))
         return NULL;
-    table_remove(arena, link);
+    table_remove(arena, block);
     return block;
 }
 

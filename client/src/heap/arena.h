@@ -31,6 +31,7 @@ struct arena {
     struct block **table;                  /* live blocks by address */
     uint64_t block_count, table_limit;     /* of blocks in the table */
     uint64_t bin_pushes, bin_pops, carves; /* a hit raises just one; a flush lowers `bin_pushes` */
+    struct block *newest; /* the last to be allocated, while it is in the table; or `no_block` */
     struct block *spare_headers;
     uint64_t live, requested;
     /* Set from outside, without the lock: beyond these the pool wants to hear of it. */
@@ -50,6 +51,7 @@ struct arena {
     uint64_t measured_at_live;            /* pages were last counted with this much live */
     struct map free_lists;
     struct header_chunk *chunks;
+    struct block no_block;
     struct free_list clean;
     /* If the page has no room for its counters; see pool/usage.h. */
     struct {
@@ -92,8 +94,7 @@ ALWAYS_INLINE bool arena_is_ready(const struct arena *arena) {
 /* Makes it so; false if memory runs out. The calls that allocate need it. */
 bool arena_prepare(struct arena *arena);
 
-ALWAYS_INLINE bool arena_has_passed_mark(const struct arena *arena) {
-    const uint64_t live = arena->live, requested = arena->requested;
+ALWAYS_INLINE bool arena_passes_mark(const struct arena *arena, uint64_t live, uint64_t requested) {
     return UNLIKELY(live > atomic_load_explicit(&arena->live_mark, memory_order_relaxed)) ||
            UNLIKELY(requested > atomic_load_explicit(&arena->requested_mark, memory_order_relaxed));
 }
@@ -133,14 +134,12 @@ void arena_unpin(struct arena *arena, struct segment *segment);
 
 /* ---- Binned blocks (fast_bin.c) ---- */
 
-/* Frees the live block at `link` in the table, whose size has no open fast bin. A size that is
- * offered twice, with no other for that fast bin in between, gets it. Returns whether its segment,
- * or some page, may now be idle. */
-bool arena_offer(struct arena *arena, struct free_list *free_list, struct block **link,
-                 uint64_t fence_number);
+void fast_bin_close(struct arena *arena, struct free_list *free_list, struct fast_bin *bin);
 void arena_flush(struct arena *arena);
 /* Only the sizes that share segments with a request of `size`. */
 void arena_flush_for(struct arena *arena, uint64_t size);
+/* Only the smallest size that would hold such a request. False if there is none. */
+bool arena_flush_best_fit(struct arena *arena, struct free_list *free_list, uint64_t size);
 void arena_flush_free_list(struct arena *arena, struct free_list *free_list);
 /* Leaves the bins as new, so that work which repeats is binned as it was the first time. */
 void arena_flush_and_forget(struct arena *arena);

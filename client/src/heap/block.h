@@ -12,35 +12,37 @@ struct origin {
     uint64_t key; /* tells it from a later stream with the same handle */
 };
 
-/* Headers live in host memory, apart from the range that they describe. */
+/* Headers live in host memory, apart from the range that they describe. What a hit on a fast bin
+ * needs comes first. */
 struct block {
     uintptr_t address;
     uint64_t size;
-    struct free_list *free_list; /* NULL unless it is free */
-    struct block *next;          /* free: in its class; live: in its bucket of the arena's table */
-    struct block *left, *right;  /* its neighbours in the segment */
     struct segment *segment;
-    uint32_t bin_offset; /* of its size, unless it is free; a free need not wait for the hash */
-    bool is_hole;        /* addresses that have no memory: see range.h */
-    struct block_extras *extras; /* what few blocks need; NULL while free */
+    uint64_t requested; /* never 0 while it is live; 0 once it is freed */
     union {
-        struct { /* free or binned */
+        struct origin origin; /* live */
+        struct {              /* free or binned */
             union {
                 struct block **back; /* what points to it */
                 struct block *below; /* in its fast bin */
             };
             uint64_t fence_number;
-            unsigned size_class;
-        };
-        struct { /* live */
-            struct origin origin;
-            uint64_t requested;
         };
     };
+    uint32_t bin_offset; /* of its size, unless it is free; a free need not wait for the hash */
+    uint16_t size_class; /* if it is free */
+    bool is_hole;        /* addresses that have no memory: see range.h */
+    struct block_extras *extras; /* what few blocks need; NULL unless it is live */
+
+    struct free_list *free_list; /* NULL unless it is free */
+    struct block *next;          /* free: in its class; live: in its bucket of the arena's table */
+    struct block *left, *right;  /* its neighbours in the segment */
 };
 
-/* The extras of a binned block. */
-#define BLOCK_BINNED ((struct block_extras *)1)
+/* For a block in the arena's table. */
+static inline bool block_is_binned(const struct block *block) {
+    return block->requested == 0;
+}
 
 /* Contiguous addresses that blocks are carved from: a whole mapping, or those of a range. */
 struct segment {

@@ -34,8 +34,8 @@ static uint64_t check_bins(struct arena *arena, struct free_list *free_list) {
         assert(!is_open || free_list_bin(free_list, bin->size) == bin);
         open_count += is_open;
         for (const struct block *block = bin->top; block; block = block->below, binned++)
-            assert(block->size == bin->size && block->extras == BLOCK_BINNED &&
-                   *table_find(arena, block->address) == block);
+            assert(block->size == bin->size && block_is_binned(block) &&
+                   table_get(arena, block->address) == block);
     }
     assert(open_count == free_list->open_count);
     return binned;
@@ -60,7 +60,8 @@ static void check_blocks(const struct arena *arena, const struct segment *segmen
         if (block->free_list || block->is_hole)
             continue;
         users++;
-        totals->listed += *table_find(arena, block->address) == block;
+        totals->listed += table_get(arena, block->address) == block;
+        assert(!block->extras || block->bin_offset == NO_BIN);
         totals->live += block->size;
         totals->requested += block->requested;
     }
@@ -82,6 +83,8 @@ static uint64_t check_pages(struct range *range) {
 }
 
 void arena_check(struct arena *arena) {
+    assert(arena->newest == &arena->no_block ||
+           table_get(arena, arena->newest->address) == arena->newest);
     uint64_t binned = check_bins(arena, &arena->clean);
     MAP_FOR_EACH (struct free_list, free_list, &arena->free_lists, entry)
         binned += check_bins(arena, free_list);

@@ -45,7 +45,7 @@ struct free_list {
 /* The exponent and the first five bits of the size as a double, which some processors give much
  * sooner than its leading zeros. Sizes below 32 share classes with those above. */
 ALWAYS_INLINE unsigned size_class_of(uint64_t size) {
-    const double number = (double)(int64_t)(size < 32 ? 32 : size);
+    const double number = (double)(int64_t)(UNLIKELY(size < 32) ? 32 : size);
     uint64_t bits;
     memcpy(&bits, &number, sizeof bits);
     return (unsigned)(bits >> 47) - 32 * (1023 + 4);
@@ -66,8 +66,15 @@ ALWAYS_INLINE uint32_t bin_offset_of(uint64_t size) {
 }
 
 /* The offset of a block that must be merged at its free. Reused where it lies, one in pages would
- * scatter them, and one that is against the placement rules would pin its segment for good. */
+ * scatter them, and one that is against the placement rules would pin its segment for good. It
+ * also keeps a block with extras from the fast bins. */
 enum { NO_BIN = FAST_BIN_COUNT * sizeof(struct fast_bin) };
+
+/* For a live block, under its arena's lock. */
+static inline void block_set_extras(struct block *block, struct block_extras *extras) {
+    block->extras = extras;
+    block->bin_offset = NO_BIN;
+}
 
 ALWAYS_INLINE struct fast_bin *free_list_bin_at(struct free_list *free_list, size_t offset) {
     return (struct fast_bin *)((char *)free_list->bins + offset);
@@ -75,6 +82,18 @@ ALWAYS_INLINE struct fast_bin *free_list_bin_at(struct free_list *free_list, siz
 
 ALWAYS_INLINE struct fast_bin *free_list_bin(struct free_list *free_list, uint64_t size) {
     return free_list_bin_at(free_list, bin_offset_of(size));
+}
+
+ALWAYS_INLINE bool fast_bin_is_open(const struct free_list *free_list, const struct fast_bin *bin) {
+    const size_t index = (size_t)(bin - free_list->bins);
+    return free_list->open[index / 64] >> (index % 64) & 1;
+}
+
+/* Opens or closes it. */
+ALWAYS_INLINE void fast_bin_toggle(struct free_list *free_list, struct fast_bin *bin) {
+    const size_t index = (size_t)(bin - free_list->bins);
+    free_list->open[index / 64] ^= (uint64_t)1 << (index % 64);
+    bin->size = ~bin->size;
 }
 
 /* An open fast bin counts, even with no block on it. */
@@ -119,7 +138,7 @@ ALWAYS_INLINE void free_list_insert_at(struct free_list *free_list, struct block
                                        unsigned size_class) {
     struct block **head = &free_list->heads[size_class];
     block->free_list = free_list;
-    block->size_class = size_class;
+    block->size_class = (uint16_t)size_class;
     block->next = *head;
     block_or(*head, block)->back = &block->next;
     block->back = head;

@@ -17,8 +17,9 @@ static inline bool arena_free_lists_take_clean(const struct arena *arena,
            arena->sizing.splitting != SPLIT_FREELY;
 }
 
+/* From that class on. */
 struct block *free_list_search(const struct arena *arena, const struct free_list *free_list,
-                               uint64_t size);
+                               uint64_t size, unsigned size_class);
 
 /* The best fit, to within a class. The two likely answers are tried here. */
 ALWAYS_INLINE struct block *free_list_find(const struct arena *arena,
@@ -32,7 +33,7 @@ ALWAYS_INLINE struct block *free_list_find(const struct arena *arena,
     if (LIKELY(((found != size_class) | (block->size == size)) &
                (block->segment->min_request <= size)))
         return block;
-    return free_list_search(arena, free_list, size);
+    return free_list_search(arena, free_list, size, found);
 }
 
 struct block *arena_prefer_clean(const struct arena *arena, struct block *block, uint64_t size);
@@ -134,64 +135,96 @@ ALWAYS_INLINE void table_insert(struct arena *arena, struct block *block) {
     arena->block_count++;
 }
 
-/* What points to the live block at `address`, or to NULL. */
-ALWAYS_INLINE struct block **table_find(const struct arena *arena, uintptr_t address) {
-    struct block **link = table_bucket(arena, address);
-    while (LIKELY(*link) && UNLIKELY((*link)->address != address))
-        link = &(*link)->next;
-    return link;
+/* The live or binned block at `address`, or NULL. */
+ALWAYS_INLINE struct block *table_get(const struct arena *arena, uintptr_t address) {
+    struct block *block = *table_bucket(arena, address);
+    while (LIKELY(block) && UNLIKELY(block->address != address))
+        block = block->next;
+    return block;
 }
 
-ALWAYS_INLINE void table_remove(struct arena *arena, struct block **link) {
-    *link = (*link)->next;
+ALWAYS_INLINE void table_remove(struct arena *arena, const struct block *block) {
+    struct block **link = table_bucket(arena, block->address);
+    while (UNLIKELY(*link != block))
+        link = &(*link)->next;
+    *link = block->next;
+    arena->newest = &arena->no_block;
     arena->block_count--;
 }
 
-ALWAYS_INLINE void block_count_in(struct arena *arena, struct block *block, uint64_t requested,
+/* Returns whether the arena has passed a mark, as do the next steps that end in it. */
+ALWAYS_INLINE bool block_count_in(struct arena *arena, struct block *block, uint64_t requested,
                                   const struct origin *origin) {
-    DEBUG_ASSERT(lock_is_held(&arena->lock));
+    DEBUG_ASSERT(lock_is_held(&arena->lock) && requested > 0);
+    const uint64_t live = arena->live + block->size, all_requested = arena->requested + requested;
     block->requested = requested;
     block->origin = *origin;
-    arena->live += block->size;
-    arena->requested += requested;
+    arena->newest = block;
+    arena->live = live;
+    arena->requested = all_requested;
     arena_mirror(arena);
     segment_activate(arena, block->segment);
+    return arena_passes_mark(arena, live, all_requested);
 }
 
-ALWAYS_INLINE bool block_count_out(struct arena *arena, const struct block *block) {
+ALWAYS_INLINE bool block_count_out(struct arena *arena, struct block *block) {
     DEBUG_ASSERT(lock_is_held(&arena->lock));
+    struct segment *segment = block->segment;
     arena->live -= block->size;
     arena->requested -= block->requested;
+    block->requested = 0;
     arena_mirror(arena);
-    return segment_deactivate(arena, block->segment);
+    return segment_deactivate(arena, segment);
 }
 
-ALWAYS_INLINE void block_make_live(struct arena *arena, struct block *block, uint64_t requested,
+ALWAYS_INLINE bool block_make_live(struct arena *arena, struct block *block, uint64_t requested,
                                    const struct origin *origin) {
     arena->carves++;
     block->bin_offset = UNLIKELY(block->segment->range) ? NO_BIN : bin_offset_of(block->size);
     table_insert(arena, block);
     segment_use(block->segment);
-    block_count_in(arena, block, requested, origin);
+    return block_count_in(arena, block, requested, origin);
 }
 
 /* The fast bin is open for its size. */
 ALWAYS_INLINE bool fast_bin_push(struct arena *arena, struct fast_bin *bin, struct block *block,
                                  uint64_t fence_number) {
-    const bool is_idle =
-        block_count_out(arena, block); /* first: it reads what the rest overwrites */
-    block->extras = BLOCK_BINNED;
     block->fence_number = fence_number;
     block->below = bin->top;
     bin->top = block;
     arena->bin_pushes++;
-    return is_idle;
+    return block_count_out(arena, block);
 }
 
-ALWAYS_INLINE void fast_bin_pop(struct arena *arena, struct fast_bin *bin, struct block *block) {
+/* Frees a live block in the table whose size has no open fast bin. A size that is
+ * offered twice, with no other for that fast bin in between, gets it. Returns whether its segment,
+ * or some page, may now be idle. */
+ALWAYS_INLINE bool arena_offer(struct arena *arena, struct free_list *free_list,
+                               struct block *block, uint64_t fence_number) {
+    DEBUG_ASSERT(lock_is_held(&arena->lock));
+    struct fast_bin *bin = free_list_bin_at(free_list, block->bin_offset);
+    if (bin->size == ~block->size) {
+        fast_bin_toggle(free_list, bin);
+        free_list->open_count++;
+        return fast_bin_push(arena, bin, block, fence_number);
+    }
+    table_remove(arena, block);
+    if (block->bin_offset != NO_BIN) {
+        if (fast_bin_is_open(free_list, bin))
+            fast_bin_close(arena, free_list, bin);
+        bin->size = ~block->size;
+    }
+    const bool may_be_idle = block_count_out(arena, block) || block->segment->range;
+    arena_merge(arena, free_list, block, fence_number);
+    return may_be_idle;
+}
+
+/* Makes its top block live. */
+ALWAYS_INLINE bool fast_bin_pop(struct arena *arena, struct fast_bin *bin, struct block *block,
+                                uint64_t requested, const struct origin *origin) {
     bin->top = block->below;
-    block->extras = NULL;
     arena->bin_pops++;
+    return block_count_in(arena, block, requested, origin);
 }
 
 static inline void free_list_expect(struct free_list *free_list, uint64_t fence_number) {

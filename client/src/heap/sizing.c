@@ -11,7 +11,7 @@
 enum { PAGES_UNDER_POOL = 512, PAGES_UNDER_PAGED = 2048, PAGES_MAX = 32768 };
 
 enum { BATCH_BLOCKS = 4, BATCH_PARTS_OF_HELD = 8, BATCH_PARTS_OF_ROOM = 256 };
-enum { CUDA_ALIGNMENT = 256, LARGE_PAGE_SPARE_PARTS = 64 };
+enum { LARGE_PAGE_SPARE_PARTS = 64 };
 
 /* Stops just above BYTES_MAX. */
 static uint64_t power(uint64_t base, uint64_t exponent) {

@@ -8,7 +8,7 @@
 #include "common/bytes.h"
 #include "common/options.h"
 
-enum { BINS_MAX = 47 };
+enum { BINS_MAX = 47, CUDA_ALIGNMENT = 256 };
 
 struct sizing {
     uint64_t round_mask;  /* if rounding is plain, sizes are multiples of this plus one */

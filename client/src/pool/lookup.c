@@ -53,8 +53,8 @@ static bool look_for_owner(gpucache_pool *pool, void *context) {
     struct search *search = context;
     POOL_FOR_EACH_ARENA (arena, pool) {
         lock_acquire(&arena->lock);
-        const struct block *block = *table_find(arena, (uintptr_t)search->ptr);
-        if (block && block->extras != BLOCK_BINNED)
+        const struct block *block = table_get(arena, (uintptr_t)search->ptr);
+        if (block && !block_is_binned(block))
             search->owner = pool->is_default
                                 ? "gpucache_malloc(); free it with gpucache_free()"
                                 : "another pool; free it with gpucache_pool_free() on that pool";

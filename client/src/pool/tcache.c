@@ -8,17 +8,20 @@
 #include "client/src/base/generation.h"
 #include "client/src/stream/registry.h"
 
-/* No hit takes it: it is stale, and not plain. */
-static struct tcache_entry no_entry = {.plain_handle = &no_entry};
+static struct timeline still_timeline; /* for an entry that has no lazy stream */
+/* No hit takes it: it is stale. */
+static struct tcache_entry no_entry = {.timeline = &still_timeline};
+static struct lock_user no_user = {.passes = {&no_user, &no_user}};
 static pthread_key_t thread_key;
 static bool has_key;
 static _Atomic uint64_t last_serial;
 
 __thread struct tcache tcache
-    __attribute__((tls_model("initial-exec"))) = {&no_entry, &no_entry, NULL};
+    __attribute__((tls_model("initial-exec"))) = {{&no_entry, &no_entry}, &no_user, NULL};
 
 void tcache_forget_hits(void) {
-    tcache.default_entry = tcache.pool_entry = &no_entry;
+    tcache_set_last(BY_DEFAULT, &no_entry);
+    tcache_set_last(BY_POOL, &no_entry);
 }
 
 static void clear_entry(struct tcache_entry *entry) {
@@ -30,6 +33,7 @@ static void clear_entry(struct tcache_entry *entry) {
 static void end_thread(void *argument) {
     struct thread *thread = argument;
     tcache_forget_hits();
+    tcache.user = &no_user;
     tcache.thread = NULL;
     for (unsigned i = 0; i < thread->entry_count; i++)
         clear_entry(&thread->entries[i]);
@@ -55,6 +59,7 @@ struct thread *thread_self(void) {
     }
     thread->serial = ++last_serial;
     thread->home = home_claim(0);
+    tcache.user = thread->user;
     return tcache.thread = thread;
 }
 

@@ -13,8 +13,6 @@
 #define KEY_OF_THREAD(thread, context)                                                             \
     ((uint64_t)1 << 62 | (thread)->serial << 31 | (uint64_t)(context))
 
-static struct timeline still_timeline; /* for memory that has no fences */
-
 static struct origin origin_of(const struct tcache_entry *entry) {
     const struct stream *stream = entry->stream;
     return (struct origin){stream->handle, stream->key | (entry->is_lazy ? ORIGIN_WAS_LAZY : 0)};
@@ -22,7 +20,8 @@ static struct origin origin_of(const struct tcache_entry *entry) {
 
 static bool open_free_list(struct tcache_entry *entry, struct arena *arena) {
     struct timeline *timeline = entry->stream ? &entry->stream->timeline : NULL;
-    entry->timeline = timeline ? timeline : &still_timeline;
+    if (timeline)
+        entry->timeline = timeline;
     lock_acquire(&arena->lock);
     entry->free_list = arena_open_free_list(arena, timeline);
     if (entry->free_list)
@@ -54,11 +53,10 @@ static void open_for_hits(struct tcache_entry *entry, gpucache_pool *pool) {
         (pool->is_default || is_default_stream(entry->handle)) && gpu_device_count(&ignored) > 1;
     entry->arena = arena;
     entry->current_device = must_check ? gpu_context_device(entry->context) : -1;
-    entry->round_mask = entry->pool->sizing.round_mask;
-    entry->size_max = pool->sizing.size_max;
-    if (!must_check && !entry_is_unknown(entry) && !entry->orders_blocking &&
-        pool->sizing.rounding_is_plain)
-        entry->plain_handle = entry->handle;
+    entry->is_plain = !must_check && !entry->needs_cuda;
+    if (entry->is_plain && pool->sizing.rounding_is_plain &&
+        pool->sizing.block_size == CUDA_ALIGNMENT)
+        entry->size_max = pool->sizing.size_max;
 }
 
 struct stream *pool_fenced_as(const gpucache_pool *pool, struct stream *stream) {
@@ -102,6 +100,7 @@ static int find_entry(struct tcache_entry **found, gpucache_pool *pool, gpu_stre
     entry->home = home;
     entry->is_lazy = is_lazy;
     entry->orders_blocking = is_legacy && !stream->is_wide && !streams_legacy_is_attached();
+    entry->needs_cuda = entry_is_unknown(entry) || entry->orders_blocking;
     if (stream)
         entry->origin = origin_of(entry);
     if (context >= 0)
@@ -131,8 +130,10 @@ static int identify(struct tcache_entry *entry, struct error *error) {
         timeline_drop(&entry->stream->timeline);
     entry->is_known_by_id = false;
     entry->stream = pool_fenced_as(entry->pool, streams_by_key(entry->handle, key, entry->context));
-    if (!entry->stream)
+    if (!entry->stream) {
+        tcache_forget_hits();
         return out_of_host_memory(error);
+    }
     entry->origin = origin_of(entry);
     entry->closed_lists = LOOK_AGAIN;
     entry->is_known_by_id =
