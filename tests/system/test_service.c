@@ -2,7 +2,6 @@
 #include <fcntl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "tests/system/manager.h"
@@ -233,20 +232,13 @@ static void gpucachectl_reloads_and_reports(void) {
     CHECK_EQ(books()->capacity, 200 * MIB);
 }
 
-/* The worker keeps the daemon for a while after its sessions have ended. */
-static void gpucachectl_stops_it_and_waits(void) {
-    setenv("CUDASIM_STALL", "cudaMalloc:300", 1);
+static void gpucachectl_stops_it(void) {
     DAEMON(NULL);
-    unsetenv("CUDASIM_STALL");
-    struct actor *a = tell(actor_start(""), "alloc 0 8");
-    AWAIT(books()->waiters == 1 || has_answered(a));
+    struct actor *a = actor_start("");
+    DO(a, "alloc 0 8");
     CHECK_EQ(CTL_AS(AS(0), "stop"), 0);
-    siginfo_t end = {0};
-    waitid(P_PID, (id_t)sandbox_daemon(), &end, WEXITED | WNOHANG | WNOWAIT);
-    CHECK_EQ(end.si_pid, sandbox_daemon());
-    daemon_end(0);
-    actor_kill(a);
     CHECK_EQ(access(SANDBOX_SOCKET, F_OK), -1);
+    daemon_end(0);
     CHECK_EQ(CTL_AS(AS(0), "stop"), 3);
 }
 
@@ -340,7 +332,7 @@ static const struct scenario scenarios[] = {
     SCENARIO(a_deleted_account_stops_nothing, HOST),
     SCENARIO(a_restart_of_its_own_keeps_the_settings_of_a_file_gone_bad, SIMULATOR),
     SCENARIO(gpucachectl_reloads_and_reports, HOST),
-    SCENARIO(gpucachectl_stops_it_and_waits, SIMULATOR),
+    SCENARIO(gpucachectl_stops_it, HOST),
     SCENARIO(only_administrators_stop_and_reload, HOST | USERS),
     SCENARIO(a_slow_reload_stalls_nobody_and_the_last_one_wins, HOST),
     SCENARIO(a_hangup_during_the_start_is_kept_for_later, HOST),

@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "tests/system/scenario.h"
@@ -171,7 +172,11 @@ static void a_blocked_log_does_not_keep_it_from_ending(void) {
     const pid_t daemon = start_with_blocked_log();
     CHECK_EQ(CTL_AS(AS(0), "reload"), 0);
     CHECK_EQ(CTL_AS(AS(0), "stop"), 0);
-    CHECK_EQ(sandbox_wait(daemon), 0);
+    /* The log keeps it for a while after its sessions have ended, and the command waits for that.
+     */
+    int how = -1;
+    CHECK_EQ(waitpid(daemon, &how, WNOHANG), daemon);
+    CHECK_EQ(how, 0);
     close(log_pipe[0]);
 }
 
