@@ -70,6 +70,7 @@ struct options {
     uint64_t answer_timeout_ms;
     uint64_t lease_timeout_ms;
     uint64_t priority_step_ms;
+    uint64_t sleep_idle_ms, sleep_turn_ms, backup_capacity;
     uint64_t context_idle_ms;
     uint64_t check_access;
 

@@ -8,6 +8,7 @@
 #include <strings.h>
 
 #include "common/options.h"
+#include "common/text.h"
 
 int gpu_named(const char *memory) {
     static const char prefix[] = "cuda:";
@@ -59,5 +60,15 @@ int time_parse(const char *flag, const char *text, uint64_t *time_ms, struct err
                          "--%s takes a time such as 500ms, 30s, 10min, 2h or forever, not \"%s\"",
                          flag, text);
     *time_ms = options.wait_ms;
+    return STATUS_OK;
+}
+
+int pid_parse(const char *text, uint32_t *pid, struct error *error) {
+    char *end;
+    const long number = strtol(text, &end, 10);
+    if (*end || number < 1 || number > INT_MAX)
+        return error_set(error, STATUS_USAGE, "--pid takes a process's number, not \"%s\"",
+                         CLEAN(text));
+    *pid = (uint32_t)number;
     return STATUS_OK;
 }

@@ -34,6 +34,8 @@ int command_stop(const struct arguments *arguments, struct error *error);
 int command_probe(const struct arguments *arguments, struct error *error);
 int command_limit(const struct arguments *arguments, struct error *error);
 int command_run(const struct arguments *arguments, struct error *error);
+int command_sleep(const struct arguments *arguments, struct error *error);
+int command_wake(const struct arguments *arguments, struct error *error);
 int command_buffers(const struct arguments *arguments, struct error *error);
 int command_put(const struct arguments *arguments, struct error *error);
 int command_get(const struct arguments *arguments, struct error *error);
@@ -58,5 +60,6 @@ int output_flush(struct error *error);
 int environment_set(const char *name, const char *value, struct error *error);
 /* Points the library at the socket, unless that is NULL. */
 int library_use_socket(const char *socket, struct error *error);
+int pid_parse(const char *text, uint32_t *pid, struct error *error);
 /* Leaves *time_ms alone if `text` is NULL. */
 int time_parse(const char *flag, const char *text, uint64_t *time_ms, struct error *error);

@@ -99,16 +99,24 @@ static int receive_more_clients(struct dial *dial, Wire__Stats *stats, struct er
     return all ? STATUS_OK : error_set(error, STATUS_FAILED, "no host memory for the statistics");
 }
 
+static uint64_t timeout_for(const struct dial *dial, const Wire__Message *question) {
+    switch (question->body_case) {
+    case WIRE__MESSAGE__BODY_TRIM:
+    case WIRE__MESSAGE__BODY_GET_LABELS:
+        return control_timeout_ms(dial); /* they wait for clients as long as a lease does */
+    case WIRE__MESSAGE__BODY_SET_ASLEEP:
+        return TIME_NEVER; /* the daemon waits for as long as the copying goes on */
+    default:
+        return DIAL_TIMEOUT_MS;
+    }
+}
+
 static int exchange(struct dial *dial, const Wire__Message *question,
                     Wire__Message__BodyCase expected, Wire__Message **answer, struct error *error) {
     const int r = wire_send(dial->socket, question);
     if (r < 0)
         return control_explain_silence(dial, r, error);
-    /* These wait for clients as long as a lease does; all else is answered at once. */
-    const bool is_slow = question->body_case == WIRE__MESSAGE__BODY_TRIM ||
-                         question->body_case == WIRE__MESSAGE__BODY_GET_LABELS;
-    int status = receive_expected(dial, is_slow ? control_timeout_ms(dial) : DIAL_TIMEOUT_MS,
-                                  expected, answer, error);
+    int status = receive_expected(dial, timeout_for(dial, question), expected, answer, error);
     while (status == STATUS_OK && expected == WIRE__MESSAGE__BODY_STATS && (*answer)->stats->more) {
         if ((status = receive_more_clients(dial, (*answer)->stats, error)) != STATUS_OK) {
             wire_message_free(*answer);

@@ -7,6 +7,7 @@
 
 #include "common/log.h"
 #include "daemon/broker/memory/account.h"
+#include "daemon/broker/memory/backup.h"
 #include "daemon/broker/memory/budget.h"
 #include "daemon/broker/memory/cache.h"
 #include "daemon/broker/memory/giveback.h"
@@ -18,6 +19,7 @@
 #include "daemon/broker/requests/fresh_stats.h"
 #include "daemon/broker/requests/recall.h"
 #include "daemon/broker/requests/reconfigure.h"
+#include "daemon/broker/requests/sleep_command.h"
 #include "daemon/broker/requests/survey.h"
 #include "daemon/broker/requests/trim.h"
 #include "daemon/broker/schedule/deadlock.h"
@@ -56,6 +58,7 @@ static void memory_init(struct broker *broker, unsigned index, const struct devi
     list_init(&memory->waiters);
     list_init(&memory->buffers);
     list_init(&memory->seekers);
+    list_init(&memory->sleep.sleepers);
 }
 
 struct broker *broker_new(const struct broker_host *host, uint64_t instance,
@@ -78,6 +81,8 @@ struct broker *broker_new(const struct broker_host *host, uint64_t instance,
     list_init(&broker->quotas);
     list_init(&broker->open_quotas);
     list_init(&broker->stats_askers);
+    list_init(&broker->sleep.backup_askers);
+    list_init(&broker->sleep.commanders);
     list_init(&broker->roster.changed);
     list_init(&broker->recovery.absent);
     broker->events.id = instance;
@@ -214,6 +219,8 @@ static void make_pass(struct broker *broker) {
     trims_advance(broker);
     surveys_advance(broker);
     fresh_stats_advance(broker);
+    backups_advance(broker);
+    sleep_commands_advance(broker);
     roster_keep_up(broker);
     /* The steps above may have asked clients for answers, whose timeouts must be set. */
     FOR_EACH_MEMORY (memory, broker)

@@ -76,6 +76,9 @@ struct peer {
     uint64_t reclaim_bytes;
     unsigned surveys; /* which the test answers itself */
     uint64_t survey_id;
+    Wire__Sleep sleep; /* likewise */
+    uint64_t sleep_id;
+    unsigned sheds, wakes;
 };
 
 /* Who a client is. Root is the daemon's user. */

@@ -201,6 +201,17 @@ void peer_deliver(struct peer *peer, const Wire__Message *message, int descripto
         peer->survey_id = message->id;
         peer->surveys++;
         return;
+    case WIRE__MESSAGE__BODY_SLEEP:
+        REQUIRE(!peer->sleep_id);
+        peer->sleep = *message->sleep;
+        peer->sleep_id = message->id;
+        return;
+    case WIRE__MESSAGE__BODY_SHED_BACKUP:
+        peer->sheds++;
+        return;
+    case WIRE__MESSAGE__BODY_WAKE:
+        peer->wakes++;
+        return;
     case WIRE__MESSAGE__BODY_SLOT:
         letter.number = message->slot->slot;
         letter.object = &rig.events[message->slot->handle.data[0]];

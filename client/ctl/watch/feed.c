@@ -9,7 +9,7 @@
 #include "common/accounts.h"
 #include "common/bytes.h"
 
-#define KINDS "refusal,wait,reclaim,stall,eviction,death"
+#define KINDS "refusal,wait,reclaim,stall,eviction,death,sleep"
 
 /* ---- Fetching ---- */
 

@@ -13,15 +13,7 @@ int filter_read(struct filter *filter, const struct arguments *arguments, struct
     *filter = (struct filter){.memory = arguments->memory, .has_uid = arguments->user};
     if (arguments->user && user_find(arguments->user, &filter->uid, error) < 0)
         return STATUS_USAGE;
-    if (!arguments->pid)
-        return STATUS_OK;
-    char *end;
-    const long pid = strtol(arguments->pid, &end, 10);
-    if (*end || pid < 1 || pid > INT_MAX)
-        return error_set(error, STATUS_USAGE, "--pid takes a process's number, not \"%s\"",
-                         CLEAN(arguments->pid));
-    filter->pid = (uint32_t)pid;
-    return STATUS_OK;
+    return arguments->pid ? pid_parse(arguments->pid, &filter->pid, error) : STATUS_OK;
 }
 
 bool filter_has_memory(const struct filter *filter, const char *memory) {

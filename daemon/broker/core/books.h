@@ -99,6 +99,25 @@ struct orphan {
     uint64_t credible; /* the part that counts against the capacity */
 };
 
+/* What a client has said of its sleep in one memory, and what it has been asked. */
+struct sleeper {
+    struct list link; /* in memory->sleep.sleepers, once it has said anything */
+    bool is_gated;
+    uint64_t consented, resident;
+    uint64_t copied_out, copied_in;
+    char reason[160]; /* why some cannot move */
+    char excuse[160]; /* why it gave less than it was last asked for */
+
+    uint64_t ask_id; /* 0 unless one is open */
+    enum cause cause;
+    uint64_t asked, given, asked_ms;
+    uint64_t quiet_until_ms; /* it is not asked before then */
+
+    uint64_t wake_began_ms; /* or 0 */
+    uint64_t woken, wake_ms;
+    uint64_t kept, kept_until_ms; /* for the rest of a wake, between two of its leases */
+};
+
 /* A client's dealings in one memory. */
 struct account {
     struct client *client;
@@ -112,6 +131,7 @@ struct account {
     struct list left;    /* the segments that it was the last to hold */
     struct slot *slots[WIRE_SLOTS_MAX];
     struct admission admission;
+    struct sleeper sleep;
     struct orphan unlisted; /* stands for those that it has yet to list in this session */
     uint64_t recorded;      /* what the roster says that it holds */
     uint64_t credit;        /* as it was last told; LIMIT_NONE if no limit covers it */
@@ -172,6 +192,21 @@ struct client {
         struct list link; /* in broker->stats_askers */
         uint64_t request_id, ticket, deadline_ms;
     } stats;
+    struct {
+        uint64_t turn_until_ms; /* until then it sleeps only if it is idle */
+        uint64_t heard_ms;      /* when it last showed that it is at work on it */
+        uint64_t backup;
+        struct {
+            struct list link; /* in broker->sleep.backup_askers */
+            uint64_t request_id, bytes, deadline_ms;
+        } wanted;
+        struct {
+            struct list link; /* in broker->sleep.commanders */
+            uint64_t request_id, since_ms;
+            uint32_t pid;
+            bool is_asleep;
+        } command;
+    } sleep;
     struct map orphans, openings;
     struct account accounts[]; /* one per memory */
 };
@@ -198,7 +233,9 @@ struct waiter {
     Wire__Transport transport;
     uint64_t request_id;
     uint64_t size, min_size, max_size;
-    uint64_t page_size; /* of the segments that it is to be granted as, or 0 */
+    uint64_t page_size;  /* of the segments that it is to be granted as, or 0 */
+    uint64_t wake_bytes; /* of a wake: all that is still to come, with this; otherwise 0 */
+    bool waits_for_sleep;
     bool only_if_spare, from_others, may_wait, is_exact;
     bool is_alternative; /* its client asks in other memories too, and wants only one */
     bool has_successor;  /* while it is being added: another alternative is still to come */
@@ -224,6 +261,7 @@ struct waiter {
 
 enum { CACHE_BINS = 8 * 27 };
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): there are few, so it goes by topic */
 struct memory {
     struct broker *broker;
     unsigned index;
@@ -255,6 +293,12 @@ struct memory {
     struct list waiters;   /* in their order of service */
     uint64_t first_ticket; /* of the first that waits for live memory, or 0 */
     bool gathering;        /* one of them is about to be served, and counts on what is idle */
+
+    struct {
+        struct list sleepers;
+        uint64_t asleep;
+        uint64_t copied_out, copied_in, wakes, wake_ms;
+    } sleep;
 
     bool names_changed;
     struct list buffers, seekers;
@@ -318,6 +362,10 @@ struct broker {
         bool may_lack_some;
         uint64_t until_ms, looked_ms;
     } recovery;
+    struct {
+        uint64_t backups;
+        struct list backup_askers, commanders;
+    } sleep;
     uint64_t rules_version; /* rises with each change of a limit or a capacity */
     int32_t default_priority, default_max_priority; /* or PRIORITY_UNSET */
     struct list stats_askers;                       /* that wait for a measurement */
@@ -365,6 +413,10 @@ static inline uint64_t memory_usable(const struct memory *memory) {
                  : memory->capacity;
 }
 
+static inline uint64_t account_asleep(const struct account *account) {
+    return account->client->payer.asleep[account->memory->index];
+}
+
 static inline uint64_t account_held(const struct account *account) {
     return account->leased + account->pending + account->orphaned;
 }
@@ -381,6 +433,11 @@ static inline uint64_t waiter_bytes(const struct waiter *waiter, uint64_t size) 
     /* A job that has outlived a daemon, or a session, has some of its reservation already. */
     const struct allowance *allowance = &waiter->job->allowances[waiter->account->memory->index];
     return excess(size, max_u64(allowance->used, allowance->reserve));
+}
+
+/* What must be there for it, which for a wake is more than this piece. */
+static inline uint64_t waiter_whole(const struct waiter *waiter) {
+    return max_u64(waiter_bytes(waiter, waiter->size), waiter->wake_bytes);
 }
 
 static inline bool is_segment_size(uint64_t size) {

@@ -19,6 +19,7 @@ struct recorded_event {
 static const char *const kind_names[EVENT_KINDS] = {
     [EVENT_REFUSAL] = "refusal", [EVENT_WAIT] = "wait",         [EVENT_RECLAIM] = "reclaim",
     [EVENT_STALL] = "stall",     [EVENT_EVICTION] = "eviction", [EVENT_DEATH] = "death",
+    [EVENT_SLEEP] = "sleep",
 };
 
 static const struct {
@@ -47,6 +48,11 @@ static const struct {
     [EVICTION_FULL] = {EVENT_EVICTION, "full"},
     [DEATH_EXIT] = {EVENT_DEATH, "exit"},
     [DEATH_ABRUPT] = {EVENT_DEATH, "abrupt"},
+    [SLEEP_IDLE] = {EVENT_SLEEP, "idle"},
+    [SLEEP_TURN] = {EVENT_SLEEP, "turn"},
+    [SLEEP_COMMAND] = {EVENT_SLEEP, "command"},
+    [SLEEP_REFUSED] = {EVENT_SLEEP, "refused"},
+    [SLEEP_WOKE] = {EVENT_SLEEP, "woke"},
 };
 
 /* ---- Keeping ---- */

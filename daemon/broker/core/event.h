@@ -17,6 +17,7 @@ enum event_kind {
     EVENT_STALL,
     EVENT_EVICTION,
     EVENT_DEATH,
+    EVENT_SLEEP,
     EVENT_KINDS,
 };
 
@@ -43,6 +44,11 @@ enum cause {
     EVICTION_FULL,
     DEATH_EXIT,
     DEATH_ABRUPT,
+    SLEEP_IDLE,
+    SLEEP_TURN,
+    SLEEP_COMMAND,
+    SLEEP_REFUSED,
+    SLEEP_WOKE,
     MEMORY_CAUSES,
     REFUSAL_SESSION = MEMORY_CAUSES, /* it is about no memory */
     CAUSES,

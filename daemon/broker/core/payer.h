@@ -21,7 +21,8 @@ struct allowance {
     uint64_t limit; /* with LIMIT_NONE, a client or a user has the default of its kind */
     uint64_t reserve;
     uint64_t used;
-    uint64_t drawn; /* the part of `used` that comes out of `reserve` */
+    uint64_t asleep; /* counts against the limit beside `used`, so that a wake always may */
+    uint64_t drawn;  /* the part of `used` that comes out of `reserve` */
     uint64_t scratch;
     bool outranks_file;       /* an administrator has set it, so a reload leaves it */
     struct account *credited; /* of a job: the member that may use the rest with no daemon */
@@ -35,8 +36,8 @@ struct payer {
     struct quota *user; /* its user's, which every payer has */
     struct quota *job;  /* whose unused reservation this pays for, or NULL */
     bool is_client;
-    uint64_t *used;  /* in each column */
-    uint64_t ticket; /* see schedule/passing.h */
+    uint64_t *used, *asleep; /* in each column */
+    uint64_t ticket;         /* see schedule/passing.h */
 };
 
 struct membership {

@@ -9,6 +9,7 @@
 #include "daemon/broker/memory/credit.h"
 #include "daemon/broker/memory/roster.h"
 #include "daemon/broker/memory/segment.h"
+#include "daemon/broker/memory/sleeper.h"
 #include "daemon/broker/quota/quota.h"
 
 /* Gives it another size. With 0 it counts for nothing. */
@@ -60,10 +61,10 @@ static struct orphan *orphan_by_id(struct client *client, uint64_t instance, uin
     return MAP_FIND(&client->orphans, instance + id, struct orphan, key);
 }
 
-void orphan_close(struct client *client, uint64_t instance, uint64_t id) {
-    struct orphan *orphan = orphan_by_id(client, instance, id);
+void orphan_close(struct client *client, const Wire__Unmapped *unmapped) {
+    struct orphan *orphan = orphan_by_id(client, unmapped->instance, unmapped->segment);
     if (orphan) {
-        reclaim_count(orphan->account, orphan->size);
+        (unmapped->is_asleep ? sleeper_count : reclaim_count)(orphan->account, orphan->size);
         forget_orphan(client, orphan);
     }
 }

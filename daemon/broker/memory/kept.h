@@ -4,7 +4,7 @@
 #include "daemon/broker/core/books.h"
 
 int kept_receive(struct client *client, const Wire__Kept *kept, struct error *error);
-void orphan_close(struct client *client, uint64_t instance, uint64_t id);
+void orphan_close(struct client *client, const Wire__Unmapped *unmapped);
 /* For a new session, which is about to list them again. Until it has, their sum counts. */
 void orphans_unlist(struct client *client);
 /* The same sum, from the last daemon's roster. */

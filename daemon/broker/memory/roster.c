@@ -63,9 +63,10 @@ static void list_shares(struct shares *shares, const struct quota *quota, struct
             /* What it merely claims of a GPU that it cannot open is believed by no daemon. */
             share.held =
                 account->admission.missing ? account->unlisted.credible : account->recorded;
+            share.asleep = account_asleep(account);
             share.has_credit = has_credit(account);
         }
-        if (share.has_limit || share.reserve || share.held || share.has_credit) {
+        if (share.has_limit || share.reserve || share.held || share.asleep || share.has_credit) {
             *name = memory_lasting_name(memory);
             shares->entries[shares->count] = share;
             shares->list[shares->count] = &shares->entries[shares->count];
@@ -123,6 +124,7 @@ void roster_write(struct client *client) {
     State__Process body = STATE__PROCESS__INIT;
     body.identity = &identity;
     body.name = client->name;
+    body.backup = client->sleep.backup;
     body.n_shares = shares.count;
     body.shares = shares.list;
     if (client->openings.count > 0)

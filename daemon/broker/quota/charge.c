@@ -107,15 +107,32 @@ void payer_refund(struct payer *payer, struct memory *memory, uint64_t bytes) {
     charge(payer, in_books(memory), -bytes);
 }
 
+static void count_asleep(struct payer *payer, struct column column, uint64_t bytes) {
+    FOR_EACH_QUOTA (quota, payer) {
+        quota->allowances[column.index].asleep += bytes;
+        if (memory_is_gpu(column.memory))
+            quota->allowances[column.gpus_index].asleep += bytes;
+    }
+}
+
+void payer_set_asleep(struct payer *payer, struct memory *memory, uint64_t bytes) {
+    const uint64_t change = bytes - payer->asleep[memory->index];
+    payer->asleep[memory->index] = bytes;
+    memory->sleep.asleep += change;
+    count_asleep(payer, in_books(memory), change);
+}
+
 /* From each payer's bytes and each reservation. Returns the sum of the reservations. */
 static uint64_t recount(struct column column) {
     struct broker *broker = column.memory->broker;
     uint64_t reservations = 0;
     LIST_FOR_EACH (struct quota, quota, &broker->quotas, link) {
         struct allowance *allowance = &quota->allowances[column.index];
-        if (memory_is_gpu(column.memory))
+        if (memory_is_gpu(column.memory)) {
             quota->allowances[column.gpus_index].used -= allowance->used;
-        allowance->used = allowance->drawn = 0;
+            quota->allowances[column.gpus_index].asleep -= allowance->asleep;
+        }
+        allowance->used = allowance->asleep = allowance->drawn = 0;
         reservations += allowance->reserve;
         if (quota->payer.used)
             quota->payer.used[column.index] = 0;
@@ -127,6 +144,8 @@ static uint64_t recount(struct column column) {
     /* Only now, or a job would be refunded what it has not been charged. */
     LIST_FOR_EACH (struct payer, payer, &broker->payers, link) {
         const uint64_t bytes = payer->used[column.index];
+        if (payer->asleep[column.index] > 0)
+            count_asleep(payer, column, payer->asleep[column.index]);
         if (payer->job || bytes == 0)
             continue;
         payer->used[column.index] = 0;
@@ -170,8 +189,8 @@ uint64_t quota_tightest_limit(const struct quota *quota, const struct memory *me
 }
 
 static void note_excess(struct overdraft *overdraft, struct quota *quota, struct memory *limited,
-                        uint64_t used) {
-    const uint64_t over = excess(used, quota_limit(quota, limited));
+                        const struct allowance *allowance) {
+    const uint64_t over = excess(allowance->used + allowance->asleep, quota_limit(quota, limited));
     if (over > overdraft->over_limit) {
         overdraft->quota = quota;
         overdraft->limited = limited;
@@ -193,10 +212,10 @@ static struct overdraft try(struct payer *payer, struct column column, uint64_t 
         /* What a job has reserved stays its own, even if a limit is lowered meanwhile. */
         if (allowance->used <= allowance->scratch)
             continue;
-        note_excess(&overdraft, quota, memory, allowance->used);
+        note_excess(&overdraft, quota, memory, allowance);
         if (memory_is_gpu(memory))
             note_excess(&overdraft, quota, broker_gpus(memory->broker),
-                        quota->allowances[column.gpus_index].used);
+                        &quota->allowances[column.gpus_index]);
     }
     charge(payer, column, -bytes);
     return overdraft;
@@ -219,7 +238,8 @@ uint64_t payer_room_in(struct payer *payer, const struct quota *quota, struct me
                        const struct memory *limited) {
     const uint64_t limit = quota_limit(quota, limited);
     payer_charge(payer, memory, limit);
-    const uint64_t over = excess(quota->allowances[limited->index].used, limit);
+    const uint64_t over = excess(
+        quota->allowances[limited->index].used + quota->allowances[limited->index].asleep, limit);
     payer_refund(payer, memory, limit);
     return excess(limit, over);
 }
@@ -233,7 +253,7 @@ void forecast_clear(struct memory *memory) {
             quota_is_transient(quota) ? 0 : quota->allowances[memory->index].reserve;
     LIST_FOR_EACH (struct payer, payer, &memory->broker->payers, link)
         if (!payer->job)
-            payer->used[index] = 0;
+            payer->used[index] = payer->asleep[index] = 0;
     memory->forecast.held = 0;
 }
 
@@ -241,6 +261,10 @@ void forecast_hold(struct payer *payer, struct memory *memory, uint64_t bytes) {
     uint64_t *used = &payer->used[in_forecast(memory).index];
     memory->forecast.held += bytes - *used;
     *used = bytes;
+}
+
+void forecast_sleep(struct payer *payer, struct memory *memory, uint64_t bytes) {
+    payer->asleep[in_forecast(memory).index] = bytes;
 }
 
 void forecast_keep_reservation(struct quota *quota, struct memory *memory) {

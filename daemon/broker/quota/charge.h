@@ -33,6 +33,8 @@ uint64_t quota_tightest_limit(const struct quota *quota, const struct memory *me
 
 void payer_charge(struct payer *payer, struct memory *memory, uint64_t bytes);
 void payer_refund(struct payer *payer, struct memory *memory, uint64_t bytes);
+/* Such bytes count against limits, and take no room. */
+void payer_set_asleep(struct payer *payer, struct memory *memory, uint64_t bytes);
 /* Whether the payer's bytes come out of that quota's reservation. */
 bool payer_draws_on(const struct payer *payer, const struct quota *quota,
                     const struct memory *memory);
@@ -69,6 +71,7 @@ bool charges_balance(struct memory *memory);
  * reservations alone, and is added up before it is tried. */
 void forecast_clear(struct memory *memory);
 void forecast_hold(struct payer *payer, struct memory *memory, uint64_t bytes);
+void forecast_sleep(struct payer *payer, struct memory *memory, uint64_t bytes);
 void forecast_keep_reservation(struct quota *quota, struct memory *memory);
 void forecast_add_up(struct memory *memory);
 struct overdraft forecast_try(struct payer *payer, struct memory *memory, uint64_t bytes);

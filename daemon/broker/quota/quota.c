@@ -46,7 +46,8 @@ int payer_open(struct payer *payer, struct broker *broker, struct identity *iden
     payer->broker = broker;
     payer->identity = identity_share(identity);
     payer->user = quota_of_user(broker, identity->uid);
-    payer->used = calloc(broker_columns(broker), sizeof *payer->used);
+    payer->used = calloc(2 * (size_t)broker_columns(broker), sizeof *payer->used);
+    payer->asleep = payer->used ? payer->used + broker_columns(broker) : NULL;
     list_init(&payer->memberships);
     list_append(&broker->payers, &payer->link);
     bool is_open = payer->user && join(payer, payer->user);

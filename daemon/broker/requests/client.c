@@ -8,6 +8,7 @@
 #include "daemon/broker/memory/kept.h"
 #include "daemon/broker/memory/roster.h"
 #include "daemon/broker/memory/segment.h"
+#include "daemon/broker/memory/sleeper.h"
 #include "daemon/broker/quota/priority.h"
 #include "daemon/broker/quota/quota.h"
 #include "daemon/broker/requests/job.h"
@@ -40,6 +41,8 @@ struct client *client_new(struct broker *broker, struct identity *identity, cons
     list_init(&client->absent_link);
     list_init(&client->detached_link);
     list_init(&client->stats.link);
+    list_init(&client->sleep.wanted.link);
+    list_init(&client->sleep.command.link);
     list_init(&client->survey.asker_link);
     for (unsigned i = 0; i < broker->memory_count; i++) {
         struct account *account = &client->accounts[i];
@@ -52,6 +55,7 @@ struct client *client_new(struct broker *broker, struct identity *identity, cons
         list_init(&account->imports);
         list_init(&account->left);
         list_init(&account->owing_link);
+        list_init(&account->sleep.link);
     }
     return client;
 }
@@ -118,7 +122,7 @@ static void welcome(struct client *client, int page_descriptor) {
     body.instance = broker->instance;
     body.n_memories = broker->memory_count;
     body.memories = list;
-    body.counts_pages = true;
+    body.counts_pages = body.has_sleep = true;
     body.no_gpu_reason = (char *)broker->no_gpu_reason;
     struct credit_list credits;
     if (client->page) {
@@ -157,6 +161,7 @@ void broker_end_session(struct client *client) {
     job_disown(client);
     trim_cancel(client);
     survey_end_session(client);
+    sleepers_end_session(client);
     list_remove(&client->stats.link);
     list_append(&client->broker->detached, &client->detached_link);
     for (unsigned i = 0; i < client->broker->memory_count; i++) {
@@ -181,6 +186,7 @@ void broker_bury(struct client *client) {
         credit_set_holder(&client->accounts[i], false);
     }
     orphans_forget(client);
+    sleepers_forget(client);
     buffers_close(client, true);
     for (unsigned i = 0; i < client->broker->memory_count; i++) {
         list_remove(&client->accounts[i].memory_link);

@@ -81,7 +81,7 @@ static void list_one(Wire__Limits *list, const struct memory *memory, enum quota
         limit->has_limit = allowance.limit != LIMIT_NONE;
         limit->limit = limit->has_limit ? allowance.limit : 0;
         limit->reserve = waiter ? waiter->size : allowance.reserve;
-        limit->used = allowance.used;
+        limit->used = allowance.used + allowance.asleep;
         limit->waiting = waiter != NULL;
     }
     list->n_limits++;

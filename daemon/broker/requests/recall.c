@@ -2,10 +2,12 @@
 
 #include <errno.h>
 
+#include "daemon/broker/memory/backup.h"
 #include "daemon/broker/memory/buffer.h"
 #include "daemon/broker/memory/credit.h"
 #include "daemon/broker/memory/kept.h"
 #include "daemon/broker/memory/roster.h"
+#include "daemon/broker/memory/sleeper.h"
 #include "daemon/broker/quota/priority.h"
 #include "daemon/broker/quota/quota.h"
 #include "daemon/broker/quota/rule.h"
@@ -83,6 +85,7 @@ static int recall_process(struct broker *broker, uint64_t key, const State__Proc
         return r;
     client->record_key = key;
     client->page = &no_page;
+    backup_set(client, min_u64(recorded->backup, BYTES_MAX));
     client->is_awaited = true;
     broker->recovery.awaited++;
     for (size_t i = 0; i < recorded->n_shares; i++) {
@@ -92,6 +95,7 @@ static int recall_process(struct broker *broker, uint64_t key, const State__Proc
             continue;
         struct account *account = &client->accounts[memory->index];
         account->recorded = min_u64(share->held, BYTES_MAX);
+        sleeper_set_asleep(account, min_u64(share->asleep, BYTES_MAX));
         account->credit = share->has_credit ? BYTES_MAX : 0;
     }
     r = recall_buffers(client);

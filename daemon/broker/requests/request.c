@@ -6,9 +6,11 @@
 #include "daemon/broker/core/activity.h"
 #include "daemon/broker/core/reply.h"
 #include "daemon/broker/memory/account.h"
+#include "daemon/broker/memory/backup.h"
 #include "daemon/broker/memory/giveback.h"
 #include "daemon/broker/memory/kept.h"
 #include "daemon/broker/memory/segment.h"
+#include "daemon/broker/memory/sleeper.h"
 #include "daemon/broker/memory/slot.h"
 #include "daemon/broker/requests/buffers.h"
 #include "daemon/broker/requests/client.h"
@@ -17,6 +19,7 @@
 #include "daemon/broker/requests/job.h"
 #include "daemon/broker/requests/limit.h"
 #include "daemon/broker/requests/room.h"
+#include "daemon/broker/requests/sleep_command.h"
 #include "daemon/broker/requests/survey.h"
 #include "daemon/broker/requests/trim.h"
 #include "daemon/broker/schedule/naming.h"
@@ -104,15 +107,33 @@ static int on_reclaimed(struct client *client, uint64_t id, uint64_t coming, str
 
 /* One for a segment that has no import is harmless: an unasked one may have crossed our UNMAP. */
 static void on_unmapped(struct client *client, const Wire__Unmapped *unmapped) {
-    if (unmapped->instance == client->broker->instance) {
-        struct import *import = import_by_id(client, unmapped->segment);
-        if (import && import->segment->holder == import->account)
-            reclaim_count(import->account, import->segment->size);
-        if (import)
-            import_clear(import);
+    if (unmapped->instance != client->broker->instance) {
+        orphan_close(client, unmapped);
         return;
     }
-    orphan_close(client, unmapped->instance, unmapped->segment);
+    struct import *import = import_by_id(client, unmapped->segment);
+    if (import && import->segment->holder == import->account)
+        (unmapped->is_asleep ? sleeper_count : reclaim_count)(import->account,
+                                                              import->segment->size);
+    if (import)
+        import_clear(import);
+}
+
+static int on_sleeper(struct client *client, const Wire__Sleeper *said, struct error *error) {
+    struct account *account = account_in(client, said->memory, error);
+    if (account)
+        sleeper_receive(account, said);
+    return account ? 0 : -EBADMSG;
+}
+
+static int on_slept(struct client *client, uint64_t id, const char *excuse, struct error *error) {
+    for (unsigned i = 0; i < client->broker->memory_count; i++) {
+        if (id && client->accounts[i].sleep.ask_id == id) {
+            sleeper_finish(&client->accounts[i], excuse);
+            return 0;
+        }
+    }
+    return error_set(error, -EBADMSG, "it answers a sleep that was not asked");
 }
 
 static int on_open_slot(struct client *client, uint64_t id, const Wire__Slot *slot,
@@ -149,7 +170,10 @@ static void on_get_descriptor(struct client *client, uint64_t id, uint64_t segme
 
 static int on_holder_message(struct client *client, const Wire__Message *message,
                              struct error *error) {
-    if (!client->page || client->listing != (message->body_case == WIRE__MESSAGE__BODY_KEPT))
+    const bool is_any_time = message->body_case == WIRE__MESSAGE__BODY_SLEEPER ||
+                             (message->body_case == WIRE__MESSAGE__BODY_BACKUP && !message->id);
+    if (!client->page ||
+        (!is_any_time && client->listing != (message->body_case == WIRE__MESSAGE__BODY_KEPT)))
         return error_set(error, -EBADMSG, "message %u is out of turn",
                          (unsigned)message->body_case);
     switch (message->body_case) {
@@ -166,6 +190,13 @@ static int on_holder_message(struct client *client, const Wire__Message *message
         return 0;
     case WIRE__MESSAGE__BODY_RECLAIMED:
         return on_reclaimed(client, message->id, message->reclaimed->coming, error);
+    case WIRE__MESSAGE__BODY_SLEEPER:
+        return on_sleeper(client, message->sleeper, error);
+    case WIRE__MESSAGE__BODY_SLEPT:
+        return on_slept(client, message->id, message->slept->reason, error);
+    case WIRE__MESSAGE__BODY_BACKUP:
+        backup_receive(client, message->id, message->backup);
+        return 0;
     case WIRE__MESSAGE__BODY_SURVEYED:
         return survey_receive(client, message->id, message->surveyed, error);
     case WIRE__MESSAGE__BODY_UNMAPPED:
@@ -229,6 +260,9 @@ static int on_message(struct client *client, const Wire__Message *message, struc
         return trim_request(client, message->id, message->trim);
     case WIRE__MESSAGE__BODY_SET_LIMIT:
         return limit_set(client, message->id, message->set_limit);
+    case WIRE__MESSAGE__BODY_SET_ASLEEP:
+        sleep_command(client, message->id, message->set_asleep);
+        return 0;
     case WIRE__MESSAGE__BODY_GET_LIMITS:
         return limit_list(client, message->id);
     case WIRE__MESSAGE__BODY_START_JOB:

@@ -5,10 +5,12 @@
 
 #include "daemon/broker/core/activity.h"
 #include "daemon/broker/memory/account.h"
+#include "daemon/broker/memory/backup.h"
 #include "daemon/broker/memory/budget.h"
+#include "daemon/broker/memory/sleeper.h"
 #include "daemon/broker/schedule/naming.h"
 
-/* A row has under 800 bytes, so these, all buffers and all outsiders fit in one message. */
+/* A row has under 1,100 bytes, so these, all buffers and all outsiders fit in one message. */
 enum { LISTED_WAITERS_MAX = 4096, CLIENTS_PER_MESSAGE = 8192 };
 
 struct listing {
@@ -53,6 +55,11 @@ static void describe_memory(const struct memory *memory, Wire__MemoryStats *stat
     stats->outside = memory->outside.bytes;
     stats->unusable =
         memory->capacity - min_u64(memory_usable(memory), budget_beside_allocated(memory));
+    stats->asleep = memory->sleep.asleep;
+    stats->copied_out = memory->sleep.copied_out;
+    stats->copied_in = memory->sleep.copied_in;
+    stats->wakes = memory->sleep.wakes;
+    stats->wake_ms = memory->sleep.wake_ms;
     stats->total = device->total_bytes;
     stats->withheld = memory->withheld;
     stats->has_context = memory->has_context || memory->dropping_context;
@@ -166,6 +173,12 @@ static void describe_account(struct account *account, struct buffer_bytes buffer
     stats->published = buffers.published;
     stats->opened = buffers.opened;
     stats->segments = account->segment_count;
+    stats->asleep = account_asleep(account);
+    stats->may_sleep = sleeper_movable(account);
+    stats->awake_reason = account->sleep.reason[0] ? account->sleep.reason : account->sleep.excuse;
+    stats->copied_out = account->sleep.copied_out;
+    stats->copied_in = account->sleep.copied_in;
+    stats->wake_ms = account->sleep.wake_ms;
     totals->live += stats->live = usage.live;
     totals->requested += stats->requested = usage.requested;
     totals->idle += stats->idle = usage.idle;
@@ -226,12 +239,13 @@ static void list_waiters(struct listing *listing, const struct memory *memory) {
         if (waiter->has_had_turn)
             add_waiter(listing, memory,
                        (struct wait){.client = waiter->account->client,
-                                     .request = waiter->job         ? "reservation"
-                                                : waiter->buffer    ? "buffer"
-                                                : waiter->page_size ? "pages"
-                                                                    : "segment",
+                                     .request = waiter->job          ? "reservation"
+                                                : waiter->wake_bytes ? "wake"
+                                                : waiter->buffer     ? "buffer"
+                                                : waiter->page_size  ? "pages"
+                                                                     : "segment",
                                      .buffer = waiter->buffer ? buffer_name(waiter->buffer) : "",
-                                     .size = waiter->min_size,
+                                     .size = max_u64(waiter->min_size, waiter->wake_bytes),
                                      .arrival_ms = waiter->arrival_ms});
     LIST_FOR_EACH (struct seeker, seeker, &memory->seekers, link)
         add_waiter(listing, memory,
@@ -289,6 +303,8 @@ static void list_and_send(struct listing *listing, const struct client *asker,
     stats->uptime_ms = broker->now_ms - broker->started_ms;
     stats->no_gpu_reason = (char *)broker->no_gpu_reason;
     stats->is_admin = listing->viewer->is_admin;
+    stats->backups = broker->sleep.backups;
+    stats->backup_capacity = backups_capacity(broker);
     stats->user_segments_max = broker->host.user_segments_max;
     FOR_EACH_MEMORY (memory, broker) {
         memory_list[memory->index] = &memories[memory->index];

@@ -1,7 +1,9 @@
 #include "daemon/broker/schedule/deadlock.h"
 
 #include "daemon/broker/memory/account.h"
+#include "daemon/broker/memory/backup.h"
 #include "daemon/broker/memory/budget.h"
+#include "daemon/broker/memory/sleeper.h"
 #include "daemon/broker/quota/charge.h"
 #include "daemon/broker/schedule/naming.h"
 #include "daemon/broker/schedule/waiter.h"
@@ -20,9 +22,25 @@ static uint64_t busy_bytes(const struct account *account) {
     return account->leased + account->orphaned - account_usage(account).idle;
 }
 
+/* One that waits can be put to sleep, so that much of it is in nobody's way but its own. */
+static uint64_t movable_bytes(const struct account *account) {
+    const uint64_t movable = min_u64(sleeper_movable(account), busy_bytes(account));
+    return movable > 0 ? min_u64(movable, backups_room(account->memory->broker)) : 0;
+}
+
+/* What must be on the device for it, beside what the forecast holds. */
+static uint64_t needed_bytes(const struct waiter *waiter, uint64_t bytes) {
+    const struct account *account = waiter->account;
+    return max_u64(bytes, waiter->wake_bytes) +
+           (account->client->is_stuck ? movable_bytes(account) : 0);
+}
+
 /* Its live memory, the buffers that it has open, and the reservations that last as long as it. */
 static void suppose_it_stays(struct client *client, struct memory *memory) {
-    forecast_hold(&client->payer, memory, busy_bytes(&client->accounts[memory->index]));
+    const struct account *account = &client->accounts[memory->index];
+    const uint64_t movable = movable_bytes(account);
+    forecast_hold(&client->payer, memory, busy_bytes(account) - movable);
+    forecast_sleep(&client->payer, memory, account_asleep(account) + movable);
     MAP_FOR_EACH (struct opening, opening, &client->openings, entry)
         for (struct buffer *buffer = opening->buffer; buffer; buffer = buffer->original)
             if (buffer->memory == memory)
@@ -60,7 +78,7 @@ static void suppose(struct broker *broker) {
 
 static bool device_would_hold(const struct waiter *waiter) {
     const struct memory *memory = waiter->account->memory;
-    return waiter->job || memory->forecast.held + waiter->min_size <=
+    return waiter->job || memory->forecast.held + needed_bytes(waiter, waiter->min_size) <=
                               min_u64(min_u64(memory_usable(memory), memory->lasting_driver_limit),
                                       waiter->has_driver_limit ? waiter->driver_limit : UINT64_MAX);
 }
@@ -69,9 +87,10 @@ static bool would_fit(const struct waiter *waiter) {
     struct memory *memory = waiter->account->memory;
     const uint64_t bytes = waiter_bytes(waiter, waiter->min_size);
     const struct overdraft overdraft = forecast_try(waiter->payer, memory, bytes);
-    if (overdraft.quota ||
-        (overdraft.growth && memory->forecast.held + bytes + overdraft.withheld >
-                                 min_u64(memory_usable(memory), budget_beside_forecast(memory))))
+    if ((overdraft.quota && !waiter->wake_bytes) ||
+        (overdraft.growth &&
+         memory->forecast.held + needed_bytes(waiter, bytes) + overdraft.withheld >
+             min_u64(memory_usable(memory), budget_beside_forecast(memory))))
         return false;
     return device_would_hold(waiter);
 }
@@ -174,6 +193,9 @@ static struct waiter *find_victim(struct broker *broker) {
         if (!waiter->is_stuck || (waiter->rest.barred_by && would_fit(waiter)))
             continue;
         could_help |= !waiter->is_hopeless;
+        /* The call that wakes a gated process has no way to fail. */
+        if (waiter->wake_bytes && waiter->account->sleep.is_gated)
+            continue;
         const enum holding holding = holding_of(waiter->account->client);
         const unsigned rank = holding + (holding && !waiter->is_hopeless ? HOLDINGS : 0);
         if (rank > best_rank ||

@@ -67,8 +67,9 @@ bool passing_is_free(const struct account *account, const struct waiter *first) 
 
 uint64_t passing_allowance(const struct waiter *first) {
     const struct account *account = first->account;
-    return excess(memory_usable(account->memory), waiter_bytes(first, first->min_size) +
-                                                      account_held(account) + first->lasting_bytes);
+    return excess(memory_usable(account->memory),
+                  max_u64(waiter_bytes(first, first->min_size), first->wake_bytes) +
+                      account_held(account) + first->lasting_bytes);
 }
 
 uint64_t passing_held(const struct waiter *first) {

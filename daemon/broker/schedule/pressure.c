@@ -2,6 +2,7 @@
 
 #include "daemon/broker/memory/buffer.h"
 #include "daemon/broker/memory/cache.h"
+#include "daemon/broker/schedule/sleep.h"
 
 /* ---- The steps ---- */
 
@@ -40,6 +41,14 @@ static void evict_buffers(struct memory *memory, const struct need *need, uint64
     buffers_evict(memory, bytes, need->scope.within, need->scope.asker);
 }
 
+static struct prospects estimate_sleep(const struct memory *memory, const struct need *need) {
+    return sleep_prospects(memory, need->waiter, need->scope);
+}
+
+static void put_to_sleep(struct memory *memory, const struct need *need, uint64_t bytes) {
+    sleep_ask(memory, need->waiter, need->scope, bytes);
+}
+
 static const struct step {
     struct prospects (*estimate)(const struct memory *memory, const struct need *need);
     /* NULL if there is only waiting to do. */
@@ -55,6 +64,7 @@ static const struct step {
     {estimate_pending, .start = NULL},
     {estimate_idle, .start = reclaim_idle},
     {estimate_buffers, evict_buffers, .is_costly = true},
+    {estimate_sleep, put_to_sleep, .is_costly = true},
 };
 
 /* ---- Going down the table ---- */

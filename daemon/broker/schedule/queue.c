@@ -2,8 +2,10 @@
 
 #include "daemon/broker/memory/budget.h"
 #include "daemon/broker/memory/outside.h"
+#include "daemon/broker/memory/sleeper.h"
 #include "daemon/broker/schedule/passing.h"
 #include "daemon/broker/schedule/recovery.h"
+#include "daemon/broker/schedule/sleep.h"
 #include "daemon/broker/schedule/turn.h"
 #include "daemon/broker/schedule/waiter.h"
 
@@ -15,6 +17,7 @@ enum {
     DRIVER_RETRY_MS = 200, /* nor does the driver say when another program has let go */
     DRIVER_STALE_MS = 5 * DRIVER_RETRY_MS,
     STARVING_MS = 200,
+    SLEEP_WAIT_MS = 200,
     WATCH_MS = 500, /* between measurements, while there are only reservations to protect */
 };
 
@@ -121,8 +124,8 @@ static bool look_again(struct broker *broker, struct waiter *waiter) {
 static void refuse(const struct turn *turn) {
     struct waiter *waiter = turn->waiter;
     /* Outsiders may have gone, and the report names those that have not. */
-    const bool concerns_outsiders =
-        !turn->of_limit && (!waiter->only_if_spare || turn->memory->outside.taken);
+    const bool is_final = !waiter->only_if_spare && !waiter->may_wait,
+               concerns_outsiders = !turn->of_limit && (is_final || turn->memory->outside.taken);
     if (!concerns_outsiders || !awaits_measurement(waiter, turn->memory))
         waiter_refuse_for_shortage(waiter);
 }
@@ -148,10 +151,30 @@ static void end_bursts(const struct turn *turn) {
 static void note_gathering(struct pass *pass, const struct waiter *waiter) {
     struct memory *memory = pass->memory;
     memory->gathering = true;
-    if (!is_due(memory->broker, waiter->arrival_ms + memory->options.lease_timeout_ms))
-        pass->promised += waiter_bytes(waiter, waiter->size);
+    const uint64_t since_ms =
+        waiter->waits_for_sleep ? waiter->gathering_since_ms : waiter->arrival_ms;
+    if (!is_due(memory->broker, since_ms + memory->options.lease_timeout_ms))
+        pass->promised += waiter_whole(waiter);
     else if (!pass->first)
         pass->first = waiter;
+}
+
+/* Gives it more time for as long as others' sleep is what it waits for. */
+static void wait_for_sleep(const struct turn *turn, enum progress progress) {
+    struct waiter *waiter = turn->waiter;
+    const struct memory *memory = turn->memory;
+    if (!waiter->waits_for_sleep || turn->of_limit)
+        return;
+    const struct prospects asleep = sleep_prospects(memory, waiter, turn->need.scope);
+    /* What is kept for those ahead is theirs only for a turn. */
+    const bool would_help =
+        progress == ON_ITS_WAY ? asleep.soon > 0
+        : turn->is_barred      ? turn->first->waits_for_sleep
+                          : turn->lacking <= sleep_later(waiter, turn->need.scope) + turn->promised;
+    if (!would_help)
+        return;
+    waiter->wait_until_ms = max_u64(waiter->wait_until_ms, memory->broker->now_ms + SLEEP_WAIT_MS);
+    waiter->deadline_ms = time_after(waiter->wait_until_ms, memory->options.lease_timeout_ms);
 }
 
 static void give_turn(struct pass *pass, struct waiter *waiter) {
@@ -173,8 +196,8 @@ static void give_turn(struct pass *pass, struct waiter *waiter) {
     const enum progress progress = turn_take(&turn);
     if (progress == ANSWERED)
         return;
-    waiter->promised_ahead =
-        pass->promised + (turn.is_barred ? waiter_bytes(pass->first, pass->first->size) : 0);
+    wait_for_sleep(&turn, progress);
+    waiter->promised_ahead = pass->promised + (turn.is_barred ? waiter_whole(pass->first) : 0);
     if (progress == ON_ITS_WAY) {
         if (!turn.of_limit && !turn.is_barred)
             note_gathering(pass, waiter);
@@ -190,14 +213,16 @@ static void give_turn(struct pass *pass, struct waiter *waiter) {
 }
 
 void queue_serve(struct memory *memory) {
-    struct pass pass = {.memory = memory};
+    struct pass pass = {.memory = memory, .promised = sleepers_kept(memory)};
     pass.load = load_of(&pass);
-    memory->gathering = false;
+    memory->gathering = pass.promised > 0;
     LIST_FOR_EACH (struct waiter, waiter, &memory->waiters, link) {
         if (goes_on_resting(&pass, &waiter->rest)) {
             note_blocked(&pass, waiter);
         } else {
+            const uint64_t kept = sleepers_kept(memory);
             give_turn(&pass, waiter);
+            pass.promised += excess(sleepers_kept(memory), kept);
             pass.load = load_of(&pass);
         }
     }

@@ -8,8 +8,7 @@
 
 enum { PENDING_SOON_MS = 50 }; /* then pending memory no longer keeps us from asking others */
 
-/* The most that the account can usefully give. */
-static uint64_t useful_bytes(const struct account *account, struct reclaim_scope scope) {
+uint64_t reclaim_useful_bytes(const struct account *account, struct reclaim_scope scope) {
     const struct payer *payer = &account->client->payer;
     if (account == scope.spared || (scope.after_ticket && payer->ticket <= scope.after_ticket))
         return 0;
@@ -24,7 +23,7 @@ static uint64_t askable_bytes(const struct account *account, struct reclaim_scop
         account->reclaim_id || account->dry_round >= scope.round || page_owner_died(client->page))
         return 0;
     return min_u64(excess(account_usage(account).idle, account->coming),
-                   useful_bytes(account, scope));
+                   reclaim_useful_bytes(account, scope));
 }
 
 struct prospects pending_prospects(const struct memory *memory, struct reclaim_scope scope) {
@@ -32,7 +31,7 @@ struct prospects pending_prospects(const struct memory *memory, struct reclaim_s
     LIST_FOR_EACH (struct slot, slot, &memory->busy_slots, link) {
         const bool late = is_due(memory->broker, slot->busy_since_ms + PENDING_SOON_MS);
         *(late ? &prospects.late : &prospects.soon) +=
-            min_u64(slot->bytes, useful_bytes(slot->account, scope));
+            min_u64(slot->bytes, reclaim_useful_bytes(slot->account, scope));
     }
     LIST_FOR_EACH (struct segment, segment, &memory->segments[SEGMENT_ALLOCATING], state_link)
         prospects.soon += segment->waiter || scope.within || scope.after_ticket ? 0 : segment->size;
@@ -44,7 +43,7 @@ struct prospects idle_prospects(const struct memory *memory, struct reclaim_scop
     LIST_FOR_EACH (struct account, account, &memory->accounts, memory_link) {
         const uint64_t held = account->leased + account->orphaned;
         const bool is_answering = account->reclaim_id && !account->reclaim_overdue;
-        const uint64_t useful = held || is_answering ? useful_bytes(account, scope) : 0;
+        const uint64_t useful = held || is_answering ? reclaim_useful_bytes(account, scope) : 0;
         if (useful == 0)
             continue;
         const uint64_t owed = excess(account->reclaim_bytes, account->reclaim_yield);

@@ -25,6 +25,8 @@ struct reclaim_scope {
     bool is_for_headroom;         /* if it has no asker; or else for a lowered limit or capacity */
 };
 
+/* The most that the account can usefully give. */
+uint64_t reclaim_useful_bytes(const struct account *account, struct reclaim_scope scope);
 /* Of released segments, of clients' idle ones, and of both. */
 struct prospects pending_prospects(const struct memory *memory, struct reclaim_scope scope);
 struct prospects idle_prospects(const struct memory *memory, struct reclaim_scope scope);

@@ -3,9 +3,11 @@
 #include <inttypes.h>
 
 #include "daemon/broker/memory/account.h"
+#include "daemon/broker/memory/backup.h"
 #include "daemon/broker/memory/budget.h"
 #include "daemon/broker/memory/buffer.h"
 #include "daemon/broker/memory/credit.h"
+#include "daemon/broker/memory/sleeper.h"
 #include "daemon/broker/quota/quota.h"
 #include "daemon/broker/quota/rule.h"
 
@@ -21,6 +23,11 @@ static void name_holder(const struct account *account, bool is_asker, struct err
     error_append(report, " pid %u (%s%s) holds %s: %s live, %s idle", account->client->pid,
                  account->client->name, is_asker ? ", this process" : "",
                  BYTES(account_held(account)), BYTES(usage.live), BYTES(usage.idle));
+    if (account_asleep(account))
+        error_append(report, ", %s more asleep", BYTES(account_asleep(account)));
+    if (account->sleep.reason[0] || account->sleep.excuse[0])
+        error_append(report, ", staying awake: %s",
+                     account->sleep.reason[0] ? account->sleep.reason : account->sleep.excuse);
     if (account->pending)
         error_append(report, ", %s waiting for its kernels", BYTES(account->pending));
     if (account->reclaim_overdue || account_cannot_unmap(account))
@@ -92,12 +99,13 @@ static void name_outsiders(const struct waiter *waiter, bool names_all, struct e
 static void say_need(const struct waiter *waiter, struct error *report) {
     const bool is_copy = waiter->buffer && waiter->buffer->original;
     error_set(report, 0, "a %s of %s is needed",
-              waiter->job         ? "reservation"
-              : is_copy           ? "copy of another user's read-only buffer"
-              : waiter->buffer    ? "buffer"
-              : waiter->page_size ? "run of pages"
-                                  : "segment",
-              BYTES(waiter->min_size));
+              waiter->job          ? "reservation"
+              : waiter->wake_bytes ? "wake"
+              : is_copy            ? "copy of another user's read-only buffer"
+              : waiter->buffer     ? "buffer"
+              : waiter->page_size  ? "run of pages"
+                                   : "segment",
+              BYTES(max_u64(waiter->min_size, waiter->wake_bytes)));
 }
 
 static void advise_waiting(const struct waiter *waiter, struct error *report) {
@@ -122,9 +130,11 @@ static void say_limit(const struct waiter *waiter, const struct overdraft *overd
         in_buffers += payer_is_member(&buffer->payer, quota) ? buffer->charged : 0;
     error_append(report, ", and ");
     quota_name(quota, report);
-    error_append(report, " uses %s of its limit of %s in %s",
-                 BYTES(quota->allowances[limited->index].used), BYTES(quota_limit(quota, limited)),
-                 limited == memory ? memory->device->name : "all GPUs together");
+    error_append(
+        report, " uses %s of its limit of %s in %s",
+        BYTES(quota->allowances[limited->index].used + quota->allowances[limited->index].asleep),
+        BYTES(quota_limit(quota, limited)),
+        limited == memory ? memory->device->name : "all GPUs together");
     if (in_buffers)
         error_append(report, ", %s of it in named buffers", BYTES(in_buffers));
     name_holders(waiter, quota, names_all, report);
@@ -158,6 +168,12 @@ static void say_books(const struct waiter *waiter, uint64_t withheld, struct err
     if (budget_beside_allocated(memory) < memory->capacity)
         error_append(report, "; the memories that share the host's leave it %s",
                      BYTES(budget_beside_allocated(memory)));
+    uint64_t movable = 0;
+    LIST_FOR_EACH (struct account, account, &memory->sleep.sleepers, sleep.link)
+        movable += account == waiter->account ? 0 : sleeper_movable(account);
+    if (movable > backups_room(memory->broker))
+        error_append(report, "; only %s more can sleep in the daemon's backup_capacity",
+                     BYTES(backups_room(memory->broker)));
     if (withheld)
         error_append(report, "; %s is reserved for others", BYTES(withheld));
     if (waiter->promised_ahead)

@@ -22,7 +22,7 @@ static void lack(struct turn *turn, uint64_t bytes, enum span span) {
 /* ---- Whether it is allowed ---- */
 
 static bool passes_limit(struct turn *turn, const struct overdraft *overdraft) {
-    if (!overdraft->quota)
+    if (!overdraft->quota || turn->waiter->wake_bytes)
         return false;
     lack(turn, overdraft->over_limit, overdraft->limited == turn->memory ? SPAN_MEMORY : SPAN_GPUS);
     turn->need.scope.within = overdraft->quota;
@@ -32,7 +32,10 @@ static bool passes_limit(struct turn *turn, const struct overdraft *overdraft) {
 
 static bool is_barred(struct turn *turn, uint64_t growth) {
     const struct waiter *first = turn->first, *waiter = turn->waiter;
-    if (!first || waiter->may_pass || passing_is_free(waiter->account, first))
+    const struct client *client = waiter->account->client;
+    const bool has_turn =
+        waiter->account->sleep.is_gated && client->broker->now_ms < client->sleep.turn_until_ms;
+    if (!first || waiter->may_pass || has_turn || passing_is_free(waiter->account, first))
         return false;
     const uint64_t allowance = passing_allowance(first);
     lack(turn, growth > allowance ? BYTES_MAX : excess(passing_held(first) + growth, allowance),
@@ -106,9 +109,24 @@ static bool grant_from_cache(const struct turn *turn, uint64_t max_size) {
     return true;
 }
 
+/* Room that is free now may be taken if what is retiring makes up for it to those ahead. Otherwise
+ * it notes the need, and frees what the cache can give. */
+static bool has_space(struct turn *turn, uint64_t size) {
+    struct memory *memory = turn->memory;
+    const uint64_t missing = shortfall(turn, promised_ahead(turn) + size);
+    if (missing == 0 || (missing <= retiring_soon(memory) && shortfall(turn, size) == 0))
+        return true;
+    /* Whoever shares the budget shares the driver's memory too. */
+    const bool is_shared =
+        memory->shares_budget && memory->reserved + memory->orphaned + size <= memory->capacity;
+    lack(turn, missing, is_shared ? SPAN_BUDGET : SPAN_MEMORY);
+    turn->need.is_for_space = true;
+    turn->lacking = pressure_relieve_from_cache(&turn->need);
+    return false;
+}
+
 static enum progress serve_from_spare(struct turn *turn) {
     struct waiter *waiter = turn->waiter;
-    struct memory *memory = turn->memory;
     if (!is_allowed(turn, waiter->size))
         return BLOCKED;
     if (waiter->job) {
@@ -118,20 +136,11 @@ static enum progress serve_from_spare(struct turn *turn) {
     }
     if (grant_from_cache(turn, waiter->max_size))
         return ANSWERED;
-    /* Room that is free now may be taken if what is retiring makes up for it to those ahead. */
-    const uint64_t missing = shortfall(turn, promised_ahead(turn) + waiter->size);
-    if (missing == 0 || (missing <= retiring_soon(memory) && shortfall(turn, waiter->size) == 0)) {
-        passing_note_holder(waiter);
-        waiter_allocate(waiter);
-        return ANSWERED;
-    }
-    /* Whoever shares the budget shares the driver's memory too. */
-    const bool is_shared = memory->shares_budget &&
-                           memory->reserved + memory->orphaned + waiter->size <= memory->capacity;
-    lack(turn, missing, is_shared ? SPAN_BUDGET : SPAN_MEMORY);
-    turn->need.is_for_space = true;
-    turn->lacking = pressure_relieve_from_cache(&turn->need);
-    return turn->lacking > 0 ? BLOCKED : ON_ITS_WAY;
+    if (!has_space(turn, waiter->size))
+        return turn->lacking > 0 ? BLOCKED : ON_ITS_WAY;
+    passing_note_holder(waiter);
+    waiter_allocate(waiter);
+    return ANSWERED;
 }
 
 /* ---- What others have ---- */
@@ -177,10 +186,23 @@ static enum progress await_absentee(struct turn *turn) {
                : ON_ITS_WAY;
 }
 
+/* Two that were each granted a part could both wait for the rest. So a piece is granted only while
+ * all of the wake is there or on its way, and then as soon as the piece fits. */
+static enum progress serve_wake(struct turn *turn) {
+    const uint64_t whole = turn->waiter->wake_bytes;
+    const bool is_there = is_allowed(turn, whole) && has_space(turn, whole);
+    if (!is_there && turn->lacking > 0 && !gather(turn))
+        return BLOCKED;
+    struct turn piece = *turn;
+    return serve_from_spare(&piece) == ANSWERED ? ANSWERED : ON_ITS_WAY;
+}
+
 enum progress turn_take(struct turn *turn) {
     struct waiter *waiter = turn->waiter;
     if (credit_absentee(waiter->account))
         return await_absentee(turn);
+    if (waiter->wake_bytes)
+        return serve_wake(turn);
     enum progress progress = serve_from_spare(turn);
     if (progress == BLOCKED && waiter->size > waiter->min_size) {
         waiter->size = waiter->min_size;

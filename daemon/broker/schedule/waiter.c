@@ -10,6 +10,7 @@
 #include "daemon/broker/memory/giveback.h"
 #include "daemon/broker/memory/roster.h"
 #include "daemon/broker/memory/segment.h"
+#include "daemon/broker/memory/sleeper.h"
 #include "daemon/broker/quota/quota.h"
 #include "daemon/broker/schedule/naming.h"
 #include "daemon/broker/schedule/order.h"
@@ -34,6 +35,7 @@ static void delete_waiter(struct waiter *waiter) {
         waiter->buffer->memory->names_changed |= waiter->buffer->is_being_filled;
     }
     waiter->account->client->waiter_count--;
+    waiter->account->client->asked_ms = waiter->payer->broker->now_ms;
     waiter->account->client->broker->has_changed = true;
     list_remove(&waiter->link);
     free(waiter);
@@ -137,6 +139,13 @@ void waiters_cancel(struct client *client, uint64_t request_id) {
 
 static bool can_never_fit(const struct waiter *waiter) {
     const struct memory *memory = waiter->account->memory;
+    if (waiter->wake_bytes)
+        return false;
+    /* Such a process needs all of its memory at once. */
+    if (waiter->account->sleep.is_gated &&
+        waiter->min_size + account_asleep(waiter->account) + sleeper_movable(waiter->account) >
+            memory->capacity)
+        return true;
     FOR_EACH_QUOTA (quota, waiter->payer)
         if (waiter->min_size > quota_tightest_limit(quota, memory))
             return true;
@@ -205,6 +214,13 @@ int waiter_add_lease(struct account *account, uint64_t request_id, const Wire__L
                             .may_wait = lease->may_wait,
                             .is_exact = lease->is_exact,
                             .page_size = lease->page_size};
+    /* Beyond what sleeps it would be growth, which limits must see. */
+    if (wanted.transport == WIRE__TRANSPORT__TRANSPORT_LOCAL && lease->wake_bytes >= lease->size &&
+        lease->size <= account_asleep(account)) {
+        wanted.wake_bytes = min_u64(lease->wake_bytes, account_asleep(account));
+        wanted.min_size = lease->size;
+    }
+    wanted.waits_for_sleep = lease->waits_for_sleep && !lease->only_if_spare;
     if (lease->driver_refused) {
         wanted.has_driver_limit = true;
         wanted.driver_limit = driver_limit(account->memory, lease->size, lease->driver_free);
@@ -277,6 +293,8 @@ void waiter_grant(struct waiter *waiter, struct segment *segment) {
         return;
     }
     segment->memory->counts.leases++;
+    if (waiter->wake_bytes)
+        sleeper_note_woken(waiter);
     roster_note_growth(waiter->account);
     credits_update_around(waiter->account);
 
