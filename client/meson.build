@@ -24,6 +24,7 @@ client_sources = heap_sources + files(
   'src/api/pools.c',
   'src/api/process.c',
   'src/api/record.c',
+  'src/api/shim.c',
   'src/api/stats.c',
   'src/api/streams.c',
   'src/backing/backing.c',
@@ -86,6 +87,7 @@ client_sources = heap_sources + files(
   'src/runtime/closer.c',
   'src/runtime/reset.c',
   'src/runtime/sweeper.c',
+  'src/runtime/tab.c',
   'src/runtime/kept.c',
   'src/runtime/process.c',
   'src/source/closing.c',
@@ -130,9 +132,14 @@ import('pkgconfig').generate(
 )
 subdir('cmake')
 
+# Its entry points are in assembly.
+have_shim = have_cuda and host_machine.cpu_family() in ['aarch64', 'x86_64']
+shim_parts = []
+shim_libraries = []
+if have_shim
+  subdir('shim')
+endif
+
 subdir('python/site')
 subdir('ctl')
 subdir('exporter')
-if have_cuda
-  subdir('preload')
-endif

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "common/bytes.h"
+#include "common/shim.h"
 
 enum { CONTEXT_EVENTS_VERSION = 12050 };
 
@@ -23,10 +24,19 @@ static bool find(PFN_cuGetProcAddress_v12000 look_up, const char *name, int vers
     return address;
 }
 
+/* The real one, also under gpucache's shim, which would count again what the library allocates. */
+static void *open_driver(void) {
+    void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NODELETE);
+    void *symbol = library ? dlsym(library, SHIM_DRIVER_SYMBOL) : NULL;
+    void *(*real_driver)(void);
+    memcpy((void *)&real_driver, (const void *)&symbol, sizeof real_driver);
+    return symbol ? real_driver() : library;
+}
+
 /* Several threads may load at once. A lock around it would deadlock with a constructor that
  * allocates, which runs under the loader's own. */
 static bool load(struct driver *found) {
-    void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_NODELETE);
+    void *library = open_driver();
     void *symbol = library ? dlsym(library, "cuGetProcAddress_v2") : NULL;
     PFN_cuGetProcAddress_v12000 look_up;
     memcpy((void *)&look_up, (const void *)&symbol, sizeof look_up);

@@ -2,6 +2,7 @@ common_lib = static_library(
   'common',
   'accounts.c',
   'bytes.c',
+  'coverage.c',
   'descriptor.c',
   'error.c',
   'flags.c',

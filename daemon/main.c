@@ -10,6 +10,7 @@
 #include "common/flags.h"
 #include "common/log.h"
 #include "common/paths.h"
+#include "common/shim.h"
 #include "common/text.h"
 #include "daemon/backend/descriptors.h"
 #include "daemon/config/reload.h"
@@ -253,6 +254,7 @@ static void take_descriptor(void *context, const char *name, int descriptor) {
 
 int main(int argc, char **argv) {
     log_setup("gpucached", LOG_LEVEL_INFO);
+    setenv(SHIM_VARIABLE, "off", 1); /* a job may have started it */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     reload_defer();

@@ -47,6 +47,9 @@ call.
 *GPUCACHE_JOB*
 	Set by *gpucachectl run*, for the processes of its job.
 
+*GPUCACHE_SHIM*
+	With _off_, *gpucachectl run* does not count what its command gets from CUDA itself.
+
 *GPUCACHE_TORCH*
 	With 1, the Python package makes gpucache PyTorch's allocator.
 

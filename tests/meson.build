@@ -17,8 +17,8 @@ endif
 subdir('api')
 subdir('system')
 subdir('fleet')
-if have_cuda
-  subdir('preload')
+if have_shim
+  subdir('shim')
 endif
 if have_cxx
   subdir('cxx')

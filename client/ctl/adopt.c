@@ -8,11 +8,11 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "client/ctl/linkage.h"
 #include "client/ctl/python_path.h"
+#include "client/ctl/shim_links.h"
 #include "common/log.h"
+#include "common/shim.h"
 
-#define PRELOAD_NAME "libgpucache-preload.so"
 #define SITE_NAME "sitecustomize.py"
 
 /* Finds a file by its place in the folder of the library that this program uses, when installed or
@@ -33,40 +33,64 @@ static int find_near_library(char path[PATH_MAX], const char *installed, const c
                      folder);
 }
 
-static int find_preload(char path[PATH_MAX], struct error *error) {
-    if (CUDA_MAJOR == 0)
-        return error_set(error, STATUS_FAILED,
-                         "--preload needs a gpucache that was built with CUDA");
-    return find_near_library(path, PRELOAD_NAME, "preload/" PRELOAD_NAME, error);
+static bool list_has(const char *list, const char *item) {
+    const size_t length = strlen(item);
+    for (const char *at = list; (at = strstr(at, item)); at++)
+        if ((at == list || at[-1] == ':') && (!at[length] || at[length] == ':'))
+            return true;
+    return false;
 }
 
-/* Last, because a sanitizer's runtime must be first. */
-static int add_preload(const char *path, struct error *error) {
-    if (strpbrk(path, ": "))
-        return error_set(error, STATUS_FAILED,
-                         "LD_PRELOAD cannot name %s; install gpucache in a folder with no space or "
-                         "colon in its path",
-                         path);
-    const char *before = getenv("LD_PRELOAD");
+/* To a variable that is a list with colons, unless it is there. */
+static int add_to_list(const char *variable, const char *item, bool is_first, struct error *error) {
+    const char *before = getenv(variable);
     char *list;
-    if (asprintf(&list, "%s%s%s", before ? before : "", before && *before ? ":" : "", path) < 0)
+    if (!before || !*before)
+        return environment_set(variable, item, error);
+    if (list_has(before, item))
+        return STATUS_OK;
+    if (asprintf(&list, "%s:%s", is_first ? item : before, is_first ? before : item) < 0)
         return error_set(error, STATUS_FAILED, "no host memory for the command's environment");
-    const int status = environment_set("LD_PRELOAD", list, error);
+    const int status = environment_set(variable, list, error);
     free(list);
     return status;
 }
 
-static void warn_if_out_of_reach(const char *command) {
-    const struct linkage linkage = linkage_of(command);
-    if (linkage.is_static)
+/* Either variable is enough, as launchers overwrite one or the other. AddressSanitizer would end a
+ * program in which it is not loaded first, lest a library take over malloc(); the shim does not. */
+static int use_shim(const char *folder, bool has_links, struct error *error) {
+    char shim[PATH_MAX + sizeof SHIM_PRELOAD_NAME];
+    snprintf(shim, sizeof shim, "%s/%s", folder, has_links ? SHIM_PRELOAD_NAME : SHIM_FILE);
+    return add_to_list("LD_PRELOAD", shim, false, error) ||
+                   (has_links && add_to_list("LD_LIBRARY_PATH", folder, true, error)) ||
+                   add_to_list("ASAN_OPTIONS", "verify_asan_link_order=0", true, error)
+               ? STATUS_FAILED
+               : STATUS_OK;
+}
+
+static int adopt_driver(bool must_cache, struct error *error) {
+    const char *mode = getenv(SHIM_VARIABLE);
+    if (!HAVE_SHIM && must_cache)
+        return error_set(error, STATUS_FAILED,
+                         "--preload needs a gpucache that was built with CUDA, for x86-64 or ARM");
+    if (!HAVE_SHIM || (!must_cache && mode && strcmp(mode, "off") == 0))
+        return STATUS_OK;
+    char path[PATH_MAX], folder[PATH_MAX];
+    int status = find_near_library(path, "gpucache/" SHIM_FILE, "shim/" SHIM_FILE, error);
+    if (status != STATUS_OK)
+        return status;
+    const char *home = dirname(path);
+    struct error why;
+    const int r = shim_links_make(folder, home, &why);
+    if (r == -ENODEV)
+        return STATUS_OK;
+    if (r < 0)
         log_warning(
-            "%s links the CUDA runtime statically, so its memory cannot come from gpucache; "
-            "link it with nvcc -cudart shared",
-            command);
-    else if (linkage.shared && linkage.shared != CUDA_MAJOR)
-        log_warning("%s uses CUDA %u, and this gpucache is for CUDA %d, so its memory cannot come "
-                    "from gpucache; use a gpucache that was built with CUDA %u",
-                    command, linkage.shared, CUDA_MAJOR, linkage.shared);
+            "NVML will not show the job's limit, and CUDA's newest calls may be missing: %s",
+            why.text);
+    if ((status = use_shim(r == 0 ? folder : home, r == 0, error)) != STATUS_OK)
+        return status;
+    return environment_set(SHIM_VARIABLE, must_cache ? "cache" : mode ? mode : "count", error);
 }
 
 /* The variable is enough for a Python that has the package. The folder reaches the others. */
@@ -81,13 +105,8 @@ static int adopt_torch(char *const *command, struct error *error) {
 }
 
 int adopt_command(const struct arguments *arguments, struct error *error) {
-    int status = arguments->torch ? adopt_torch(arguments->operands, error) : STATUS_OK;
-    char path[PATH_MAX];
-    if (status == STATUS_OK && arguments->preload &&
-        (status = find_preload(path, error)) == STATUS_OK &&
-        (status = add_preload(path, error)) == STATUS_OK)
-        warn_if_out_of_reach(arguments->operands[0]);
-    return status;
+    const int status = arguments->torch ? adopt_torch(arguments->operands, error) : STATUS_OK;
+    return status == STATUS_OK ? adopt_driver(arguments->preload, error) : status;
 }
 
 static void ignore_buffer(const struct gpucache_buffer_info *info, void *context) {

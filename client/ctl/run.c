@@ -13,6 +13,7 @@
 
 #include "client/ctl/adopt.h"
 #include "client/ctl/reservation.h"
+#include "client/ctl/uncounted.h"
 #include "client/src/base/jobs.h"
 #include "common/clock.h"
 
@@ -117,6 +118,7 @@ static int run_command(struct reservation *reservation, char *const *argv, struc
     pid_t child;
     int status = spawn(&child, argv, &before, error);
     if (status == STATUS_OK) {
+        uncounted_watch();
         status = end_like(supervise(reservation, child, signals));
         error->text[0] = '\0'; /* the command has spoken for itself */
     }
@@ -143,10 +145,10 @@ int command_run(const struct arguments *arguments, struct error *error) {
         return error_set(error, STATUS_USAGE,
                          "jobs nest at most %d deep, and " JOBS_VARIABLE " names as many already",
                          WIRE_JOBS_MAX);
-    int status;
+    int status = adopt_command(arguments, error);
+    if (status != STATUS_OK)
+        return status;
     if (arguments->preload || arguments->torch) {
-        if ((status = adopt_command(arguments, error)) != STATUS_OK)
-            return status;
         if (!arguments->limit && !arguments->reserve && !arguments->memory && !arguments->priority)
             return become_command(arguments, error);
         if ((status = adopt_start_daemon(arguments, error)) != STATUS_OK)

@@ -2,7 +2,7 @@
 site_dir = python.get_install_dir(pure: false)
 package_dir = site_dir / 'gpucache'
 
-# The programs and the preload library use CUDA's runtime, and that of NVIDIA's wheels comes first.
+# The programs use CUDA's runtime, and that of NVIDIA's wheels comes first.
 search_path = ['$ORIGIN/../lib']
 if have_cuda
   cuda_release = cuda_version / 1000
@@ -15,7 +15,7 @@ binaries = {
   'bin/gpucached': gpucached_exe,
   'lib/libgpucache.so.0': gpucache_lib,
 }
-if have_cuda
+if have_shim
   binaries += {'lib/libgpucache-preload.so': preload_lib}
 endif
 
@@ -27,6 +27,18 @@ foreach path, binary : binaries
     command: [find_program('patchelf'), '--set-rpath', ':'.join(search_path), '--output', '@OUTPUT@', '@INPUT@'],
     install: true,
     install_dir: package_dir / fs.parent(path),
+    install_tag: 'wheel',
+  )
+endforeach
+
+# These find one another, and nothing else.
+foreach binary : shim_parts
+  wheel_targets += custom_target(
+    input: binary,
+    output: fs.name(binary.full_path()),
+    command: [find_program('patchelf'), '--set-rpath', forwarder_rpath, '--output', '@OUTPUT@', '@INPUT@'],
+    install: true,
+    install_dir: package_dir / 'lib/gpucache',
     install_tag: 'wheel',
   )
 endforeach

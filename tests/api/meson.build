@@ -36,6 +36,6 @@ endforeach
 test(
   'api-linkage',
   find_program('check-linkage'),
-  args: [gpucache_lib, files('../../client/include/gpucache.h')],
+  args: [gpucache_lib, files('../../client/include/gpucache.h', '../../client/src/api/shim.h')],
   suite: 'api',
 )

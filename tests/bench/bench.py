@@ -15,6 +15,7 @@ import hits
 import memory
 import paths
 import peers
+import shim
 from report import Report
 from rig import Allocator, Failed, OutOfTime, Setup
 
@@ -35,6 +36,7 @@ PARTS = {
     ),
     "users": Part(paths.users, "a hand-over between two users; needs root"),
     "crowd": Part(paths.crowd, "a miss beside 1,000 idle clients", weight=4),
+    "shim": Part(shim.shim, "what gpucachectl run adds to a call", weight=2),
     "fit": Part(memory.fit, "the smallest device", weight=30),
     "rescaled": Part(memory.rescaled, "the same with other sizes", weight=30),
     "calls": Part(memory.calls, "driver calls on a tight device", weight=30),

@@ -18,6 +18,13 @@ bench_worker = executable(
   dependencies: [cuda_dep, gpucache_dep, trace_dep, cc.find_library('m'), cc.find_library('dl', required: false)],
 )
 
+executable(
+  'bench-shim',
+  'shim_worker.c',
+  include_directories: root_inc,
+  dependencies: [cuda_headers_dep, dl_dep],
+)
+
 python = find_program('python3', required: false)
 if python.found() and get_option('b_sanitize') == 'none'
   # Instruction counts belong to one compiler and its settings.

@@ -178,8 +178,13 @@ class Node(ExitStack):
                 )
             time.sleep(min(0.002, self._setup.seconds_left()))
 
-    def worker(self, allocator: Allocator, under: Sequence[str] = ()) -> Worker:
-        program = self._setup.build / "tests/bench/bench-worker"
+    def worker(
+        self,
+        allocator: Allocator,
+        under: Sequence[str] = (),
+        file: str = "bench-worker",
+    ) -> Worker:
+        program = self._setup.build / "tests/bench" / file
         process = self._start(
             [*under, program, allocator.program], allocator.environment, None
         )

@@ -105,6 +105,8 @@
 
 #define DRIVER_CALLS(X)                                                                            \
     DRIVER_CALLS_OF_RUNTIME(X)                                                                     \
+    X(cuArray3DCreate, 3020, "_v2", cuArray3DCreate)                                               \
+    X(cuArrayDestroy, 2000, "", cuArrayDestroy)                                                    \
     X(cuCtxCreate, 3020, "_v2", cuCtxCreate)                                                       \
     X(cuCtxCreate, 11040, "_v3", cuCtxCreate)                                                      \
     X(cuCtxCreate, 12050, "_v4", cuCtxCreate)                                                      \
@@ -115,6 +117,9 @@
     X(cuCtxRecordEvent, 12050, "", cuCtxRecordEvent)                                               \
     X(cuCtxSynchronize, 13000, "_v2", DeviceSynchronize)                                           \
     X(cuDeviceGet, 2000, "", cuDeviceGet)                                                          \
+    X(cuDeviceGetDefaultMemPool, 11020, "", cuDeviceGetDefaultMemPool)                             \
+    X(cuDeviceGetGraphMemAttribute, 11040, "", cuDeviceGetGraphMemAttribute)                       \
+    X(cuDeviceGetMemPool, 11020, "", cuDeviceGetMemPool)                                           \
     X(cuDeviceGetUuid, 11040, "_v2", cuDeviceGetUuid)                                              \
     X(cuEventElapsedTime, 12080, "_v2", EventElapsedTime)                                          \
     X(cuGetErrorName, 6000, "", cuGetErrorName)                                                    \
@@ -122,6 +127,7 @@
     X(cuGetProcAddress, 11030, "", cuGetProcAddress)                                               \
     X(cuMemAddressFree, 10020, "", cuMemAddressFree)                                               \
     X(cuMemAddressReserve, 10020, "", cuMemAddressReserve)                                         \
+    X(cuMemAllocFromPoolAsync, 11020, "", cuMemAllocFromPoolAsync)                                 \
     X(cuMemCreate, 10020, "", cuMemCreate)                                                         \
     X(cuMemExportToShareableHandle, 10020, "", cuMemExportToShareableHandle)                       \
     X(cuMemGetAddressRange, 3020, "_v2", cuMemGetAddressRange)                                     \
@@ -129,6 +135,11 @@
     X(cuMemGetAllocationPropertiesFromHandle, 10020, "", cuMemGetAllocationPropertiesFromHandle)   \
     X(cuMemImportFromShareableHandle, 10020, "", cuMemImportFromShareableHandle)                   \
     X(cuMemMap, 10020, "", cuMemMap)                                                               \
+    X(cuMemPoolCreate, 11020, "", cuMemPoolCreate)                                                 \
+    X(cuMemPoolDestroy, 11020, "", cuMemPoolDestroy)                                               \
+    X(cuMemPoolGetAttribute, 11020, "", cuMemPoolGetAttribute)                                     \
+    X(cuMemPoolSetAttribute, 11020, "", cuMemPoolSetAttribute)                                     \
+    X(cuMemPoolTrimTo, 11020, "", cuMemPoolTrimTo)                                                 \
     X(cuMemRelease, 10020, "", cuMemRelease)                                                       \
     X(cuMemRetainAllocationHandle, 11000, "", cuMemRetainAllocationHandle)                         \
     X(cuMemSetAccess, 10020, "", cuMemSetAccess)                                                   \
@@ -171,6 +182,9 @@
     X(MemPoolTrimTo) X(MemcpyToSymbol) X(StreamAddCallback)
 /* Those of the driver's calls that have no twin. */
 #define DRIVER_FUNCTIONS(X)                                                                        \
+    X(cuArray3DCreate) X(cuArrayDestroy) X(cuDeviceGetDefaultMemPool) X(cuDeviceGetMemPool)        \
+    X(cuDeviceGetGraphMemAttribute) X(cuMemAllocFromPoolAsync) X(cuMemPoolCreate)                  \
+    X(cuMemPoolDestroy) X(cuMemPoolGetAttribute) X(cuMemPoolSetAttribute) X(cuMemPoolTrimTo)       \
     X(cuCtxCreate) X(cuCtxDestroy) X(cuCtxGetCurrent) X(cuCtxGetFlags) X(cuCtxGetId)               \
     X(cuCtxPopCurrent) X(cuCtxPushCurrent) X(cuCtxRecordEvent) X(cuCtxSetCurrent) X(cuDeviceGet)   \
     X(cuDeviceGetName) X(cuDeviceGetUuid) X(cuDevicePrimaryCtxGetState)                            \

@@ -8,6 +8,7 @@ cudasim_exports_path = meson.current_build_dir() / 'exports.map'
 cudasim_driver_sources = files(
   'driver/allocation.c',
   'driver/api.c',
+  'driver/array.c',
   'driver/backing.c',
   'driver/capture.c',
   'driver/context.c',

@@ -26,13 +26,14 @@ def test_its_files():
 
 
 @pytest.mark.skipif(not IS_SIMULATED, reason="needs a wheel for CUDA")
-def test_the_preload_library_serves_a_program(python):
+def test_the_shim_serves_a_program(python):
     code = """
-        import ctypes, gpucache, sys
+        import ctypes, json, os, subprocess, sys
         ctypes.CDLL(sys.argv[1], ctypes.RTLD_GLOBAL)
         pointer = ctypes.c_void_p()
         status = ctypes.CDLL(None).cudaMalloc(ctypes.byref(pointer), ctypes.c_size_t(1024))
-        print(status, gpucache.memory_stats("cuda:0").requested)
+        stats = json.loads(subprocess.check_output(["gpucachectl", "stats", "--json"]))
+        print(status, *(c["requested"] for c in stats["clients"] if c["pid"] == os.getpid()))
     """
     runtime = next(Path(os.environ["LD_LIBRARY_PATH"]).glob("libcudart.so.*[0-9]")).name
     prefix = ["gpucachectl", "run", "--preload", "--"]

@@ -70,6 +70,7 @@ int command_doctor(const struct arguments *arguments, struct error *error) {
     check_process(exam);
     run_apart(exam, "driver", "", check_driver, NULL);
     check_memories(exam);
+    check_jobs(exam);
     const int status = report(exam, arguments->json, error);
     if (has_daemon)
         dial_close(&dial);

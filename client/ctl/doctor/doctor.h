@@ -61,6 +61,10 @@ void check_daemon(struct examination *exam);
 
 void check_driver(struct examination *exam, const void *unused);
 
+/* ---- jobs.c ---- */
+
+void check_jobs(struct examination *exam);
+
 /* ---- memories.c ---- */
 
 bool daemon_serves_gpus(const struct examination *exam);

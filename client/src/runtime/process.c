@@ -16,6 +16,7 @@
 #include "client/src/runtime/kept.h"
 #include "client/src/runtime/reset.h"
 #include "client/src/runtime/sweeper.h"
+#include "client/src/runtime/tab.h"
 #include "client/src/source/giveback.h"
 #include "client/src/stream/gate.h"
 
@@ -51,6 +52,7 @@ static void in_child(void) {
     graphs_after_fork();
     mappings_after_fork();
     buffers_after_fork();
+    tabs_after_fork();
     dial_close(&connection.dial);
     memories_after_fork();
     init_state();

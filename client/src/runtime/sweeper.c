@@ -13,6 +13,7 @@
 #include "client/src/remote/connection.h"
 #include "client/src/remote/memories.h"
 #include "client/src/runtime/reset.h"
+#include "client/src/runtime/tab.h"
 #include "client/src/source/giveback.h"
 #include "client/src/source/handback.h"
 #include "common/bytes.h"
@@ -34,9 +35,11 @@ static void start_reclaim(struct memory *memory) {
     if (!reclaim.id || reclaim.started_ms)
         return;
     resets_notice();
-    pools_give_up(memory, (struct trim_request){.bytes = reclaim.bytes,
-                                                .wanted_size = reclaim.wanted_size,
-                                                .from = FROM_COUNTED});
+    const uint64_t given =
+        pools_give_up(memory, (struct trim_request){.bytes = reclaim.bytes,
+                                                    .wanted_size = reclaim.wanted_size,
+                                                    .from = FROM_COUNTED});
+    tab_ask(memory, excess(reclaim.bytes, given));
 }
 
 static uint64_t handback_bytes(const struct memory *memory) {
@@ -59,10 +62,10 @@ static bool tend(struct memory *memory) {
     const struct reclaim reclaim = memory->reclaim;
     const bool is_answered =
         reclaim.id && reclaim.started_ms &&
-        (memory->handbacks == 0 || clock_ms() >= reclaim.started_ms + ANSWER_MS);
+        (memory->handbacks + tab_owed(memory) == 0 || clock_ms() >= reclaim.started_ms + ANSWER_MS);
     if (is_answered) {
         memory->reclaim.id = 0;
-        answer.coming = memory->handbacks ? handback_bytes(memory) : 0;
+        answer.coming = (memory->handbacks ? handback_bytes(memory) : 0) + tab_owed(memory);
     }
     /* Not by the list, which is empty while another thread flushes it. */
     const bool must_poll = memory->reclaim.id || memory->handbacks > 0;
@@ -153,8 +156,10 @@ void *sweeper_run(void *unused) {
         if (process_is_exiting())
             finish();
 
-        if (page_is_new)
+        if (page_is_new) {
             pools_publish();
+            tabs_publish();
+        }
         if (must_tick) {
             resets_notice();
             reach_watch();

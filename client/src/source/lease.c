@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "client/src/backing/ipc.h"
-#include "client/src/backing/open.h"
 #include "client/src/base/state.h"
 #include "client/src/remote/call.h"
 #include "client/src/source/closing.h"
@@ -104,7 +103,9 @@ static int give_up_transport(const struct attempt *attempt, struct error *error)
 /* The daemon cannot see what else takes the device's memory, so it is told and makes room. */
 static int tell_driver_refused(struct attempt *attempt, struct error *error) {
     const struct lease_request *request = attempt->request;
-    attempt->driver_free = memory_driver_free(request->memory);
+    /* Asking the driver takes a context, and none may be made behind a counted program's back. */
+    const bool may_ask = !request->claim || gpu_find_context(request->memory->device) >= 0;
+    attempt->driver_free = may_ask ? memory_driver_free(request->memory) : 0;
     const bool is_progress =
         !attempt->driver_refused || attempt->driver_free > attempt->most_driver_free;
     attempt->driver_refused = true;
@@ -141,7 +142,7 @@ static int open_grant(struct attempt *attempt, const struct call *call, struct e
                            : read_grant(request, call->answer->grant, mapping, error);
     if (request->pages)
         return r == -ENOMEM ? tell_driver_refused(attempt, error) : r;
-    if (r == 0 && (r = mapping_open(mapping, request->context, error)) == 0) {
+    if (r == 0 && (r = request_open(request, mapping, error)) == 0) {
         mapping_open_on_peers(mapping);
         return 0;
     }

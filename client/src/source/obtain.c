@@ -2,7 +2,6 @@
 
 #include <errno.h>
 
-#include "client/src/backing/open.h"
 #include "client/src/base/background.h"
 #include "client/src/base/state.h"
 #include "client/src/remote/credit.h"
@@ -77,7 +76,7 @@ static int allocate_size(const struct lease_request *request, uint64_t size,
     if (r == 0)
         r = add_own_mapping(request, size, mapping, error);
     state_unlock();
-    if (r == 0 && (r = mapping_open(*mapping, request->context, error)) < 0)
+    if (r == 0 && (r = request_open(request, *mapping, error)) < 0)
         mapping_discard(*mapping);
     return r;
 }

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 
+#include "client/src/backing/open.h"
 #include "client/src/backing/range.h"
 #include "client/src/base/deadline.h"
 #include "client/src/heap/sizing.h"
@@ -13,6 +14,13 @@ struct page_request {
     uintptr_t address;
 };
 
+/* For a lease that only counts: the caller gets the memory itself, and the mapping has no address.
+ */
+struct claim {
+    int (*run)(void *context); /* NULL if it has it already. Returns 0, -ENOMEM or -EIO. */
+    void *context;
+};
+
 struct lease_request {
     struct memory *memory;
     struct custom_source *custom;
@@ -21,6 +29,7 @@ struct lease_request {
     enum transport transport;
     struct lease_sizes sizes;
     const struct page_request *pages; /* or NULL */
+    const struct claim *claim;        /* or NULL */
     struct deadline *deadline;
     bool only_if_spare; /* it takes nothing of this process's, and waits for no kernel */
     bool may_wait; /* it does not wait for memory, but another request that does follows a shortage
@@ -31,6 +40,15 @@ struct lease_request {
 
 static inline uint64_t request_wait_ms(const struct lease_request *request) {
     return request->may_wait ? 0 : deadline_left_ms(request->deadline);
+}
+
+/* Gives a new segment its memory. */
+static inline int request_open(const struct lease_request *request, struct mapping *mapping,
+                               struct error *error) {
+    if (!request->claim)
+        return mapping_open(mapping, request->context, error);
+    const int r = request->claim->run ? request->claim->run(request->claim->context) : 0;
+    return r < 0 ? error_set(error, r, "the driver refuses it") : 0;
 }
 
 /* Whether a failure can end when memory is freed. */

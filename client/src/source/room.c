@@ -1,6 +1,7 @@
 #include "client/src/source/room.h"
 
 #include <errno.h>
+#include <string.h>
 
 #include "client/src/base/state.h"
 #include "client/src/remote/call.h"
@@ -13,22 +14,50 @@
 
 enum { EARLY_PAUSE_US = 2000 };
 
-static int ask_once(const struct memory *memory, enum daemon_mode mode, bool with_context,
-                    Wire__Room *room, struct error *error) {
-    struct terms terms;
-    if (mode == DAEMON_OFF || session_reach(memory, effort_of(mode), &terms, error) < 0)
-        return -ENOTCONN;
+static int get_room(const struct terms *terms, bool with_context, Wire__Room *room,
+                    struct error *error) {
     Wire__GetRoom body = WIRE__GET_ROOM__INIT;
-    body.memory = terms.index;
+    body.memory = terms->index;
     body.with_context = with_context;
     struct call call = {0};
-    session_call(terms.session, &WIRE_MESSAGE(GET_ROOM, get_room, 0, &body), &call,
-                 terms.timeout_ms);
+    session_call(terms->session, &WIRE_MESSAGE(GET_ROOM, get_room, 0, &body), &call,
+                 terms->timeout_ms);
     const int r = call_result(&call, WIRE__MESSAGE__BODY_ROOM, error);
     if (r == 0)
         *room = *call.answer->room;
     wire_message_free(call.answer);
     return r == -ECONNRESET ? -ENOTCONN : r < 0 ? -EIO : 0;
+}
+
+static int ask_once(const struct memory *memory, enum daemon_mode mode, bool with_context,
+                    Wire__Room *room, struct error *error) {
+    struct terms terms;
+    if (mode == DAEMON_OFF || session_reach(memory, effort_of(mode), &terms, error) < 0)
+        return -ENOTCONN;
+    return get_room(&terms, with_context, room, error);
+}
+
+/* A MIG instance has another prefix than a GPU. */
+static bool has_uuid(const Wire__Memory *served, const char *uuid) {
+    const char *digits = strchr(uuid, '-');
+    return digits && served->uuid.len == WIRE_UUID_BYTES &&
+           strcmp(strchr(uuid_format(served->uuid.data).text, '-'), digits) == 0;
+}
+
+int source_ask_for_room_by_uuid(const char *uuid, Wire__Room *room, struct error *error) {
+    if (process_is_exiting() || session_connect(0, error) < 0)
+        return -ENOTCONN;
+    struct terms terms = {.timeout_ms = DIAL_TIMEOUT_MS};
+    bool is_served = false;
+    state_lock();
+    const Wire__Welcome *welcome = connection.connected ? connection.dial.welcome->welcome : NULL;
+    for (uint32_t i = 0; welcome && !is_served && i < welcome->n_memories; i++) {
+        is_served = has_uuid(welcome->memories[i], uuid) && !welcome->memories[i]->denial[0];
+        terms.index = i;
+    }
+    terms.session = connection.session;
+    state_unlock();
+    return is_served ? get_room(&terms, false, room, error) : -ENOTCONN;
 }
 
 int source_ask_for_room(const struct memory *memory, enum daemon_mode mode, bool with_context,

@@ -105,6 +105,17 @@ static CUresult open_handle(CUdeviceptr *address, CUipcMemHandle handle, unsigne
     return (CUresult)cudaIpcOpenMemHandle((void **)address, copy, flags);
 }
 
+/* The one pool keeps all that it is given, and has one block. */
+static cuuint64_t pool_bytes;
+
+static CUresult allocate_in_order(CUdeviceptr *address, size_t size, CUstream stream) {
+    static CUdeviceptr block;
+    if (size > pool_bytes)
+        block = new_addresses(pool_bytes = size);
+    *address = block;
+    return CUDA_SUCCESS;
+}
+
 #define CONTEXT ((CUcontext)0x100)
 
 /* clang-format off */
@@ -143,6 +154,11 @@ static CUresult open_handle(CUdeviceptr *address, CUipcMemHandle handle, unsigne
     X(cuStreamWaitEvent, (CUstream stream, CUevent event, unsigned flags), )                       \
     X(cuStreamGetId, (CUstream stream, unsigned long long *id), *id = (uintptr_t)stream)           \
     X(cuStreamGetCtx, (CUstream stream, CUcontext *context), *context = CONTEXT)                   \
+    X(cuLaunchKernel, (void), )                                                                    \
+    X(cuMemFreeAsync, (CUdeviceptr address, CUstream stream), )                                    \
+    X(cuDeviceGetMemPool, (CUmemoryPool *pool, CUdevice device), *pool = (CUmemoryPool)0x200)      \
+    X(cuMemPoolGetAttribute, (CUmemoryPool pool, CUmemPool_attribute which, cuuint64_t *value),    \
+      *value = pool_bytes)                                                                         \
     X(cuStreamIsCapturing, (CUstream stream, CUstreamCaptureStatus *status),                       \
       *status = CU_STREAM_CAPTURE_STATUS_NONE)
 /* clang-format on */
@@ -169,6 +185,7 @@ static const struct {
                     {"cuDeviceGetUuid", (function)uuid},
                     {"cuIpcOpenMemHandle", (function)open_handle},
                     {"cuMemAlloc", (function)allocate},
+                    {"cuMemAllocAsync", (function)allocate_in_order},
                     {"cuMemFree", (function)deallocate},
                     {"cuMemAddressFree", (function)free_address},
                     {"cuMemAddressReserve", (function)reserve},

@@ -5,6 +5,7 @@
 #include "device.h"
 #include "hazard.h"
 #include "peer.h"
+#include "pool.h"
 #include "region.h"
 #include "settings.h"
 #include "vram.h"
@@ -70,6 +71,8 @@ cudaError_t allocation_release(struct region *region) {
         vram_close(region->allocation, region->import);
     if (region->kind == REGION_DEVICE && vram_free(region->allocation))
         violation("%s: a live importer still has the memory open", api_name());
+    if (region->pool)
+        pool_take_back(region->pool, region->size);
     region_remove(region);
     return cudaSuccess;
 }
@@ -129,7 +132,7 @@ struct region *allocation_find(const void *pointer) {
     return region ? region : find_base(pointer, REGION_MANAGED);
 }
 
-cudaError_t allocation_make(void **pointer, size_t size, int device, bool is_pooled) {
+cudaError_t allocation_make(void **pointer, size_t size, int device, CUmemoryPool pool) {
     if (!pointer)
         return cudaErrorInvalidValue;
     if (size == 0) {
@@ -138,9 +141,9 @@ cudaError_t allocation_make(void **pointer, size_t size, int device, bool is_poo
     }
     struct region region = {.kind = REGION_DEVICE,
                             .device = device,
-                            .context = is_pooled ? NULL : context_current(),
+                            .context = pool ? NULL : context_current(),
                             .size = size,
-                            .is_pooled = is_pooled};
+                            .pool = pool};
     const int physical = settings.physical[region.device];
     const uint64_t capacity = settings.capacity[physical];
     if (size > capacity || !vram_reserve(physical, size, capacity, &region.allocation))
@@ -154,8 +157,7 @@ cudaError_t allocation_make(void **pointer, size_t size, int device, bool is_poo
 }
 
 CUresult cuMemAlloc(CUdeviceptr *dptr, size_t bytesize) {
-    API(Malloc, NEEDS_NO_CAPTURE,
-        allocation_make((void **)dptr, bytesize, device_current(), false));
+    API(Malloc, NEEDS_NO_CAPTURE, allocation_make((void **)dptr, bytesize, device_current(), NULL));
 }
 
 static cudaError_t allocate_rows(void **pointer, size_t *pitch, size_t width, size_t height) {
@@ -166,7 +168,7 @@ static cudaError_t allocate_rows(void **pointer, size_t *pitch, size_t width, si
     if (padded < width || __builtin_mul_overflow(padded, height, &size))
         return cudaErrorMemoryAllocation;
     *pitch = padded;
-    return allocation_make(pointer, size, device_current(), false);
+    return allocation_make(pointer, size, device_current(), NULL);
 }
 
 CUresult cuMemAllocPitch(CUdeviceptr *dptr, size_t *pPitch, size_t WidthInBytes, size_t Height,
@@ -330,7 +332,7 @@ CUresult cuPointerGetAttribute(void *data, CUpointer_attribute attribute, CUdevi
 
 static cudaError_t export_memory(CUipcMemHandle *out, void *pointer) {
     const struct region *region = region_find(pointer, 1);
-    if (!out || !region || region->kind != REGION_DEVICE || region->is_pooled)
+    if (!out || !region || region->kind != REGION_DEVICE || region->pool)
         return cudaErrorInvalidValue;
     if (region->address != pointer)
         return MISUSE(cudaErrorInvalidValue, "an interior pointer would lose its offset");

@@ -4,7 +4,8 @@
 #include "api.h"
 #include "region.h"
 
-cudaError_t allocation_make(void **pointer, size_t size, int device, bool is_pooled);
+/* The pool may be NULL. */
+cudaError_t allocation_make(void **pointer, size_t size, int device, CUmemoryPool pool);
 /* What cudaFree would free, or NULL. */
 struct region *allocation_find(const void *pointer);
 cudaError_t allocation_release(struct region *region);

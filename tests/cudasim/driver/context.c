@@ -7,6 +7,9 @@
 #include "peer.h"
 #include "settings.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 enum { STACK_MAX = 32 };
 
 static struct CUctx_st contexts[CONTEXTS_MAX];
@@ -51,11 +54,23 @@ bool context_exists(int device) {
 
 /* ---- Beginning and ending ---- */
 
+/* What shows in /proc of a process that has had a context. */
+static void map_device_node(void) {
+    static bool is_mapped;
+    const int file = is_mapped ? -1 : memfd_create("/dev/nvidia-uvm", MFD_CLOEXEC);
+    if (file < 0)
+        return;
+    void *page = mmap(NULL, 1, PROT_NONE, MAP_SHARED, file, 0);
+    is_mapped = page != MAP_FAILED && madvise(page, 1, MADV_DONTFORK) == 0;
+    close(file);
+}
+
 static cudaError_t begin(CUcontext context, int device) {
     const int physical = settings.physical[device];
     if (settings.exclusive && !context_exists(device) &&
         !node_take_device(physical, settings.is_mps_client))
         return cudaErrorDevicesUnavailable;
+    map_device_node();
     context->id = ++ids;
     context->index = (int)(context - contexts);
     context->device = device;

@@ -23,7 +23,7 @@ static bool is_open_on(int device, const struct region *region) {
 bool peer_maps(int device, const struct region *region) {
     if (region->kind == REGION_IMPORT)
         return is_open_on(device, region);
-    return region->device == device || (is_enabled[device][region->device] && !region->is_pooled);
+    return region->device == device || (is_enabled[device][region->device] && !region->pool);
 }
 
 void peers_reset(int device) {

@@ -26,6 +26,9 @@ TWIN(cuLaunchKernel, ptsz,
 TWIN(cuMemAllocAsync, ptsz,
      (CUdeviceptr *address, size_t size, CUstream stream),
      (address, size, stream))
+TWIN(cuMemAllocFromPoolAsync, ptsz,
+     (CUdeviceptr *address, size_t size, CUmemoryPool pool, CUstream stream),
+     (address, size, pool, stream))
 TWIN(cuMemFreeAsync, ptsz, (CUdeviceptr address, CUstream stream), (address, stream))
 TWIN(cuMemcpy, ptds, (CUdeviceptr to, CUdeviceptr from, size_t size), (to, from, size))
 TWIN(cuMemcpyAsync, ptsz,

@@ -21,11 +21,11 @@ struct region {
     size_t size;
     struct ref allocation; /* device memory only */
     struct ref import;
-    unsigned opens[CONTEXTS_MAX]; /* of an import, by the context that was current */
-    bool is_pooled;               /* comes from cudaMallocAsync */
-    bool is_doomed;               /* goes once a stream reaches its cudaFreeAsync */
-    uint64_t handle;              /* of a mapping */
-    uint32_t readers, writers;    /* of a mapping: a bit for each device */
+    unsigned opens[CONTEXTS_MAX];    /* of an import, by the context that was current */
+    struct CUmemPoolHandle_st *pool; /* if it comes from cudaMallocAsync */
+    bool is_doomed;                  /* goes once a stream reaches its cudaFreeAsync */
+    uint64_t handle;                 /* of a mapping */
+    uint32_t readers, writers;       /* of a mapping: a bit for each device */
 };
 
 static inline bool region_is_on_device(const struct region *region) {

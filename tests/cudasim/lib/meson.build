@@ -11,6 +11,7 @@ cudasim_nvml_lib = shared_library(
   gnu_symbol_visibility: 'hidden',
   include_directories: root_inc,
   dependencies: cuda_headers_dep,
+  link_args: '-Wl,-Bsymbolic-functions', # A forwarder must not see its calls to itself.
 )
 cudasim_driver_lib = shared_library(
   'cuda',
@@ -42,6 +43,5 @@ cudasim_lib = shared_library(
   link_depends: [cudasim_exports, cudasim_driver_lib, cudasim_nvml_lib],
 )
 # Preloading this one also loads the simulator, which then wins over a runtime in PyTorch's RPATH.
-# To preload the simulator itself would put it ahead of gpucache's own preload library.
 shared_library('noblas', 'noblas.c', dependencies: cuda_headers_dep, link_with: cudasim_lib)
 cudasim_dir = meson.current_build_dir()

@@ -19,6 +19,8 @@ static _Thread_local cudaError_t last_error;
 void *runtime_find_symbol(const char *name) {
     void *library = dlopen("libcuda.so.1", RTLD_NOW);
     void *symbol = library ? dlsym(library, name) : NULL;
+    if (library && !symbol) /* a forwarder may have the driver's name */
+        symbol = dlsym(RTLD_DEFAULT, name);
     if (!symbol) {
         fprintf(stderr, "cudasim: %s; put the simulator's folder on LD_LIBRARY_PATH\n", dlerror());
         abort();

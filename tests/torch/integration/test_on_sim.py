@@ -54,7 +54,7 @@ def test_the_checkouts_package_is_there():
     )
 
 
-def test_the_preload_library_is_not_hidden():
+def test_the_shim_is_not_hidden():
     program = """if True:
         import ctypes, os
         assert not ctypes.CDLL(None).cudaMalloc(ctypes.byref(ctypes.c_void_p()), ctypes.c_size_t(9))

@@ -1,0 +1,109 @@
+#include "client/ctl/shim_links.h"
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <link.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "common/map.h"
+#include "common/shim.h"
+
+struct targets {
+    const char *home;
+    char shim[PATH_MAX], driver[PATH_MAX], forwarder[PATH_MAX], nvml[PATH_MAX]; /* or "" */
+};
+
+/* As the loader finds it, so compat folders and containers count; also within another job. The
+ * path's last link is kept, which an upgrade of the driver moves. */
+static void find_real(const char *name, char path[PATH_MAX]) {
+    void *library = dlopen(name, RTLD_LAZY);
+    void *symbol = library ? dlsym(library, SHIM_DRIVER_SYMBOL) : NULL, *(*real_library)(void);
+    memcpy((void *)&real_library, (const void *)&symbol, sizeof real_library);
+    if (symbol)
+        library = real_library();
+    struct link_map *map;
+    char folder[PATH_MAX];
+    path[0] = '\0';
+    if (!library || dlinfo(library, RTLD_DI_LINKMAP, (void *)&map) < 0 ||
+        dlinfo(library, RTLD_DI_ORIGIN, folder) < 0)
+        return;
+    const char *file = basename(map->l_name);
+    const ssize_t length = strcmp(file, name) == 0 ? -1 : readlink(map->l_name, path, PATH_MAX - 1);
+    if (length > 0 && path[0] == '/') /* an alias */
+        path[length] = '\0';
+    else if (snprintf(path, PATH_MAX, "%s/%s", folder, file) >= PATH_MAX)
+        path[0] = '\0';
+}
+
+static uint64_t hash_of(const struct targets *targets) {
+    const char *const texts[] = {targets->shim, targets->driver, targets->nvml};
+    uint64_t hash = 0;
+    for (size_t i = 0; i < LENGTH(texts); i++)
+        for (const char *c = texts[i]; *c; c++)
+            hash = map_hash((hash ^ (hash >> 32)) + (unsigned char)*c);
+    return hash;
+}
+
+static bool make_link(int folder, const char *name, const char *target) {
+    char found[PATH_MAX];
+    if (symlinkat(target, folder, name) == 0)
+        return true;
+    const ssize_t length = errno == EEXIST ? readlinkat(folder, name, found, sizeof found) : -1;
+    return length == (ssize_t)strlen(target) && memcmp(found, target, strlen(target)) == 0;
+}
+
+/* Each alias comes before what needs it. */
+static bool make_links(int folder, const struct targets *targets) {
+    return make_link(folder, SHIM_HOME_LINK, targets->home) &&
+           make_link(folder, SHIM_DRIVER_ALIAS, targets->driver) &&
+           make_link(folder, SHIM_PRELOAD_NAME, targets->shim) &&
+           make_link(folder, "libcuda.so.1", targets->shim) &&
+           make_link(folder, "libcuda.so", targets->shim) &&
+           (!targets->nvml[0] || (make_link(folder, SHIM_NVML_ALIAS, targets->nvml) &&
+                                  make_link(folder, "libnvidia-ml.so.1", targets->forwarder) &&
+                                  make_link(folder, "libnvidia-ml.so", targets->forwarder)));
+}
+
+/* Whoever could write there could run code in the job. All may read, as a job may change its user.
+ */
+static bool fill_folder(const char *path, const struct targets *targets) {
+    mkdir(path, 0700);
+    const int folder = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    if (folder < 0)
+        return false;
+    struct stat status;
+    const bool is_filled = fstat(folder, &status) == 0 && status.st_uid == geteuid() &&
+                           !(status.st_mode & (S_IWGRP | S_IWOTH)) && make_links(folder, targets);
+    if (is_filled)
+        fchmod(folder, 0755);
+    close(folder);
+    return is_filled;
+}
+
+int shim_links_make(char folder[PATH_MAX], const char *home, struct error *error) {
+    struct targets targets = {.home = home};
+    find_real("libcuda.so.1", targets.driver);
+    if (!targets.driver[0])
+        return error_set(error, -ENODEV, "there is no NVIDIA driver");
+    find_real("libnvidia-ml.so.1", targets.nvml);
+    snprintf(targets.shim, PATH_MAX, "%s/" SHIM_FILE, home);
+    snprintf(targets.forwarder, PATH_MAX, "%s/" SHIM_NVML_FILE, home);
+
+    /* TMPDIR is not first, as it may be removed with the task that set it. */
+    const char *const places[] = {"/tmp", getenv("TMPDIR"), getenv("XDG_RUNTIME_DIR"), "/dev/shm"};
+    for (size_t i = 0; i < LENGTH(places); i++)
+        if (places[i] && places[i][0] == '/' && !strpbrk(places[i], ":; $") &&
+            snprintf(folder, PATH_MAX, "%s/gpucache-shim-%u-%016" PRIx64, places[i], geteuid(),
+                     hash_of(&targets)) < PATH_MAX &&
+            fill_folder(folder, &targets))
+            return 0;
+    return error_set(error, -EACCES,
+                     "no folder for the shim's links can be made in /tmp, TMPDIR, XDG_RUNTIME_DIR "
+                     "or /dev/shm; set TMPDIR to a folder that you may write");
+}

@@ -1,0 +1,11 @@
+/* The folder of links through which a command loads the shim, and the shim the real driver. */
+#pragma once
+
+#include <limits.h>
+
+#include "common/error.h"
+
+/* For the forwarders in the folder `home`. It is made once for each user, installation and driver,
+ * and then stays, since a job's processes may outlive gpucachectl. Returns 0, -ENODEV if there is
+ * no driver, or another negative errno value. */
+int shim_links_make(char folder[PATH_MAX], const char *home, struct error *error);

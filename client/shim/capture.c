@@ -1,0 +1,38 @@
+#include "client/shim/capture.h"
+
+#include <pthread.h>
+
+#include "client/shim/hooks.h"
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static atomic_int captures;
+
+void upkeep_lock(void) {
+    pthread_mutex_lock(&lock);
+}
+
+void upkeep_unlock(void) {
+    pthread_mutex_unlock(&lock);
+}
+
+bool is_capturing(void) {
+    return captures > 0;
+}
+
+CUresult on_begin_capture(const struct call *call) {
+    upkeep_lock();
+    captures++;
+    upkeep_unlock();
+    const CUresult result = call_driver(call);
+    if (result != CUDA_SUCCESS)
+        captures--;
+    return result;
+}
+
+CUresult on_end_capture(const struct call *call) {
+    const CUresult result = call_driver(call);
+    if (result == CUDA_SUCCESS || result == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED ||
+        result == CUDA_ERROR_STREAM_CAPTURE_UNJOINED)
+        captures--;
+    return result;
+}

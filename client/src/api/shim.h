@@ -1,0 +1,53 @@
+/* What the shim beneath the CUDA runtime asks of the library: counting memory that the program gets
+ * from the driver itself. It is no public interface, and changes with SHIM_INTERFACE_VERSION. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum { SHIM_INTERFACE_VERSION = 1 };
+
+struct mapping;
+
+struct shim_setup {
+    bool may_start_daemon;
+    /* Called on a thread of the library's for each GPU that has been reported on: about once a
+     * second with 0, and with the bytes that the daemon wants when it asks for idle memory. */
+    void (*tend)(int device, uint64_t wanted);
+};
+
+struct grant_request {
+    int device;
+    uint64_t size;      /* a multiple of SEGMENT_UNIT */
+    bool only_if_spare; /* it takes only what is free, or idle in other processes, and quietly */
+    bool can_make_room; /* it gets -EAGAIN where it would wait for a daemon to come back */
+    /* NULL, or gets the memory from the driver. After -ENOMEM room is made and it is called again;
+     * after -EIO the request fails. */
+    int (*claim)(void *context);
+    void *context;
+};
+
+/* As in the message Room. */
+struct shim_room {
+    uint64_t available, reclaimable, withheld, total;
+};
+
+struct shim_interface {
+    /* Before any grant. It starts no thread. */
+    void (*start)(const struct shim_setup *setup);
+    /* The most to cache of a GPU of that size, and for how long. */
+    uint64_t (*cache_limit)(uint64_t total, uint64_t *idle_ms);
+    /* Returns 0, or a negative errno value that last_error() explains. */
+    int (*grant)(const struct grant_request *request, struct mapping **lease);
+    void (*end_grant)(struct mapping *lease);
+    /* How much of the grants is in use. The rest counts as idle. */
+    void (*report)(int device, uint64_t live, uint64_t requested);
+    /* For a GPU as NVML names it, and with no CUDA call. Returns whether a daemon has answered. */
+    bool (*room)(const char *uuid, struct shim_room *room);
+    const char *(*last_error)(void);
+};
+
+#pragma GCC visibility push(default)
+/* NULL if the library has another version. */
+const void *gpucache_shim_interface(unsigned version);
+#pragma GCC visibility pop
