@@ -92,6 +92,7 @@ struct device {
     bool lists_processes;
     struct nvmlDevice_st *nvml; /* if it does */
     bool is_integrated;         /* a GPU whose memory is the host's */
+    bool is_host_node;          /* one with its own, which the kernel counts as a part of the RAM */
     unsigned node_count;
     struct device_node nodes[DEVICE_NODES_MAX];
     char no_nodes_reason[400]; /* of a GPU that has none */

@@ -301,6 +301,9 @@ static bool describe(int ordinal, struct device *device, struct error *why_not) 
     snprintf(device->name, sizeof device->name, "cuda:%hu", (unsigned short)ordinal);
     text_clean(device->product, sizeof device->product, properties.name);
     driver_device_uuid(ordinal, &properties, device->uuid);
+#if CUDA_VERSION >= 12020
+    device->is_host_node = driver_get() && has_attribute(ordinal, CU_DEVICE_ATTRIBUTE_NUMA_CONFIG);
+#endif
     choose_transports(device, mode);
     processes_attach(device);
     return true;

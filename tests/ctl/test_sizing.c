@@ -145,6 +145,11 @@ static void a_fit_leaves_the_running_daemon_alone_and_its_sizes_hold(void) {
     CU_ASSERT(json_is_null(json_object_get(too_large, "smallest")));
     CHECK_HAS(text_at(too_large, "reason"), "max_bin");
     CU_ASSERT_STRING_EQUAL(text_at(bins, "policy"), "bins");
+    const json_t *sleeping = json_object_get(json, "sleeping");
+    const uint64_t a = count_at(item_at(json, "fits", 1), "recommended"),
+                   b = count_at(item_at(json, "fits", 2), "recommended");
+    CU_ASSERT(count_at(sleeping, "capacity") == a &&
+              count_at(sleeping, "backup_capacity") == a + b);
     const uint64_t smallest = count_at(bins, "smallest");
     CU_ASSERT(count_at(bins, "recommended") >= smallest * 105 / 100);
     json_decref(json);

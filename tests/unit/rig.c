@@ -163,6 +163,7 @@ void rig_start_on(struct gpu_traits traits, const char *options) {
     rig_stop();
     memset(&rig, 0, sizeof rig);
     devices[GPU].lists_processes = traits.lists_processes;
+    devices[GPU].is_host_node = traits.is_host_node;
     devices[GPU].is_integrated = traits.is_integrated;
     rig.now_ms = 1000000;
     for (unsigned i = 0; i < MEMORIES; i++)

@@ -131,7 +131,7 @@ extern struct rig rig;
  * for `options`. */
 void rig_start(const char *options);
 struct gpu_traits {
-    bool lists_processes, is_integrated;
+    bool lists_processes, is_integrated, is_host_node;
 };
 void rig_start_on(struct gpu_traits traits, const char *options);
 void rig_stop(void);

@@ -226,6 +226,14 @@ static void a_gpu_in_the_hosts_memory_has_one_budget_with_it(void) {
     CHECK_EQ(peer_ask(on_host, 22, 0)->error, ENOMEM);
 }
 
+static void a_gpu_that_is_a_part_of_the_ram_leaves_the_host_the_rest(void) {
+    rig_start_on((struct gpu_traits){.is_host_node = true}, "capacity=100%");
+    peer_take(peer_join(HOST), 3500);
+    struct peer *on_gpu = peer_join(GPU);
+    CHECK_EQ(peer_ask(on_gpu, 598, 0)->error, ENOMEM);
+    peer_take(on_gpu, 596);
+}
+
 /* ---- Reports ---- */
 
 static void a_reservation_of_ones_own_is_not_blamed(void) {
@@ -252,6 +260,7 @@ static const struct test tests[] = {
     TEST(a_reservation_waits_for_what_outsiders_hold),
     TEST(a_neighbour_cannot_take_what_outsiders_leave_of_a_reservation),
     TEST(a_gpu_in_the_hosts_memory_has_one_budget_with_it),
+    TEST(a_gpu_that_is_a_part_of_the_ram_leaves_the_host_the_rest),
     TEST(a_reservation_of_ones_own_is_not_blamed),
 };
 TESTS_MAIN("broker_scheduling", tests)

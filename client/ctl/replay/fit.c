@@ -28,6 +28,12 @@ struct fit {
     bool wants_json, has_fit;
     json_t *json;
     size_t reported;
+    /* Of the first policy, for jobs that sleep: the largest alone, and all of them. */
+    struct {
+        const char *policy;
+        uint64_t largest, sum;
+        size_t count;
+    } alone;
 };
 
 static bool is_percentage(uint64_t amount) {
@@ -118,8 +124,31 @@ static void print_search(const struct search *search) {
     }
 }
 
+static void note_alone(struct fit *fit, const struct search *search) {
+    if (!fit->alone.policy)
+        fit->alone.policy = search->policy;
+    if (search->policy != fit->alone.policy || search->count > 1 || search->smallest == 0)
+        return;
+    fit->alone.largest = max_u64(fit->alone.largest, search->recommended);
+    fit->alone.sum += search->recommended;
+    fit->alone.count++;
+}
+
+static bool could_sleep(const struct fit *fit) {
+    return fit->workload.count > 1 && fit->alone.count == fit->workload.count;
+}
+
+static json_t *sleep_to_json(const struct fit *fit) {
+    if (!could_sleep(fit))
+        return json_null();
+    json_t *json = json_with(json_object(), "policy", json_string(fit->alone.policy));
+    return json_with_count(json_with_count(json, "capacity", fit->alone.largest), "backup_capacity",
+                           fit->alone.sum);
+}
+
 static void report(const struct search *search, void *context) {
     struct fit *fit = context;
+    note_alone(fit, search);
     fit->has_fit |= search->smallest > 0 && search->count == fit->workload.count;
     if (fit->wants_json) {
         fit->json = json_with_item(fit->json, search_to_json(search));
@@ -138,6 +167,7 @@ static int finish(struct fit *fit, struct error *error) {
     if (fit->wants_json) {
         json_t *json = json_with(workload_to_json(&fit->workload), "traces",
                                  workload_traces_to_json(&fit->workload));
+        json = json_with(json, "sleeping", sleep_to_json(fit));
         if (json_print(json_with(json, "fits", json_incref(fit->json)), error) != STATUS_OK)
             return STATUS_FAILED;
     } else {
@@ -146,6 +176,11 @@ static int finish(struct fit *fit, struct error *error) {
             "recommended one, %d%% more: a longer run may not fit the smallest. A GPU also needs\n"
             "the daemon's headroom (1 GiB), and a CUDA context for each process.\n",
             SEARCH_MARGIN_PERCENT);
+        if (could_sleep(fit))
+            printf("\nJobs that sleep (run --swap, or swap=on) need the capacity of the largest "
+                   "alone,\n"
+                   "%s, and a backup_capacity of at most all together, %s.\n",
+                   size_format(fit->alone.largest).text, size_format(fit->alone.sum).text);
     }
     if (!fit->has_fit)
         return error_set(error, STATUS_OUT_OF_MEMORY, "no size will do with these options");

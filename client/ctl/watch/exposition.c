@@ -50,6 +50,10 @@ static void print_daemon(FILE *out, const Wire__Stats *stats) {
     print_count(out, "build_info", LABELS("version", stats->version), 1);
     print_family(out, "uptime_seconds", "Time since the daemon started.");
     print_seconds(out, "uptime_seconds", NULL, stats->uptime_ms);
+    print_family(out, "backup_bytes", "Host memory that clients have for what sleeps.");
+    print_count(out, "backup_bytes", NULL, stats->backups);
+    print_family(out, "backup_capacity_bytes", "The most that they may have.");
+    print_count(out, "backup_capacity_bytes", NULL, stats->backup_capacity);
     print_family(out, "memory_info", "A memory that is served, with its best transport.");
     for (size_t i = 0; i < stats->n_memories; i++) {
         const Wire__MemoryStats *memory = stats->memories[i];
@@ -84,6 +88,10 @@ static const struct figure {
     {"live_bytes", FIELD(live), "In blocks that applications hold."},
     {"requested_bytes", FIELD(requested), "The live bytes as asked for, before rounding."},
     {"idle_bytes", FIELD(idle), "In clients' empty segments, which can be reclaimed."},
+    {"asleep_bytes", FIELD(asleep), "Live, and in host memory until it is needed."},
+    {"copied_out_bytes_total", FIELD(copied_out), "Copied to the host to sleep."},
+    {"copied_in_bytes_total", FIELD(copied_in), "Copied back."},
+    {"wakes_total", FIELD(wakes), "Wakes that have got all their memory."},
     {"segments", FIELD(segments), "Segments in any state."},
     {"buffers", FIELD(buffers), "Published named buffers."},
     {"clients", FIELD(clients), "Clients that hold some of the memory."},
@@ -117,10 +125,15 @@ static void print_memories(FILE *out, const Wire__Stats *stats) {
     for (size_t i = 0; i < stats->n_memories; i++)
         print_seconds(out, "longest_wait_seconds", LABELS("memory", stats->memories[i]->name),
                       stats->memories[i]->longest_wait_ms);
+    print_family(out, "wake_seconds_total", "The time that those wakes took.");
+    for (size_t i = 0; i < stats->n_memories; i++)
+        print_seconds(out, "wake_seconds_total", LABELS("memory", stats->memories[i]->name),
+                      stats->memories[i]->wake_ms);
 }
 
 static void print_events(FILE *out, const Wire__Events *events) {
-    print_family(out, "events_total", "Refusals, waits, reclaims, stalls, evictions and deaths.");
+    print_family(out, "events_total",
+                 "Refusals, waits, reclaims, stalls, evictions, deaths and sleeps.");
     for (size_t i = 0; i < events->n_totals; i++) {
         const Wire__EventTotal *total = events->totals[i];
         print_count(out, "events_total",
@@ -152,6 +165,7 @@ static void print_holdings(FILE *out, const struct holding *holdings, size_t cou
         {"live_bytes", OF_HOLDING(live), "The part in blocks."},
         {"idle_bytes", OF_HOLDING(idle), "The part that can be reclaimed."},
         {"published_bytes", OF_HOLDING(published), "The part in named buffers."},
+        {"asleep_bytes", OF_HOLDING(asleep), "Live, and in host memory until it is needed."},
         {"outside_bytes", OF_HOLDING(outside), "Held outside gpucache."},
     };
     for (const struct figure *figure = figures; figure < figures + LENGTH(figures); figure++) {

@@ -33,7 +33,7 @@ struct frame {
 
 static bool is_in_use(const Wire__MemoryStats *memory) {
     return memory->reserved + memory->orphaned + memory->outside + memory->withheld +
-               memory->waiters >
+               memory->asleep + memory->waiters >
            0;
 }
 
@@ -42,6 +42,8 @@ static struct error remarks_of(const Wire__MemoryStats *memory, bool with_shares
     struct error remarks = {""};
     if (memory->waiters)
         error_append(&remarks, ", waiting %" PRIu64, memory->waiters);
+    if (memory->asleep)
+        error_append(&remarks, ", asleep %s", BYTES(memory->asleep));
     if (memory->outside && !with_shares)
         error_append(&remarks, ", outside %s", BYTES(memory->outside));
     if (memory->withheld && !with_shares)

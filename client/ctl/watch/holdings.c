@@ -68,6 +68,7 @@ static struct holding of_client(const Wire__ClientStats *client) {
                             .live = client->live,
                             .idle = client->idle,
                             .published = client->published,
+                            .asleep = client->asleep,
                             .clients = 1,
                             .idle_ms = client->idle_ms,
                             .priority = client->priority,
@@ -145,6 +146,7 @@ static void add(struct holding *sum, const struct holding *one) {
     sum->idle += one->idle;
     sum->published += one->published;
     sum->outside += one->outside;
+    sum->asleep += one->asleep;
     sum->clients += one->clients;
     sum->idle_ms = min_u64(sum->idle_ms, one->idle_ms);
 }

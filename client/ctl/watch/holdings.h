@@ -20,7 +20,7 @@ struct holding {
     enum holder_kind kind;
 
     uint64_t held; /* leased, pending, orphaned and published */
-    uint64_t live, idle, published, outside, clients;
+    uint64_t live, idle, published, outside, asleep, clients;
     uint64_t idle_ms;
     int32_t priority;
 

@@ -131,6 +131,7 @@ static void print_client_figures(FILE *out, const Wire__Stats *stats, const stru
     char idle[64];
     snprintf(idle, sizeof idle, "idle %s", duration_format_roughly(client->idle_ms).text);
     const char *activity = is_waiting(stats, client) ? "waiting"
+                           : client->asleep > 0      ? "asleep"
                            : client->idle_ms == 0 && strcmp(client->state, "disconnected") == 0
                                ? "-"
                            : client->idle_ms < BUSY_MS ? "busy"
@@ -181,6 +182,11 @@ static void print_name(FILE *out, const struct holding *holder, struct layout la
         fprintf(out, " (open in %u)", holder->buffer->clients);
     if (!client)
         return;
+    print_aside_bytes(out, client->asleep, "asleep");
+    if (client->wake_ms > 0)
+        fprintf(out, " (woke in %" PRIu64 " ms)", client->wake_ms);
+    if (*client->awake_reason)
+        fprintf(out, " (awake: %s)", CLEAN(client->awake_reason));
     print_aside_bytes(out, client->published, "in buffers");
     print_aside_bytes(out, excess(client->opened, client->published), "of others' buffers open");
     print_aside_bytes(out, client->orphaned, "orphaned");

@@ -46,6 +46,13 @@ static void print_memory(const Wire__MemoryStats *memory) {
                BYTES(memory->total));
     print_unless_zero("unusable", excess(memory->unusable, memory->outside),
                       "taken by contexts, or by memories that share its budget");
+    if (memory->asleep + memory->copied_out + memory->wakes > 0) {
+        printf("  asleep %s: live, and in host memory; copied out %s, in %s", BYTES(memory->asleep),
+               BYTES(memory->copied_out), BYTES(memory->copied_in));
+        if (memory->wakes > 0)
+            printf("; a wake has taken %" PRIu64 " ms on average", memory->wake_ms / memory->wakes);
+        putchar('\n');
+    }
 
     printf("  peak %s, leases %" PRIu64 " (%" PRIu64 " from the cache), reclaims %" PRIu64,
            BYTES(memory->peak_reserved), memory->leases, memory->cache_hits, memory->reclaims);
@@ -122,7 +129,8 @@ static json_t *sums_to_json(const struct holding *sums, size_t count, enum group
                                   : json_with(row, "cgroup", json_from_text(sum->cgroup));
         row = json_with_count(json_with_count(row, "clients", sum->clients), "held", sum->held);
         row = json_with_count(json_with_count(row, "live", sum->live), "idle", sum->idle);
-        row = json_with_count(row, "published", sum->published);
+        row = json_with_count(json_with_count(row, "published", sum->published), "asleep",
+                              sum->asleep);
         array = json_with_item(array, json_with_count(row, "outside", sum->outside));
     }
     if (grouping == BY_USER)

@@ -4,7 +4,9 @@ void budget_find(struct broker *broker) {
     bool has_budget = false;
     /* GPUs come first. */
     FOR_EACH_MEMORY (memory, broker) {
-        memory->shares_budget = memory_is_gpu(memory) ? memory->device->is_integrated : has_budget;
+        memory->shares_budget = memory_is_gpu(memory)
+                                    ? memory->device->is_integrated || memory->device->is_host_node
+                                    : has_budget;
         has_budget |= memory->shares_budget;
     }
 }
@@ -16,6 +18,8 @@ static uint64_t beside(const struct memory *memory, uint64_t (*taken)(const stru
     FOR_EACH_MEMORY (each, memory->broker) {
         if (each->device->is_integrated)
             budget = min_u64(budget, each->capacity);
+        else if (each->device->kind == WIRE__KIND__KIND_HOST)
+            budget = min_u64(budget, max_u64(each->device->total_bytes, each->capacity));
         others += each->shares_budget && each != memory ? taken(each) : 0;
     }
     return excess(budget, others);
@@ -44,7 +48,7 @@ uint64_t budget_beside_forecast(const struct memory *memory) {
 uint64_t budget_allocated(const struct memory *memory) {
     uint64_t bytes = 0;
     FOR_EACH_MEMORY (each, memory->broker)
-        if (each == memory || (each->shares_budget && memory->shares_budget))
+        if (each == memory || (each->shares_budget && memory->device->is_integrated))
             bytes += allocated(each);
     return bytes;
 }

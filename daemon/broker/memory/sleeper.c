@@ -47,7 +47,7 @@ void sleeper_receive(struct account *account, const Wire__Sleeper *said) {
 uint64_t sleeper_movable(const struct account *account) {
     const struct sleeper *sleeper = &account->sleep;
     /* Where the GPU's memory is the host's, a copy would free nothing. */
-    if ((!sleeper->is_gated && !sleeper->consented) || account->memory->shares_budget)
+    if ((!sleeper->is_gated && !sleeper->consented) || account->memory->device->is_integrated)
         return 0;
     const uint64_t live = account->leased + account->orphaned - account_usage(account).idle;
     return sleeper->is_gated ? excess(live, sleeper->resident) : min_u64(live, sleeper->consented);

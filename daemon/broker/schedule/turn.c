@@ -116,9 +116,9 @@ static bool has_space(struct turn *turn, uint64_t size) {
     const uint64_t missing = shortfall(turn, promised_ahead(turn) + size);
     if (missing == 0 || (missing <= retiring_soon(memory) && shortfall(turn, size) == 0))
         return true;
-    /* Whoever shares the budget shares the driver's memory too. */
-    const bool is_shared =
-        memory->shares_budget && memory->reserved + memory->orphaned + size <= memory->capacity;
+    /* What the driver of an integrated GPU lacks, the host's memories can give too. */
+    const bool is_shared = budget_beside_allocated(memory) <
+                           (memory->device->is_integrated ? memory->capacity : own_ceiling(turn));
     lack(turn, missing, is_shared ? SPAN_BUDGET : SPAN_MEMORY);
     turn->need.is_for_space = true;
     turn->lacking = pressure_relieve_from_cache(&turn->need);
