@@ -39,6 +39,7 @@ foreach name : ['buffers', 'jobs']
     executable(
       'test-' + name,
       'test_' + name + '.c',
+      '../../client/ctl/output_file.c',
       '../../client/src/base/jobs.c',
       c_args: '-DWITH_CUDA=@0@'.format(have_cuda.to_int()),
       link_with: ctl_fixture,

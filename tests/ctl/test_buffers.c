@@ -1,5 +1,7 @@
 /* buffers, put, get and rm. */
+#include <fcntl.h>
 #include <glob.h>
+#include <signal.h>
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
@@ -7,6 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "client/ctl/output_file.h"
 #include "common/bytes.h"
 #include "tests/ctl/fixture.h"
 #include "tests/support/runner.h"
@@ -117,6 +120,31 @@ static void a_failed_get_leaves_the_file(void) {
     CU_ASSERT(is_large("out") && stat("out", &file) == 0 && (file.st_mode & 0777) == 0640);
 }
 
+static int write_and_die(void *signal, int descriptor, const char *name, struct error *error) {
+    (void)name, (void)error;
+    return write(descriptor, "part", 4) == 4 ? raise(*(int *)signal) : 1;
+}
+
+static void a_signal_leaves_no_partial_file(void) {
+    sandbox_write("out", "precious");
+    int signals[] = {SIGTERM, SIGKILL};
+    for (size_t i = 0; i < LENGTH(signals); i++) {
+        struct error error;
+        const pid_t pid = fork();
+        if (pid == 0)
+            _exit(output_file_write("out", write_and_die, &signals[i], &error));
+        CHECK_EQ(sandbox_wait(pid), 128 + signals[i]);
+        glob_t left;
+        CHECK_EQ(glob(".gpucachectl-*", 0, NULL, &left), GLOB_NOMATCH);
+        CU_ASSERT_STRING_EQUAL(sandbox_read("out"), "precious");
+        /* Only where a file can be without a name is SIGKILL covered. */
+        const int nameless = open(".", O_TMPFILE | O_WRONLY, 0600);
+        if (nameless < 0)
+            return;
+        close(nameless);
+    }
+}
+
 static void get_waits_for_a_buffer(void) {
     fixture_daemon(GIB);
     const pid_t waiter =
@@ -157,7 +185,7 @@ static void a_name_in_several_memories_needs_one_named(void) {
 static const struct test tests[] = {
     TEST(a_file_comes_back_as_it_was_put), TEST(names_and_metadata_stay_text),
     TEST(a_failed_put_publishes_nothing),  TEST(a_failed_get_leaves_the_file),
-    TEST(get_waits_for_a_buffer),
+    TEST(a_signal_leaves_no_partial_file), TEST(get_waits_for_a_buffer),
 #if WITH_CUDA
     TEST(a_file_comes_back_from_a_gpu),    TEST(a_name_in_several_memories_needs_one_named),
 #endif

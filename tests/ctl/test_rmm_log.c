@@ -206,7 +206,24 @@ static void mangled_logs_are_refused_or_consistent(void) {
     }
 }
 
+static void a_file_that_unpacks_to_too_much_is_refused_unread(void) {
+    static uint8_t zeros[4 << 20], packed[4096];
+    size_t size = 0;
+    REQUIRE(lzma_easy_buffer_encode(0, LZMA_CHECK_NONE, NULL, zeros, sizeof zeros, packed, &size,
+                                    sizeof packed) == LZMA_OK);
+    FILE *file = tmpfile();
+    REQUIRE(file);
+    for (int i = 0; i < 2049; i++)
+        fwrite(packed, 1, size, file);
+    rewind(file);
+    struct trace unread;
+    CHECK_EQ(rmm_log_read(&unread, file, &error), -E2BIG);
+    CHECK_HAS(error.text, "the limit of 8 GiB of text");
+    fclose(file);
+}
+
 static const struct test tests[] = {
+    TEST(a_file_that_unpacks_to_too_much_is_refused_unread),
     TEST(saved_forms_read_like_the_clean_one),
     TEST(xz_is_read_and_its_damage_is_reported),
     TEST(failures_and_unknown_frees_are_counted_and_skipped),
