@@ -57,7 +57,7 @@ foreach topic : ['launch', 'shim']
       'fixture.c',
       'test_@0@.c'.format(topic),
       link_with: scenario_lib,
-      dependencies: [proto_dep, sandbox_dep],
+      dependencies: [dl_dep, proto_dep, sandbox_dep],
     ),
     env: system_env,
     depends: [actor_exe, cudasim_lib, gpucachectl_exe, gpucached_exe] + unchanged_programs,

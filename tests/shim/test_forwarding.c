@@ -143,7 +143,7 @@ static void check_library(const char *file, const char *function) {
 
 static int use_static_runtime(void **handle, int length, int type, int batches) {
     (void)type, (void)batches;
-    return cudaMalloc(handle, (size_t)length);
+    return (int)cudaMalloc(handle, (size_t)length);
 }
 
 static void the_static_runtime_sees_only_the_shim(void) {

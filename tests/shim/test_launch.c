@@ -1,6 +1,7 @@
 /* How the shim gets into a job's processes and finds the driver, and what is said if it does not.
  */
-#include <sys/stat.h>
+#include <dlfcn.h>
+#include <link.h>
 #include <unistd.h>
 
 #include "common/shim.h"
@@ -8,16 +9,29 @@
 
 #define RUN(...) CTL_AS((struct role){0}, "run", __VA_ARGS__)
 
-struct setting {
-    char text[2 * PATH_MAX];
-};
+/* The setting that the test began with, for env. */
+static char plain_path[4 * PATH_MAX];
 
-static struct setting setting(const char *name, const char *built) {
-    struct setting made;
-    snprintf(made.text, sizeof made.text, "%s=%s", name, built_program(built));
-    return made;
+/* Has gpucachectl look in the folder first, until restore_path(). */
+static void put_first(const char *folder) {
+    char list[sizeof plain_path + 2 * PATH_MAX];
+    snprintf(list, sizeof list, "%s:%s", folder, strchr(plain_path, '=') + 1);
+    setenv("LD_LIBRARY_PATH", list, 1);
 }
-#define PLAIN_PATH (setting("LD_LIBRARY_PATH", "tests/cudasim/lib").text)
+
+static void restore_path(void) {
+    setenv("LD_LIBRARY_PATH", strchr(plain_path, '=') + 1, 1);
+}
+
+/* Valid until the next call. */
+static const char *driver_path(void) {
+    static char path[PATH_MAX];
+    struct link_map *map;
+    void *driver = dlopen("libcuda.so.1", RTLD_LAZY);
+    REQUIRE(driver && dlinfo(driver, RTLD_DI_LINKMAP, (void *)&map) == 0 &&
+            realpath(map->l_name, path));
+    return path;
+}
 
 static void check_is_limited(struct actor *program) {
     CHECK_EQ(ASK(program, "plain 80"), OUT_OF_MEMORY);
@@ -36,20 +50,18 @@ static void a_shell_starts_nothing(void) {
 }
 
 static void with_no_driver_there_is_no_shim(void) {
-    char *before = strdup(getenv("LD_LIBRARY_PATH"));
-    unsetenv("LD_LIBRARY_PATH");
+    sandbox_write("libcuda.so.1", "no library");
+    put_first(".");
     const int status = RUN("--preload", "env");
-    setenv("LD_LIBRARY_PATH", before, 1);
-    free(before);
+    restore_path();
     CHECK_EQ(status, 0);
-    if (access("/dev/nvidiactl", F_OK) < 0)
-        CU_ASSERT(!strstr(sandbox_read(CTL_OUT), SHIM_PRELOAD_NAME));
+    CU_ASSERT(!strstr(sandbox_read(CTL_OUT), SHIM_PRELOAD_NAME));
 }
 
 static void either_variable_is_enough(void) {
     DAEMON(NULL);
     check_is_limited(START(DIRECT, "--limit=60MiB", "env", "-u", "LD_PRELOAD"));
-    check_is_limited(START(DIRECT, "--limit=60MiB", "env", "-u", "LD_LIBRARY_PATH"));
+    check_is_limited(START(DIRECT, "--limit=60MiB", "env", plain_path));
 }
 
 static void jobs_nest(void) {
@@ -62,27 +74,21 @@ static void jobs_nest(void) {
 /* The driver that gpucachectl found cannot allocate, and a script names a better one. */
 static void a_driver_that_the_job_puts_first_is_used(void) {
     DAEMON(NULL);
-    char *before = strdup(getenv("LD_LIBRARY_PATH"));
-    setenv("LD_LIBRARY_PATH", built_program("tests/shim/standin"), 1);
-    struct actor *program = SPAWN(DIRECT, "--preload", "env", PLAIN_PATH);
-    setenv("LD_LIBRARY_PATH", before, 1);
-    free(before);
+    put_first(built_program("tests/shim/standin"));
+    struct actor *program = SPAWN(DIRECT, "--preload", "env", plain_path);
+    restore_path();
     DO(started(program), "plain 40");
     CHECK_EQ(books()->live, 40 * MIB);
 }
 
 /* As in a container that shares the folder of links, and has its driver elsewhere. */
 static void a_link_that_leads_nowhere_stops_no_program(void) {
-    char folder[PATH_MAX], *before = strdup(getenv("LD_LIBRARY_PATH"));
-    REQUIRE(symlink(built_program("tests/cudasim/lib"), "first") == 0 &&
-            getcwd(folder, sizeof folder));
+    static const char script[] = "rm libcuda.so.1; trap 'rm -r ${LD_PRELOAD%/*}' EXIT; env \"$@\"";
     DAEMON(NULL);
-    setenv("LD_LIBRARY_PATH", strncat(folder, "/first", sizeof folder - strlen(folder) - 1), 1);
-    struct actor *program =
-        SPAWN(DIRECT, "--preload", "sh", "-c",
-              "rm first; trap 'rm -r ${LD_PRELOAD%/*}' EXIT; env \"$@\"", "sh", PLAIN_PATH);
-    setenv("LD_LIBRARY_PATH", before, 1);
-    free(before);
+    REQUIRE(symlink(driver_path(), "libcuda.so.1") == 0);
+    put_first(".");
+    struct actor *program = SPAWN(DIRECT, "--preload", "sh", "-c", script, "sh", plain_path);
+    restore_path();
     DO(started(program), "plain 40");
     CHECK_EQ(books()->live, 40 * MIB);
 }
@@ -129,7 +135,7 @@ static void check_is_told(struct actor *program, const char *why) {
 
 static void a_cleared_environment_is_told(void) {
     DAEMON(NULL);
-    struct actor *program = START(DIRECT, "--", "env", "-u", "LD_PRELOAD", PLAIN_PATH);
+    struct actor *program = START(DIRECT, "--", "env", "-u", "LD_PRELOAD", plain_path);
     check_is_told(program, "has dropped LD_PRELOAD");
     actor_exit(program);
     check_is_told(START(DIRECT, "--", "env", "-u", "GPUCACHE_JOB"), "has dropped GPUCACHE_JOB");
@@ -137,7 +143,7 @@ static void a_cleared_environment_is_told(void) {
 
 static void a_driver_that_is_opened_by_path_is_told(void) {
     DAEMON(NULL);
-    setenv("DRIVER_PATH", built_program("tests/cudasim/lib/libcuda.so.1"), 1);
+    setenv("DRIVER_PATH", driver_path(), 1);
     struct actor *program = SPAWN(DIRECT, "--");
     DO(program, "start_by_path");
     check_is_told(program, "by its path");
@@ -157,7 +163,7 @@ static void a_counted_job_draws_no_warning(void) {
 
 static const struct scenario scenarios[] = {
     SCENARIO(a_shell_starts_nothing, GPU),
-    SCENARIO(with_no_driver_there_is_no_shim, SIMULATOR),
+    SCENARIO(with_no_driver_there_is_no_shim, GPU),
     SCENARIO(either_variable_is_enough, GPU),
     SCENARIO(jobs_nest, GPU),
     SCENARIO(a_driver_that_the_job_puts_first_is_used, SIMULATOR),
@@ -165,11 +171,13 @@ static const struct scenario scenarios[] = {
     SCENARIO(the_library_can_be_preloaded_by_hand, GPU),
     SCENARIO(a_daemon_is_started_for_the_program, GPU),
     SCENARIO(a_daemon_is_started_for_a_limit, GPU),
-    SCENARIO(a_cleared_environment_is_told, SIMULATOR),
-    SCENARIO(a_driver_that_is_opened_by_path_is_told, SIMULATOR),
+    SCENARIO(a_cleared_environment_is_told, GPU),
+    SCENARIO(a_driver_that_is_opened_by_path_is_told, GPU),
     SCENARIO(a_counted_job_draws_no_warning, GPU),
 };
 
 int main(int argc, char **argv) {
+    const char *path = getenv("LD_LIBRARY_PATH");
+    snprintf(plain_path, sizeof plain_path, "LD_LIBRARY_PATH=%s", path ? path : "");
     return shim_scenarios_run(scenarios, LENGTH(scenarios), argc, argv);
 }
