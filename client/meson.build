@@ -25,6 +25,7 @@ client_sources = heap_sources + files(
   'src/api/process.c',
   'src/api/record.c',
   'src/api/shim.c',
+  'src/api/sleep.c',
   'src/api/stats.c',
   'src/api/streams.c',
   'src/backing/backing.c',
@@ -40,6 +41,7 @@ client_sources = heap_sources + files(
   'src/backing/vmm.c',
   'src/base/background.c',
   'src/base/generation.c',
+  'src/base/host_room.c',
   'src/base/jobs.c',
   'src/base/name.c',
   'src/base/deadline.c',
@@ -68,6 +70,7 @@ client_sources = heap_sources + files(
   'src/pool/grow.c',
   'src/pool/pages.c',
   'src/pool/pool.c',
+  'src/pool/sleep.c',
   'src/pool/tcache.c',
   'src/pool/thrash.c',
   'src/pool/usage.c',
@@ -83,6 +86,7 @@ client_sources = heap_sources + files(
   'src/remote/memories.c',
   'src/remote/reader.c',
   'src/remote/session.c',
+  'src/remote/sleep.c',
   'src/remote/spawn.c',
   'src/runtime/closer.c',
   'src/runtime/reset.c',
@@ -90,6 +94,7 @@ client_sources = heap_sources + files(
   'src/runtime/tab.c',
   'src/runtime/kept.c',
   'src/runtime/process.c',
+  'src/source/asleep.c',
   'src/source/closing.c',
   'src/source/giveback.c',
   'src/source/handback.c',
@@ -103,14 +108,31 @@ client_sources = heap_sources + files(
   'src/stream/gate.c',
   'src/stream/registry.c',
   'src/stream/stream.c',
+  'src/swap/choice.c',
+  'src/swap/claim.c',
+  'src/swap/copy.c',
+  'src/swap/digests.c',
+  'src/swap/mover.c',
+  'src/swap/piece.c',
+  'src/swap/set.c',
+  'src/swap/sleep.c',
+  'src/swap/swapper.c',
+  'src/swap/table.c',
+  'src/swap/tags.c',
+  'src/swap/transfer.c',
+  'src/swap/upkeep.c',
+  'src/swap/views.c',
+  'src/swap/wake.c',
 )
+
+gpu_without_swap = files('src/gpu/swap_none.c')
 
 dl_dep = cc.find_library('dl', required: false) # part of libc from glibc 2.34
 gpucache_inc = include_directories('include')
 gpucache_lib = shared_library(
   'gpucache',
   client_sources,
-  have_cuda ? ['src/gpu/context.c', 'src/gpu/cuda.c'] : 'src/gpu/none.c',
+  have_cuda ? ['src/gpu/context.c', 'src/gpu/cuda.c', 'src/gpu/swap.c'] : ['src/gpu/none.c', gpu_without_swap],
   # Pairing the counters into vectors makes a hit wait for its own earlier stores.
   c_args: cc.get_supported_arguments('-fno-plt', '-fno-tree-slp-vectorize')
   + ['-DGPUCACHE_BINDIR="@0@"'.format(get_option('prefix') / get_option('bindir'))],

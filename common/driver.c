@@ -44,9 +44,12 @@ static bool load(struct driver *found) {
 #define FIND(member, name, version)                                                                \
     is_complete = is_complete && find(look_up, #name, version, (void *)&found->member);
     DRIVER_ENTRY_POINTS(FIND)
-    if (is_complete)
-        find(look_up, "cuCtxRecordEvent", CONTEXT_EVENTS_VERSION, (void *)&found->record_context);
-    return is_complete;
+    if (!is_complete)
+        return false;
+#define TRY(member, name, version) find(look_up, #name, version, (void *)&found->member);
+    DRIVER_OPTIONAL_ENTRY_POINTS(TRY)
+    TRY(record_context, cuCtxRecordEvent, CONTEXT_EVENTS_VERSION)
+    return true;
 }
 
 CUresult driver_start(void) {

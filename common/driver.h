@@ -66,9 +66,19 @@
     X(is_capturing, cuStreamIsCapturing, 10000)                                                    \
     X(capture_info, cuStreamGetCaptureInfo, 11030)
 
+/* Only the digests of sleep need these, and do without them. */
+#define DRIVER_OPTIONAL_ENTRY_POINTS(X)                                                            \
+    X(host_allocate, cuMemHostAlloc, 2020)                                                         \
+    X(host_free, cuMemFreeHost, 2000) \
+    X(library_load, cuLibraryLoadData, 12000)                                                      \
+    X(library_kernel, cuLibraryGetKernel, 12000)                                                   \
+    X(kernel_function, cuKernelGetFunction, 12000)                                                 \
+    X(launch, cuLaunchKernel, 4000)
+
 struct driver {
 #define DRIVER_MEMBER(member, name, version) PFN_##name##_v##version member;
     DRIVER_ENTRY_POINTS(DRIVER_MEMBER)
+    DRIVER_OPTIONAL_ENTRY_POINTS(DRIVER_MEMBER)
     /* cuCtxRecordEvent, or NULL before CUDA 12.5. */
     CUresult (*record_context)(CUcontext context, CUevent event);
 };

@@ -91,6 +91,11 @@ const struct option_spec option_specs[] = {
     {OPTION(caching), .scopes = SCOPE_POOL | SCOPE_OPEN_POOL, .type = OPTION_SWITCH,
      .default_text = "on",
      .help = "With off, a segment is given up as soon as it has no live block."},
+    {OPTION(swap), .scopes = SCOPE_POOL, .type = OPTION_SWITCH, .default_text = "off",
+     .help = "Lets a GPU's pool sleep. Its memory is then the process's own, in pages."},
+    {OPTION(swap_digests), .scopes = SCOPE_POOL, .type = OPTION_SWITCH, .default_text = "on",
+     .help = "A kernel finds the memory that is unchanged or zero, which a sleep then does not "
+             "copy. With off all is copied."},
     {OPTION(debug), .scopes = SCOPE_POOL | SCOPE_OPEN_POOL, .type = OPTION_SWITCH,
      .default_text = "off", .help = "Logs each allocation, reuse and free on stderr."},
     {OPTION(timing), .scopes = SCOPE_POOL | SCOPE_OPEN_POOL, .type = OPTION_SWITCH,

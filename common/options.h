@@ -58,6 +58,7 @@ struct options {
     uint64_t max_alloc, alignment;
     uint64_t max_cached_bytes, max_cached_fraction;
     uint64_t reuse_same_stream, caching;
+    uint64_t swap, swap_digests;
     uint64_t debug, timing, poison, guard, leak_report, stats_at_close;
     char trace[OPTION_TEXT_BYTES];
 

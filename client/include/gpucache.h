@@ -143,6 +143,27 @@ int gpucache_pool_trim(gpucache_pool *pool);
  * be using the pool. Closing NULL does nothing. */
 int gpucache_pool_close(gpucache_pool *pool);
 
+/* ---- Sleep: live blocks leave the GPU while others need it, and keep their addresses ---- */
+
+/* For a pool of "cuda:N" with swap=on. It waits for the process's work, and is then a promise:
+ * until the wake no block of the pool is used, by the CPU's calls, a kernel or a graph. Nothing
+ * moves unless somebody needs the room. Meanwhile blocks can be freed; allocating, marking and
+ * exporting give -EBUSY. So does this call during a capture. Calling it twice is the same as once.
+ */
+int gpucache_pool_sleep(gpucache_pool *pool);
+/* Returns when all blocks are back. It waits for room without end, or for `wait_ms` if that is not
+ * 0. After a failure the pool is still asleep, and nothing is lost. */
+int gpucache_pool_wake(gpucache_pool *pool);
+
+enum gpucache_tag {
+    GPUCACHE_KEEP,        /* as at first */
+    GPUCACHE_CONSTANT,    /* after its next sleep it is not written, unless it is marked again */
+    GPUCACHE_DISCARDABLE, /* it may wake with any contents */
+    GPUCACHE_RESIDENT     /* it stays on the GPU, and may be used while its pool sleeps */
+};
+/* For a live block of any pool, until it is freed. Without swap=on it does nothing. */
+int gpucache_mark(void *ptr, enum gpucache_tag tag);
+
 /* ---- Letting another process map a block ---- */
 
 /* What a block of "cuda:N" lies in. In pages it may span several, all of one size. */

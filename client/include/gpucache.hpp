@@ -199,6 +199,12 @@ class pool_ref {
     void trim() const {
         check(gpucache_pool_trim(handle_));
     }
+    void sleep() const {
+        check(gpucache_pool_sleep(handle_));
+    }
+    void wake() const {
+        check(gpucache_pool_wake(handle_));
+    }
     void verify() const {
         check(gpucache_pool_verify(handle_));
     }
@@ -294,6 +300,11 @@ inline pool_ref default_pool() {
     gpucache_pool *handle = nullptr;
     check(gpucache_default_pool(&handle));
     return pool_ref(handle);
+}
+
+/* Says how a live block of any pool sleeps. */
+inline void mark(void *ptr, gpucache_tag tag) {
+    check(gpucache_mark(ptr, tag));
 }
 
 /* Over all of this process's pools of one memory. */

@@ -12,10 +12,10 @@ api_needs = [gpucached_exe, gpucachectl_exe]
 if have_cuda
   api_topics += ['calls', 'devices', 'graphs', 'pending', 'per_thread', 'random', 'streams']
   api_topics += ['fences', 'kinds', 'transports', 'unknown']
-  api_topics += ['own_contexts', 'owner', 'resets']
+  api_topics += ['own_contexts', 'owner', 'resets', 'sleep']
   api_topics += ['blocking', 'context', 'export', 'neighbours', 'reach', 'room']
   api_deps += [driver_dep, kernels_dep]
-  api_sources += ['contexts.c', 'device.c']
+  api_sources += ['contents.c', 'contexts.c', 'device.c']
   api_env.set('LD_LIBRARY_PATH', cudasim_dir)
   api_needs += cudasim_lib
 endif
@@ -32,6 +32,23 @@ foreach topic : api_topics
     timeout: 300,
   )
 endforeach
+
+if have_cuda
+  test(
+    'api-swap_engine',
+    executable(
+      'test-api-swap_engine',
+      'test_swap_engine.c',
+      objects: gpucache_lib.extract_all_objects(recursive: false),
+      link_with: api_fixture,
+      dependencies: api_deps,
+    ),
+    env: api_env,
+    depends: api_needs,
+    suite: 'api',
+    timeout: 300,
+  )
+endif
 
 test(
   'api-linkage',

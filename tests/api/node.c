@@ -41,7 +41,12 @@ struct node node_now(void) {
         node.own_leased = client->leased;
         node.own_idle = client->idle;
         snprintf(node.transport, sizeof node.transport, "%s", client->transport);
+        node.asleep = client->asleep;
+        node.copied_out = client->copied_out;
+        node.copied_in = client->copied_in;
+        snprintf(node.awake_reason, sizeof node.awake_reason, "%s", client->awake_reason);
     }
+    node.backups = stats->backups;
     wire_message_free(answer);
     return node;
 }
@@ -52,6 +57,12 @@ void node_limit_clients(const char *limit) {
 
 void node_trim(void) {
     OK(CTL_AS(AS(0), "trim"));
+}
+
+int node_set_asleep(bool is_asleep) {
+    char pid[16];
+    snprintf(pid, sizeof pid, "%d", getpid());
+    return CTL_AS(AS(0), is_asleep ? "sleep" : "wake", "--pid", pid);
 }
 
 int rival_takes(uint64_t size) {

@@ -49,6 +49,8 @@ struct cudasim {
     bool (*is_mps_client)(pid_t pid);
     /* Like `calls`, but only the calling thread's. */
     uint64_t (*thread_calls)(const char *function);
+    /* Makes the library's digest kernel blind to the last bit of each chunk. */
+    void (*spoil_digests)(void);
 };
 
 /* NULL on the real runtime. */

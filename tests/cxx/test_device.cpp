@@ -97,6 +97,22 @@ static void a_pinned_vector_may_go_while_its_copy_is_queued() {
     CHECK_EQ(result.front() + result.back(), 14);
 }
 
+static void a_pool_sleeps_and_wakes() {
+    const pool device("cuda:0", "swap=on");
+    buffer<> weights(device, MiB);
+    gpucache::mark(weights.data(), GPUCACHE_CONSTANT);
+    device.sleep();
+    int code = 0;
+    try {
+        const buffer<> more(device, MiB);
+    } catch (const gpucache::error &error) {
+        code = error.code();
+    }
+    CHECK_EQ(code, -EBUSY);
+    device.wake();
+    CU_ASSERT(buffer<>(device, MiB).data() != nullptr);
+}
+
 static const test tests[] = {
     TEST(a_buffer_is_freed_on_its_stream),
     TEST(set_stream_moves_the_free),
@@ -104,5 +120,6 @@ static const test tests[] = {
     TEST(free_after_delays_reuse),
     TEST(a_buffer_for_any_stream_waits_for_the_device),
     TEST(a_pinned_vector_may_go_while_its_copy_is_queued),
+    TEST(a_pool_sleeps_and_wakes),
 };
 TESTS_MAIN("cxx-device", tests)

@@ -42,6 +42,7 @@ gpucache_probe = executable(
   'probe_memory.c',
   'probe_mps.c',
   'probe_process.c',
+  'probe_sleep.c',
   'probe_support.c',
   'probe_tenants.c',
   'probe_vmm.c',

@@ -24,8 +24,9 @@ struct outcome {
 };
 
 static const struct probe *const tables[] = {
-    context_probes, fence_probes, import_probes, memory_probes, event_probes,  capture_probes,
-    process_probes, mps_probes,   driver_probes, vmm_probes,    tenant_probes, library_probes};
+    context_probes, fence_probes,   import_probes, memory_probes, event_probes,
+    capture_probes, process_probes, mps_probes,    driver_probes, vmm_probes,
+    tenant_probes,  library_probes, sleep_probes};
 static void (*running)(void);
 static int report_fd = -1;
 

@@ -24,7 +24,7 @@ struct probe {
 /* Each ends with an entry that has no name. */
 extern const struct probe context_probes[], fence_probes[], import_probes[], memory_probes[],
     event_probes[], capture_probes[], process_probes[], mps_probes[], driver_probes[], vmm_probes[],
-    tenant_probes[], library_probes[];
+    tenant_probes[], library_probes[], sleep_probes[];
 
 /* These work in the probe's peers too. */
 __attribute__((format(printf, 1, 2))) void observe(const char *format, ...);

@@ -108,6 +108,56 @@ static void context_fence(void) {
     conclude(fence_covers(urgent, shared, exporter.fd) && agrees);
 }
 
+static void await_gate(void *gate) {
+    for (int waited_us = 0; !kernel_word_read(gate) && waited_us < KERNEL_MS_MAX * 1000;
+         waited_us += POLL_US)
+        usleep(POLL_US);
+}
+
+static bool fence_follows(const char *what, uint32_t *gate) {
+    cudaEvent_t fence = new_event();
+    MUST(record_context_on_another_thread(fence));
+    const bool was_pending = is_pending(what, fence);
+    return kernel_gate_open(gate) && completes("afterwards", fence) && was_pending;
+}
+
+static void context_fence_reach(void) {
+    cudaStream_t stream = new_stream();
+    const bool agrees = fence_follows("behind another thread's default stream",
+                                      hold_stream(cudaStreamPerThread, KERNEL_MS_MAX));
+    uint32_t *gate;
+    MUST(kernel_word_new(&gate));
+    MUST(cudaLaunchHostFunc(stream, await_gate, gate));
+    conclude(fence_follows("behind a host function", gate) && agrees);
+}
+
+static void context_fence_green(void) {
+    skip_on_simulator("it has no green contexts");
+#if CUDA_VERSION >= 12050
+    PFN_cuDeviceGetDevResource_v12040 get_resource;
+    PFN_cuDevResourceGenerateDesc_v12040 describe;
+    PFN_cuGreenCtxCreate_v12040 create;
+    PFN_cuGreenCtxStreamCreate_v12050 create_stream;
+    need_context();
+    find_newer_driver_call("cuDeviceGetDevResource", CONTEXT_EVENTS_VERSION, (void *)&get_resource);
+    find_newer_driver_call("cuDevResourceGenerateDesc", CONTEXT_EVENTS_VERSION, (void *)&describe);
+    find_newer_driver_call("cuGreenCtxCreate", CONTEXT_EVENTS_VERSION, (void *)&create);
+    find_newer_driver_call("cuGreenCtxStreamCreate", CONTEXT_EVENTS_VERSION,
+                           (void *)&create_stream);
+    CUdevResource resource;
+    CUdevResourceDesc description;
+    CUgreenCtx green;
+    CUstream stream;
+    MUST(get_resource(0, &resource, CU_DEV_RESOURCE_TYPE_SM));
+    MUST(describe(&description, &resource, 1));
+    MUST(create(&green, description, 0, CU_GREEN_CTX_DEFAULT_STREAM));
+    MUST(create_stream(&stream, green, CU_STREAM_NON_BLOCKING, 0));
+    conclude(fence_follows("behind a green context's stream", hold_stream(stream, KERNEL_MS_MAX)));
+#else
+    skip("the toolkit is too old");
+#endif
+}
+
 static void context_fence_capture(void) {
     cudaStream_t stream = new_stream();
     cudaEvent_t fence = new_event();
@@ -136,6 +186,9 @@ static void legacy_record_orders(void) {
 const struct probe fence_probes[] = {
     {"context-fence", "a context's event follows all earlier work, and holds up no later", true,
      context_fence},
+    {"context-fence-reach", "it follows per-thread streams and host functions too", true,
+     context_fence_reach},
+    {"context-fence-green", "and the streams of green contexts", false, context_fence_green},
     {"context-fence-capture", "recording one invalidates an open capture", false,
      context_fence_capture},
     {"legacy-record-orders", "an event on the legacy stream orders the blocking streams", true,

@@ -85,3 +85,19 @@ def test_no_such_device():
     with pytest.raises(OSError) as caught:
         gpucache.Pool("cuda:7")
     assert caught.value.errno == errno.ENODEV
+
+
+@simulated
+def test_a_pool_sleeps_and_wakes():
+    with gpucache.Pool("cuda:0", "swap=on") as pool, pool.allocate(MIB) as block:
+        block.mark("constant")
+        with pytest.raises(ValueError, match="no tag"):
+            block.mark("fixed")
+        pool.sleep()
+        with pytest.raises(OSError, match="asleep") as raised:
+            pool.allocate(MIB)
+        assert raised.value.errno == errno.EBUSY
+        pool.wake()
+        assert pool.allocate(MIB).address
+    with pytest.raises(ValueError, match="swap=on"):
+        gpucache.Pool("cuda:0").sleep()

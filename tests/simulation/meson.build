@@ -13,6 +13,7 @@ simulated_module = shared_module(
   'guest/program_pools.c',
   'guest/system.c',
   'guest/threads.c',
+  gpu_without_swap,
   state_generated[1],
   objects: gpucache_lib.extract_objects(client_sources),
   c_args: '-fno-builtin',

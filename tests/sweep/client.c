@@ -151,6 +151,35 @@ static void compete(const char *options) {
     TRY(gpucache_pool_close(pool));
 }
 
+/* A wrong byte ends the process, whatever has failed. */
+static void check_pattern(const char *block, size_t size) {
+    for (size_t offset = 0; offset < size; offset += STRIDE) {
+        uint32_t found;
+        if (TRY((int)cudaMemcpy(&found, block + offset, sizeof found, cudaMemcpyDeviceToHost)) &&
+            found != PATTERN)
+            abort();
+    }
+}
+
+/* The rival's block fits only if a page sleeps. */
+static void sleep_for_rival(const char *options) {
+    const size_t size = CAPACITY_MIB * MIB - MOST + 2 * MIB;
+    char all[64];
+    snprintf(all, sizeof all, "swap=on,%s", options ? options : "");
+    gpucache_pool *pool = open_pool("cuda:0", all);
+    void *block = pool ? take(pool, size, NULL) : NULL;
+    const bool is_filled = block && TRY((int)kernel_fill(block, size, STRIDE, PATTERN, NULL)) &&
+                           TRY(gpucache_mark(block, GPUCACHE_CONSTANT));
+    if (is_filled && TRY(gpucache_pool_sleep(pool))) {
+        order_rival(USE_AND_FREE);
+        if (TRY(gpucache_pool_wake(pool)) || TRY(gpucache_pool_wake(pool)))
+            check_pattern(block, size);
+    }
+    if (pool)
+        give(pool, block, NULL);
+    TRY(gpucache_pool_close(pool));
+}
+
 static void ignore_buffer(const struct gpucache_buffer_info *info, void *context) {
     (void)info, (void)context;
 }
@@ -192,6 +221,7 @@ int main(int argc, char **argv) {
     use_streams("pinned", "guard=on,poison=on");
     use_host_and_report();
     compete(argc > 1 ? argv[1] : NULL);
+    sleep_for_rival(argc > 1 ? argv[1] : NULL);
     share_buffer("host", false);
     share_buffer("cuda:0", true);
     TRY(gpucache_stream_detach(attached));

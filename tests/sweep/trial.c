@@ -222,6 +222,7 @@ static bool may_keep_memory(const struct stage *stage, enum victim who) {
                                         "cudaEventQuery",
                                         "cudaEventRecord",
                                         "cudaFree",
+                                        "cudaFreeHost",
                                         "cudaStreamIsCapturing",
                                         "cuMemAddressFree",
                                         "cuMemRelease",

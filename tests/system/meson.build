@@ -44,6 +44,7 @@ foreach topic : [
   'sessions',
   'sharing',
   'shortages',
+  'sleeping_pools',
   'spawn',
   'store',
   'stress',

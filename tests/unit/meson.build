@@ -20,6 +20,7 @@ unit_tests = {
   'broker_waiting': rig_dep,
   'config': broker_dep,
   'heap': declare_dependency(sources: [heap_sources, files('../../client/src/heap/check.c')], dependencies: common_dep),
+  'host_room': declare_dependency(sources: files('../../client/src/base/host_room.c'), dependencies: [common_dep, sandbox_dep]),
   'journal': [broker_dep, sandbox_dep],
   'lock': declare_dependency(sources: files('../../client/src/base/lock.c'), dependencies: [common_dep, dependency('threads')]),
   'map': common_dep,
@@ -42,3 +43,7 @@ foreach name, dep : unit_tests
     timeout: 120,
   )
 endforeach
+
+if manual_python.found()
+  test('digest_ptx', manual_python, args: ['-B', files('test_digest_ptx.py'), cc.cmd_array()], suite: 'unit')
+endif

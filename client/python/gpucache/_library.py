@@ -6,7 +6,7 @@ import functools
 import importlib
 import operator
 import sys
-from ctypes import c_char_p, c_size_t, c_uint64, c_void_p
+from ctypes import c_char_p, c_int, c_size_t, c_uint64, c_void_p
 
 from gpucache import _errors, _paths
 
@@ -22,6 +22,7 @@ _ARGUMENTS: dict[str, list[type]] = {
     "capture_begin": [c_void_p, c_void_p],
     "capture_end": [c_void_p],
     "graph_release": [c_uint64, c_void_p],
+    "mark": [c_void_p, c_int],
     "memory_available": [c_char_p, c_void_p, c_void_p],
     "memory_stats": [c_char_p, c_void_p],
     "pool_alloc_ex": [c_void_p, c_void_p, c_size_t, c_void_p, c_size_t, c_char_p],
@@ -29,9 +30,11 @@ _ARGUMENTS: dict[str, list[type]] = {
     "pool_free": [c_void_p, c_void_p, c_void_p],
     "pool_open": [c_void_p, c_char_p, c_char_p],
     "pool_reset_peaks": [c_void_p],
+    "pool_sleep": [c_void_p],
     "pool_stats": [c_void_p, c_void_p],
     "pool_trim": [c_void_p],
     "pool_verify": [c_void_p],
+    "pool_wake": [c_void_p],
     "record_stream": [c_void_p, c_void_p],
     "set_interrupt": [c_void_p, c_void_p],
 }

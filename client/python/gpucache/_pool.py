@@ -5,6 +5,7 @@ from ctypes import byref, c_void_p
 from gpucache import _captures, _cuda, _export, _library, _stats
 from gpucache._hold import Hold
 from gpucache._library import check, text, unsigned
+from gpucache._sleep import Tag, tag_number
 
 
 class _Free:
@@ -60,6 +61,12 @@ class Block(_export.Bytes):
         hold = self._held()
         if hold.pointer:
             check(_library.load().gpucache_record_stream(hold.pointer, handle))
+
+    def mark(self, tag: Tag) -> None:
+        """Says how the block sleeps: "keep", "constant" (it is not written after its next sleep),
+        "discardable" (it may wake with any contents) or "resident" (it stays on the GPU)."""
+        hold = self._held()
+        check(_library.load().gpucache_mark(hold.pointer, tag_number(tag)))
 
     def close(self, stream: object = None) -> None:
         """Frees the block, once no view needs it. Closing twice does nothing.
@@ -140,6 +147,20 @@ class Pool:
         """Gives every segment that has no live block back to the driver."""
         hold = self._held()
         self._guard.outside_captures(lambda: _trim(hold))
+
+    def sleep(self) -> None:
+        """Waits for all work, and promises that no block or view is used until wake().
+
+        Nothing moves unless another process needs the room. It needs the option swap=on.
+        """
+        hold = self._held()
+        _captures.catch_up()
+        check(_library.load().gpucache_pool_sleep(hold.pointer))
+
+    def wake(self) -> None:
+        """Returns when all blocks are back at their addresses."""
+        hold = self._held()
+        check(_library.load().gpucache_pool_wake(hold.pointer))
 
     def verify(self) -> None:
         """Raises DamageError if the option `guard` or `poison` shows a stray write."""

@@ -14,6 +14,7 @@
 #include "client/src/heap/hit.h"
 #include "client/src/pool/graph.h"
 #include "client/src/pool/miss.h"
+#include "client/src/pool/sleep.h"
 #include "client/src/pool/stats.h"
 #include "client/src/runtime/reset.h"
 #include "common/clock.h"
@@ -89,7 +90,8 @@ static int dress(const struct placement *placement, struct block_extras *extras,
 
 static int place(struct placement *placement, const struct alloc_args *args, struct error *error) {
     gpucache_pool *pool = placement->pool;
-    int r = pool_bind_context(pool, args->handle, error);
+    int r =
+        pool->is_asleep ? pool_explain_asleep(error) : pool_bind_context(pool, args->handle, error);
     if (r < 0)
         return r;
     const gpu_context context = args->is_attached ? pool->context : pool_stream_context(pool);

@@ -7,6 +7,7 @@
 #include "client/src/backing/descriptor.h"
 #include "client/src/base/state.h"
 #include "client/src/gpu/failure.h"
+#include "client/src/pool/sleep.h"
 #include "client/src/remote/call.h"
 #include "common/descriptor.h"
 
@@ -31,6 +32,8 @@ static int ask_for_descriptor(const struct mapping *mapping, int *descriptor, st
 
 static int export_own(const struct mapping *mapping, struct gpucache_segment *segment,
                       struct error *error) {
+    if (mapping_keep_awake(mapping, error) < 0)
+        return -EBUSY;
     struct gpu_scope scope;
     gpu_enter(&scope, mapping->range ? mapping->memory->device : mapping->context);
     const int status = mapping->range ? gpu_export_page(&segment->descriptor, mapping->address)

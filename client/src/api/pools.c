@@ -21,6 +21,7 @@
 #include "client/src/pool/graph.h"
 #include "client/src/pool/grow.h"
 #include "client/src/pool/idle.h"
+#include "client/src/pool/sleep.h"
 #include "client/src/pool/stats.h"
 #include "client/src/remote/counters.h"
 #include "client/src/remote/memories.h"
@@ -60,7 +61,7 @@ static void fit_to_memory(gpucache_pool *pool) {
     pool->cache_limit = options->policy == POLICY_DIRECT
                             ? 0
                             : options_cache_limit(options, total, memory->kind == MEMORY_HOST);
-    pool->idle_limit = options->caching ? pool->cache_limit : 0;
+    pool_update_idle_limit(pool);
 
     sizing_init(&pool->sizing, options);
     /* Only cudaIpc needs whole units. A memory checker needs to see the real end of a block. */
@@ -106,6 +107,8 @@ static void destroy(gpucache_pool *pool) {
             counters_change_summary(pool->memory, arena->summary.told, (struct page_figures){0});
         arena_free(arena);
     }
+    if (pool->swap_set)
+        swap_set_close(pool->swap_set);
     if (pool->is_started && pool->leases > 0 && !pool->custom)
         source_give_back(pool->memory, &pool->options);
     if (pool->custom)
@@ -133,7 +136,8 @@ static int create(gpucache_pool **created, const char *memory_name,
     struct options options;
     struct memory *memory = NULL;
     int r = read_options(&options, source != NULL, option_list, error);
-    if (r < 0 || (r = api_find_memory(memory_name, &memory, error)) < 0)
+    if (r < 0 || (r = api_find_memory(memory_name, &memory, error)) < 0 ||
+        (r = swap_fit_options(&options, memory, source != NULL, error)) < 0)
         return r;
     if (options.policy == POLICY_PAGED &&
         (source || memory->kind == MEMORY_PINNED || memory->kind == MEMORY_MANAGED ||
@@ -280,7 +284,7 @@ int gpucache_pool_set(gpucache_pool *pool, const char *list) {
     pool->options.caching = changed.caching;
     pool->options.debug = changed.debug;
     pool->options.timing = changed.timing;
-    pool->idle_limit = changed.caching ? pool->cache_limit : 0;
+    pool_update_idle_limit(pool);
     pool_update_watchers(pool);
     pthread_mutex_unlock(&pool->lock);
     tcache_invalidate();

@@ -70,13 +70,6 @@ static int note_usage(const struct block_ref *ref, const struct usage *usage, st
     return 0;
 }
 
-/* A claimed block cannot be found, so threads that record on one block take turns. A forked child
- * cannot use CUDA, so it never gets this far. */
-static pthread_mutex_t *turn_for(const void *ptr) {
-    static pthread_mutex_t turns[64]; /* zeroed is glibc's PTHREAD_MUTEX_INITIALIZER */
-    return &turns[map_hash((uintptr_t)ptr) >> 58];
-}
-
 static int record(void *ptr, gpu_stream handle, struct error *error) {
     struct use use = {0};
     struct usage usage = {0};
@@ -86,7 +79,7 @@ static int record(void *ptr, gpu_stream handle, struct error *error) {
         return r;
     process_watch_exit(true, false);
     struct block_ref ref;
-    pthread_mutex_t *turn = turn_for(ptr);
+    pthread_mutex_t *turn = claim_turn(ptr);
     pthread_mutex_lock(turn);
     const bool is_live = claim_anywhere(&ref, ptr);
     if (is_live) {

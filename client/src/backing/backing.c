@@ -1,6 +1,8 @@
 #include "client/src/backing/backing.h"
 
 const struct backing *backing_of(const struct mapping *mapping) {
+    if (mapping->backing)
+        return mapping->backing;
     if (mapping->custom)
         return &backing_custom;
     if (mapping->memory->device < 0)

@@ -38,10 +38,16 @@ struct mapping *mapping_new(struct memory *memory, uint64_t size) {
     return mapping;
 }
 
-void mapping_delete(struct mapping *mapping) {
+void mapping_forget_id(struct mapping *mapping) {
     DEBUG_ASSERT(state_is_locked());
     if (MAP_FIND(&mappings.current, mapping->id, struct mapping, entry) == mapping)
         map_remove(&mappings.current, &mapping->entry);
+}
+
+void mapping_delete(struct mapping *mapping) {
+    mapping_forget_id(mapping);
+    if (mapping->is_asleep && mapping->is_counted)
+        mapping->memory->asleep -= mapping->size;
     if (mapping->is_handback && --mapping->memory->handbacks == 0 && mapping->memory->reclaim.id)
         sweeper_wake();
     if (mapping->custom)

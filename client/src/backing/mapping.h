@@ -30,10 +30,18 @@ struct mapping {
     Wire__Transport transport;
     bool is_local;                /* no daemon granted it */
     bool is_counted;              /* by a daemon, or by the next one that comes */
+    bool began_local;             /* which its pool goes by, as a wake changes its lease */
     struct custom_source *custom; /* or NULL */
     gpu_context context;          /* that it was opened in */
     bool ends_with_context;
     uint64_t instance, id, session; /* a local one has only an id, of our own */
+
+    /* For a page whose memory a higher layer provides. */
+    const struct backing *backing;
+    void *owner;
+    struct piece *piece;
+    bool is_asleep;   /* it has no memory, and no daemon counts it as a segment */
+    bool is_for_wake; /* until it is taken over, so its bytes still sleep if it is discarded */
 
     enum mapping_state state;
     bool is_handback;
@@ -71,6 +79,8 @@ void mappings_after_fork(void);
 struct mapping *mapping_at(const void *address);
 struct mapping *mapping_new(struct memory *memory, uint64_t size);
 void mapping_delete(struct mapping *mapping);
+/* Its lease has ended, so a grant may have that id. */
+void mapping_forget_id(struct mapping *mapping);
 void mapping_set_state(struct mapping *mapping, enum mapping_state next);
 void mapping_queue_outgoing(struct mapping *mapping);
 void mapping_queue_closing(struct mapping *mapping);

@@ -32,6 +32,13 @@ struct peaks {
     uint64_t leased_at_live;
 };
 
+/* As in the message Sleeper. */
+struct sleep_figures {
+    bool is_gated;
+    uint64_t consented, resident, copied_out, copied_in;
+    char reason[128];
+};
+
 /* Something to allocate from. There is one of each for the life of the process. */
 struct memory {
     char name[16];
@@ -56,6 +63,9 @@ struct memory {
     uint64_t handbacks;         /* those, and those that we are closing unasked */
     uint64_t returns;           /* rises whenever a segment has got further on its way back */
     struct reclaim reclaim;
+    bool may_sleep; /* so the daemon is told these: */
+    struct sleep_figures sleep;
+    uint64_t asleep;
     uint64_t slot_retry_ms;
     struct slot slots[WIRE_SLOTS_MAX];
 };

@@ -5,10 +5,6 @@
 #include "common/procfs.h"
 #include "common/text.h"
 
-static int scope_status(void) {
-    return gpu_innermost ? gpu_innermost->status : 0;
-}
-
 /* A scope may have waited since it began. So what could harm the next owner of an address or a
  * handle asks again. */
 static void ask_again(void) {
@@ -16,16 +12,6 @@ static void ask_again(void) {
         gpu_innermost->status = GPU_CONTEXT_ENDED;
 }
 
-/* A call fails in many ways if its context has just ended. */
-static int after(int status) {
-    return status && status != GPU_NOT_READY && gpu_innermost &&
-                   !gpu_context_is_alive(gpu_innermost->context)
-               ? GPU_CONTEXT_ENDED
-               : status;
-}
-
-#define CALL(name, ...)                                                                            \
-    (scope_status() ? scope_status() : after((int)driver_calls.name(__VA_ARGS__)))
 #define CALL_ON_OLD(name, ...) (ask_again(), CALL(name, __VA_ARGS__))
 
 int gpu_describe(int device, struct gpu_description *description) {
@@ -155,26 +141,27 @@ void gpu_free_addresses(void *address, uint64_t size) {
     driver_calls.free_address((CUdeviceptr)address, size);
 }
 
-static bool has_attribute(int device, CUdevice_attribute attribute) {
+bool gpu_has_attribute(int device, CUdevice_attribute attribute) {
     int value = 0;
     return driver_calls.attribute(&value, attribute, device) == CUDA_SUCCESS && value;
 }
 
-/* Like cudaMalloc's, it can be exported and registered for RDMA, where the device allows that. */
-static CUresult create_page(CUmemGenericAllocationHandle *handle, uint64_t size, int device) {
+CUmemAllocationProp gpu_page_properties(int device) {
     CUmemAllocationProp own = {.type = CU_MEM_ALLOCATION_TYPE_PINNED,
                                .location = {CU_MEM_LOCATION_TYPE_DEVICE, device}};
-    if (has_attribute(device, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED))
+    if (gpu_has_attribute(device, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED))
         own.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
     own.allocFlags.gpuDirectRDMACapable =
-        has_attribute(device, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED);
-    return driver_calls.create(handle, size, &own, 0);
+        gpu_has_attribute(device, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED);
+    return own;
 }
 
 int gpu_map_page(void *address, int descriptor, uint64_t size, int device) {
     CUmemGenericAllocationHandle handle = 0;
+    const CUmemAllocationProp own =
+        descriptor < 0 ? gpu_page_properties(device) : (CUmemAllocationProp){0};
     int status = (int)(descriptor < 0
-                           ? create_page(&handle, size, device)
+                           ? driver_calls.create(&handle, size, &own, 0)
                            : driver_calls.import_handle(&handle, (void *)(intptr_t)descriptor,
                                                         CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR));
     if (status != 0)

@@ -9,6 +9,9 @@
 /* Smaller pages fit better, and cost more calls. The daemon counts only so many for one client. */
 #define USUAL_PAGE_MAX (8 * MIB)
 enum { PAGES_UNDER_POOL = 512, PAGES_UNDER_PAGED = 2048, PAGES_MAX = 32768 };
+/* A page that sleeps must take far longer to copy than to map. */
+#define SWAP_PAGE_MAX (64 * MIB)
+enum { PAGES_UNDER_SWAP = 64 };
 
 enum { BATCH_BLOCKS = 4, BATCH_PARTS_OF_HELD = 8, BATCH_PARTS_OF_ROOM = 256 };
 enum { LARGE_PAGE_SPARE_PARTS = 64 };
@@ -50,9 +53,12 @@ int sizing_check(const struct options *options, struct error *error) {
 
 uint64_t sizing_page_size(const struct options *options, uint64_t capacity) {
     const bool is_auto = options->page_size == OPTION_AUTO;
-    const uint64_t count = options->policy == POLICY_PAGED ? PAGES_UNDER_PAGED : PAGES_UNDER_POOL;
+    const uint64_t count = options->swap                     ? PAGES_UNDER_SWAP
+                           : options->policy == POLICY_PAGED ? PAGES_UNDER_PAGED
+                                                             : PAGES_UNDER_POOL;
     uint64_t size = is_auto ? SEGMENT_UNIT : options->page_size;
-    while (is_auto && size < USUAL_PAGE_MAX && capacity / size > count)
+    while (is_auto && size < (options->swap ? SWAP_PAGE_MAX : USUAL_PAGE_MAX) &&
+           capacity / size > count)
         size *= 2;
     while (capacity / size > PAGES_MAX)
         size *= 2;

@@ -16,6 +16,7 @@ struct block_extras {
     uint64_t offset; /* the padding in front; while the block is live, its address is past that */
     struct fence_set uses; /* on other streams */
     unsigned uses_left;    /* when the finished ones were last dropped */
+    enum gpucache_tag mark;
     char label[];
 };
 

@@ -5,6 +5,7 @@
 #include "client/src/base/state.h"
 #include "client/src/pool/idle.h"
 #include "client/src/pool/pool.h"
+#include "client/src/pool/sleep.h"
 #include "client/src/pool/stats.h"
 #include "client/src/remote/memories.h"
 #include "client/src/source/handback.h"
@@ -110,7 +111,8 @@ static int obtain(gpucache_pool *pool, struct lease_request request, struct mapp
 bool placement_take_segment(struct placement *placement, struct mapping *mapping) {
     struct arena *arena = placement->arena;
     const unsigned traits =
-        (mapping->is_counted ? SEGMENT_IS_SHARED : 0U) | (mapping->range ? SEGMENT_IS_PAGE : 0U);
+        (mapping->is_counted ? SEGMENT_IS_SHARED : 0U) |
+        (mapping->range && !placement->pool->options.swap ? SEGMENT_IS_PAGE : 0U);
     lock_acquire(&arena->lock);
     /* Only a custom source's address may need aligning, and its segments are padded for that. */
     const uintptr_t start = (uintptr_t)mapping->address,
@@ -128,13 +130,46 @@ bool placement_take_segment(struct placement *placement, struct mapping *mapping
     return placement->block;
 }
 
-static int grow_by_segment(struct placement *placement, struct lease_request request,
-                           struct error *error) {
+static int add_segment(struct placement *placement, struct lease_request request,
+                       struct error *error) {
     struct mapping *mapping;
     const int r = obtain(placement->pool, request, &mapping, error);
     if (r < 0)
         return r;
     return placement_take_segment(placement, mapping) ? 0 : out_of_host_memory(error);
+}
+
+/* To the heap it is a segment. -EIO says that the driver has no pages, or there are no addresses.
+ */
+static int add_whole_page(struct placement *placement, struct lease_request request, uint64_t size,
+                          struct error *error) {
+    size = align_up(size, SEGMENT_UNIT);
+    struct range *range = range_new(placement->pool->memory, size, size, error);
+    if (!range)
+        return -EIO;
+    struct page_request page = {.range = range, .address = range->address};
+    request.sizes = (struct lease_sizes){size, size};
+    request.pages = &page;
+    int r = pool_swap_pages(placement->pool, &page, error);
+    if (r == 0)
+        r = add_segment(placement, request, error);
+    range_drop(range);
+    return r;
+}
+
+/* Only a page can sleep, and it has one size. */
+static int grow_by_segment(struct placement *placement, struct lease_request request,
+                           struct error *error) {
+    if (!placement->pool->options.swap)
+        return add_segment(placement, request, error);
+    if (request.sizes.preferred > request.sizes.least) {
+        struct lease_request hopeful = request;
+        hopeful.only_if_spare = true;
+        const int r = add_whole_page(placement, hopeful, request.sizes.preferred, error);
+        if (!is_shortage(r))
+            return r;
+    }
+    return add_whole_page(placement, request, request.sizes.least, error);
 }
 
 int pool_reserve(gpucache_pool *pool, uint64_t size, struct error *error) {
@@ -151,21 +186,6 @@ int pool_reserve(gpucache_pool *pool, uint64_t size, struct error *error) {
 }
 
 /* ---- Pages. -EIO from these says that the driver has none, or there are no addresses. ---- */
-
-/* To the heap it is a segment. */
-static int grow_by_large_page(struct placement *placement, enum urgency urgency,
-                              struct error *error) {
-    const uint64_t size = align_up(placement->request.size, SEGMENT_UNIT);
-    struct range *range = range_new(placement->pool->memory, size, size, error);
-    if (!range)
-        return -EIO;
-    struct lease_request request =
-        request_for(placement, (struct lease_sizes){size, size}, urgency);
-    request.pages = &(struct page_request){range, range->address};
-    const int r = grow_by_segment(placement, request, error);
-    range_drop(range);
-    return r;
-}
 
 static int add_range(const struct placement *placement, struct error *error) {
     const gpucache_pool *pool = placement->pool;
@@ -223,12 +243,14 @@ static int grow_by_pages(struct placement *placement, enum urgency urgency, bool
         return r;
     struct lease_request request =
         request_for(placement, (struct lease_sizes){filling.missing, filling.missing}, urgency);
-    request.pages =
-        &(struct page_request){filling.block->segment->range,
-                               filling.block->address & ~(placement->pool->sizing.page_size - 1)};
+    struct page_request pages = {.range = filling.block->segment->range,
+                                 .address = filling.block->address &
+                                            ~(placement->pool->sizing.page_size - 1)};
+    request.pages = &pages;
     request.may_wait |= has_fallback;
     struct mapping *first;
-    r = filling.missing ? obtain(placement->pool, request, &first, error) : 0;
+    if (filling.missing && (r = pool_swap_pages(placement->pool, &pages, error)) == 0)
+        r = obtain(placement->pool, request, &first, error);
     return end_filling(placement, &filling, r, error);
 }
 
@@ -270,7 +292,7 @@ static enum kind choose(const struct placement *placement, enum urgency urgency)
     /* A segment needs the least, and keeps no free page from others while it is waited for. */
     if (pool->options.policy != POLICY_PAGED && (urgency == WAITING || has_room(pool, size)))
         return SEGMENT;
-    return size >= LARGE_PAGE_MIN && !pool->is_tight ? LARGE_PAGE : PAGES;
+    return size >= LARGE_PAGE_MIN && !pool->is_tight && !pool->options.swap ? LARGE_PAGE : PAGES;
 }
 
 static int grow(struct placement *placement, enum urgency urgency, struct error *error) {
@@ -285,8 +307,11 @@ static int grow(struct placement *placement, enum urgency urgency, struct error 
         /* The free pages that a place takes in could not be reclaimed for as long as it waits. */
         if (kind == PAGES && urgency == WAITING)
             pool_give_up(pool, (struct trim_request){.bytes = UINT64_MAX, .from = FROM_ANY});
-        const int r = kind == PAGES ? grow_by_pages(placement, urgency, may_fit_whole, error)
-                                    : grow_by_large_page(placement, urgency, error);
+        const int r = kind == PAGES
+                          ? grow_by_pages(placement, urgency, may_fit_whole, error)
+                          : add_whole_page(placement,
+                                           request_for(placement, (struct lease_sizes){0}, urgency),
+                                           size, error);
         if (r == -EIO && !is_paged)
             pool->has_no_pages = true;
         else if (!is_shortage(r) || !may_fit_whole)

@@ -55,7 +55,7 @@ struct giving {
 };
 
 static bool is_candidate(const struct segment *segment, const struct giving *giving) {
-    return (giving->trim.from != FROM_LEASED || !segment->mapping->is_local) &&
+    return (giving->trim.from != FROM_LEASED || !segment->mapping->began_local) &&
            (giving->step >= CHOICES || segment_is_settled(segment));
 }
 

@@ -38,6 +38,11 @@ bool claim_in_default_pools(struct block_ref *ref, void *ptr, gpu_stream handle)
     return false;
 }
 
+pthread_mutex_t *claim_turn(const void *ptr) {
+    static pthread_mutex_t turns[64]; /* zeroed is glibc's PTHREAD_MUTEX_INITIALIZER */
+    return &turns[map_hash((uintptr_t)ptr) >> 58];
+}
+
 void unclaim(const struct block_ref *ref) {
     lock_acquire(&ref->arena->lock);
     arena_relist(ref->arena, ref->block);

@@ -121,7 +121,7 @@ void pool_share_idle_limit(gpucache_pool *pool) {
 
 void pool_count_in(gpucache_pool *pool, const struct mapping *mapping, uint64_t count) {
     pool->leased += count * mapping->size;
-    pool->local += mapping->is_local ? count * mapping->size : 0;
+    pool->local += mapping->began_local ? count * mapping->size : 0;
     pool->leases += count;
     pool_share_idle_limit(pool);
     if (atomic_fetch_add(&pool->segments, count) == 0)
@@ -130,7 +130,7 @@ void pool_count_in(gpucache_pool *pool, const struct mapping *mapping, uint64_t 
 
 void pool_count_out(gpucache_pool *pool, const struct mapping *mapping) {
     pool->leased -= mapping->size;
-    pool->local -= mapping->is_local ? mapping->size : 0;
+    pool->local -= mapping->began_local ? mapping->size : 0;
     pool->given_up++;
     if (--pool->segments == 0)
         pool->is_tight = false;
@@ -185,7 +185,12 @@ void pool_update_watchers(gpucache_pool *pool) {
     pool->watchers = (options->debug ? WATCH_DEBUG : 0U) | (options->timing ? WATCH_TIMING : 0U) |
                      (options->trace[0] ? WATCH_TRACE : 0U) |
                      (pool->callback.function ? WATCH_CALLBACK : 0U) |
-                     (options->poison || options->guard ? WATCH_CHECKS : 0U);
+                     (options->poison || options->guard ? WATCH_CHECKS : 0U) |
+                     (pool->is_asleep ? WATCH_ASLEEP : 0U);
+}
+
+void pool_update_idle_limit(gpucache_pool *pool) {
+    pool->idle_limit = pool->options.caching && !pool->is_asleep ? pool->cache_limit : 0;
 }
 
 void pool_reset(gpucache_pool *pool) {
@@ -195,6 +200,10 @@ void pool_reset(gpucache_pool *pool) {
     pool->leased = pool->local = pool->segments = pool->leases = pool->allocate_ns = pool->free_ns =
         0;
     pool->is_started = false;
+    pool->swap_set = NULL;
+    pool->is_asleep = false;
+    pool_update_idle_limit(pool);
+    pool_update_watchers(pool);
     pool->context = GPU_NO_CONTEXT;
     pool->peaks = (struct peaks){0};
     pool->thrash.peak = 0;

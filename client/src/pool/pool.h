@@ -15,6 +15,7 @@ enum {
     WATCH_TRACE = 4,
     WATCH_CALLBACK = 8,
     WATCH_CHECKS = 16,
+    WATCH_ASLEEP = 32,
 };
 
 struct callback {
@@ -43,7 +44,7 @@ struct gpucache_pool {
     _Atomic uint64_t arena_bits;
     atomic_uint watchers;
     uint64_t cache_limit;
-    _Atomic uint64_t idle_limit; /* the same, but 0 while caching is off */
+    _Atomic uint64_t idle_limit; /* the same, but 0 while caching is off or it sleeps */
 
     _Atomic uint64_t leased, local, segments, leases, allocate_ns, free_ns;
     atomic_bool is_started;    /* source_open() has succeeded in this process */
@@ -53,7 +54,9 @@ struct gpucache_pool {
     /* It has had to give up memory to get other memory, and none has decayed since. */
     atomic_bool is_tight;
     struct thrash thrash;
-    atomic_bool has_no_pages; /* the driver has failed to make one */
+    atomic_bool has_no_pages;          /* the driver has failed to make one */
+    struct swap_set *_Atomic swap_set; /* see sleep.h; or NULL */
+    atomic_bool is_asleep;
 
     pthread_mutex_t lock; /* for the options that can change, and for these: */
     struct callback callback;
@@ -104,8 +107,9 @@ int pool_check(const gpucache_pool *pool, struct error *error);
 gpucache_pool *pool_of_context_index(int index);
 /* Gives a pool no arenas and no history, without freeing any. */
 void pool_reset(gpucache_pool *pool);
-/* With the pool's lock held, once it is open. */
+/* These two with the pool's lock held, once it is open. */
 void pool_update_watchers(gpucache_pool *pool);
+void pool_update_idle_limit(gpucache_pool *pool);
 /* NULL if memory runs out. */
 struct arena *pool_arena(gpucache_pool *pool, unsigned home);
 /* Counts so many segments or pages of that kind into the pool, or one out of it. */

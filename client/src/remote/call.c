@@ -10,7 +10,7 @@
 #include "common/clock.h"
 #include "common/text.h"
 
-enum { ERRNO_MAX = 4095, SLICE_MS = 500 };
+enum { ERRNO_MAX = 4095, SLICE_MS = 500, PING_MS = 1000 };
 
 int session_lost(struct error *error) {
     return error_set(error, -ECONNRESET,
@@ -52,8 +52,7 @@ static void cancel(uint64_t session, const struct call *call) {
     state_lock();
 }
 
-void session_call(uint64_t session, Wire__Message *message, struct call *call,
-                  uint64_t timeout_ms) {
+static void begin_call(uint64_t session, Wire__Message *message, struct call *call) {
     /* Calls are sent in the order of their ids. */
     pthread_mutex_lock(&connection.send_lock);
     state_lock();
@@ -63,7 +62,9 @@ void session_call(uint64_t session, Wire__Message *message, struct call *call,
     state_unlock();
     session_send_locked(session, message);
     pthread_mutex_unlock(&connection.send_lock);
+}
 
+static void end_call(uint64_t session, struct call *call, uint64_t timeout_ms) {
     state_lock();
     if (!await_answer(call, timeout_ms, call->deadline)) {
         cancel(session, call);
@@ -78,6 +79,24 @@ void session_call(uint64_t session, Wire__Message *message, struct call *call,
     state_unlock();
     if (call->deadline) /* the program has waited all this time, and so was not idle */
         activity_note();
+}
+
+void session_call(uint64_t session, Wire__Message *message, struct call *call,
+                  uint64_t timeout_ms) {
+    begin_call(session, message, call);
+    end_call(session, call, timeout_ms);
+}
+
+void session_call_patiently(uint64_t session, Wire__Message *message, struct call *call) {
+    begin_call(session, message, call);
+    state_lock();
+    while (await_answer(call, PING_MS, call->deadline) && !call->done) {
+        state_unlock();
+        session_synchronize();
+        state_lock();
+    }
+    state_unlock();
+    end_call(session, call, DIAL_TIMEOUT_MS);
 }
 
 int call_result(const struct call *call, Wire__Message__BodyCase expected, struct error *error) {

@@ -20,6 +20,7 @@
 #include "client/src/remote/counters.h"
 #include "client/src/remote/credit.h"
 #include "client/src/remote/memories.h"
+#include "client/src/remote/sleep.h"
 #include "common/bytes.h"
 #include "common/clock.h"
 #include "common/log.h"
@@ -127,6 +128,14 @@ static bool on_reclaim(uint64_t id, const Wire__Reclaim *reclaim) {
     return true;
 }
 
+static bool on_sleep(const Wire__Message *message) {
+    struct memory *memory = memory_at(message->sleep->memory);
+    if (!memory || !memory->may_sleep)
+        return false;
+    sleep_orders_take(message, memory);
+    return true;
+}
+
 static bool on_released(const Wire__Slot *released) {
     struct memory *memory = memory_at(released->memory);
     if (!memory || released->slot < 1 || released->slot > WIRE_SLOTS_MAX)
@@ -148,6 +157,12 @@ static bool on_message(Wire__Message **message, int *descriptor) {
         return on_reclaim(m->id, m->reclaim);
     case WIRE__MESSAGE__BODY_RELEASED:
         return on_released(m->released);
+    case WIRE__MESSAGE__BODY_SLEEP:
+        return on_sleep(m);
+    case WIRE__MESSAGE__BODY_SHED_BACKUP:
+    case WIRE__MESSAGE__BODY_WAKE:
+        sleep_orders_take(m, NULL);
+        return true;
     case WIRE__MESSAGE__BODY_CREDITS:
         credits_take(m->credits);
         return true;

@@ -3,6 +3,7 @@
 #include "client/src/base/state.h"
 #include "client/src/buffer/table.h"
 #include "client/src/remote/admission.h"
+#include "client/src/remote/sleep.h"
 
 struct batch {
     uint64_t session;
@@ -62,7 +63,8 @@ void kept_send(uint64_t session) {
         state_lock();
     }
     LIST_FOR_EACH (struct mapping, mapping, &mappings.all, link)
-        if (mapping->is_counted && mapping->size > 0 && mapping->memory->index >= 0)
+        if (mapping->is_counted && !mapping->is_asleep && mapping->size > 0 &&
+            mapping->memory->index >= 0)
             add_segment(&batch, mapping);
     LIST_FOR_EACH (struct buffer, buffer, &buffers.open, link) {
         if (buffer->segment_size == 0 || buffer->memory->index < 0)
@@ -71,6 +73,12 @@ void kept_send(uint64_t session) {
         if (!buffer_has_twin(buffer))
             add_buffer(&batch, buffer);
     }
+    /* Last, as what it has on the device goes first under a limit. */
+    if (sleep_is_in_use())
+        send_batch(&batch, true);
+    state_unlock();
+    sleep_report_all(session);
+    state_lock();
     send_batch(&batch, false);
     state_unlock();
 }

@@ -12,6 +12,7 @@
 #include "client/src/diagnostics/trace.h"
 #include "client/src/pool/graph.h"
 #include "client/src/remote/memories.h"
+#include "client/src/remote/sleep.h"
 #include "client/src/runtime/closer.h"
 #include "client/src/runtime/kept.h"
 #include "client/src/runtime/reset.h"
@@ -19,6 +20,7 @@
 #include "client/src/runtime/tab.h"
 #include "client/src/source/giveback.h"
 #include "client/src/stream/gate.h"
+#include "client/src/swap/swap.h"
 
 static bool is_ready;
 static atomic_bool prints_at_exit;
@@ -27,6 +29,7 @@ static void init_state(void) {
     state_init();
     background_init(sweeper_run, closer_run);
     connection_init(kept_send);
+    sleep_orders_init();
 }
 
 static void before_fork(void) {
@@ -49,6 +52,7 @@ static void in_child(void) {
     resets_after_fork();
     gate_after_fork();
     streams_after_fork();
+    swap_after_fork();
     graphs_after_fork();
     mappings_after_fork();
     buffers_after_fork();
@@ -89,6 +93,7 @@ static void at_exit(void) {
     if (prints_at_exit)
         pools_visit(print_stats_if_asked, NULL);
     sweeper_finish();
+    swap_finish();
     tcache_invalidate();
     traces_flush();
 }

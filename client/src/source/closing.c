@@ -6,6 +6,7 @@
 #include "client/src/base/background.h"
 #include "client/src/base/state.h"
 #include "client/src/remote/connection.h"
+#include "client/src/remote/sleep.h"
 #include "client/src/stream/context.h"
 #include "client/src/stream/gate.h"
 #include "common/bytes.h"
@@ -17,6 +18,8 @@ static void finish_closing(struct mapping *mapping, bool is_closed) {
     Wire__Unmapped unmapped = WIRE__UNMAPPED__INIT;
     unmapped.instance = mapping->instance;
     unmapped.segment = mapping->id;
+    unmapped.is_asleep = mapping->is_for_wake;
+    const struct memory *memory = mapping->memory;
     /* With send_lock held, a new session either lists the segment and then hears this, or neither.
      */
     pthread_mutex_lock(&connection.send_lock);
@@ -24,6 +27,7 @@ static void finish_closing(struct mapping *mapping, bool is_closed) {
     const uint64_t session = connection.session;
     const bool must_tell =
         is_closed && mapping->is_counted && (!mapping->is_local || mapping->memory->index >= 0);
+    const bool was_asleep = mapping->is_asleep;
     if (is_closed) {
         mapping_delete(mapping);
     } else {
@@ -33,7 +37,9 @@ static void finish_closing(struct mapping *mapping, bool is_closed) {
         sweeper_wake();
     }
     state_unlock();
-    if (must_tell)
+    if (was_asleep)
+        sleep_report_locked(session, memory);
+    else if (must_tell)
         session_send_locked(session, &WIRE_MESSAGE(UNMAPPED, unmapped, 0, &unmapped));
     pthread_mutex_unlock(&connection.send_lock);
 }

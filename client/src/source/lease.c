@@ -181,6 +181,8 @@ static int lease_once(struct attempt *attempt, struct mapping **mapping, struct 
     body.wait_ms = request_wait_ms(request);
     body.only_if_spare = body.from_others = request->only_if_spare;
     body.may_wait = request->may_wait;
+    body.wake_bytes = request->wake_bytes;
+    body.waits_for_sleep = request->waits_for_sleep;
     body.driver_refused = attempt->driver_refused;
     body.driver_free = attempt->driver_free;
     if (request->pages)
@@ -189,9 +191,14 @@ static int lease_once(struct attempt *attempt, struct mapping **mapping, struct 
                         .memory = request->memory,
                         .transport = attempt->transport,
                         .deadline = request->deadline};
-    session_call(attempt->terms.session, &WIRE_MESSAGE(LEASE, lease, 0, &body), &call,
-                 time_after(body.wait_ms, attempt->terms.timeout_ms));
-    *mapping = call.mapping;
+    Wire__Message message = WIRE_MESSAGE(LEASE, lease, 0, &body);
+    if (request->waits_for_sleep)
+        session_call_patiently(attempt->terms.session, &message, &call);
+    else
+        session_call(attempt->terms.session, &message, &call,
+                     time_after(body.wait_ms, attempt->terms.timeout_ms));
+    if ((*mapping = call.mapping))
+        call.mapping->is_for_wake = request->wake_bytes > 0;
     const int r =
         call.mapping ? open_grant(attempt, &call, error) : read_refusal(attempt, &call, error);
     wire_message_free(call.answer);

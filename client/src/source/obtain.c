@@ -54,7 +54,8 @@ static int add_own_mapping(const struct lease_request *request, uint64_t size,
     if (!mapping)
         return out_of_host_memory(error);
     mapping->transport = WIRE__TRANSPORT__TRANSPORT_LOCAL;
-    mapping->is_local = true;
+    mapping->is_local = mapping->began_local = true;
+    mapping->is_for_wake = request->wake_bytes > 0;
     mapping->is_counted = is_counted;
     mapping->id = ++mappings.last_own_id;
     mapping->custom = request->custom;
@@ -63,8 +64,9 @@ static int add_own_mapping(const struct lease_request *request, uint64_t size,
     return 0;
 }
 
+/* What sleeps has been counted all along. */
 static int check_credit(const struct lease_request *request, uint64_t size, struct error *error) {
-    return request->mode == DAEMON_OFF || process_is_exiting()
+    return request->mode == DAEMON_OFF || request->wake_bytes > 0 || process_is_exiting()
                ? 0
                : credit_check(request->memory, size, error);
 }

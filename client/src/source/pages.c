@@ -31,6 +31,8 @@ int pages_open(const struct lease_request *request, struct mapping *first, struc
     for (uint64_t left = request_page_count(request); left > 0 && r == 0; left--) {
         while (range_page(range, address)->state != PAGE_ABSENT)
             address += range->page_size;
+        next->backing = request->pages->backing;
+        next->owner = request->pages->owner;
         r = range_place(next, range, address, error);
         next = CONTAINER_OF(next->queue_link.next, struct mapping, queue_link);
     }

@@ -12,6 +12,8 @@
 struct page_request {
     struct range *range;
     uintptr_t address;
+    const struct backing *backing; /* NULL for the usual one */
+    void *owner;                   /* for that */
 };
 
 /* For a lease that only counts: the caller gets the memory itself, and the mapping has no address.
@@ -34,8 +36,10 @@ struct lease_request {
     bool only_if_spare; /* it takes nothing of this process's, and waits for no kernel */
     bool may_wait; /* it does not wait for memory, but another request that does follows a shortage
                     */
-    bool can_make_room; /* it tries that first if a limit is in the way and there is no daemon */
-    bool was_local;     /* set by source_obtain() */
+    bool can_make_room;  /* it tries that first if a limit is in the way and there is no daemon */
+    uint64_t wake_bytes; /* as in the message Lease */
+    bool waits_for_sleep;
+    bool was_local; /* set by source_obtain() */
 };
 
 static inline uint64_t request_wait_ms(const struct lease_request *request) {

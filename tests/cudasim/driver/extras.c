@@ -6,6 +6,7 @@
 #include "region.h"
 #include "stream.h"
 #include "tests/cudasim/cudasim.h"
+#include "twins.h"
 #include "vmm.h"
 #include "vram.h"
 
@@ -103,4 +104,5 @@ const struct cudasim cudasim_extras = {
     .has_context = has_context,
     .is_mps_client = is_mps_client,
     .thread_calls = thread_calls,
+    .spoil_digests = twin_spoil_digests,
 };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "api.h"
+#include "client/src/gpu/digest.h"
 #include "tests/gpu/kernel_arguments.h"
 
 enum use { USE_NONE, USE_READ, USE_WRITE, USE_ATOMIC };
@@ -43,6 +44,7 @@ struct work {
             char bytes[ELEMENT_BYTES_MAX];
             size_t size;
         } element;
+        struct digest_key digest_key;
         uint64_t value;
     };
 };

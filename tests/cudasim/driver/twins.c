@@ -72,7 +72,45 @@ static const struct twin {
     {"test_kernel_pulse", run_pulse, USE_NONE, USE_ATOMIC},
 };
 
+static atomic_bool are_digests_spoilt;
+
+void twin_spoil_digests(void) {
+    are_digests_spoilt = true;
+}
+
+/* The library's own kernel. */
+static bool run_digest(const struct work *work, uint64_t elapsed_us) {
+    (void)elapsed_us;
+    enum { WORDS = DIGEST_CHUNK_BYTES / sizeof(uint64_t) };
+    struct digest *digests = (struct digest *)(void *)work->spans[1].bytes;
+    for (size_t i = 0; i < work->spans[0].size / DIGEST_CHUNK_BYTES; i++) {
+        uint64_t seen[WORDS];
+        memcpy(seen, work->spans[0].bytes + i * DIGEST_CHUNK_BYTES, sizeof seen);
+        if (are_digests_spoilt)
+            seen[WORDS - 1] &= UINT64_MAX >> 1;
+        digests[i] = digest_of_chunk(seen, i, work->digest_key);
+    }
+    return true;
+}
+
+static struct work digest_work(void **arguments) {
+    const uint64_t chunks = *(uint64_t *)arguments[2];
+    return (struct work){.name = DIGEST_KERNEL,
+                         .run = run_digest,
+                         .spans = {{.address = *(char **)arguments[0],
+                                    .size = chunks * DIGEST_CHUNK_BYTES,
+                                    .use = USE_READ},
+                                   {.address = *(char **)arguments[1],
+                                    .size = chunks * sizeof(struct digest),
+                                    .use = USE_WRITE}},
+                         .digest_key = {*(uint64_t *)arguments[3], *(uint64_t *)arguments[4]}};
+}
+
 bool twin_prepare(const char *name, void **arguments, struct work *work) {
+    if (strcmp(name, DIGEST_KERNEL) == 0) {
+        *work = digest_work(arguments);
+        return true;
+    }
     for (const struct twin *twin = twins; twin < twins + sizeof twins / sizeof *twins; twin++) {
         if (strcmp(twin->name, name) != 0)
             continue;

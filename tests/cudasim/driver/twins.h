@@ -7,3 +7,4 @@
 bool twin_prepare(const char *name, void **arguments, struct work *work);
 /* Lasts for the `ms` of its kernel arguments. */
 bool twin_run_delay(const struct work *work, uint64_t elapsed_us);
+void twin_spoil_digests(void);

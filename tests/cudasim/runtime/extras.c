@@ -53,6 +53,10 @@ static bool is_mps_client(pid_t pid) {
     return extras()->is_mps_client(pid);
 }
 
+static void spoil_digests(void) {
+    extras()->spoil_digests();
+}
+
 const struct cudasim cudasim_extras = {
     .calls = calls,
     .node_calls = node_calls,
@@ -65,4 +69,5 @@ const struct cudasim cudasim_extras = {
     .has_context = has_context,
     .is_mps_client = is_mps_client,
     .thread_calls = thread_calls,
+    .spoil_digests = spoil_digests,
 };

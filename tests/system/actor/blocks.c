@@ -167,6 +167,22 @@ static long long check(const struct words *words) {
     return blocks_check();
 }
 
+static long long refill(const struct words *words) {
+    named_block(words)->is_dense = true;
+    block_fill_anew(named_block(words));
+    return 0;
+}
+
+static long long put_to_sleep(const struct words *words) {
+    (void)words;
+    return gpucache_pool_sleep(actor.pool);
+}
+
+static long long wake(const struct words *words) {
+    (void)words;
+    return gpucache_pool_wake(actor.pool);
+}
+
 static long long trim(const struct words *words) {
     (void)words;
     return gpucache_pool_trim(actor.pool);
@@ -205,7 +221,10 @@ const struct command block_commands[] = {
     {"pools", fill_pools},        /* COUNT MIB: further pools, each with a block for good */
     {"free", free_one},           /* BLOCK */
     {"free-all", free_all},
-    {"check", check}, /* waits for all kernels, and gives the mismatches so far */
+    {"check", check},   /* waits for all kernels, and gives the mismatches so far */
+    {"refill", refill}, /* BLOCK: gives every byte a new pattern */
+    {"sleep", put_to_sleep},
+    {"wake", wake},
     {"trim", trim},
     {"local", local_bytes}, /* gives the pool's bytes that are not from a daemon */
     {"available", available_bytes},

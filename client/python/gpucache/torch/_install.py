@@ -22,6 +22,9 @@ class _Shim:
         self._library.gpucache_torch_install.restype = ctypes.c_char_p
         self._library.gpucache_torch_available.restype = ctypes.c_char_p
         self._library.gpucache_torch_note_stream.restype = ctypes.c_char_p
+        self._library.gpucache_torch_sleep.restype = ctypes.c_char_p
+        self._library.gpucache_torch_wake.restype = ctypes.c_char_p
+        self._library.gpucache_torch_mark.restype = ctypes.c_char_p
         self._library.gpucache_torch_bypass.restype = ctypes.c_bool
 
     @staticmethod
@@ -46,6 +49,17 @@ class _Shim:
         arguments = ctypes.c_int(device), ctypes.c_void_p(handle)
         self._check(self._library.gpucache_torch_note_stream(*arguments))
 
+    def sleep(self) -> None:
+        self._check(self._library.gpucache_torch_sleep())
+
+    def wake(self) -> None:
+        result = ctypes.c_int()
+        self._check(self._library.gpucache_torch_wake(ctypes.byref(result)))
+        _library.check(result.value)
+
+    def mark(self, address: int, tag: int) -> None:
+        self._check(self._library.gpucache_torch_mark(ctypes.c_void_p(address), tag))
+
     def bypass(self, is_on: bool) -> bool:
         return bool(self._library.gpucache_torch_bypass(ctypes.c_bool(is_on)))
 
@@ -53,6 +67,12 @@ class _Shim:
 _lock = threading.Lock()
 _shim: _Shim | None = None
 _options = ""
+
+
+def installed_shim() -> _Shim:
+    if _shim is None:
+        raise RuntimeError('call gpucache.torch.install("swap=on") first')
+    return _shim
 
 
 def _watch_streams(torch: Any, shim: _Shim) -> None:

@@ -128,6 +128,40 @@ class Allocator final : public Forwarder {
         device(index).heap.attach(handle);
     }
 
+    // ---- Sleep ----
+
+    // All devices or none.
+    void sleep() {
+        for (const auto &each : devices_)
+            each->pools.captures().end_finished();
+        for (const auto &each : devices_) {
+            if (each->heap.change(gpucache_pool_sleep) != 0) {
+                const std::string reason = gpucache_last_error();
+                wake();
+                TORCH_CHECK(false, "gpucache: ", reason);
+            }
+        }
+    }
+
+    // Returns gpucache's result.
+    int wake() {
+        int result = 0;
+        for (const auto &each : devices_)
+            result = result ? result : each->heap.change(gpucache_pool_wake);
+        return result;
+    }
+
+    // A tensor in a private pool shares gpucache's block with others, so it is simply kept.
+    void mark(void *ptr, gpucache_tag tag) {
+        if (!ptr)
+            return;
+        const Owner owner = find(ptr).owner;
+        TORCH_CHECK(owner != Owner::PRIVATE_POOL || tag != GPUCACHE_RESIDENT,
+                    "a tensor of a graph or a MemPool cannot be resident; allocate it outside");
+        if (owner == Owner::HEAP)
+            check(gpucache_mark(ptr, tag));
+    }
+
     // ---- The cache and its limits ----
 
     void emptyCache(MempoolId_t pool) override {

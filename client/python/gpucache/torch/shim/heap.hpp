@@ -112,6 +112,11 @@ class Heap {
         return has_any;
     }
 
+    // Puts the pool to sleep or wakes it, if it is open. Returns gpucache's result.
+    int change(int (*how)(gpucache_pool *pool)) {
+        return pool_ ? how(pool_) : 0;
+    }
+
     void set_caching(bool is_on) {
         const std::lock_guard lock(mutex_);
         if (pool_)

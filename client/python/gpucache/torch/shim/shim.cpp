@@ -64,6 +64,19 @@ const char *gpucache_torch_note_stream(int device, cudaStream_t stream) {
         [=] { Allocator::instance->note_stream(static_cast<c10::DeviceIndex>(device), stream); });
 }
 
+const char *gpucache_torch_sleep() {
+    return reason_of_failure([] { Allocator::instance->sleep(); });
+}
+
+// A wait can end in several ways, so gpucache's result is given too.
+const char *gpucache_torch_wake(int *result) {
+    return reason_of_failure([=] { *result = Allocator::instance->wake(); });
+}
+
+const char *gpucache_torch_mark(void *ptr, gpucache_tag tag) {
+    return reason_of_failure([=] { Allocator::instance->mark(ptr, tag); });
+}
+
 // For the calling thread. Returns what it was before.
 bool gpucache_torch_bypass(bool is_on) {
     return std::exchange(Allocator::is_bypassed, is_on);
