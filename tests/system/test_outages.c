@@ -50,6 +50,16 @@ static void a_job_that_is_alone_keeps_the_use_of_its_limit(void) {
     CHECK_EQ(ANSWER(job), -EDQUOT);
 }
 
+static void a_job_that_has_filled_its_limit_before_can_fill_it_again(void) {
+    DAEMON(NULL);
+    struct actor *job = actor_open(job_spawn("--limit=60MiB"), "daemon=auto");
+    DO(job, "alloc 0 60");
+    DO(job, "free-all");
+    DO(job, "trim");
+    daemon_end(SIGKILL);
+    DO(job, "alloc 0 60");
+}
+
 static void a_job_that_has_never_met_the_daemon_waits_for_it(void) {
     DAEMON(NULL);
     struct actor *job = job_spawn("--limit=60MiB");
@@ -136,6 +146,7 @@ static const struct scenario scenarios[] = {
     SCENARIO(a_process_grows_to_its_own_limit_and_no_further, HOST),
     SCENARIO(under_a_shared_limit_it_reuses_what_it_has_and_waits_for_more, HOST | GPU),
     SCENARIO(a_job_that_is_alone_keeps_the_use_of_its_limit, HOST | GPU),
+    SCENARIO(a_job_that_has_filled_its_limit_before_can_fill_it_again, HOST),
     SCENARIO(a_job_that_has_never_met_the_daemon_waits_for_it, HOST | GPU),
     SCENARIO(a_limit_is_no_leave_to_take_anothers_reservation, HOST),
     SCENARIO(what_a_stopped_process_holds_counts_until_it_ends, HOST),

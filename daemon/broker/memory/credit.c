@@ -28,13 +28,7 @@ static bool is_limited(const struct account *account) {
     return false;
 }
 
-static uint64_t work_out(const struct account *account) {
-    struct memory *memory = account->memory;
-    struct payer *payer = &account->client->payer;
-    if (!is_limited(account))
-        return LIMIT_NONE;
-    if (!is_alone_in_jobs(account))
-        return 0;
+static uint64_t sure_room(struct payer *payer, struct memory *memory) {
     uint64_t room = memory->capacity, reserved = 0, of_others = memory->reservations;
     FOR_EACH_QUOTA (quota, payer) {
         const struct allowance *allowance = &quota->allowances[memory->index];
@@ -51,8 +45,22 @@ static uint64_t work_out(const struct account *account) {
         if (quota_tightest_limit(quota, memory) <
             (quota_is_transient(quota) ? quota_limit(quota, memory) : LIMIT_NONE))
             sure = reserved;
-    sure = min_u64(sure, room);
-    return sure > 0 ? payer->used[memory->index] + sure : 0;
+    return min_u64(sure, room);
+}
+
+/* As if it held nothing: it is not told again when it frees something. */
+static uint64_t work_out(const struct account *account) {
+    struct memory *memory = account->memory;
+    struct payer *payer = &account->client->payer;
+    if (!is_limited(account))
+        return LIMIT_NONE;
+    if (!is_alone_in_jobs(account))
+        return 0;
+    const uint64_t used = payer->used[memory->index];
+    payer_refund(payer, memory, used);
+    const uint64_t credit = sure_room(payer, memory);
+    payer_charge(payer, memory, used);
+    return credit;
 }
 
 void credit_set_holder(struct account *account, bool has_credit) {
@@ -131,6 +139,16 @@ void credits_update_around(struct account *account) {
             update(credited);
     }
     update(account);
+}
+
+void credits_pass_on(struct client *client) {
+    FOR_EACH_QUOTA (quota, &client->payer) {
+        if (quota->kind != QUOTA_JOB)
+            continue;
+        LIST_FOR_EACH (struct membership, member, &quota->members, quota_link)
+            for (unsigned i = 0; member->payer->is_client && i < client->broker->memory_count; i++)
+                update(&CONTAINER_OF(member->payer, struct client, payer)->accounts[i]);
+    }
 }
 
 void credits_update_all(struct broker *broker) {

@@ -17,6 +17,8 @@ struct credit_list {
 void credits_begin(struct client *client, struct credit_list *credits);
 /* After a charge to the client, its buffer or its job, and before the answer. */
 void credits_update_around(struct account *account);
+/* To the others in its jobs, once it has ended and holds nothing. */
+void credits_pass_on(struct client *client);
 /* After a change of limits or reservations. */
 void credits_update_all(struct broker *broker);
 /* Another of its job that has credit and cannot be told, or NULL. */

@@ -59,10 +59,9 @@ static void list_shares(struct shares *shares, const struct quota *quota, struct
         State__Share share = rule_share(name->text, &quota->allowances[memory->index]);
         if (client && memory != broker_gpus(quota->broker)) {
             struct account *account = &client->accounts[memory->index];
-            account->recorded = account_held(account);
             /* What it merely claims of a GPU that it cannot open is believed by no daemon. */
-            share.held =
-                account->admission.missing ? account->unlisted.credible : account->recorded;
+            share.held = account->recorded = min_u64(
+                account_held(account), account->admission.missing ? account->recorded : UINT64_MAX);
             share.asleep = account_asleep(account);
             share.has_credit = has_credit(account);
         }

@@ -188,6 +188,7 @@ void broker_bury(struct client *client) {
     orphans_forget(client);
     sleepers_forget(client);
     buffers_close(client, true);
+    credits_pass_on(client);
     for (unsigned i = 0; i < client->broker->memory_count; i++) {
         list_remove(&client->accounts[i].memory_link);
         list_remove(&client->accounts[i].owing_link);

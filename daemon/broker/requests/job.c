@@ -166,6 +166,7 @@ int job_start(struct client *client, uint64_t request_id, const Wire__StartJob *
     }
     if (request->n_alternatives == 0)
         return start_in(&client->accounts[request->memory], request_id, request, terms[0]);
+    roster_write_job(client->job);
     for (size_t i = 0; r == 0 && i < count; i++)
         r = waiter_add_job(&client->accounts[memories[i]], request_id, terms[i].reserve, request);
     return r;
