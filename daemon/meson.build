@@ -48,6 +48,7 @@ broker_sources = files(
   'broker/requests/trim.c',
   'broker/schedule/copy.c',
   'broker/schedule/deadlock.c',
+  'broker/schedule/look.c',
   'broker/schedule/naming.c',
   'broker/schedule/order.c',
   'broker/schedule/passing.c',

@@ -103,6 +103,21 @@ static void a_job_cannot_pass_its_ceiling(void) {
     CU_ASSERT(priority_of(d) == 1);
 }
 
+static void one_far_back_learns_of_idle_memory_from_those_ahead(void) {
+    start();
+    peer_take(a, 30);
+    peer_take(c, 2);
+    struct chunk *soon_idle = peer_take(a, 30);
+    for (unsigned i = 0; i < ASKS_MAX; i++)
+        peer_ask(b, 90, TIME_NEVER);
+    const struct ask *far_back = peer_ask(c, 60, TIME_NEVER);
+    rig_pass(50);
+    REQUIRE(far_back->open);
+    peer_set_use(a, soon_idle, IDLE);
+    rig_pass(60);
+    CU_ASSERT_PTR_NOT_NULL(far_back->chunk);
+}
+
 /* ---- Passing ---- */
 
 static void newcomers_pass_while_they_leave_the_first_enough(void) {
@@ -251,6 +266,7 @@ static const struct test tests[] = {
     TEST(a_higher_priority_is_not_held_back_by_a_lower),
     TEST(the_narrowest_setting_gives_the_priority),
     TEST(a_job_cannot_pass_its_ceiling),
+    TEST(one_far_back_learns_of_idle_memory_from_those_ahead),
     TEST(newcomers_pass_while_they_leave_the_first_enough),
     TEST(what_one_passer_has_idle_serves_the_next),
     TEST(what_never_comes_free_is_not_for_passers),

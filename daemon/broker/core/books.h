@@ -211,6 +211,17 @@ struct client {
     struct account accounts[]; /* one per memory */
 };
 
+/* What a blocked request has found that it could get, though not enough. */
+struct look {
+    const uint64_t *gauge; /* as in a rest */
+    uint64_t barred_by;
+    int32_t priority;
+    bool is_for_space;
+    uint64_t found, time_ms; /* the time is 0 if it says nothing of other requests */
+};
+
+enum { LOOKS_KEPT = 16 };
+
 /* A request for memory that has no answer yet: a lease, a buffer's segment or a job's reservation.
  */
 struct waiter {
@@ -224,6 +235,7 @@ struct waiter {
     } rest;
     bool is_hopeless; /* no process could free enough for it, so it holds nobody back */
 
+    struct look look; /* at its last turn */
     struct account *account;
     struct payer *payer;
     struct buffer *buffer; /* or NULL */
@@ -290,9 +302,10 @@ struct memory {
     struct list unwanted, give_backs; /* see giveback.c */
 
     struct list accounts, owing, unused_imports, busy_slots, idle_slots;
-    struct list waiters;   /* in their order of service */
-    uint64_t first_ticket; /* of the first that waits for live memory, or 0 */
-    bool gathering;        /* one of them is about to be served, and counts on what is idle */
+    struct list waiters;           /* in their order of service */
+    uint64_t first_ticket;         /* of the first that waits for live memory, or 0 */
+    struct look looks[LOOKS_KEPT]; /* the latest past each obstacle */
+    bool gathering; /* one of them is about to be served, and counts on what is idle */
 
     struct {
         struct list sleepers;

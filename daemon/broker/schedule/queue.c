@@ -3,6 +3,7 @@
 #include "daemon/broker/memory/budget.h"
 #include "daemon/broker/memory/outside.h"
 #include "daemon/broker/memory/sleeper.h"
+#include "daemon/broker/schedule/look.h"
 #include "daemon/broker/schedule/passing.h"
 #include "daemon/broker/schedule/recovery.h"
 #include "daemon/broker/schedule/sleep.h"
@@ -14,7 +15,8 @@ enum {
      * less often: the interval grows by this much for so many places. */
     RETRY_MS = 20,
     RETRY_PLACES = 8,
-    DRIVER_RETRY_MS = 200, /* nor does the driver say when another program has let go */
+    BORROWED_LOOKS_MAX = 8, /* in a row */
+    DRIVER_RETRY_MS = 200,  /* nor does the driver say when another program has let go */
     DRIVER_STALE_MS = 5 * DRIVER_RETRY_MS,
     STARVING_MS = 200,
     SLEEP_WAIT_MS = 200,
@@ -39,25 +41,44 @@ static uint64_t load_of(const struct pass *pass) {
            excess(memory->capacity, memory->driver_limit);
 }
 
+static uint64_t interval_ms(const struct pass *pass) {
+    return (uint64_t)RETRY_MS * (1 + pass->places / RETRY_PLACES);
+}
+
 static void begin_rest(struct pass *pass, const struct turn *turn) {
     struct waiter *waiter = turn->waiter;
-    const uint64_t interval_ms = (uint64_t)RETRY_MS * (1 + pass->places / RETRY_PLACES);
     waiter->rest = (struct rest){
-        .until_ms = min_u64(waiter->round_ms + interval_ms, waiter->wait_until_ms),
+        .until_ms = min_u64(waiter->round_ms + interval_ms(pass), waiter->wait_until_ms),
         .rules_version = pass->memory->broker->rules_version,
         .gauge = turn->of_limit,
         .level = excess(turn->of_limit ? *turn->of_limit : load_of(pass), turn->lacking),
         .barred_by = turn->is_barred ? pass->first->ticket : 0};
+    look_note(turn);
     wake_by(pass->memory->broker, waiter->rest.until_ms);
 }
 
-static bool goes_on_resting(const struct pass *pass, const struct rest *rest) {
+/* Far back in the queue it need not look for itself, if another has just found too little. */
+static bool borrows_look(const struct pass *pass, struct waiter *waiter, uint64_t lacking) {
     struct broker *broker = pass->memory->broker;
+    if (pass->places < RETRY_PLACES || broker->now_ms >= waiter->wait_until_ms ||
+        broker->now_ms >= waiter->round_ms + BORROWED_LOOKS_MAX * interval_ms(pass) ||
+        look_gain(waiter, RETRY_MS) >= lacking)
+        return false;
+    waiter->rest.until_ms = min_u64(broker->now_ms + interval_ms(pass), waiter->wait_until_ms);
+    wake_by(broker, waiter->rest.until_ms);
+    return true;
+}
+
+static bool goes_on_resting(const struct pass *pass, struct waiter *waiter) {
+    struct broker *broker = pass->memory->broker;
+    const struct rest *rest = &waiter->rest;
     /* The version first, since a rule that is taken away takes the gauge with it. */
-    return rest->until_ms && rest->rules_version == broker->rules_version &&
-           (rest->gauge ? *rest->gauge : pass->load) > rest->level &&
+    if (!rest->until_ms || rest->rules_version != broker->rules_version)
+        return false;
+    const uint64_t lacking = excess(rest->gauge ? *rest->gauge : pass->load, rest->level);
+    return lacking > 0 &&
            (!rest->barred_by || (pass->first && pass->first->ticket == rest->barred_by)) &&
-           !is_due(broker, rest->until_ms);
+           (!is_due(broker, rest->until_ms) || borrows_look(pass, waiter, lacking));
 }
 
 /* ---- Waiting for what the daemon does not know yet ---- */
@@ -217,7 +238,7 @@ void queue_serve(struct memory *memory) {
     pass.load = load_of(&pass);
     memory->gathering = pass.promised > 0;
     LIST_FOR_EACH (struct waiter, waiter, &memory->waiters, link) {
-        if (goes_on_resting(&pass, &waiter->rest)) {
+        if (goes_on_resting(&pass, waiter)) {
             note_blocked(&pass, waiter);
         } else {
             const uint64_t kept = sleepers_kept(memory);
