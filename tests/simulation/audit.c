@@ -12,6 +12,7 @@ static struct ask *find_ask(struct process *process, uint64_t id) {
 
 static void delete_ask(struct ask *ask) {
     list_remove(&ask->link);
+    turns_note_end(ask);
     wire_message_free(ask->message);
     free(ask);
 }
@@ -55,7 +56,6 @@ static void describe(struct ask *ask) {
     case WIRE__MESSAGE__BODY_START_JOB:
         want_memory(ask, message->start_job->memory,
                     strtoull(message->start_job->reserve, NULL, 10), message->start_job->wait_ms);
-        ask->subjects = world.job_notes[message->start_job->job - 1].subjects;
         break;
     case WIRE__MESSAGE__BODY_OPEN_BUFFER:
         ask->patience_ms = ask->deadline_ms =
@@ -87,7 +87,9 @@ void audit_request(struct process *process, const Wire__Message *message) {
                         .ceiling = NO_LIMIT,
                         .rules_version = world.rules_version,
                         .subjects = process->subjects};
+    ask->serial = ++world.serial;
     describe(ask);
+    turns_rank(ask);
     list_append(&process->asks, &ask->link);
 }
 
@@ -108,7 +110,7 @@ void audit_waiting(void) {
             EXPECT(world.wake_ms <= ask->deadline_ms && !ask->is_cancelled);
             if (ask->message->body_case == WIRE__MESSAGE__BODY_OPEN_BUFFER)
                 names_check_waiting(ask);
-            queues |= ask->least ? BIT(ask->memory) : 0;
+            queues |= is_alternative(ask) ? BIT(HOST) - 1 : ask->least ? BIT(ask->memory) : 0;
         }
     }
     for (unsigned memory = 0; memory < MEMORIES; memory++)
@@ -143,6 +145,8 @@ static void judge_grant(const struct ask *ask, const Wire__Grant *grant, struct 
     shares_judge_grant(ask, count * grant->size);
     for (Wire__Grant each = *grant; each.segment - grant->segment < count; each.segment++)
         ledger_grant(ask, &each);
+    TRACE("place %u is granted %s of %s", ask->process->place, BYTES(count * grant->size),
+          devices[ask->memory].name);
     ask->process->grants++;
     seen.grant_of_a_page += lease->page_size != 0;
     seen.grant_ipc += transport == WIRE__TRANSPORT__TRANSPORT_IPC;
@@ -170,12 +174,20 @@ static void judge_refusal_of_memory(const struct ask *ask, uint32_t error) {
     }
 }
 
+static void judge_refusal_of_priority(const struct ask *ask) {
+    const Wire__StartJob *request = ask->message->start_job;
+    EXPECT(request->has_priority && request->priority > turns_ceiling(ask->subjects));
+    seen.priority_refused++;
+}
+
 static void judge_refusal(const struct ask *ask, const Wire__Message *answer) {
     EXPECT(answer->refuse->report[0] && (answer->refuse->error == EINTR) == ask->is_cancelled);
     ask->process->refusals++;
     seen.pages_cancelled += ask->is_cancelled && asks_for_pages(ask);
     if (ask->is_cancelled)
         seen.cancellation++;
+    else if (is_job(ask) && answer->refuse->error == EPERM)
+        judge_refusal_of_priority(ask);
     else if (ask->least)
         judge_refusal_of_memory(ask, answer->refuse->error);
     else if (ask->message->body_case == WIRE__MESSAGE__BODY_OPEN_BUFFER)
@@ -197,6 +209,12 @@ void audit_answer(struct process *process, const Wire__Message *message, struct 
         break;
     case WIRE__MESSAGE__BODY_REFUSE:
         judge_refusal(ask, message);
+        break;
+    case WIRE__MESSAGE__BODY_PLACED:
+        EXPECT(is_alternative(ask) && message->placed->memory < HOST);
+        ask->memory = message->placed->memory;
+        ledger_confirm(ask);
+        seen.job_placed++;
         break;
     case WIRE__MESSAGE__BODY_DONE:
         ledger_confirm(ask);

@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "daemon/broker/requests/stats.h"
 #include "tests/simulation/world.h"
 
 enum { GPU_TRANSPORTS = WIRE__TRANSPORT__TRANSPORT_IPC | WIRE__TRANSPORT__TRANSPORT_VMM };
@@ -12,8 +13,8 @@ enum { GPU_TRANSPORTS = WIRE__TRANSPORT__TRANSPORT_IPC | WIRE__TRANSPORT__TRANSP
 #define DEVICE(KIND, name_, product_, number, transports_)                                         \
     {                                                                                              \
         .kind = WIRE__KIND__KIND_##KIND, .name = name_, .product = product_, .uuid = {number},     \
-        .total_bytes = DEVICE_BYTES, .transport_note = "", .node_count = 1,                        \
-        .nodes = {{"/dev/nvidia" #number, {.device = (number)}}},                                  \
+        .total_bytes = DEVICE_BYTES, .lists_processes = (number) == 1, .transport_note = "",       \
+        .node_count = 1, .nodes = {{"/dev/nvidia" #number, {.device = (number)}}},                 \
         .transports = (transports_) | WIRE__TRANSPORT__TRANSPORT_LOCAL                             \
     }
 /* NOLINTEND(bugprone-macro-parentheses) */
@@ -52,6 +53,8 @@ static void on_send(void *session, const Wire__Message *message, int descriptor)
     struct chunk *chunk =
         message->body_case == WIRE__MESSAGE__BODY_WELCOME ? NULL : chunk_in(message, descriptor);
     audit_answer(process, message, chunk);
+    if (message->body_case == WIRE__MESSAGE__BODY_CREDITS && !process->is_socket_whole)
+        process->is_informed = false;
     socket_deliver(process, message, chunk);
 }
 
@@ -63,10 +66,13 @@ static void on_forget(void *argument) {
         return;
     EXPECT(!world.broker || !process->is_alive || !is_worker(process));
     process->client = NULL;
-    ledger_forget(process);
+    process->is_absent = !world.broker && is_worker(process);
+    if (world.broker)
+        ledger_forget(process);
 }
 
-static struct client *add_client(const struct person *person, struct process *process) {
+static struct client *add_client(const struct person *person, struct process *process,
+                                 const Wire__Hello *hello) {
     uint32_t groups[SUBJECTS];
     size_t count = 0;
     for (uint32_t group = GROUP_0; group < SUBJECTS; group++)
@@ -75,7 +81,9 @@ static struct client *add_client(const struct person *person, struct process *pr
     struct identity *identity =
         identity_new(person->uid, person->uid, groups, count, person->cgroup);
     EXPECT(identity);
-    identity->pid = process ? process->pid : 1;
+    identity->start_time = identity->pid = process ? process->pid : 1;
+    identity->token = hello->token;
+    identity->is_returning = !hello->is_first;
     identity->pid_namespace = person->pid_namespace;
     identity->is_superuser = identity->is_admin = person->uid == 0;
     identity->is_like_daemon = person->uid == 0 && person->pid_namespace == 0;
@@ -109,11 +117,12 @@ static void show_node(struct process *process, uint32_t memory) {
            broker_show_node(process->client, memory, &devices[memory].nodes[0].file, &error) == 0);
 }
 
-static void begin_session(struct process *process) {
+static void begin_session(struct process *process, const Wire__Hello *hello) {
     EXPECT(!process->has_session);
     if (!process->client)
-        process->client = add_client(process->person, process);
+        process->client = add_client(process->person, process, hello);
     process->has_session = true;
+    process->is_absent = process->has_listed = false;
     if (is_worker(process))
         make_page(process);
     ledger_begin_session(process);
@@ -136,7 +145,7 @@ static void receive(struct process *process, const Wire__Message *message) {
     struct error error;
     trace(process, "says", message);
     if (message->body_case == WIRE__MESSAGE__BODY_HELLO) {
-        begin_session(process);
+        begin_session(process, message->hello);
     } else if (message->body_case == WIRE__MESSAGE__BODY_SHOW_NODE) {
         EXPECT(message->has_fd);
         show_node(process, message->show_node->memory);
@@ -171,6 +180,20 @@ void daemon_bury(struct process *process) {
 
 /* ---- The daemon ---- */
 
+static void read_settings(void) {
+    struct error error;
+    struct broker *model =
+        broker_new(&(struct broker_host){0}, 0, devices, world.options, MEMORIES, "", 0);
+    EXPECT(model);
+    ledger_forget_settings();
+    LIST_FOR_EACH (struct letter, line, &world.settings, link)
+        if (broker_set_limit(model, line->message->set_limit, &error) == 0)
+            ledger_note_rule(line->message->set_limit, false);
+    EXPECT(broker_reconfigure(world.broker, model) == 0);
+    broker_free(model);
+    world.has_news = true;
+}
+
 void daemon_start(void) {
     static const struct broker_host host = {.pid = 1,
                                             .send = on_send,
@@ -178,31 +201,30 @@ void daemon_start(void) {
                                             .forget = on_forget,
                                             .keep = names_keep,
                                             .discard = names_discard,
+                                            .record = journals_record,
+                                            .look_for = journals_look_for,
                                             .user_segments_max = CLIENT_SEGMENTS_MAX};
     static const struct person root = {.cgroup = ""};
+    world.started_ms = world.instance ? world.now_ms : 0;
     world.instance = below(UINT64_MAX) + 1;
     world.first_serial = world.serial + 1;
     TRACE("the daemon starts");
     world.broker =
         broker_new(&host, world.instance, devices, world.options, MEMORIES, "", world.now_ms);
     EXPECT(world.broker);
-    world.has_news = true;
-    ledger_reset();
+    read_settings();
     names_restore();
-    auditor = add_client(&root, NULL);
+    journals_replay();
+    auditor = add_client(&root, NULL, &(Wire__Hello){.is_first = true});
     broker_begin_session(auditor, &auditor, NULL, -1);
 }
 
 void daemon_reload(void) {
-    struct broker *model =
-        broker_new(&(struct broker_host){0}, 0, devices, world.options, MEMORIES, "", 0);
-    EXPECT(model);
-    ledger_forget_settings();
-    for (uint64_t rules = below(12); rules > 0; rules--)
-        operator_configure(model);
-    EXPECT(broker_reconfigure(world.broker, model) == 0);
-    broker_free(model);
-    world.has_news = true;
+    letters_lose(&world.settings);
+    for (uint64_t rules = below(16); rules > 0; rules--)
+        operator_configure();
+    read_settings();
+    holdings_note_new_rules();
     TRACE("the daemon reloads");
     seen.reload++;
     FOR_EACH_PROCESS (process)
@@ -211,19 +233,19 @@ void daemon_reload(void) {
     seen.reload_below_use += world.daemon_bytes[0] > capacity_of(0);
 }
 
-void daemon_stop(void) {
+void daemon_stop(bool is_crash) {
     struct broker *broker = world.broker;
     TRACE("the daemon stops");
+    if (!is_crash)
+        broker_stop_recording(broker);
     world.broker = NULL;
     world.wake_ms = TIME_NEVER;
     FOR_EACH_PROCESS (process) {
         socket_break(process, below(2));
         letters_lose(&process->outbox);
-        if (process->has_session) {
-            audit_drop_asks(process);
-            ledger_end_session(process);
-        }
+        audit_drop_asks(process);
     }
+    ledger_note_stop();
     broker_free(broker);
     FOR_EACH_PROCESS (process)
         process->has_session = false;
@@ -235,6 +257,11 @@ void daemon_advance(void) {
         return;
     const bool is_early = !world.has_news && world.now_ms < world.wake_ms;
     const uint64_t utterances = world.utterances;
+    FOR_EACH_PROCESS (process)
+        LIST_FOR_EACH (struct ask, ask, &process->asks, link)
+            if (!ask->has_had_turn || is_job(ask) || driver_allocating(ask->memory) == 0)
+                ask->undecided_version = world.rules_version;
+    turns_review();
     world.wake_ms = broker_advance(world.broker);
     FOR_EACH_PROCESS (process)
         LIST_FOR_EACH (struct ask, ask, &process->asks, link)
@@ -249,10 +276,9 @@ void daemon_advance(void) {
 }
 
 void daemon_check(void) {
+    holdings_check();
     if (!world.broker)
         return;
-    Wire__Empty empty = WIRE__EMPTY__INIT;
-    struct error error;
     broker_check(world.broker);
-    EXPECT(broker_receive(auditor, &WIRE_MESSAGE(GET_STATS, get_stats, 1, &empty), &error) == 0);
+    EXPECT(stats_send(auditor, 1) == 0); /* a request would wait for a measurement */
 }

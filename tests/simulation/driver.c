@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tests/simulation/world.h"
+#include "tests/simulation/tally.h"
 
 uint64_t driver_free_bytes(unsigned memory) {
     return memory >= HOST
@@ -184,6 +184,34 @@ static int drop_context(unsigned memory) {
     return 0;
 }
 
+uint64_t driver_allocating(unsigned memory) {
+    uint64_t bytes = 0;
+    LIST_FOR_EACH (struct work_item, job, &world.jobs[memory], link)
+        bytes += job->kind == WORK_ALLOCATE ? job->size : 0;
+    return bytes;
+}
+
+/* The most that the broker can have in its books. */
+static uint64_t counted_bytes(void) {
+    uint64_t bytes = world.daemon_bytes[0] + tally_now(0).orphaned;
+    FOR_EACH_PROCESS (process)
+        bytes += process->holdings[0].local;
+    return bytes;
+}
+
+/* Outsiders show only as far as the device's own figure bears them out. */
+static void list_processes(struct process_list *list) {
+    enum { CONTEXT_BYTES = DEVICE_BYTES / 16 };
+    const uint64_t used = DEVICE_BYTES - driver_free_bytes(0), counted = counted_bytes(),
+                   uncounted = excess(used, max_u64(world.outside.counted, counted));
+    list->count = world.outsiders[0] > 0;
+    list->entries[0] = (struct device_process){.pid = UINT32_MAX, .bytes = world.outsiders[0]};
+    world.outside.least =
+        world.outsiders[0] <= uncounted ? world.outsiders[0] : excess(uncounted, CONTEXT_BYTES);
+    world.outside.most = excess(used, counted - tally_now(0).orphaned);
+    world.outside.serial = world.outside.begun_serial;
+}
+
 static int call_driver(unsigned memory, struct work_item *job) {
     switch (job->kind) {
     case WORK_ALLOCATE:
@@ -198,8 +226,10 @@ static int call_driver(unsigned memory, struct work_item *job) {
         return destroy_event(job->resource->object);
     case WORK_DROP_CONTEXT:
         return drop_context(memory);
-    case WORK_MEASURE:
     case WORK_LIST_PROCESSES:
+        list_processes(job->processes);
+        break;
+    case WORK_MEASURE:
         break;
     }
     return 0;
@@ -209,6 +239,10 @@ void driver_submit(void *context, unsigned memory, struct work_item *job) {
     (void)context;
     if (job->kind != WORK_QUERY_EVENT && job->kind != WORK_MEASURE)
         TRACE("%s gets job %d, of %s", devices[memory].name, job->kind, BYTES(job->size));
+    if (job->kind == WORK_LIST_PROCESSES) {
+        world.outside.begun_serial = ++world.serial;
+        world.outside.counted = counted_bytes();
+    }
     world.utterances += job->kind != WORK_QUERY_EVENT;
     world.daemon_bytes[memory] += job->kind == WORK_ALLOCATE ? job->size : 0;
     EXPECT(job->kind != WORK_ALLOCATE || world.daemon_bytes[memory] <= capacity_of(memory));

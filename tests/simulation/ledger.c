@@ -71,14 +71,13 @@ void ledger_complete(const struct event *event, unsigned memory) {
 /* ---- Rules and jobs ---- */
 
 static void clear_rules(unsigned subject) {
-    for (struct rules *rules = world.rules; rules < world.rules + MEMORIES; rules++) {
+    for (struct rules *rules = world.rules; rules <= world.rules + GPUS; rules++) {
         world.rules_version += rules->reserves[subject] > 0;
         rules->limits[subject] = NO_LIMIT;
         rules->reserves[subject] = 0;
     }
+    world.priorities[subject] = world.max_priorities[subject] = UNSET;
 }
-
-enum { EACH_CLIENT = SUBJECTS, EACH_USER };
 
 static void set_rule(struct rules *rules, unsigned subject, uint64_t limit, uint64_t reserve) {
     if (subject < SUBJECTS) {
@@ -90,20 +89,18 @@ static void set_rule(struct rules *rules, unsigned subject, uint64_t limit, uint
 }
 
 void ledger_forget_settings(void) {
-    for (struct rules *rules = world.rules; rules < world.rules + MEMORIES; rules++)
+    for (struct rules *rules = world.rules; rules <= world.rules + GPUS; rules++)
         for (unsigned subject = USER_0; subject <= EACH_USER; subject++)
             if (!(rules->by_hand & BIT(subject)))
                 set_rule(rules, subject, NO_LIMIT, 0);
+    for (unsigned subject = USER_0; subject <= EACH_USER; subject++)
+        world.priorities[subject] = world.max_priorities[subject] = UNSET;
     world.rules_version++;
 }
 
 void ledger_reset(void) {
     for (unsigned subject = 0; subject < USER_0; subject++)
         clear_rules(subject);
-    for (struct rules *rules = world.rules; rules < world.rules + MEMORIES; rules++)
-        rules->by_hand = 0;
-    ledger_forget_settings();
-    memset(world.job_notes, 0, sizeof world.job_notes);
     for (unsigned memory = 0; memory < MEMORIES; memory++)
         world.ceilings[memory].bytes = NO_LIMIT;
 }
@@ -115,10 +112,18 @@ static uint64_t amount_in(const char *text, uint64_t none) {
 
 static void note_job(const struct process *process, const Wire__StartJob *request) {
     const unsigned job = (unsigned)request->job - 1;
+    if (request->has_priority && request->priority > turns_ceiling(process->subjects))
+        return;
+    world.priorities[job] = request->has_priority ? request->priority : UNSET;
+    if (!world.job_notes[job].exists)
+        world.job_notes[job].founder = process->pid;
+    world.job_notes[job].awaits_founder = false;
     world.job_notes[job].subjects = process->subjects;
+    holdings_note_new_rules();
     seen.job_nested += world.job_notes[0].exists && process->subjects & BIT(0);
     world.job_notes[job].exists = world.job_notes[job].is_owned = true;
-    world.rules[request->memory].limits[job] = amount_in(request->limit, NO_LIMIT);
+    if (request->n_alternatives == 0)
+        world.rules[request->memory].limits[job] = amount_in(request->limit, NO_LIMIT);
     world.rules_version++;
 }
 
@@ -126,9 +131,10 @@ static void note_job(const struct process *process, const Wire__StartJob *reques
 static void end_empty_jobs(void) {
     unsigned inhabited = 0;
     FOR_EACH_PROCESS (process)
-        inhabited |= process->client ? process->subjects : 0;
+        inhabited |= process->client || process->is_absent ? process->subjects : 0;
     for (unsigned job = JOBS; job-- > 0;) {
-        world.job_notes[job].exists &= world.job_notes[job].is_owned || inhabited & BIT(job);
+        world.job_notes[job].exists &= world.job_notes[job].is_owned ||
+                                       world.job_notes[job].awaits_founder || inhabited & BIT(job);
         if (world.job_notes[job].exists)
             inhabited |= world.job_notes[job].subjects;
         else
@@ -137,13 +143,18 @@ static void end_empty_jobs(void) {
 }
 
 void ledger_note_rule(const Wire__SetLimit *rule, bool is_by_hand) {
-    struct rules *rules = world.rules;
-    while (strcmp(devices[rules - world.rules].name, rule->memory) != 0)
-        rules++;
+    struct rules *rules = &world.rules[memory_named(rule->memory)];
     const uint64_t limit = amount_in(rule->limit, NO_LIMIT), reserve = amount_in(rule->reserve, 0);
     const unsigned subject = *rule->subject                    ? subject_named(rule)
                              : strcmp(rule->kind, "user") == 0 ? EACH_USER
                                                                : EACH_CLIENT;
+    if (*rule->priority || *rule->max_priority) {
+        (*rule->priority ? world.priorities : world.max_priorities)[subject] =
+            (int32_t)strtol(*rule->priority ? rule->priority : rule->max_priority, NULL, 10);
+        return;
+    }
+    TRACE("subject %u gets limit %s, reserve %s in %s", subject, rule->limit, rule->reserve,
+          rule->memory);
     if (is_by_hand)
         rules->by_hand &= ~BIT(subject);
     if (!(rules->by_hand & BIT(subject)))
@@ -156,6 +167,7 @@ void ledger_confirm(const struct ask *ask) {
     if (ask->message->body_case == WIRE__MESSAGE__BODY_SET_LIMIT) {
         ledger_note_rule(ask->message->set_limit, true);
         world.rules_version++;
+        holdings_note_new_rules();
         seen.rule_set++;
     } else if (ask->message->body_case == WIRE__MESSAGE__BODY_START_JOB) {
         uint64_t *reserve = &world.rules[ask->memory].reserves[ask->process->place - WORKERS];
@@ -198,6 +210,7 @@ static void note_kept(struct process *process, const Wire__Kept *kept) {
         if (charge)
             charge->is_listed = true;
     }
+    process->has_listed = !kept->more;
     LIST_FOR_EACH (struct charge, charge, &process->charges, link)
         if (!kept->more && !charge->is_listed && !charge->slot)
             refund(process, charge);
@@ -276,24 +289,57 @@ void ledger_forget(struct process *process) {
     end_empty_jobs();
 }
 
+/* ---- Restarts. Rules and jobs stay as they are. ---- */
+
+void ledger_note_stop(void) {
+    FOR_EACH_PROCESS (process) {
+        ledger_end_session(process);
+        for (unsigned memory = 0; memory < MEMORIES; memory++)
+            process->held_at_stop[memory] = held_by(process, memory);
+    }
+    for (unsigned job = 0; job < JOBS; job++)
+        world.job_notes[job].awaits_founder = world.job_notes[job].exists;
+    for (unsigned memory = 0; memory < MEMORIES; memory++)
+        world.ceilings[memory].bytes = NO_LIMIT;
+    memset(&world.outside, 0, sizeof world.outside);
+}
+
+void ledger_recall(struct process *process, unsigned memory, uint64_t bytes) {
+    LIST_FOR_EACH (struct charge, charge, &process->charges, link) {
+        if (charge->memory == memory) {
+            list_remove(&charge->link);
+            free(charge);
+        }
+    }
+    process->holdings[memory] = (struct holding){0};
+    change_unlisted(process, memory, bytes, 0);
+}
+
+void ledger_forget_owner(uint32_t pid) {
+    for (unsigned job = 0; job < JOBS; job++)
+        world.job_notes[job].awaits_founder &= world.job_notes[job].founder != pid;
+    end_empty_jobs();
+}
+
 /* ---- The broker's statistics ---- */
 
 static void compare_memory(unsigned memory, const Wire__MemoryStats *stats) {
     uint64_t leased = 0, pending = 0, orphaned = 0, local = 0, published = 0, buffers = 0,
-             waiters = 0;
+             waiters = 0, held_back = 0;
     FOR_EACH_PROCESS (process) {
         const struct holding *holding = &process->holdings[memory];
         leased += holding->leased;
         pending += holding->pending;
         orphaned += holding->orphaned;
         local += holding->local;
-        LIST_FOR_EACH (struct ask, ask, &process->asks, link)
-            waiters += ask->least ? ask->memory == memory && ask->has_had_turn
+        LIST_FOR_EACH (struct ask, ask, &process->asks, link) {
+            held_back += asks_in(ask, memory) && ask->has_had_turn && may_be_held_back(ask);
+            waiters += ask->least ? asks_in(ask, memory) && ask->has_had_turn
                                   : ask->message->body_case == WIRE__MESSAGE__BODY_OPEN_BUFFER &&
                                         ask->message->open_buffer->name->memory == memory;
+        }
     }
-    LIST_FOR_EACH (struct work_item, job, &world.jobs[memory], link)
-        pending += job->kind == WORK_ALLOCATE ? job->size : 0;
+    pending += driver_allocating(memory);
     LIST_FOR_EACH (struct record, record, &world.records, link) {
         if (record->memory == memory) {
             *(record->chunk ? &published : &orphaned) += record->charged;
@@ -302,7 +348,8 @@ static void compare_memory(unsigned memory, const Wire__MemoryStats *stats) {
     }
     EXPECT(stats->leased == leased && stats->pending == pending && stats->published == published);
     EXPECT(stats->capacity == capacity_of(memory));
-    EXPECT(stats->buffers == buffers && stats->waiters == waiters);
+    EXPECT(stats->buffers == buffers);
+    EXPECT(stats->waiters <= waiters && stats->waiters + held_back >= waiters);
     EXPECT(world.has_rules ? stats->orphaned <= orphaned : stats->orphaned == orphaned);
     EXPECT(stats->reserved == world.daemon_bytes[memory] + local && stats->reserved <= CAPACITY);
     EXPECT(stats->reserved == leased + pending + published + stats->cached + stats->retiring);

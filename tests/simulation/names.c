@@ -75,16 +75,27 @@ void names_forget(const struct process *process) {
 
 /* ---- Requests ---- */
 
+static struct record *keep(const struct process *process, uint64_t id, unsigned memory,
+                           uint64_t size) {
+    struct record *record = record_by_id(id);
+    if (!record) {
+        record = new_record(process, id, memory);
+        record->charged = size;
+        world.rules_version++;
+        seen.buffer_orphaned++;
+    }
+    return record;
+}
+
+void names_recall(const struct process *process, const State__Process__Opening *opening) {
+    keep(process, opening->buffer, memory_named(opening->memory), opening->segment_size)->users |=
+        BIT(process->place);
+}
+
 static void note_kept(const struct process *process, const Wire__Kept *kept) {
     for (size_t i = 0; i < kept->n_buffers; i++) {
-        struct record *record = record_by_id(kept->buffers[i]->id);
-        if (!record) {
-            record = new_record(process, kept->buffers[i]->id, kept->buffers[i]->memory);
-            record->charged = kept->buffers[i]->segment_size;
-            world.rules_version++;
-            seen.buffer_orphaned++;
-        }
-        open_by(record, process);
+        const Wire__Kept__Buffer *listed = kept->buffers[i];
+        open_by(keep(process, listed->id, listed->memory, listed->segment_size), process);
     }
     LIST_FOR_EACH (struct record, record, &world.records, link)
         if (!kept->more && !(record->listers & BIT(process->place)))
@@ -249,7 +260,11 @@ void names_discard(void *context, uint64_t id) {
 void names_restore(void) {
     LIST_FOR_EACH (struct record, record, &world.records, link) {
         struct error error;
-        EXPECT(record->stored && !record->users);
+        record->users = 0; /* until the roster says */
+        if (!record->stored) {
+            tidy(record);
+            continue;
+        }
         EXPECT(broker_restore(world.broker, record->stored, (int)record->chunk->number.key,
                               &error) == 0);
         record->chunk->is_daemons = true;
@@ -259,6 +274,8 @@ void names_restore(void) {
 }
 
 void names_clear(void) {
-    LIST_FOR_EACH (struct record, record, &world.records, link)
+    LIST_FOR_EACH (struct record, record, &world.records, link) {
+        record->users = 0;
         unstore(record);
+    }
 }

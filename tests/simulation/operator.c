@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "common/text.h"
 #include "tests/simulation/world.h"
 
 /* ---- The session ---- */
@@ -10,6 +11,7 @@
 static void greet(struct process *process) {
     Wire__Hello hello = WIRE__HELLO__INIT;
     hello.control = true;
+    hello.is_first = true; /* it asks anew, for other terms */
     if (socket_connect(process))
         letter_post(&process->outbox, &WIRE_MESSAGE(HELLO, hello, 0, &hello), NULL);
     process->next_job_memory = process->open_requests = 0;
@@ -61,12 +63,15 @@ static uint64_t any_amount(unsigned units) {
     return below(2) ? 0 : below(units) * SEGMENT_UNIT;
 }
 
-/* As the process, or with NULL in the model. */
-static void set_limit(struct process *process, struct broker *model) {
+static int32_t any_priority(void) {
+    return (int32_t)below(9) - 4;
+}
+
+/* As the process, or with NULL in the config file. */
+static void set_limit(struct process *process) {
     static const char *const paths[] = {"/a/b", "a/"};
     const unsigned subject = CLIENT_0 + (unsigned)below(SUBJECTS - CLIENT_0);
     const bool is_default = subject < CGROUP_INNER && below(8) == 0;
-    struct error error;
     const struct process *client = subject < USER_0 ? world.places[subject - CLIENT_0] : NULL;
     char number[16] = "";
     if (!is_default)
@@ -86,18 +91,32 @@ static void set_limit(struct process *process, struct broker *model) {
                        ? (char *)paths[subject - CGROUP_INNER]
                        : number;
     const unsigned memory = below(2) ? 0 : (unsigned)below(MEMORIES);
-    body.memory = (char *)devices[memory].name;
+    const bool is_for_gpus = below(6) == 0;
+    body.memory = (char *)(is_for_gpus ? "gpus" : devices[memory].name);
     body.limit = limit.text;
-    if (!is_default)
+    if (!is_default && !is_for_gpus)
         body.reserve = reserve.text;
+    char priority[16];
+    snprintf(priority, sizeof priority, "%d", any_priority());
+    if (!process && subject >= USER_0 && (world.is_crowded || below(2)))
+        *(below(4) ? &body.priority : &body.max_priority) = priority;
     if (process)
         ask(process, &WIRE_MESSAGE(SET_LIMIT, set_limit, 0, &body));
-    else if (broker_set_limit(model, &body, &error) == 0)
-        ledger_note_rule(&body, false);
+    else if (subject >= USER_0 || (is_default && !world.is_crowded))
+        letter_post(&world.settings, &WIRE_MESSAGE(SET_LIMIT, set_limit, 0, &body), NULL);
 }
 
-void operator_configure(struct broker *model) {
-    set_limit(NULL, model);
+void operator_configure(void) {
+    set_limit(NULL);
+}
+
+unsigned memory_named(const char *name) {
+    for (unsigned memory = 0; memory < MEMORIES; memory++)
+        if (strcmp(name, devices[memory].name) == 0 ||
+            (memory < HOST && strcmp(name, uuid_format(devices[memory].uuid).text) == 0))
+            return memory;
+    EXPECT(strcmp(name, "gpus") == 0);
+    return GPUS;
 }
 
 unsigned subject_named(const Wire__SetLimit *rule) {
@@ -115,15 +134,24 @@ unsigned subject_named(const Wire__SetLimit *rule) {
 static void start_job(struct process *process) {
     if (process->next_job_memory == HOST || process->open_requests > 0)
         return;
-    const uint64_t bytes = below(4) ? below(32) * SEGMENT_UNIT : 0;
+    const uint64_t bytes =
+        below(4) && (!world.is_crowded || below(4) == 0) ? below(32) * SEGMENT_UNIT : 0;
     struct amount reserve = amount_of(bytes),
-                  limit = amount_of(below(2) ? 0 : bytes + any_amount(24));
+                  limit = amount_of(world.is_crowded || below(2) ? 0 : bytes + any_amount(24));
     Wire__StartJob body = WIRE__START_JOB__INIT;
     body.job = process->place - WORKERS + 1;
     body.memory = process->next_job_memory++;
     body.limit = limit.text;
     body.reserve = reserve.text;
     body.wait_ms = any_wait_ms();
+    if ((body.has_priority = below(2) == 0))
+        body.priority = any_priority();
+    uint32_t gpus[] = {0, 1};
+    if (body.memory == 0 && bytes > 0 && below(3) == 0) {
+        body.n_alternatives = LENGTH(gpus);
+        body.alternatives = gpus;
+        process->next_job_memory = HOST;
+    }
     ask(process, &WIRE_MESSAGE(START_JOB, start_job, 0, &body));
 }
 
@@ -143,8 +171,8 @@ void operator_act(struct process *process) {
         trim(process);
     else if (dice < 4 && world.has_buffers && process->place == ADMIN)
         remove_buffer(process);
-    else if (dice < 8 && world.has_rules && process->place == ADMIN)
-        set_limit(process, NULL);
+    else if (dice < 8 && world.has_rules && !world.is_crowded && process->place == ADMIN)
+        set_limit(process);
     else if (world.has_rules && process->place != ADMIN)
         start_job(process);
 }

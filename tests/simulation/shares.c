@@ -1,12 +1,5 @@
 /* Limits, reservations and deadlocks, worked out afresh from the ledger for each judgement. */
-#include "tests/simulation/world.h"
-
-/* One memory's figures, as they are or as they would be. */
-struct tally {
-    struct rules rules;
-    uint64_t used[SUBJECTS], drawn[SUBJECTS];
-    uint64_t held, withheld, orphaned;
-};
+#include "tests/simulation/tally.h"
 
 static void count(struct tally *tally, unsigned subjects, uint64_t bytes) {
     bool has_drawn = false;
@@ -25,11 +18,11 @@ static void hold(struct tally *tally, unsigned subjects, uint64_t bytes) {
     tally->held += bytes;
 }
 
-static struct tally as_it_is(unsigned memory) {
-    struct tally tally = {.rules = world.rules[memory]};
+static struct tally alone(unsigned memory) {
+    struct tally tally = {.memory = memory, .rules = world.rules[memory]};
     FOR_EACH_PROCESS (process) {
         const struct holding *holding = &process->holdings[memory];
-        hold(&tally, process->subjects, holding->leased + holding->pending + holding->orphaned);
+        hold(&tally, process->subjects, held_by(process, memory));
         tally.orphaned += holding->orphaned;
     }
     LIST_FOR_EACH (struct record, record, &world.records, link) {
@@ -37,10 +30,6 @@ static struct tally as_it_is(unsigned memory) {
         tally.orphaned += record->memory == memory && !record->chunk ? record->charged : 0;
     }
     return tally;
-}
-
-static bool is_job(const struct ask *ask) {
-    return ask->message->body_case == WIRE__MESSAGE__BODY_START_JOB;
 }
 
 static struct tally with(struct tally tally, const struct ask *ask, uint64_t size) {
@@ -51,8 +40,7 @@ static struct tally with(struct tally tally, const struct ask *ask, uint64_t siz
     return tally;
 }
 
-/* Adds what is reserved and not in use. */
-static struct tally closed(struct tally tally) {
+struct tally tally_closed(struct tally tally) {
     for (unsigned job = JOBS; job-- > 0;)
         count(&tally, world.job_notes[job].subjects,
               excess(tally.rules.reserves[job], tally.drawn[job]));
@@ -61,7 +49,7 @@ static struct tally closed(struct tally tally) {
     return tally;
 }
 
-static uint64_t limit_of(const struct rules *rules, unsigned subject) {
+uint64_t limit_of(const struct rules *rules, unsigned subject) {
     if (rules->limits[subject] != NO_LIMIT || subject < CLIENT_0 || subject >= CGROUP_INNER)
         return rules->limits[subject];
     return subject < USER_0 ? rules->client_limit : rules->user_limit;
@@ -71,36 +59,68 @@ static uint64_t committed(const struct tally *tally) {
     return tally->held + tally->withheld;
 }
 
-struct verdict {
-    bool meets_limit, passes_limit, is_covered;
-    struct tally after;
-};
+static void set_beside(struct tally *tally, struct tally other) {
+    other = tally_closed(other);
+    for (unsigned subject = 0; subject < SUBJECTS; subject++)
+        tally->beside[subject] = other.used[subject];
+}
 
-static struct verdict try(struct tally tally, const struct ask *ask, uint64_t size) {
-    const struct tally before = closed(tally);
-    struct verdict verdict = {.after = closed(with(tally, ask, size))};
-    verdict.is_covered = committed(&verdict.after) <= committed(&before);
+struct tally tally_now(unsigned memory) {
+    struct tally tally = alone(memory);
+    if (memory < HOST)
+        set_beside(&tally, alone(!memory));
+    return tally;
+}
+
+static struct tally with_others(const struct ask *ask, unsigned memory) {
+    struct tally tally = alone(memory);
+    FOR_EACH_PROCESS (process)
+        LIST_FOR_EACH (struct ask, other, &process->asks, link)
+            if (other->serial != ask->serial && asks_in(other, memory) && !is_job(other))
+                hold(&tally, other->subjects, other->most);
+    return tally;
+}
+
+struct tally tally_at_worst(const struct ask *ask) {
+    struct tally tally = with_others(ask, ask->memory);
+    if (ask->memory < HOST)
+        set_beside(&tally, with_others(ask, !ask->memory));
+    return tally;
+}
+
+static uint64_t gpus_limit_of(unsigned memory, unsigned subject) {
+    return memory < HOST ? limit_of(&world.rules[GPUS], subject) : NO_LIMIT;
+}
+
+struct verdict tally_try(struct tally tally, const struct ask *ask, uint64_t size) {
+    const struct tally before = tally_closed(tally);
+    struct verdict verdict = {.after = tally_closed(with(tally, ask, size))};
+    verdict.growth = excess(committed(&verdict.after), committed(&before));
+    verdict.is_covered = verdict.growth == 0;
     for (unsigned subject = 0; subject < SUBJECTS; subject++) {
-        if (verdict.after.used[subject] > before.used[subject]) {
-            verdict.meets_limit |= limit_of(&tally.rules, subject) != NO_LIMIT;
-            verdict.passes_limit |= verdict.after.used[subject] > limit_of(&tally.rules, subject);
-        }
+        const uint64_t used = verdict.after.used[subject];
+        if (used <= before.used[subject])
+            continue;
+        const uint64_t limit = limit_of(&tally.rules, subject),
+                       gpus_limit = gpus_limit_of(tally.memory, subject);
+        verdict.meets_limit |= limit != NO_LIMIT;
+        verdict.meets_gpus_limit |= gpus_limit != NO_LIMIT && tally.beside[subject] > 0;
+        verdict.passes_limit |= used > limit || used + tally.beside[subject] > gpus_limit;
     }
     return verdict;
 }
 
 uint64_t shares_withheld(unsigned memory) {
-    return closed(as_it_is(memory)).withheld;
+    return tally_closed(tally_now(memory)).withheld;
 }
 
 uint64_t shares_ceiling(unsigned memory, uint64_t size, uint64_t free_bytes) {
-    uint64_t bytes = world.daemon_bytes[memory] + min_u64(free_bytes, size - SEGMENT_UNIT);
-    LIST_FOR_EACH (struct work_item, job, &world.jobs[memory], link)
-        bytes -= job->kind == WORK_ALLOCATE ? job->size : 0;
+    uint64_t bytes = world.daemon_bytes[memory] - driver_allocating(memory) +
+                     min_u64(free_bytes, size - SEGMENT_UNIT);
     FOR_EACH_PROCESS (process)
         bytes += process->holdings[memory].local;
     /* Under limits the broker may doubt orphans. */
-    return bytes + (world.has_rules ? 0 : as_it_is(memory).orphaned);
+    return bytes + (world.has_rules ? 0 : tally_now(memory).orphaned);
 }
 
 /* Whether outsiders leave too little of the device for it, beside what is held. */
@@ -111,9 +131,8 @@ static bool is_crowded_out(const struct ask *ask, uint64_t held) {
 
 /* Whether every reservation can be honoured, even if all that the driver works on is for others. */
 bool shares_are_solvent(unsigned memory) {
-    struct tally tally = closed(as_it_is(memory));
-    LIST_FOR_EACH (struct work_item, job, &world.jobs[memory], link)
-        tally.held += job->kind == WORK_ALLOCATE ? job->size : 0;
+    struct tally tally = tally_closed(tally_now(memory));
+    tally.held += driver_allocating(memory);
     return committed(&tally) <= capacity_of(memory);
 }
 
@@ -121,30 +140,42 @@ bool shares_are_solvent(unsigned memory) {
 
 /* Whether a job's members would use all its reservation, with what the driver is allocating. */
 static bool is_covered_by_the_driver(const struct ask *ask, uint64_t size) {
-    uint64_t allocating = 0;
-    LIST_FOR_EACH (struct work_item, job, &world.jobs[ask->memory], link)
-        allocating += job->kind == WORK_ALLOCATE ? job->size : 0;
-    struct tally tally = as_it_is(ask->memory);
+    const uint64_t allocating = driver_allocating(ask->memory);
+    struct tally tally = tally_now(ask->memory);
     FOR_EACH_PROCESS (process)
         LIST_FOR_EACH (struct ask, other, &process->asks, link)
             if (other->least && other->least <= allocating && other->memory == ask->memory &&
                 !is_job(other) && other->subjects & BIT(ask->process->place - WORKERS))
                 tally = with(tally, other, min_u64(other->most, allocating));
-    return allocating > 0 && try(tally, ask, size).is_covered;
+    return allocating > 0 && tally_try(tally, ask, size).is_covered;
+}
+
+/* It comes out of what outsiders were found to leave, after it was asked for. */
+static void judge_reservation(const struct ask *ask, const struct tally *after) {
+    EXPECT(world.outside.serial > ask->serial ||
+           world.now_ms >= ask->arrival_ms + LEASE_TIMEOUT_MS / 2);
+    EXPECT(committed(after) - after->orphaned + world.outside.least <= DEVICE_BYTES);
+    seen.job_beside_outsiders += world.outside.least > DEVICE_BYTES - CAPACITY;
 }
 
 void shares_judge_grant(const struct ask *ask, uint64_t size) {
+    turns_judge_grant(ask);
     /* One that the driver was working on when the rules changed was allowed by the old ones. */
-    if (!world.has_rules || ask->rules_version != world.rules_version)
+    if (!world.has_rules || ask->undecided_version != world.rules_version)
         return;
     /* So was a member's, and that may cover the job's reservation. */
     if (is_job(ask) && is_covered_by_the_driver(ask, size))
         return;
-    const struct verdict verdict = try(as_it_is(ask->memory), ask, size);
+    const struct verdict verdict = tally_try(tally_now(ask->memory), ask, size);
     EXPECT(!verdict.passes_limit);
     /* The broker may doubt orphans, and the ledger does not know how many of them. */
     if (!verdict.is_covered)
         EXPECT(committed(&verdict.after) - verdict.after.orphaned <= capacity_of(ask->memory));
+    if (!verdict.is_covered && is_job(ask) && ask->memory == 0)
+        judge_reservation(ask, &verdict.after);
+    FOR_EACH_PROCESS (process)
+        seen.grant_beside_absentee += process->is_absent && held_by(process, ask->memory);
+    seen.grant_under_gpus_limit += verdict.meets_gpus_limit;
     seen.grant_under_limit += verdict.meets_limit;
     seen.grant_within_reservation += verdict.is_covered;
     seen.grant_beside_reservation += !verdict.is_covered && verdict.after.withheld;
@@ -153,7 +184,8 @@ void shares_judge_grant(const struct ask *ask, uint64_t size) {
 static bool could_ever_fit(const struct ask *ask) {
     for (unsigned subject = 0; subject < SUBJECTS; subject++)
         if (ask->subjects & BIT(subject) &&
-            ask->least > limit_of(&world.rules[ask->memory], subject))
+            ask->least > min_u64(limit_of(&world.rules[ask->memory], subject),
+                                 gpus_limit_of(ask->memory, subject)))
             return false;
     return ask->least <= capacity_of(ask->memory);
 }
@@ -167,15 +199,13 @@ void shares_judge_refusal(const struct ask *ask) {
     if (world.has_faults || is_choosy || !ask->was_solvent ||
         ask->rules_version != world.rules_version)
         return;
-    /* Any other request may be with the driver, and so be charged already. */
-    struct tally tally = as_it_is(ask->memory);
-    FOR_EACH_PROCESS (process)
-        LIST_FOR_EACH (struct ask, other, &process->asks, link)
-            if (other != ask && other->least && other->memory == ask->memory && !is_job(other))
-                tally = with(tally, other, other->most);
-    const struct verdict verdict = try(tally, ask, ask->least);
+    const struct tally tally = tally_at_worst(ask);
+    const struct verdict verdict = tally_try(tally, ask, ask->least);
+    /* The first in line is refused only what is not there, whoever has waited longer. */
+    if (!ask->has_been_behind && !world.has_outsiders)
+        EXPECT(verdict.passes_limit || committed(&verdict.after) > capacity_of(ask->memory));
     if (verdict.passes_limit || !verdict.is_covered ||
-        !try(as_it_is(ask->memory), ask, ask->least).is_covered)
+        !tally_try(tally_now(ask->memory), ask, ask->least).is_covered)
         return;
     EXPECT(is_crowded_out(ask, tally.held));
     seen.refusal_by_outsiders++;
@@ -195,7 +225,7 @@ static uint64_t most_busy(const struct page *page, unsigned memory) {
 /* As it would be if all processes but those in the `stuck` places had ended, and these had given up
  * what is idle, or with `is_generous` all. */
 static struct tally supposing(unsigned memory, unsigned stuck, bool is_generous) {
-    struct tally tally = {.rules = world.rules[memory]};
+    struct tally tally = {.memory = memory, .rules = world.rules[memory]};
     unsigned lasting = 0;
     FOR_EACH_PROCESS (process)
         if (stuck & BIT(process->place))
@@ -218,18 +248,28 @@ static struct tally supposing(unsigned memory, unsigned stuck, bool is_generous)
 }
 
 static bool would_fit(const struct ask *ask, unsigned stuck, bool is_generous) {
-    const struct verdict verdict = try(supposing(ask->memory, stuck, is_generous), ask, ask->least);
+    struct tally tally = supposing(ask->memory, stuck, is_generous);
+    if (ask->memory < HOST)
+        set_beside(&tally, supposing(!ask->memory, stuck, is_generous));
+    const struct verdict verdict = tally_try(tally, ask, ask->least);
     return !verdict.passes_limit &&
            (verdict.is_covered ? verdict.after.held : committed(&verdict.after)) <=
                capacity_of(ask->memory);
 }
 
 static bool would_be_crowded_out(const struct ask *ask, unsigned stuck) {
-    return is_crowded_out(ask, supposing(ask->memory, stuck, false).held);
+    const struct tally tally = supposing(ask->memory, stuck, false);
+    const struct verdict verdict = tally_try(tally, ask, ask->least);
+    return is_crowded_out(ask, tally.held) ||
+           (ask->memory == 0 &&
+            (verdict.is_covered ? verdict.after.held : committed(&verdict.after)) +
+                    world.outside.most >
+                DEVICE_BYTES);
 }
 
 static bool would_wait(const struct ask *ask, unsigned stuck) {
-    return ask->least && (!would_fit(ask, stuck, false) || would_be_crowded_out(ask, stuck));
+    return ask->least && !is_alternative(ask) &&
+           (!would_fit(ask, stuck, false) || would_be_crowded_out(ask, stuck));
 }
 
 static bool is_stuck(const struct process *process, unsigned stuck) {
@@ -257,5 +297,9 @@ bool shares_are_deadlocked(const struct ask *ask) {
 
 /* Whether only an operator could help it. */
 bool shares_are_hopeless(const struct ask *ask) {
-    return !would_fit(ask, BIT(ask->process->place), true);
+    struct ask there = *ask;
+    for (there.memory = 0; there.memory < MEMORIES; there.memory++)
+        if (asks_in(ask, there.memory) && would_fit(&there, BIT(ask->process->place), true))
+            return false;
+    return true;
 }

@@ -74,8 +74,11 @@ void socket_deliver(struct process *process, const Wire__Message *message, struc
 void socket_break(struct process *process, bool loses_letters) {
     if (!process->is_socket_whole)
         return;
-    if (loses_letters)
-        letters_lose(below(2) ? &process->inbox : &process->outbox);
+    struct list *lost = below(2) ? &process->inbox : &process->outbox;
+    if (loses_letters) {
+        process->is_informed &= lost != &process->inbox || list_is_empty(lost);
+        letters_lose(lost);
+    }
     socket_deliver(process, NULL, NULL);
     letter_post(&process->outbox, NULL, NULL);
     process->is_socket_whole = false;

@@ -74,6 +74,7 @@ unsigned uses_claim(struct range_of_bytes block, unsigned memory, unsigned strea
                 unordered |= BIT(other->kernel.stream);
         }
         add(chunk, part);
+        chunk->pool_memory = memory;
         *(chunk->number.key < world.first_serial ? &has_old : &has_new) = true;
     }
     seen.block_across_pages += parts > 1;

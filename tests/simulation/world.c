@@ -54,7 +54,7 @@ void world_trace(const char *format, ...) {
 
 uint64_t any_wait_ms(void) {
     static const uint64_t waits_ms[] = {0, 0, 0, 0, 0, 30, 30, 400, 3000, TIME_NEVER, TIME_NEVER};
-    return ANY_OF(waits_ms);
+    return world.is_crowded && below(2) ? 3000 : ANY_OF(waits_ms);
 }
 
 void *world_new(size_t size) {
@@ -74,6 +74,7 @@ static void choose_options(uint64_t capacity) {
                0);
         EXPECT(options_parse(options, SCOPE_MEMORY, ANY_OF(settings), &error) == 0);
         options->capacity = capacity;
+        options->priority_step_ms = (uint64_t)world.step_ms;
     }
 }
 
@@ -93,13 +94,22 @@ void world_begin(uint64_t seed) {
     world.has_rules = below(3);
     world.has_buffers = below(3);
     world.has_pages = below(2);
+    if ((world.is_crowded = !world.has_outsiders && below(4)))
+        world.has_rules = true;
+    world.step_ms = below(2) ? 10 : 1000;
+    list_init(&world.settings);
+    for (enum journal_kind kind = 0; kind < JOURNAL_KINDS; kind++)
+        list_init(&world.journals[kind]);
     list_init(&world.processes);
     list_init(&world.records);
     for (unsigned memory = 0; memory < MEMORIES; memory++)
         list_init(&world.jobs[memory]);
     if (world.has_outsiders && !world.has_faults)
         world.outsiders[0] = DEVICE_BYTES - below(CAPACITY / 2);
-    choose_options(CAPACITY);
+    choose_options(world.is_crowded ? CAPACITY / 2 : CAPACITY);
+    ledger_reset();
+    for (uint64_t rules = world.has_rules ? below(16) : 0; rules > 0; rules--)
+        operator_configure();
     daemon_start();
 }
 
@@ -157,6 +167,15 @@ static void mend_driver(void) {
     world.driver_error = 0;
 }
 
+static void stop_daemon(void) {
+    const bool is_crash = below(2);
+    struct process *sleeper = world.places[below(WORKERS)];
+    if (sleeper && below(2))
+        sleeper->is_stopped = true;
+    daemon_stop(is_crash);
+    ++*(is_crash ? &seen.crash : &seen.restart);
+}
+
 static void cause_a_fault(struct process *process) {
     const uint64_t dice = below(100);
     TRACE("place %u meets fault %" PRIu64, process->place, dice);
@@ -180,8 +199,7 @@ static void cause_a_fault(struct process *process) {
     } else if (dice < 93) {
         process->is_unheard = true;
     } else if (world.broker) {
-        daemon_stop();
-        seen.restart++;
+        stop_daemon();
     }
 }
 
@@ -197,7 +215,7 @@ static void mend_process(struct process *process) {
         return;
     if (!process->has_vanished)
         daemon_bury(process);
-    if (process->client || !list_is_empty(&process->outbox))
+    if (process->client || process->is_absent || !list_is_empty(&process->outbox))
         return;
     daemon_drop_page(process);
     world.places[process->place] = NULL;
@@ -225,7 +243,7 @@ static void act(struct process *process) {
     if (!process->is_alive || process->is_stopped) {
         if (dice < 100 || !world.has_faults)
             mend_process(process);
-    } else if (dice < 2) {
+    } else if (dice < (world.is_crowded && is_worker(process) && process->calls == 0 ? 60 : 2)) {
         end_process(process);
     } else if (dice < 15 && world.has_faults) {
         cause_a_fault(process);
@@ -242,10 +260,12 @@ static void change_the_node(void) {
     const uint64_t dice = below(15);
     if (!world.broker)
         daemon_start();
-    else if (dice < 2 && world.has_rules)
+    else if (dice < 2 && world.has_rules && !world.is_crowded)
         reload();
     else if (dice == 2 && world.has_outsiders)
         move_outsiders();
+    else if (dice == 3 && world.has_faults && world.has_rules)
+        stop_daemon();
     else
         mend_driver();
 }
@@ -364,7 +384,10 @@ void world_end(void) {
         end_process(process);
     }
     for (unsigned turns = 0; settle(), world.wake_ms != TIME_NEVER; turns++) {
-        EXPECT(turns < 1000); /* or a timer is left */
+        if (turns == 400) {
+            EXPECT(shares_withheld(0) > 0); /* no other timer may be left than the watch over it */
+            break;
+        }
         pass_time(world.wake_ms - world.now_ms, true);
     }
     daemon_check();
@@ -375,7 +398,9 @@ void world_end(void) {
         EXPECT(world.physical_bytes[memory] == stored[memory]);
     EXPECT(world.events.count == 0);
 
-    daemon_stop();
+    daemon_stop(false);
+    journals_clear();
+    letters_lose(&world.settings);
     names_clear();
     EXPECT(world.chunks.count == 0);
     map_clear(&world.chunks);

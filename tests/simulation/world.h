@@ -5,7 +5,8 @@
  * (operator.c) reach the daemon (daemon.c) through queues (socket.c), and the driver (driver.c)
  * does its jobs whenever chance says (world.c). The ledger (ledger.c, names.c, shares.c) sees only
  * what crosses the broker's edge, keeps its own record of it, and judges each answer (audit.c).
- * uses.c judges each block. */
+ * uses.c judges each block, turns.c who is served first, and holdings.c what processes really hold,
+ * through the restarts that journals.c bridges. */
 #pragma once
 
 #include "common/bytes.h"
@@ -16,7 +17,7 @@
 #include "tests/support/runner.h"
 
 /* The memories before HOST are GPUs. */
-enum { HOST = 2, PINNED, MEMORIES };
+enum { HOST = 2, PINNED, MEMORIES, GPUS = MEMORIES /* together, for limits */ };
 enum { CAPACITY = 128 << 20, DEVICE_BYTES = 160 << 20, LEASE_TIMEOUT_MS = 5000 };
 enum { STREAMS = 8 }; /* on which a process runs kernels */
 /* The places of processes: workers, then the gpucachectl of each job, then the administrator's. */
@@ -31,10 +32,14 @@ enum {
     CGROUP_OUTER,
     GROUP_0,
     SUBJECTS = GROUP_0 + 2,
+    EACH_CLIENT = SUBJECTS,
+    EACH_USER,
 };
 #define BIT(index) (1U << (index))
 #define JOB_BITS (BIT(JOBS) - 1)
 #define NO_LIMIT UINT64_MAX
+enum { UNSET = INT32_MIN }; /* a priority */
+enum { RECOVERY_MS = 1500 };
 
 #define EXPECT(condition) (LIKELY(condition) ? (void)0 : world_fail(#condition, __FILE__, __LINE__))
 #define TRACE(...) (world.is_tracing ? world_trace(__VA_ARGS__) : (void)0)
@@ -57,7 +62,11 @@ enum {
     X(decay_checked) X(trim_checked) X(exit_checked) X(stats_checked) X(pool_closed) X(exit) X(last_give_back) \
     X(context_recorded) X(use_known_to_context) X(session_given_up) X(opening_failed) \
     X(deadlock_by_outsiders) X(refusal_by_outsiders) X(refusal_of_local_memory) \
-    X(device_reset) X(call_in_old_context)
+    X(device_reset) X(call_in_old_context) X(crash) X(rule_recalled) X(job_recalled) \
+    X(stopped_holder_recalled) X(absentee_gone) X(growth_under_limit_without_daemon) \
+    X(grant_beside_absentee) X(grant_under_gpus_limit) X(grant_by_priority) X(grant_in_passing) \
+    X(barred) X(barred_by_priority) X(barred_by_age) X(priority_capped) X(priority_refused) \
+    X(job_placed) X(job_beside_outsiders)
 /* clang-format on */
 #define AS_FIELD(name) unsigned long name;
 
@@ -71,6 +80,7 @@ struct person {
 struct chunk {
     struct map_entry number; /* its handle, or its descriptor */
     unsigned memory;
+    unsigned pool_memory; /* of its last block: a process pins host memory of its own */
     uint64_t size;
     bool is_shared; /* a daemon has allocated it */
     bool is_daemons, is_stored, is_for_buffer, is_zeroed, is_filled;
@@ -78,6 +88,7 @@ struct chunk {
     unsigned references;       /* mappings, descriptors, and letters on their way */
     struct process *last_user; /* to whom it was last granted */
     struct list uses;
+    uint64_t mark; /* scratch of holdings.c */
 };
 
 struct event {
@@ -144,7 +155,10 @@ struct process {
 
     /* The daemon's side. */
     struct client *client;
-    bool has_session;
+    bool has_session, has_listed;
+    bool is_absent;   /* the last daemon knew it, and it has not come back */
+    bool is_informed; /* it has heard all that a daemon had to say of its limits */
+    uint64_t held_at_stop[MEMORIES];
     struct page *page;
     int page_descriptor;
     unsigned left; /* the memories in which it has said its last */
@@ -162,12 +176,18 @@ struct ask {
     Wire__Message *message;
     uint64_t arrival_ms, patience_ms, deadline_ms;
     uint64_t rules_version;
+    uint64_t undecided_version; /* of the rules, when it surely was not yet with the driver */
     bool is_cancelled, has_had_turn;
     /* Of a request for memory. */
     unsigned memory, subjects;
     uint64_t least, most;
     uint64_t ceiling; /* see shares_ceiling() */
     bool was_solvent;
+    /* See turns.c. */
+    uint64_t serial;
+    int32_t priority;
+    unsigned emptied; /* the processes and jobs that have held nothing since it arrived */
+    bool is_doubtful, has_been_behind, is_passing, is_barred, may_pass;
 };
 
 /* The ledger's note of a named buffer. */
@@ -195,6 +215,7 @@ struct world {
     uint64_t digest; /* of all messages and their times */
     uint64_t slice;  /* a thread is preempted at one in so many chances */
     bool has_faults, has_outsiders, has_rules, has_buffers, has_pages, is_tracing;
+    bool is_crowded; /* short of memory, with many newcomers, and no standing rule but priorities */
     uint64_t now_ms, wake_ms;
     struct process *places[PLACES];
     struct process *running; /* or NULL */
@@ -218,10 +239,25 @@ struct world {
     uint64_t disturbances; /* see returns.c */
 
     struct list records;
-    struct rules rules[MEMORIES];
+    struct list journals[JOURNAL_KINDS];
+    struct list settings; /* the config file's rules, as letters */
+    uint64_t started_ms;  /* of the daemon */
+    struct {
+        uint64_t least, most; /* that the last measurement shows outsiders to have */
+        uint64_t serial, begun_serial, counted;
+    } outside; /* of the first GPU */
+    int32_t priorities[EACH_USER + 1], max_priorities[EACH_USER + 1];
+    int64_t step_ms;
+    struct kept_limit {
+        uint64_t bytes;
+        bool is_kept;
+    } kept_limits[MEMORIES + 1][SUBJECTS];
+    struct rules rules[MEMORIES + 1];
     uint64_t rules_version;
     struct {
         bool exists, is_owned;
+        uint32_t founder; /* a pid, which keeps the job going after a restart */
+        bool awaits_founder;
         unsigned subjects;
     } job_notes[JOBS];
 };
@@ -254,6 +290,30 @@ static inline bool asks_for_pages(const struct ask *ask) {
     return ask->message->body_case == WIRE__MESSAGE__BODY_LEASE && ask->message->lease->page_size;
 }
 
+static inline bool is_job(const struct ask *ask) {
+    return ask->message->body_case == WIRE__MESSAGE__BODY_START_JOB;
+}
+
+/* It asks for either GPU. */
+static inline bool is_alternative(const struct ask *ask) {
+    return is_job(ask) && ask->message->start_job->n_alternatives > 0;
+}
+
+static inline bool asks_in(const struct ask *ask, unsigned memory) {
+    return ask->least && (is_alternative(ask) ? memory < HOST : memory == ask->memory);
+}
+
+/* Its first turn may wait until the last daemon's clients are back, or for a measurement. */
+static inline bool may_be_held_back(const struct ask *ask) {
+    return (ask->arrival_ms < world.started_ms + RECOVERY_MS && world.started_ms) ||
+           (is_job(ask) && asks_in(ask, 0));
+}
+
+static inline uint64_t held_by(const struct process *process, unsigned memory) {
+    const struct holding *holding = &process->holdings[memory];
+    return holding->leased + holding->pending + holding->orphaned;
+}
+
 /* world.c */
 __attribute__((noreturn)) void world_fail(const char *what, const char *file, unsigned line);
 void world_print_seed(void);
@@ -278,6 +338,7 @@ struct chunk *chunk_by_handle(const uint8_t *handle);
 struct event *event_by_handle(const uint8_t *handle);
 void event_record(uint64_t number, uint64_t end_ms);
 void driver_submit(void *context, unsigned memory, struct work_item *job);
+uint64_t driver_allocating(unsigned memory);
 bool driver_run(unsigned memory);
 void driver_lose_daemon(void);
 
@@ -311,7 +372,7 @@ void socket_close(struct process *process);
 
 /* daemon.c */
 void daemon_start(void);
-void daemon_stop(void);
+void daemon_stop(bool is_crash);
 /* Takes world.options anew, and other rules in place of the file's. */
 void daemon_reload(void);
 bool daemon_read(struct process *process);
@@ -320,6 +381,12 @@ void daemon_drop_page(struct process *process);
 void daemon_advance(void);
 /* Checks the books, and the statistics against the ledger. */
 void daemon_check(void);
+
+/* journals.c */
+void journals_record(void *context, enum journal_kind kind, const State__Entry *body);
+enum presence journals_look_for(void *context, const struct identity *identity, bool is_holder);
+void journals_replay(void);
+void journals_clear(void);
 
 /* process.c */
 void process_start(unsigned place);
@@ -332,12 +399,17 @@ void process_kill(struct process *process);
 /* operator.c */
 void operator_act(struct process *process);
 bool operator_read(struct process *process);
-/* Sets a rule by chance that a config file could hold. */
-void operator_configure(struct broker *model);
+/* Adds a rule by chance to the config file. */
+void operator_configure(void);
+/* By its name or its UUID. */
+unsigned memory_named(const char *name);
 unsigned subject_named(const Wire__SetLimit *rule);
 
 /* ledger.c */
 void ledger_reset(void);
+void ledger_note_stop(void);
+void ledger_recall(struct process *process, unsigned memory, uint64_t bytes);
+void ledger_forget_owner(uint32_t pid);
 void ledger_forget_settings(void);
 void ledger_note_rule(const Wire__SetLimit *rule, bool is_by_hand);
 void ledger_note(struct process *process, const Wire__Message *message);
@@ -361,6 +433,7 @@ void names_forget(const struct process *process);
 int names_keep(void *context, const State__Buffer *stored, int descriptor, struct error *error);
 void names_discard(void *context, uint64_t id);
 void names_restore(void);
+void names_recall(const struct process *process, const State__Process__Opening *opening);
 void names_clear(void);
 
 /* shares.c: limits and reservations, worked out afresh each time */
@@ -372,6 +445,18 @@ void shares_judge_refusal(const struct ask *ask);
 bool shares_are_deadlocked(const struct ask *ask);
 bool shares_are_hopeless(const struct ask *ask);
 uint64_t shares_withheld(unsigned memory);
+
+/* turns.c */
+int32_t turns_ceiling(unsigned subjects);
+void turns_rank(struct ask *ask);
+/* Before the broker decides. */
+void turns_review(void);
+void turns_note_end(const struct ask *ended);
+void turns_judge_grant(const struct ask *ask);
+
+/* holdings.c */
+void holdings_check(void);
+void holdings_note_new_rules(void);
 
 /* audit.c */
 void audit_request(struct process *process, const Wire__Message *message);

@@ -2,6 +2,7 @@
 #include "tests/simulation/guest/program.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 static struct pool pools[MEMORIES];
 static unsigned pool_count, extra_threads;
@@ -26,7 +27,9 @@ void program_expect_reason(int result, struct before before) {
     if (result < 0)
         TRACE("place %u is told %s", world.running->place, gpucache_last_error());
     if (result == -ENOMEM || result == -EDQUOT || result == -EDEADLK)
-        EXPECT(world.running->refusals > before.refusals);
+        EXPECT(world.running->refusals > before.refusals ||
+               (world.has_faults && world.has_rules &&
+                strstr(gpucache_last_error(), "Only the daemon can allow")));
     else if (result == -EINTR)
         EXPECT(interruptions > before.interruptions);
     else if (result == -ENODEV)
