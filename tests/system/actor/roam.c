@@ -14,6 +14,7 @@
 enum { ROAM_BLOCKS = 3, STRIDES_MAX = 24 * MIB / PATTERN_STRIDE, NAMES = 4, REST_US_MAX = 20000 };
 
 static uint64_t dice;
+static struct roam_holding *holding;
 
 static bool one_in(unsigned count) {
     return test_random(&dice, count) == 0;
@@ -23,21 +24,28 @@ static bool is_refusal(int r) {
     return r == -ENOMEM || r == -EDQUOT || r == -EDEADLK || r == -ENODEV;
 }
 
+static int give_up(struct block *block) {
+    holding->bytes -= block->address ? (unsigned)block->size : 0;
+    holding->frees++;
+    return block_free(block);
+}
+
 static int free_all(void) {
     int r = 0;
     for (size_t i = 0; i < ROAM_BLOCKS && r == 0; i++)
-        r = block_free(&actor.blocks[i]);
+        r = give_up(&actor.blocks[i]);
     return r ? r : buffer_close();
 }
 
 static int use_a_block(struct roam_counts *counts) {
     struct block *block = &actor.blocks[test_random(&dice, ROAM_BLOCKS)];
     if (block->address)
-        return block_free(block);
+        return give_up(block);
     const size_t size = one_in(3) ? 1 + test_random(&dice, 32 << 10)
                                   : (1 + test_random(&dice, STRIDES_MAX)) * PATTERN_STRIDE;
     const int r = block_allocate(block, size);
     counts->blocks += r == 0;
+    holding->bytes += r == 0 ? (unsigned)size : 0;
     return r;
 }
 
@@ -77,6 +85,7 @@ static long long roam(const struct words *words) {
     if (!counts)
         actor_fail("roam", "cannot map " ROAM_COUNTS_FILE);
     dice = (uint64_t)words->number[0];
+    holding = &counts->holdings[words->number[1]];
     actor_answer(0);
     while (!is_called_back()) {
         if (step(counts) < 0)
@@ -88,6 +97,6 @@ static long long roam(const struct words *words) {
 }
 
 const struct command roam_commands[] = {
-    {"roam", roam}, /* SEED: answers at once, and again when there is more input or none */
+    {"roam", roam}, /* SEED PLACE: answers at once, and again when there is more input or none */
     {0},
 };

@@ -9,8 +9,14 @@
 
 #define ROAM_COUNTS_FILE "counts"
 
+enum { ROAM_PLACES = 32 };
+
 struct roam_counts {
     _Atomic unsigned blocks, published, opened, refusals;
+    /* Each actor's live bytes, which it raises after an allocation and lowers before a free. */
+    struct roam_holding {
+        _Atomic unsigned bytes, frees;
+    } holdings[ROAM_PLACES];
 };
 
 /* NULL if it fails. */
