@@ -1,5 +1,6 @@
 /* The daemon as a service: notices, the watchdog, a socket that it is given, and reloads. */
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -71,6 +72,32 @@ static void a_given_socket_and_the_store_outlast_the_daemon(void) {
     DAEMON(NULL);
     CHECK_EQ(CTL_AS(AS(0), "get", "file"), 0);
     CHECK_HAS(sandbox_read(CTL_OUT), "kept");
+}
+
+static void store_file(const char *name, const void *bytes, size_t size, size_t length, int seals) {
+    const int file = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    REQUIRE(write(file, bytes, size) == (ssize_t)size && ftruncate(file, (off_t)length) == 0);
+    REQUIRE(fcntl(file, F_ADD_SEALS, F_SEAL_SEAL | F_SEAL_SHRINK | F_SEAL_GROW | seals) == 0);
+    manager_add(name, file);
+}
+
+/* The names, seals and record are what 0.1.0 stored for root's
+ * gpucachectl put --mode 0644 --evictable --metadata dtype=text weights FILE. */
+static void a_buffer_of_the_last_release_opens(void) {
+    static const char content[] = "stored by 0.1.0\n";
+    static const uint8_t record[] = {
+        0x08, 0x01, 0x11, 0x2f, 0x01, 0x08, 0xa8, 0xb2, 0xdc, 0x7d, 0x03, 0x1a, 0x04, 0x68,
+        0x6f, 0x73, 0x74, 0x22, 0x07, 0x77, 0x65, 0x69, 0x67, 0x68, 0x74, 0x73, 0x2a, 0x0a,
+        0x64, 0x74, 0x79, 0x70, 0x65, 0x3d, 0x74, 0x65, 0x78, 0x74, 0x30, 0x10, 0x38, 0xa4,
+        0x03, 0x40, 0x01, 0x48, 0xb9, 0xb4, 0xa6, 0x07, 0x72, 0x01, 0x2f};
+    manager_start();
+    store_file("m037ddcb2a808012f", content, strlen(content), 2 * MIB, F_SEAL_FUTURE_WRITE);
+    store_file("r037ddcb2a808012f", record, sizeof record, sizeof record, 0);
+    DAEMON(NULL);
+    CHECK_EQ(CTL_AS(AS(0), "get", "--owner=0", "weights"), 0);
+    CU_ASSERT_STRING_EQUAL(sandbox_read(CTL_OUT), content);
+    CHECK_EQ(CTL_AS(AS(0), "buffers", "--json"), 0);
+    CHECK_HAS(sandbox_read(CTL_OUT), "dtype=text");
 }
 
 static void a_given_socket_and_the_watchdog_outlast_a_sticky_error(void) {
@@ -321,6 +348,7 @@ static void a_wrong_command_line_or_a_lost_answer_is_a_failure(void) {
 static const struct scenario scenarios[] = {
     SCENARIO(systemd_is_told_when_it_is_ready, HOST),
     SCENARIO(a_stuck_driver_is_reported_and_the_watchdog_fed, SIMULATOR),
+    SCENARIO(a_buffer_of_the_last_release_opens, HOST),
     SCENARIO(a_given_socket_and_the_store_outlast_the_daemon, HOST),
     SCENARIO(a_given_socket_and_the_watchdog_outlast_a_sticky_error, SIMULATOR),
     SCENARIO(other_sockets_are_refused, HOST),

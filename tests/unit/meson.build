@@ -37,6 +37,7 @@ foreach name, dep : unit_tests
     executable('test_' + name, 'test_' + name + '.c', dependencies: [dep, test_support_dep]),
     env: {
       'OPTIONS_MANUAL': meson.project_source_root() / 'docs/options.md',
+      'RELEASED_CONFIG': meson.current_source_dir() / 'data/gpucached-0.1.0.conf',
       'SAMPLE_CONFIG': meson.project_source_root() / 'systemd/gpucached.conf',
     },
     suite: 'unit',

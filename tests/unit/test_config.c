@@ -162,6 +162,13 @@ static void a_slip_gets_the_nearest_key(void) {
     CHECK_HAS(error.text, "did you mean limit.user.0?");
 }
 
+static void uncomment(char *sample) {
+    /* Only prose has one space after the sign. */
+    for (char *at = sample; (at = strstr(at, "\n#")); at++)
+        if (at[2] != ' ' || (at[3] == ' ' && at[4] != ' '))
+            at[1] = ' ';
+}
+
 static void the_sample_has_each_default_and_valid_examples(void) {
     char *sample = text_of_file_in("SAMPLE_CONFIG");
     CHECK_EQ(read_text(sample), 0);
@@ -175,13 +182,23 @@ static void the_sample_has_each_default_and_valid_examples(void) {
         if (spec->scopes & (SCOPE_MEMORY | SCOPE_DAEMON))
             CHECK_HAS(sample, line);
     }
-    /* Only prose has one space after the sign. */
-    for (char *at = sample; (at = strstr(at, "\n#")); at++)
-        if (at[2] != ' ' || (at[3] == ' ' && at[4] != ' '))
-            at[1] = ' ';
+    uncomment(sample);
     CHECK_EQ(read_text(sample), 0);
     CHECK_EQ(set_limits(), 0);
     CHECK_HAS(limits.text, "host user  1 0");
+}
+
+static void the_sample_of_the_last_release_opens_with_every_line_in_use(void) {
+    char *sample = text_of_file_in("RELEASED_CONFIG");
+    CHECK_EQ(read_text(sample), 0);
+    uncomment(sample);
+    CHECK_EQ(read_text(sample), 0);
+    CHECK_EQ(options_of(&host).capacity, 4 * GIB);
+    CHECK_EQ(options_of(&cuda1).cache_idle_ms, 60000);
+    CHECK_EQ(set_limits(), 0);
+    CHECK_HAS(limits.text, "host user  1 0");
+    CHECK_HAS(limits.text, "cuda:0 cgroup /system.slice/batch.service 20 0");
+    CHECK_HAS(limits.text, "cuda:0 group 100 0 8");
 }
 
 static void a_value_is_never_cut_at_a_quote(void) {
@@ -248,6 +265,7 @@ static const struct test tests[] = {
     TEST(an_error_names_the_first_bad_line),
     TEST(a_slip_gets_the_nearest_key),
     TEST(the_sample_has_each_default_and_valid_examples),
+    TEST(the_sample_of_the_last_release_opens_with_every_line_in_use),
     TEST(a_value_is_never_cut_at_a_quote),
     TEST(only_a_comment_may_be_long),
     TEST(what_is_not_a_text_file_is_refused),
