@@ -15,6 +15,7 @@ import hits
 import memory
 import paths
 import peers
+import queues
 import shim
 from report import Report
 from rig import Allocator, Failed, OutOfTime, Setup
@@ -37,6 +38,8 @@ PARTS = {
     "users": Part(paths.users, "a hand-over between two users; needs root"),
     "crowd": Part(paths.crowd, "a miss beside 1,000 idle clients", weight=4),
     "shim": Part(shim.shim, "what gpucachectl run adds to a call", weight=2),
+    "queue": Part(queues.queue, "a miss beside 500 holders and 500 waiters", weight=12),
+    "deadlock": Part(queues.deadlock, "forty ranks that wait for each other"),
     "fit": Part(memory.fit, "the smallest device", weight=30),
     "rescaled": Part(memory.rescaled, "the same with other sizes", weight=30),
     "calls": Part(memory.calls, "driver calls on a tight device", weight=30),

@@ -1,6 +1,7 @@
 """The processes of one experiment: workers, and a daemon on a private socket."""
 
 import array
+import ctypes
 import json
 import os
 import resource
@@ -183,10 +184,11 @@ class Node(ExitStack):
         allocator: Allocator,
         under: Sequence[str] = (),
         file: str = "bench-worker",
+        errors: int | None = None,
     ) -> Worker:
         program = self._setup.build / "tests/bench" / file
         process = self._start(
-            [*under, program, allocator.program], allocator.environment, None
+            [*under, program, allocator.program], allocator.environment, errors
         )
         return Worker(self._setup, allocator.name, process)
 
@@ -228,6 +230,13 @@ class Node(ExitStack):
         assert self._daemon
         for process in (self._daemon, *(worker.process for worker in workers)):
             resource.prlimit(process.pid, resource.RLIMIT_NOFILE, (most, most))
+
+    def daemon_seconds(self) -> float:
+        """Of CPU time, in all its threads."""
+        assert self._daemon
+        clock = ctypes.c_int()
+        ctypes.CDLL(None).clock_getcpuclockid(self._daemon.pid, ctypes.byref(clock))
+        return time.clock_gettime(clock.value)
 
     def daemon_descriptors(self) -> int:
         assert self._daemon

@@ -7,10 +7,12 @@
 #include <grp.h>
 #include <inttypes.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include "client/ctl/replay/turns.h"
@@ -60,6 +62,10 @@ static uint32_t number(const char *word, uint32_t most) {
 
 static uint32_t count_of(const char *word) {
     return number(word, UINT32_MAX);
+}
+
+static size_t mebibytes(const char *word) {
+    return (size_t)count_of(word) << 20;
 }
 
 static void command_become(char **words) {
@@ -166,6 +172,10 @@ static void command_miss(char **words) {
     answer(time_allocation(count_of(words[0]), count_of(words[1]), true), 1);
 }
 
+static void command_cycle(char **words) {
+    answer(time_allocation(count_of(words[0]), count_of(words[1]), false), 1);
+}
+
 static void command_take(char **words) {
     answer(time_allocation(1, count_of(words[0]), false), 1);
 }
@@ -194,8 +204,20 @@ static void command_hold(char **words) {
 }
 
 static void command_crowd(char **words) {
-    crowd_gather(count_of(words[0]));
+    crowd_gather(count_of(words[0]), words[1] ? mebibytes(words[1]) : 0);
     answer(0, 0);
+}
+
+static void command_queue(char **words) {
+    crowd_queue(count_of(words[0]), mebibytes(words[1]));
+    answer(0, 0);
+}
+
+static void command_ranks(char **words) {
+    size_t refused;
+    const uint64_t elapsed_ns =
+        time_deadlock(count_of(words[0]), mebibytes(words[1]), mebibytes(words[2]), &refused);
+    answer(elapsed_ns, refused);
 }
 
 static const struct {
@@ -215,9 +237,12 @@ static const struct {
     {"turn", 1, command_turn},     /* NUMBER */
     {"echo", 1, command_echo},     /* COUNT */
     {"miss", 2, command_miss},     /* COUNT SIZE */
+    {"cycle", 2, command_cycle},   /* COUNT SIZE: with no trim */
     {"take", 1, command_take},     /* SIZE */
     {"hold", 2, command_hold},     /* THREADS SIZE: each keeps one block */
-    {"crowd", 1, command_crowd},   /* COUNT */
+    {"crowd", 1, command_crowd},   /* COUNT [IDLE_MIB] */
+    {"queue", 2, command_queue},   /* COUNT MIB: each asks for that much */
+    {"ranks", 3, command_ranks},   /* COUNT MIB MORE_MIB: nanoseconds, and refusals */
 };
 
 static void obey(char *line) {
@@ -241,6 +266,7 @@ static void *do_nothing(void *unused) {
 
 int main(int argc, char **argv) {
     setvbuf(stdout, NULL, _IOLBF, 0);
+    prctl(PR_SET_PDEATHSIG, SIGKILL); /* it may be under a gpucachectl run that is killed */
     if (argc != 2)
         fail("usage: bench-worker ALLOCATOR; scripts/bench runs it");
     if (!(allocator = allocator_find(argv[1])))

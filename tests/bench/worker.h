@@ -56,5 +56,9 @@ uint64_t time_round_trip(size_t count);
 uint64_t time_allocation(size_t count, size_t size, bool trims);
 
 /* Forks clients that each hold a block and sleep, until dispersed. */
-void crowd_gather(size_t count);
+void crowd_gather(size_t count, size_t idle_size);
+/* Processes that each ask for a block, and end with this one. */
+void crowd_queue(size_t count, size_t size);
+/* Processes that each hold a block, and then all ask for another and exit. */
+uint64_t time_deadlock(size_t count, size_t size, size_t more, size_t *refused);
 void crowd_disperse(void);
