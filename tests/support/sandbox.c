@@ -66,7 +66,7 @@ void sandbox_write(const char *name, const char *text) {
 }
 
 const char *sandbox_read(const char *name) {
-    static char text[1 << 16];
+    static char text[1 << 18];
     sandbox_enter();
     FILE *file = fopen(name, "r");
     text[file ? fread(text, 1, sizeof text - 1, file) : 0] = '\0';

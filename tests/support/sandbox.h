@@ -14,7 +14,7 @@ void sandbox_empty(void);
 /* Removes what daemons have left for their successors. */
 void sandbox_forget_state(void);
 void sandbox_write(const char *name, const char *text);
-/* The file's first 64 KiB, or "" if there is none. Valid until the next read. */
+/* The file's first 256 KiB, or "" if there is none. Valid until the next read. */
 const char *sandbox_read(const char *name);
 
 /* The path of a program in the build folder, such as "daemon/gpucached". It is found from the
