@@ -16,10 +16,10 @@ if has_manual
 endif
 subdir('api')
 subdir('system')
-subdir('fleet')
 if have_shim
   subdir('shim')
 endif
+subdir('fleet')
 if have_cxx
   subdir('cxx')
 endif

@@ -81,10 +81,19 @@ static bool must_pass_on(const struct signalfd_siginfo *info) {
     return info->ssi_signo != SIGCHLD && !is_key;
 }
 
+/* A container's first process also inherits the orphans, which would stay as zombies. */
+static bool has_ended(pid_t child, int *how) {
+    pid_t ended;
+    do
+        ended = waitpid(getpid() == 1 ? -1 : child, how, WNOHANG);
+    while (ended > 0 && ended != child);
+    return ended != 0;
+}
+
 /* Returns how the child ended, as waitpid() tells it. */
 static int supervise(struct reservation *reservation, pid_t child, int signals) {
     int how = 0;
-    while (waitpid(child, &how, WNOHANG) == 0) {
+    while (!has_ended(child, &how)) {
         reservation_keep_until(reservation, signals);
         struct signalfd_siginfo info;
         if (read(signals, &info, sizeof info) == sizeof info && must_pass_on(&info))

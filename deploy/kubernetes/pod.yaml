@@ -1,4 +1,4 @@
-# A job that uses its node's gpucached. Put your own image, and your command after the "--".
+# A job whose image has gpucache; for any other see any-image.yaml. Put your command after the "--".
 apiVersion: v1
 kind: Pod
 metadata:

@@ -39,7 +39,7 @@ unchanged_programs += executable(
   dependencies: [dl_dep, threads_dep],
 )
 # By the file's name, so that it has no search path and finds the driver of wherever it runs.
-unchanged_programs += executable(
+direct_exe = executable(
   'direct',
   'direct.c',
   'steps.c',
@@ -48,6 +48,7 @@ unchanged_programs += executable(
   link_depends: cudasim_driver_lib,
   dependencies: [common_dep, cuda_headers_dep, dl_dep],
 )
+unchanged_programs += direct_exe
 
 foreach topic : ['launch', 'shim']
   test(
