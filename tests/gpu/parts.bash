@@ -9,6 +9,7 @@ first_probes=(
     remap-graph digest-kernel remap-texture rows-across-pages context-fence-reach
 )
 training_cases=(training wait_after_free take_turns)
+shim_programs=(test-shim test-launch)
 transport_programs=(test-api-transports test-transports test-api-paged test-api-buffers test-buffers)
 passed_programs=(
     test-daemon test-pressure test-stress test-api-kinds test-api-per_thread test-api-random
@@ -120,11 +121,15 @@ plan_program() {
 
 plan_programs() {
     local name
+    for name in "${shim_programs[@]}"; do
+        plan_program shim "$name"
+    done
     for name in "${transport_programs[@]}"; do
         plan_program transports "$name"
     done
     while read -r name; do
-        is_among "$name" "${transport_programs[@]}" "${passed_programs[@]}" || plan_program tests "$name"
+        is_among "$name" "${shim_programs[@]}" "${transport_programs[@]}" "${passed_programs[@]}" ||
+            plan_program tests "$name"
     done < <(sed 's|.*/||' "$bundle/tests.txt")
     for name in "${passed_programs[@]}"; do
         plan_program tests "$name"
@@ -133,20 +138,25 @@ plan_programs() {
 
 # ---- PyTorch, CuPy and the benchmark ----
 
-run_torch() {
-    if ! python_has torch; then
-        skip_cases "it needs a python3 with torch" "${@:2}"
-        return
-    fi
-    # PyTorch may need a newer C++ runtime than the bundle's.
+# For the rest of the task. A framework may need a newer C++ runtime than the bundle's.
+set_up_frameworks() {
     if [[ ! -d $scratch/lib ]]; then
         mkdir "$scratch/lib" && ln -s "$bundle"/lib/* "$scratch/lib"
         rm -f "$scratch"/lib/lib{stdc++,gcc_s}.*
     fi
     set_up_devices
-    LD_LIBRARY_PATH=${simulator:+$simulator:}$bundle/client:$scratch/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH} \
-        LD_PRELOAD=${LD_PRELOAD-}${simulator:+ $simulator/libnoblas.so} CUDASIM_STRICT=0 \
-        GPUCACHE_BUILD_DIR=$bundle PYTHONPATH=$bundle/client/python XDG_CACHE_HOME=$scratch/cache \
+    export LD_LIBRARY_PATH=${simulator:+$simulator:}$bundle/client:$scratch/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+    export LD_PRELOAD=${LD_PRELOAD-}${simulator:+ $simulator/libnoblas.so} CUDASIM_STRICT=0
+    export XDG_CACHE_HOME=$scratch/cache
+}
+
+run_torch() {
+    if ! python_has torch; then
+        skip_cases "it needs a python3 with torch" "${@:2}"
+        return
+    fi
+    set_up_frameworks
+    GPUCACHE_BUILD_DIR=$bundle PYTHONPATH=$bundle/client/python \
         python3 -Bu "$bundle/tests/torch/gpu_check.py" "${@:2}" && print_violations
 }
 
@@ -207,16 +217,18 @@ run_benchmark() {
 }
 
 plan_all() {
-    stage vital 12 "The assumptions without which gpucache is unsafe"
-    stage training 20 "Training with PyTorch, under both allocators"
-    stage transports 16 "The vmm and local transports, pages and buffers"
-    stage cupy 11 "CuPy, DLPack and shared weights"
-    stage timings 15 "Timings"
-    stage features 10 "PyTorch's other features"
-    stage probes 6 "The other probes"
-    stage tests 7 "The other tests"
-    stage replays 3 "Replays of PyTorch's traces on cuda:0"
+    stage vital 10 "The assumptions without which gpucache is unsafe"
+    stage shim 22 "Programs that know nothing of gpucache: alone, counted and cached"
+    stage training 16 "Training with PyTorch, under both allocators"
+    stage transports 13 "The vmm and local transports, pages and buffers"
+    stage cupy 8 "CuPy, DLPack and shared weights"
+    stage timings 12 "Timings"
+    stage features 8 "PyTorch's other features"
+    stage probes 4 "The other probes"
+    stage tests 5 "The other tests"
+    stage replays 2 "Replays of PyTorch's traces on cuda:0"
     if is_wanted probe; then plan_probes; fi
+    if is_wanted unchanged; then plan_unchanged; fi
     if is_wanted torch; then plan_torch; fi
     plan_programs
     if is_wanted python; then plan_package; fi
