@@ -25,6 +25,7 @@ client_sources = heap_sources + files(
   'src/api/process.c',
   'src/api/record.c',
   'src/api/shim.c',
+  'src/api/shim_swap.c',
   'src/api/sleep.c',
   'src/api/stats.c',
   'src/api/streams.c',

@@ -1,7 +1,7 @@
 /* The names by which gpucache's other parts know the shim beneath the CUDA runtime. */
 #pragma once
 
-/* "off", "count" or "cache". */
+/* "off", "count", "cache" or "swap". */
 #define SHIM_VARIABLE "GPUCACHE_SHIM"
 
 #define SHIM_PRELOAD_NAME "libgpucache-preload.so"

@@ -112,3 +112,11 @@ show_help_if_asked() {
         exit 0
     fi
 }
+
+# build_tenants BUILD: what the benchmark and the demo of sleep run.
+build_tenants() {
+    local targets
+    mapfile -t targets < <(ninja -C "$1" -t targets all |
+        sed -nE 's#^((client/shim|tests/cudasim/lib)/[^:]*): c_LINKER$#\1#p')
+    quietly ninja -C "$1" "${targets[@]}" tests/swap/tenant-{driver,simulated,static}
+}

@@ -18,6 +18,7 @@ subdir('api')
 subdir('system')
 if have_shim
   subdir('shim')
+  subdir('swap')
 endif
 subdir('fleet')
 if have_cxx

@@ -68,12 +68,14 @@ static int use_shim(const char *folder, bool has_links, struct error *error) {
                : STATUS_OK;
 }
 
-static int adopt_driver(bool must_cache, struct error *error) {
+static int adopt_driver(const struct arguments *arguments, struct error *error) {
+    const char *wanted = arguments->swap ? "swap" : arguments->preload ? "cache" : NULL;
     const char *mode = getenv(SHIM_VARIABLE);
-    if (!HAVE_SHIM && must_cache)
+    if (!HAVE_SHIM && wanted)
         return error_set(error, STATUS_FAILED,
-                         "--preload needs a gpucache that was built with CUDA, for x86-64 or ARM");
-    if (!HAVE_SHIM || (!must_cache && mode && strcmp(mode, "off") == 0))
+                         "--%s needs a gpucache that was built with CUDA, for x86-64 or ARM",
+                         arguments->swap ? "swap" : "preload");
+    if (!HAVE_SHIM || (!wanted && mode && strcmp(mode, "off") == 0))
         return STATUS_OK;
     char path[PATH_MAX], folder[PATH_MAX];
     int status = find_near_library(path, "gpucache/" SHIM_FILE, "shim/" SHIM_FILE, error);
@@ -90,7 +92,7 @@ static int adopt_driver(bool must_cache, struct error *error) {
             why.text);
     if ((status = use_shim(r == 0 ? folder : home, r == 0, error)) != STATUS_OK)
         return status;
-    return environment_set(SHIM_VARIABLE, must_cache ? "cache" : mode ? mode : "count", error);
+    return environment_set(SHIM_VARIABLE, wanted ? wanted : mode ? mode : "count", error);
 }
 
 /* The variable is enough for a Python that has the package. The folder reaches the others. */
@@ -106,7 +108,7 @@ static int adopt_torch(char *const *command, struct error *error) {
 
 int adopt_command(const struct arguments *arguments, struct error *error) {
     const int status = arguments->torch ? adopt_torch(arguments->operands, error) : STATUS_OK;
-    return status == STATUS_OK ? adopt_driver(arguments->preload, error) : status;
+    return status == STATUS_OK ? adopt_driver(arguments, error) : status;
 }
 
 static void ignore_buffer(const struct gpucache_buffer_info *info, void *context) {

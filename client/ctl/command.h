@@ -17,7 +17,7 @@ struct arguments {
     const char *owner, *mode, *ttl, *metadata;
     const char *by, *kind, *since, *interval;
     unsigned passes;
-    bool json, cache_only, each_user, each_client, evictable, preload, torch, follow;
+    bool json, cache_only, each_user, each_client, evictable, preload, swap, torch, follow;
     char *const *operands; /* NULL follows the last */
     size_t operand_count;
 };

@@ -157,7 +157,7 @@ int command_run(const struct arguments *arguments, struct error *error) {
     int status = adopt_command(arguments, error);
     if (status != STATUS_OK)
         return status;
-    if (arguments->preload || arguments->torch) {
+    if (arguments->preload || arguments->swap || arguments->torch) {
         if (!arguments->limit && !arguments->reserve && !arguments->memory && !arguments->priority)
             return become_command(arguments, error);
         if ((status = adopt_start_daemon(arguments, error)) != STATUS_OK)

@@ -39,6 +39,10 @@ static bool describe(struct context *context) {
     return result == CUDA_SUCCESS && device_exists(context->device);
 }
 
+bool context_from(unsigned long long id, struct context *context) {
+    return copy_from(id, context);
+}
+
 bool context_find(CUcontext handle, struct context *context) {
     unsigned long long id;
     if (cuda.context_id(handle, &id) != CUDA_SUCCESS)

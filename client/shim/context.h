@@ -12,6 +12,8 @@ struct context {
 
 /* A NULL handle means the current one. Returns false if there is no such live context. */
 bool context_find(CUcontext handle, struct context *context);
+/* The one with the lowest id from `id` on, of those that have been found. */
+bool context_from(unsigned long long id, struct context *context);
 bool context_has_ended(const struct context *context);
 /* Forgets one of those that have been found and have ended since, or returns false. */
 bool contexts_take_ended(struct context *context);

@@ -10,11 +10,13 @@
 enum call_class {
     CLASS_OTHER,
     CLASS_HARMLESS,
+    CLASS_ENDING,
     CLASS_LAUNCH,
     CLASS_LOAD,
     CLASS_SUBMIT,
     CLASS_CAPTURE,
     CLASS_SHARING,
+    CLASS_INTEROP,
     CLASS_MEMORY,
 };
 
@@ -27,7 +29,7 @@ struct entry {
     _Atomic driver_function real; /* set last */
     _Atomic hook_function hook;   /* or NULL */
     _Atomic(enum call_class) class;
-    atomic_bool is_per_thread;
+    atomic_bool is_per_thread, is_gated;
 };
 
 extern struct entry entries[STUB_COUNT];

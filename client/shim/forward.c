@@ -5,6 +5,9 @@
 #include "client/shim/grant.h"
 #include "client/shim/hooks.h"
 #include "client/shim/start.h"
+#include "client/shim/swap/gate.h"
+#include "client/shim/swap/holds.h"
+#include "client/shim/swap/pause.h"
 #include "client/src/base/cancel.h"
 #include "common/macros.h"
 
@@ -41,12 +44,50 @@ static NOINLINE CUresult try_again(const struct call *call) {
     return call_again_with_room(call, cuda.context_device(&device) == CUDA_SUCCESS ? device : -1);
 }
 
+/* ---- Under --swap ---- */
+
+static CUresult make_call(const struct call *call) {
+    if (call->entry->hook)
+        return call_hook(call);
+    const CUresult result = call_driver(call);
+    return result == CUDA_ERROR_OUT_OF_MEMORY ? try_again(call) : result;
+}
+
+/* A call that comes from within another, as a profiler's may, is inside already. */
+static NOINLINE CUresult pass_gate(const struct call *call) {
+    if (gate_is_inside())
+        return make_call(call);
+    CUresult result = gate_enter(true);
+    if (result != CUDA_SUCCESS)
+        return result;
+    if ((result = make_call(call)) == CUDA_SUCCESS && call->entry->class == CLASS_INTEROP)
+        hold_awake("it shares memory with graphics or another API");
+    gate_leave();
+    pause_for_torture();
+    return result;
+}
+
+static NOINLINE CUresult try_again_and_leave(const struct call *call) {
+    const CUresult result = try_again(call);
+    gate_leave();
+    return result;
+}
+
 CUresult shim_forward(PARAMETERS, double number_bits) {
     uint64_t number;
     memcpy(&number, &number_bits, sizeof number);
     const struct entry *entry = &entries[number];
     if (UNLIKELY(!entry->real) && !entry_bind((unsigned)number))
         return CUDA_ERROR_NOT_FOUND;
+    if (entry->is_gated) {
+        if (UNLIKELY(entry->hook || entry->class == CLASS_INTEROP || !gate_enter_quickly()))
+            return pass_gate(&(struct call){entry, {WORDS}, {REALS}});
+        const CUresult result = entry->real(WORDS, REALS);
+        if (UNLIKELY(result == CUDA_ERROR_OUT_OF_MEMORY))
+            return try_again_and_leave(&(struct call){entry, {WORDS}, {REALS}});
+        gate_leave();
+        return result;
+    }
     if (entry->hook)
         return call_hook(&(struct call){entry, {WORDS}, {REALS}});
     const CUresult result = entry->real(WORDS, REALS);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "client/shim/start.h"
+#include "client/shim/swap/gate.h"
 #include "client/shim/tend.h"
 #include "common/bytes.h"
 #include "common/log.h"
@@ -11,11 +12,16 @@
 struct attempt {
     const struct call *call;
     CUresult result;
+    bool is_gated;
 };
 
 static int claim(void *context) {
     struct attempt *attempt = context;
+    if ((attempt->result = gate_step_in(attempt->is_gated)) != CUDA_SUCCESS)
+        return -EIO;
     attempt->result = call_driver(attempt->call);
+    if (attempt->result == CUDA_ERROR_OUT_OF_MEMORY)
+        gate_step_out();
     return attempt->result == CUDA_SUCCESS               ? 0
            : attempt->result == CUDA_ERROR_OUT_OF_MEMORY ? -ENOMEM
                                                          : -EIO;
@@ -24,7 +30,7 @@ static int claim(void *context) {
 /* A daemon asks this process for its idle memory too, but there may be none to ask. */
 static CUresult ask(int device, enum urgency urgency, const struct call *call,
                     struct grant *grant) {
-    struct attempt attempt = {call, CUDA_ERROR_OUT_OF_MEMORY};
+    struct attempt attempt = {call, CUDA_ERROR_OUT_OF_MEMORY, gate_step_out()};
     struct grant_request request = {.device = device,
                                     .size = grant->size,
                                     .only_if_spare = urgency == IF_SPARE,
@@ -36,11 +42,16 @@ static CUresult ask(int device, enum urgency urgency, const struct call *call,
     if (r < 0 && attempt.result == CUDA_ERROR_OUT_OF_MEMORY && urgency == NEEDED &&
         (give_back(device) || r == -EAGAIN))
         r = library->grant(&request, &grant->lease);
+    if (gate_step_in(attempt.is_gated) != CUDA_SUCCESS && r == 0) {
+        library->end_grant(grant->lease);
+        r = -ENOMEM;
+    }
+    if (attempt.is_gated && !gate_is_inside()) /* the hook may go on to make the call */
+        gate_enter(true);
     return r == 0 ? CUDA_SUCCESS : attempt.result;
 }
 
-/* Some programs probe for memory, so only the first refusal is explained. */
-static void explain_refusal(void) {
+void grant_explain_refusal(void) {
     static atomic_bool has_told;
     if (!atomic_exchange(&has_told, true))
         log_warning("%s", library->last_error());
@@ -54,7 +65,7 @@ CUresult grant_take(int device, uint64_t size, enum urgency urgency, const struc
     *grant = (struct grant){.link = LIST_INIT(grant->link), .size = align_up(size, SEGMENT_UNIT)};
     const CUresult result = ask(device, urgency, call, grant);
     if (result == CUDA_ERROR_OUT_OF_MEMORY && urgency == NEEDED)
-        explain_refusal();
+        grant_explain_refusal();
     if (result == CUDA_SUCCESS)
         *taken = grant;
     else
@@ -71,12 +82,13 @@ void grant_end(struct grant *grant) {
 CUresult call_again_with_room(const struct call *call, int device) {
     static const uint64_t steps[] = {SEGMENT_UNIT, 32 * MIB, 256 * MIB, GIB};
     CUresult result = CUDA_ERROR_OUT_OF_MEMORY;
+    const enum urgency urgency = shim_mode() == SHIM_SWAP ? NEEDED : IF_SPARE;
     if (give_back(device))
         result = call_driver(call);
     for (size_t i = 0;
          i < LENGTH(steps) && result == CUDA_ERROR_OUT_OF_MEMORY && device_exists(device); i++) {
         struct grant *grant;
-        if ((result = grant_take(device, steps[i], IF_SPARE, call, &grant)) == CUDA_SUCCESS)
+        if ((result = grant_take(device, steps[i], urgency, call, &grant)) == CUDA_SUCCESS)
             grant_end(grant);
     }
     return result;

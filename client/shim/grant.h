@@ -20,6 +20,8 @@ enum urgency {
 CUresult grant_take(int device, uint64_t size, enum urgency urgency, const struct call *call,
                     struct grant **grant);
 void grant_end(struct grant *grant);
+/* Some programs probe for memory, so only the first refusal is explained. */
+void grant_explain_refusal(void);
 
 /* For a call that has run out of memory though it needs no new grant: has idle memory freed, here
  * and in other processes, and makes it again. The device is -1 if it is not known. */

@@ -20,6 +20,7 @@ static int read_mode(void) {
         return first_mode;
     return strcmp(text, "off") == 0     ? SHIM_OFF
            : strcmp(text, "cache") == 0 ? SHIM_CACHE
+           : strcmp(text, "swap") == 0  ? SHIM_SWAP
                                         : SHIM_COUNT;
 }
 

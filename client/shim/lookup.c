@@ -7,6 +7,8 @@
 #include "client/shim/hooks.h"
 #include "client/shim/real.h"
 #include "client/shim/start.h"
+#include "client/shim/swap/holds.h"
+#include "client/shim/swap/hooks.h"
 #include "common/log.h"
 #include "common/macros.h"
 
@@ -26,7 +28,15 @@ static const struct hook {
     const char *name, *symbol;
     int version;
     hook_function function;
-} hooks[] = {HOOKS(AS_HOOK)};
+} hooks[] = {SWAP_HOOKS(AS_HOOK) HOOKS(AS_HOOK)};
+
+/* Of those for one form, the first from here on counts. */
+static const struct hook *first_hook(void) {
+    const size_t swap_count = LENGTH(((struct hook[]){SWAP_HOOKS(AS_HOOK)}));
+    return shim_mode() == SHIM_SWAP  ? hooks
+           : shim_mode() == SHIM_OFF ? hooks + LENGTH(hooks)
+                                     : hooks + swap_count;
+}
 
 /* The key may be a symbol, whose name ends at an underscore. */
 static int compare_names(const void *key, const void *item) {
@@ -42,6 +52,8 @@ static void fill(struct entry *entry, void *address, const char *name, hook_func
     driver_function real;
     memcpy((void *)&real, (const void *)&address, sizeof real);
     entry->class = known ? known->class : CLASS_OTHER;
+    entry->is_gated =
+        shim_mode() == SHIM_SWAP && entry->class != CLASS_HARMLESS && entry->class != CLASS_ENDING;
     entry->hook = hook;
     entry->is_per_thread = is_per_thread;
     entry->real = real;
@@ -57,9 +69,9 @@ bool entry_bind(unsigned number) {
         return false;
     const size_t length = twin ? (size_t)(twin - symbol) : strlen(symbol);
     hook_function hook = NULL;
-    for (size_t i = 0; i < LENGTH(hooks) && shim_mode() != SHIM_OFF; i++)
-        if (strncmp(hooks[i].symbol, symbol, length) == 0 && !hooks[i].symbol[length])
-            hook = hooks[i].function;
+    for (const struct hook *each = first_hook(); !hook && each < hooks + LENGTH(hooks); each++)
+        if (strncmp(each->symbol, symbol, length) == 0 && !each->symbol[length])
+            hook = each->function;
     fill(&entries[number], address, symbol, hook, twin);
     return true;
 }
@@ -82,13 +94,15 @@ __attribute__((constructor)) static void hide_what_the_driver_lacks(void) {
 static hook_function find_hook(const char *name, const void *address, int version,
                                cuuint64_t flags) {
     bool is_wanted = false;
-    for (const struct hook *hook = hooks; hook < hooks + LENGTH(hooks); hook++) {
+    for (const struct hook *hook = first_hook(); hook < hooks + LENGTH(hooks); hook++) {
         if (strcmp(hook->name, name) != 0)
             continue;
         if (real_look_up(name, hook->version, flags) == address)
             return hook->function;
         is_wanted = version > hook->version;
     }
+    if (is_wanted && shim_mode() == SHIM_SWAP)
+        hold_awake("it uses a call that is newer than this gpucache");
     if (is_wanted)
         log_warning("%s of CUDA %d.%d is newer than this gpucache, which may so miscount the "
                     "program's memory; upgrade gpucache",
@@ -112,6 +126,8 @@ static void *stub_for(void *address, const char *name, hook_function hook, bool 
             return shim_stubs[i];
     const unsigned number = used++;
     if (number >= STUB_COUNT) {
+        if (shim_mode() == SHIM_SWAP)
+            hold_awake("the shim has run out of entry points");
         if (hook)
             log_warning("the shim has no entry point left for %s, and cannot count it", name);
         return address;

@@ -39,7 +39,7 @@ static bool limit(nvml_device device, struct nvml_memory_v2 *memory) {
     char uuid[NVML_TEXT_BYTES];
     struct shim_room room;
     if (!library || CALL_REAL(nvmlDeviceGetUUID, device, uuid, sizeof uuid) != NVML_SUCCESS ||
-        !library->room(uuid, &room))
+        !library->room(uuid, shim_mode() == SHIM_SWAP, &room))
         return false;
     const uint64_t usable = excess(memory->total, memory->reserved);
     const struct sizes sizes = sizes_within((struct sizes){usable, memory->free}, &room);

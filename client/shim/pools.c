@@ -99,12 +99,11 @@ static uint64_t settle_graphs(int device) {
 
 /* ---- Allocating ---- */
 
-/* Handles for the default streams mean the same to every form of a call. */
-static CUstream name_stream(const struct call *call, CUstream stream) {
+CUstream stream_name(const struct call *call, CUstream stream) {
     return stream ? stream : call->entry->is_per_thread ? CU_STREAM_PER_THREAD : CU_STREAM_LEGACY;
 }
 
-static bool is_captured(CUstream stream) {
+bool stream_is_captured(CUstream stream) {
     CUstreamCaptureStatus status;
     return is_capturing() && (cuda.is_capturing(stream, &status) != CUDA_SUCCESS ||
                               status != CU_STREAM_CAPTURE_STATUS_NONE);
@@ -140,8 +139,8 @@ static CUresult allocate(const struct call *call, CUdeviceptr *address, size_t s
 
 CUresult on_allocate_async(const struct call *call, CUdeviceptr *address, size_t size,
                            CUstream stream) {
-    stream = name_stream(call, stream);
-    if (is_captured(stream))
+    stream = stream_name(call, stream);
+    if (stream_is_captured(stream))
         return on_graph_node(call);
     CUcontext owner;
     struct context context;
@@ -167,8 +166,8 @@ static struct pool *find_on_device(CUmemoryPool handle) {
 
 CUresult on_allocate_from_pool(const struct call *call, CUdeviceptr *address, size_t size,
                                CUmemoryPool handle, CUstream stream) {
-    stream = name_stream(call, stream);
-    if (is_captured(stream))
+    stream = stream_name(call, stream);
+    if (stream_is_captured(stream))
         return on_graph_node(call);
     struct pool *pool =
         address && handle && size_is_chargeable(size) ? find_on_device(handle) : NULL;

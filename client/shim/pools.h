@@ -4,6 +4,12 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "client/shim/entry.h"
+
+/* A handle for a default stream that means the same to every form of a call. */
+CUstream stream_name(const struct call *call, CUstream stream);
+bool stream_is_captured(CUstream stream);
+
 /* Graphs take their memory unasked. Returns false if they hold more than the daemon will grant. */
 bool graphs_are_covered(int device);
 

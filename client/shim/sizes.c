@@ -12,7 +12,8 @@ static struct sizes limit(int device, struct sizes real) {
     struct shim_room room;
     if (!device_exists(device) || cuda.uuid(&uuid, device) != CUDA_SUCCESS)
         return real;
-    if (library->room(uuid_format((const uint8_t *)uuid.bytes).text, &room))
+    if (library->room(uuid_format((const uint8_t *)uuid.bytes).text, shim_mode() == SHIM_SWAP,
+                      &room))
         last_totals[device] = room.total;
     else if ((room.total = last_totals[device]))
         room = (struct shim_room){.available = excess(room.total, books_live(device)),

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "client/shim/real.h"
+#include "client/shim/swap/pause.h"
 #include "client/shim/tend.h"
 #include "common/coverage.h"
 #include "common/log.h"
@@ -59,7 +60,9 @@ static void start(void) {
         cuda = found;
         library = loaded;
         library->start(
-            &(struct shim_setup){.may_start_daemon = shim_mode() == SHIM_CACHE, .tend = tend});
+            &(struct shim_setup){.may_start_daemon = shim_mode() >= SHIM_CACHE, .tend = tend});
+        if (shim_mode() == SHIM_SWAP)
+            pause_start();
         pthread_atfork(NULL, NULL, stop_in_child);
     }
     if (phase == UNTRIED)

@@ -5,14 +5,16 @@
 #include "client/shim/hooks.h"
 #include "client/shim/pools.h"
 #include "client/shim/start.h"
+#include "client/shim/swap/retired.h"
 #include "common/bytes.h"
 
 /* Not every end of a context passes a hook, since the runtime has private calls too. */
-static bool end_lost_blocks(void) {
+bool end_lost_blocks(void) {
     bool has_found = false;
     for (struct context context; contexts_take_ended(&context); has_found = true) {
         cache_end_with(&context);
         blocks_end_with(&context);
+        served_end_with(&context);
         books_shrink(context.device);
     }
     return has_found;
@@ -23,6 +25,7 @@ static uint64_t relieve(int device, uint64_t wanted) {
     CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
     const bool is_relaxed = cuda.exchange_capture_mode(&mode) == CUDA_SUCCESS;
     uint64_t given = pools_settle(device, false);
+    given += served_shrink(device);
     given += cache_evict(device, excess(wanted, given));
     given += books_shrink(device);
     if (given < wanted)

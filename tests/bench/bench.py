@@ -17,6 +17,7 @@ import paths
 import peers
 import queues
 import shim
+import sleep
 from report import Report
 from rig import Allocator, Failed, OutOfTime, Setup
 
@@ -38,6 +39,10 @@ PARTS = {
     "users": Part(paths.users, "a hand-over between two users; needs root"),
     "crowd": Part(paths.crowd, "a miss beside 1,000 idle clients", weight=4),
     "shim": Part(shim.shim, "what gpucachectl run adds to a call", weight=2),
+    "sleep": Part(
+        sleep.sleep, "four programs that do not fit, under --swap", weight=30
+    ),
+    "sleep-calls": Part(sleep.calls, "driver calls of a swap; needs 5 GiB", weight=10),
     "queue": Part(queues.queue, "a miss beside 500 holders and 500 waiters", weight=12),
     "deadlock": Part(queues.deadlock, "forty ranks that wait for each other"),
     "fit": Part(memory.fit, "the smallest device", weight=30),
@@ -48,6 +53,7 @@ PARTS = {
     "pages": Part(memory.pages, "page sizes of policy=paged", weight=30),
     "gpu-paths": Part(paths.paths, "paths, on a real GPU", True, 8),
     "gpu-users": Part(paths.users, "users, on a real GPU", True, 4),
+    "gpu-sleep": Part(sleep.sleep, "sleep, with its latency, on a real GPU", True, 40),
     "gpu-hits": Part(
         hits.hits, "hits, with cudaMalloc and cudaMallocAsync too", True, 30
     ),

@@ -84,7 +84,7 @@ class Worker:
         except BrokenPipeError:
             pass  # receive() has its last words
 
-    def receive(self) -> tuple[int, int]:
+    def read_line(self) -> str:
         assert self.process.stdout
         while not select.select(
             [self.process.stdout], [], [], self._setup.seconds_left()
@@ -93,7 +93,10 @@ class Worker:
         line = self.process.stdout.readline().decode(errors="replace").strip()
         if not line:
             raise Failed(f"{self._name} ended with status {self.process.wait()}")
-        first, _, second = line.partition(" ")
+        return line
+
+    def receive(self) -> tuple[int, int]:
+        first, _, second = self.read_line().partition(" ")
         if not first.isdigit():
             raise (Full if first == "full" else Failed)(f"{self._name}: {second}")
         return int(first), int(second)
@@ -126,26 +129,26 @@ class Node(ExitStack):
         folder = tempfile.TemporaryDirectory(prefix="gpucache-bench.", dir="/tmp")
         self.folder = Path(self.enter_context(folder))
         self.folder.chmod(0o755)
-        self._environment = {
+        self.environment = {
             name: value
             for name, value in os.environ.items()
             if not name.startswith(_FOREIGN)
         }
-        self._environment["GPUCACHE_SOCKET"] = str(self.folder / "socket")
+        self.environment["GPUCACHE_SOCKET"] = str(self.folder / "socket")
         if not setup.on_gpu:
             (self.folder / "counts").write_bytes(bytes(8 * _ROWS * _ROW_WORDS))
-            self._environment |= {
+            self.environment |= {
                 "LD_PRELOAD": str(setup.build / "tests/bench/libstandin.so"),
                 "STANDIN_COUNTS": str(self.folder / "counts"),
                 "CUDA_VISIBLE_DEVICES": "",
             }
 
-    def _start(
+    def start(
         self, command: Sequence[object], environment: dict[str, str], errors: int | None
     ) -> "subprocess.Popen[bytes]":
-        merged = self._environment | environment
+        merged = self.environment | environment
         if "LD_PRELOAD" in environment:
-            merged["LD_PRELOAD"] += " " + self._environment.get("LD_PRELOAD", "")
+            merged["LD_PRELOAD"] += " " + self.environment.get("LD_PRELOAD", "")
         own = os.sched_getaffinity(0)
         os.sched_setaffinity(0, self._processors or own)
         try:
@@ -171,7 +174,7 @@ class Node(ExitStack):
             for one in ("idle_ms=never", "cache_idle_ms=never", *settings)
         ]
         with log.open("wb") as file:
-            self._daemon = self._start(command, {}, file.fileno())
+            self._daemon = self.start(command, {}, file.fileno())
         while "listening" not in log.read_text(errors="replace"):
             if self._daemon.poll() is not None:
                 raise Failed(
@@ -187,7 +190,7 @@ class Node(ExitStack):
         errors: int | None = None,
     ) -> Worker:
         program = self._setup.build / "tests/bench" / file
-        process = self._start(
+        process = self.start(
             [*under, program, allocator.program], allocator.environment, errors
         )
         return Worker(self._setup, allocator.name, process)
@@ -200,7 +203,7 @@ class Node(ExitStack):
     def stats(self, memory: str = "cuda:0") -> dict[str, Any]:
         result = subprocess.run(
             [self._setup.build / "client/ctl/gpucachectl", "stats", "--json"],
-            env=self._environment,
+            env=self.environment,
             capture_output=True,
             check=False,
         )

@@ -1,4 +1,4 @@
-"""What the shim adds to the driver's calls, counted and cached."""
+"""What the shim adds to the driver's calls, counted, cached and gated."""
 
 import os
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ _ROWS = {
     "Allocate and free 64 KiB": ("plain", 10_000, 64 << 10),
     "The same in stream order, 64 MiB": ("ordered", 10_000, 64 * MIB),
 }
-_FLAGS = {"Counted": "--memory=host", "Cached": "--preload"}
+_FLAGS = {"Counted": "--memory=host", "Cached": "--preload", "Gated": "--swap"}
 
 
 def _start(setup: Setup, node: Node) -> dict[str, Worker]:
@@ -41,7 +41,9 @@ def shim(setup: Setup, _: Sequence[Allocator], report: Report) -> None:
         node.start_daemon()
         workers = _start(setup, node)
         for row, (step, count, size) in _ROWS.items():
-            for worker in workers.values():
+            # This driver has nothing that --swap could copy.
+            timed = {n: one for n, one in workers.items() if n != "Gated" or not size}
+            for worker in timed.values():
                 worker.ask(step, count, size)
             if size and not node.stats()["leases"]:
                 raise Failed("the daemon has counted nothing")
@@ -49,10 +51,10 @@ def shim(setup: Setup, _: Sequence[Allocator], report: Report) -> None:
             workers["Counted"].ask(step, count, size)
             requests = (node.stats()["leases"] - before) / count
             rounds = [
-                {name: one.time(step, count, size) for name, one in workers.items()}
+                {name: one.time(step, count, size) for name, one in timed.items()}
                 for _ in range(setup.rounds)
             ]
-            times = {name: median(each[name] for each in rounds) for name in workers}
+            times = {name: median(each[name] for each in rounds) for name in timed}
             table.add(row, times | {"Counted: requests for each": requests})
             if size:
                 goal = 1 if step == "plain" and size > MIB else 0.001
@@ -60,3 +62,5 @@ def shim(setup: Setup, _: Sequence[Allocator], report: Report) -> None:
             else:
                 added = times["Counted"] - times["Alone"]
                 report.at_most(f"{row}: nanoseconds that the shim adds", added, 10)
+                added = times["Gated"] - times["Alone"]
+                report.at_most(f"{row}: the same with the gate", added, 10)

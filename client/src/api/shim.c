@@ -11,6 +11,7 @@
 #include "client/src/source/closing.h"
 #include "client/src/source/obtain.h"
 #include "client/src/source/room.h"
+#include "client/src/swap/swap.h"
 #include "common/bytes.h"
 #include "common/log.h"
 
@@ -52,7 +53,14 @@ static uint64_t cache_limit(uint64_t total, uint64_t *idle_ms) {
                : total / CACHE_SHARE;
 }
 
-static int open_tab(int device, struct memory **memory, struct error *error) {
+struct options shim_options(void) {
+    struct options given = *get_options();
+    if (given.daemon == DAEMON_AUTO && may_start_daemon)
+        given.daemon = DAEMON_SPAWN;
+    return given;
+}
+
+int shim_open_tab(int device, struct memory **memory, struct error *error) {
     if ((*memory = tab_memory(device)))
         return 0;
     char name[sizeof(*memory)->name];
@@ -67,20 +75,22 @@ static int open_tab(int device, struct memory **memory, struct error *error) {
 
 static int grant(const struct grant_request *wanted, struct mapping **lease) {
     API_CALL_NAMED(call, "allocation");
-    const enum daemon_mode mode = (enum daemon_mode)get_options()->daemon;
+    const enum daemon_mode mode = (enum daemon_mode)shim_options().daemon;
     struct deadline deadline = deadline_start(wanted->only_if_spare ? 0 : options.wait_ms);
     struct lease_request request = {.context = GPU_NO_CONTEXT,
-                                    .mode = mode == DAEMON_AUTO && may_start_daemon ? DAEMON_SPAWN
-                                                                                    : mode,
+                                    .mode = mode,
                                     .transport = TRANSPORT_LOCAL,
                                     .sizes = {.preferred = wanted->size, .least = wanted->size},
                                     .deadline = &deadline,
                                     .only_if_spare = wanted->only_if_spare,
                                     .can_make_room = wanted->can_make_room,
+                                    .waits_for_sleep = shim_has_gate() && !wanted->only_if_spare,
                                     .claim = &(struct claim){wanted->claim, wanted->context}};
-    int r = open_tab(wanted->device, &request.memory, &call.error);
+    int r = shim_open_tab(wanted->device, &request.memory, &call.error);
     if (r == 0)
         r = source_obtain(&request, lease, &call.error);
+    if (r == 0 && shim_has_gate())
+        swap_note_fixed(*lease);
     return api_result(&call,
                       r == -EDQUOT && request.was_local && request.can_make_room ? -EAGAIN : r);
 }
@@ -88,25 +98,27 @@ static int grant(const struct grant_request *wanted, struct mapping **lease) {
 static void end_grant(struct mapping *lease) {
     API_CALL(call);
     mapping_discard(lease);
+    if (shim_has_gate())
+        swap_note_fixed(NULL);
 }
 
 static void report(int device, uint64_t live, uint64_t requested) {
     if (!tab_memory(device)) {
         API_CALL(call);
         struct memory *memory;
-        if (open_tab(device, &memory, &call.error) < 0)
+        if (shim_open_tab(device, &memory, &call.error) < 0)
             return;
     }
     tab_report(device, live, requested);
 }
 
-static bool room(const char *uuid, struct shim_room *found) {
+static bool room(const char *uuid, bool waits_for_sleep, struct shim_room *found) {
     API_CALL(call);
     Wire__Room answer = WIRE__ROOM__INIT;
     if (get_options()->daemon == DAEMON_OFF || process_check(&call.error) < 0)
         return false;
     process_watch_exit(false, false);
-    if (source_ask_for_room_by_uuid(uuid, &answer, &call.error) < 0)
+    if (source_ask_for_room_by_uuid(uuid, waits_for_sleep, &answer, &call.error) < 0)
         return false;
     *found =
         (struct shim_room){answer.available, answer.reclaimable, answer.withheld, answer.total};
@@ -115,6 +127,6 @@ static bool room(const char *uuid, struct shim_room *found) {
 
 const void *gpucache_shim_interface(unsigned version) {
     static const struct shim_interface interface = {
-        start, cache_limit, grant, end_grant, report, room, gpucache_last_error};
+        start, cache_limit, grant, end_grant, report, room, gpucache_last_error, &shim_swap};
     return version == SHIM_INTERFACE_VERSION ? &interface : NULL;
 }

@@ -5,6 +5,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "client/src/api/shim_swap.h"
+
 enum { SHIM_INTERFACE_VERSION = 1 };
 
 struct mapping;
@@ -43,8 +45,9 @@ struct shim_interface {
     /* How much of the grants is in use. The rest counts as idle. */
     void (*report)(int device, uint64_t live, uint64_t requested);
     /* For a GPU as NVML names it, and with no CUDA call. Returns whether a daemon has answered. */
-    bool (*room)(const char *uuid, struct shim_room *room);
+    bool (*room)(const char *uuid, bool waits_for_sleep, struct shim_room *room);
     const char *(*last_error)(void);
+    const struct shim_swap *swap;
 };
 
 #pragma GCC visibility push(default)

@@ -41,6 +41,7 @@ struct mapping {
     void *owner;
     struct piece *piece;
     bool is_asleep;   /* it has no memory, and no daemon counts it as a segment */
+    bool is_fixed;    /* it stands for memory that the program has from the driver itself */
     bool is_for_wake; /* until it is taken over, so its bytes still sleep if it is discarded */
 
     enum mapping_state state;

@@ -8,6 +8,12 @@
 
 enum { LOOK_MS_MAX = 1000, LOOKS_PER_IDLE_TIME = 8 };
 
+static void (*_Atomic watch)(void);
+
+void activity_set_watcher(void (*watcher)(void)) {
+    watch = watcher;
+}
+
 static void publish(void) {
     const int64_t ticks = (int64_t)(connection.used_ms - connection.hello_ms) / PAGE_TICK_MS;
     if (connection.page && connection.used_ms)
@@ -38,6 +44,8 @@ void activity_begin_session(uint64_t hello_ms) {
 
 uint64_t activity_next_look_ms(bool has_segments) {
     const uint64_t now_ms = clock_ms(), idle_ms = excess(now_ms, connection.used_ms);
+    if (watch)
+        watch();
     if (!has_segments && idle_ms >= PAGE_TICK_MS) /* so none is being opened either */
         return TIME_NEVER;
     return now_ms + min_u64(max_u64(idle_ms / LOOKS_PER_IDLE_TIME, PAGE_TICK_MS), LOOK_MS_MAX);

@@ -14,9 +14,10 @@
 
 enum { EARLY_PAUSE_US = 2000 };
 
-static int get_room(const struct terms *terms, bool with_context, Wire__Room *room,
-                    struct error *error) {
+static int get_room(const struct terms *terms, bool with_context, bool waits_for_sleep,
+                    Wire__Room *room, struct error *error) {
     Wire__GetRoom body = WIRE__GET_ROOM__INIT;
+    body.waits_for_sleep = waits_for_sleep;
     body.memory = terms->index;
     body.with_context = with_context;
     struct call call = {0};
@@ -34,7 +35,7 @@ static int ask_once(const struct memory *memory, enum daemon_mode mode, bool wit
     struct terms terms;
     if (mode == DAEMON_OFF || session_reach(memory, effort_of(mode), &terms, error) < 0)
         return -ENOTCONN;
-    return get_room(&terms, with_context, room, error);
+    return get_room(&terms, with_context, false, room, error);
 }
 
 /* A MIG instance has another prefix than a GPU. */
@@ -44,7 +45,8 @@ static bool has_uuid(const Wire__Memory *served, const char *uuid) {
            strcmp(strchr(uuid_format(served->uuid.data).text, '-'), digits) == 0;
 }
 
-int source_ask_for_room_by_uuid(const char *uuid, Wire__Room *room, struct error *error) {
+int source_ask_for_room_by_uuid(const char *uuid, bool waits_for_sleep, Wire__Room *room,
+                                struct error *error) {
     if (process_is_exiting() || session_connect(0, error) < 0)
         return -ENOTCONN;
     struct terms terms = {.timeout_ms = DIAL_TIMEOUT_MS};
@@ -57,7 +59,7 @@ int source_ask_for_room_by_uuid(const char *uuid, Wire__Room *room, struct error
     }
     terms.session = connection.session;
     state_unlock();
-    return is_served ? get_room(&terms, false, room, error) : -ENOTCONN;
+    return is_served ? get_room(&terms, false, waits_for_sleep, room, error) : -ENOTCONN;
 }
 
 int source_ask_for_room(const struct memory *memory, enum daemon_mode mode, bool with_context,

@@ -9,7 +9,8 @@
 int source_ask_for_room(const struct memory *memory, enum daemon_mode mode, bool with_context,
                         Wire__Room *room, struct error *error);
 /* The same for a GPU that CUDA has not been asked about, by its name in NVML. */
-int source_ask_for_room_by_uuid(const char *uuid, Wire__Room *room, struct error *error);
+int source_ask_for_room_by_uuid(const char *uuid, bool waits_for_sleep, Wire__Room *room,
+                                struct error *error);
 /* The part of it that a GPU's driver could supply too. */
 uint64_t room_on_device(const struct memory *memory, const Wire__Room *room);
 /* Sends a GiveBack, and waits for its answer. */

@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "client/src/base/state.h"
 #include "client/src/swap/mover.h"
 #include "client/src/swap/swapper.h"
 #include "client/src/swap/table.h"
@@ -49,6 +50,24 @@ void swap_set_hold(struct swap_set *set, const char *reason) {
     snprintf(set->hold, sizeof set->hold, "%s", reason ? reason : "");
     engine_note_change();
     engine_unlock();
+}
+
+void swap_stop_moves(void) {
+    engine_lock();
+    for (int device = 0; device < GPU_DEVICES_MAX; device++)
+        mover_drain(device);
+}
+
+void swap_resume_moves(void) {
+    engine_unlock();
+}
+
+void swap_note_fixed(struct mapping *lease) {
+    state_lock();
+    if (lease)
+        lease->is_fixed = true;
+    state_unlock();
+    engine_note_change();
 }
 
 void swap_after_fork(void) {

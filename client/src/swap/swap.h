@@ -111,6 +111,12 @@ bool swap_pin_range(const void *address, uint64_t size, const char *reason);
 /* Puts that much of the quiet sets to sleep, as the daemon would have it; for tests of a front.
  * Returns how much, and if that is less says why. */
 uint64_t swap_sleep(struct memory *memory, uint64_t bytes, struct error *why_less);
+/* Between these two no piece moves, and the engine is not to be called. */
+void swap_stop_moves(void);
+void swap_resume_moves(void);
+/* For a process with a gate: the lease is for memory that is no piece's. NULL says that one such
+ * has ended. */
+void swap_note_fixed(struct mapping *lease);
 /* At the exit: returns once the engine's thread makes no more CUDA calls. */
 void swap_finish(void);
 void swap_after_fork(void);

@@ -80,6 +80,22 @@ static void count_resident(struct sleep_figures *figures, const struct piece *pi
                  piece->pinned_for ? piece->pinned_for : "its program has marked it resident");
 }
 
+/* The daemon takes all that a process with a gate holds for movable, unless it is told otherwise.
+ */
+static void count_fixed(struct sleep_figures *figures, int device) {
+    uint64_t bytes = 0;
+    state_lock();
+    LIST_FOR_EACH (struct mapping, mapping, &mappings.all, link)
+        if (mapping->memory == engine.memories[device] && mapping->state == MAPPING_HELD &&
+            (mapping->is_fixed || (mapping->address && !mapping->piece)))
+            bytes += mapping->size;
+    state_unlock();
+    figures->resident += bytes;
+    if (bytes > 0 && !figures->reason[0])
+        snprintf(figures->reason, sizeof figures->reason, "%s",
+                 "it is in arrays, graphs, or pools that cannot move");
+}
+
 static struct sleep_figures figures_of(int device) {
     struct sleep_figures figures = {.copied_out = engine.copied_out[device],
                                     .copied_in = engine.copied_in[device]};
@@ -100,6 +116,8 @@ static struct sleep_figures figures_of(int device) {
         if (set->hold[0])
             snprintf(figures.reason, sizeof figures.reason, "%s", set->hold);
     }
+    if (figures.is_gated && figures.resident != UINT64_MAX)
+        count_fixed(&figures, device);
     return figures;
 }
 

@@ -67,8 +67,10 @@ static int fetch(struct visit *visit, struct piece *piece, uint64_t asleep,
                  struct deadline *deadline, struct error *error) {
     const uint64_t serial = piece->serial, size = piece->size;
     struct allocation allocation = {.properties = piece->properties, .is_in_scope = true};
+    /* A daemon that has gone may be restarting, and a wake needs none. */
+    const enum daemon_mode mode = piece->set->mode;
     const struct lease_request request = {.memory = piece->memory,
-                                          .mode = piece->set->mode,
+                                          .mode = mode == DAEMON_SPAWN ? DAEMON_AUTO : mode,
                                           .deadline = deadline,
                                           .wake_bytes = asleep,
                                           .waits_for_sleep = true};

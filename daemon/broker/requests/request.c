@@ -225,7 +225,7 @@ static int on_get_room(struct client *client, uint64_t id, const Wire__GetRoom *
     struct account *account = account_in(client, request->memory, error);
     if (!account)
         return -EBADMSG;
-    room_send(account, id, request->with_context);
+    room_send(account, id, request);
     return 0;
 }
 

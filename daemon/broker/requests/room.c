@@ -8,6 +8,7 @@
 #include "daemon/broker/schedule/passing.h"
 #include "daemon/broker/schedule/reclaim.h"
 #include "daemon/broker/schedule/recovery.h"
+#include "daemon/broker/schedule/sleep.h"
 #include "daemon/broker/schedule/upkeep.h"
 
 /* What a request of the asker's could get back from the members of `within`, or from all.
@@ -49,25 +50,29 @@ static void apply_limits(struct account *account, const struct memory *limited, 
     }
 }
 
-void room_send(struct account *account, uint64_t request_id, bool with_context) {
+void room_send(struct account *account, uint64_t request_id, const Wire__GetRoom *request) {
     struct memory *memory = account->memory;
     struct broker *broker = memory->broker;
-    if (with_context && client_transports(account->client, memory->device) &
-                            (WIRE__TRANSPORT__TRANSPORT_IPC | WIRE__TRANSPORT__TRANSPORT_VMM))
+    if (request->with_context &&
+        client_transports(account->client, memory->device) &
+            (WIRE__TRANSPORT__TRANSPORT_IPC | WIRE__TRANSPORT__TRANSPORT_VMM))
         context_make(memory);
     Wire__Room room = WIRE__ROOM__INIT;
     room.total = memory->capacity;
-    const uint64_t own = reclaimable(account);
+    const uint64_t own =
+        reclaimable(account) + (request->waits_for_sleep ? sleep_yield(account) : 0);
     room.reclaimable = own + reclaimable_beside(account);
     room.withheld = payer_withheld_from(&account->client->payer, memory);
+    const uint64_t reserved_for_others = room.withheld;
+    room.withheld += request->waits_for_sleep ? account_asleep(account) : 0;
     room.is_early = memory->making_context || recovery_is_under_way(broker);
     const uint64_t taken = memory->reserved + memory->orphaned + room.withheld,
                    budget = min_u64(budget_beside_allocated(memory), BYTES_MAX);
     room.available =
         min_u64(excess(memory->capacity + own, taken), excess(budget + room.reclaimable, taken));
     /* A waiting request comes first, but not before the asker's own reservation. */
-    room.available =
-        min_u64(room.available, max_u64(passing_room(account), memory->withheld - room.withheld));
+    room.available = min_u64(
+        room.available, max_u64(passing_room(account), memory->withheld - reserved_for_others));
     FOR_EACH_LIMITED (limited, broker)
         if (memory_counts_in(memory, limited))
             apply_limits(account, limited, &room);

@@ -3,4 +3,4 @@
 
 #include "daemon/broker/core/books.h"
 
-void room_send(struct account *account, uint64_t request_id, bool with_context);
+void room_send(struct account *account, uint64_t request_id, const Wire__GetRoom *request);

@@ -99,3 +99,12 @@ uint64_t sleep_later(const struct waiter *asker, struct reclaim_scope scope) {
     }
     return min_u64(later, excess(backups_room(memory->broker), sooner));
 }
+
+uint64_t sleep_yield(const struct account *account) {
+    const struct waiter asker = {.account = (struct account *)account};
+    const struct reclaim_scope scope = {.round = UINT64_MAX, .asker = &account->client->payer};
+    uint64_t bytes = 0;
+    LIST_FOR_EACH (struct account, other, &account->memory->sleep.sleepers, sleep.link)
+        bytes += useful_bytes(other, &asker, scope);
+    return min_u64(bytes, backups_room(account->memory->broker));
+}

@@ -14,3 +14,5 @@ void sleep_ask(struct memory *memory, const struct waiter *asker, struct reclaim
                uint64_t bytes);
 /* What cannot sleep for it yet, and could once turns have ended. */
 uint64_t sleep_later(const struct waiter *asker, struct reclaim_scope scope);
+/* What the others could put to sleep for the account, now or in their turn. */
+uint64_t sleep_yield(const struct account *account);

@@ -174,6 +174,7 @@ static cudaError_t get_attribute(CUmemoryPool pool, CUmemPool_attribute which, c
     if (!is_pool(pool))
         return MISUSE(cudaErrorInvalidValue, "the pool is destroyed or never existed");
     return which == CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT ? GIVE(value, reserved(pool))
+           : which == CU_MEMPOOL_ATTR_USED_MEM_CURRENT   ? GIVE(value, pool->used)
            : which == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD  ? GIVE(value, pool->threshold)
                                                          : cudaErrorNotSupported;
 }

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "common/macros.h"
@@ -46,6 +47,15 @@ static CUresult look_up(const char *name, void **function, int version, cuuint64
     return CUDA_SUCCESS;
 }
 
+static CUresult look_behind(const char *name, void **function, int version, cuuint64_t flags) {
+    standin.behind = dlopen(getenv("STANDIN_BEHIND"), RTLD_NOW);
+    const union {
+        void *data;
+        __typeof__(cuGetProcAddress) *function;
+    } found = {dlsym(standin.behind, "cuGetProcAddress_v2")};
+    return found.function(name, function, version, flags, NULL);
+}
+
 static bool is_in_shim(const void *address) {
     Dl_info info;
     return dladdr(address, &info) && strstr(info.dli_fname, SHIM_PRELOAD_NAME);
@@ -60,10 +70,13 @@ CUresult shim_forward(PARAMETERS, double number_bits) {
     const char *name =
         number < LENGTH(symbols) ? symbols[number] : forms[number - LENGTH(symbols)].name;
     if (strncmp(name, "cuGetProcAddress", strlen("cuGetProcAddress")) == 0)
-        return look_up((const char *)w0, (void **)w1, (int)w2, w3);
+        return (getenv("STANDIN_BEHIND") ? look_behind : look_up)((const char *)w0, (void **)w1,
+                                                                  (int)w2, w3);
+    if (standin.on_call)
+        standin.on_call();
     if (strcmp(name, "cuDriverGetVersion") == 0) {
         *(int *)w0 = CUDA_VERSION;
         return CUDA_SUCCESS;
     }
-    return strcmp(name, "cuInit") == 0 ? CUDA_SUCCESS : STANDIN_RESULT;
+    return strcmp(name, "cuInit") == 0 || standin.succeeds ? CUDA_SUCCESS : STANDIN_RESULT;
 }

@@ -27,6 +27,9 @@ struct standin {
     char (*functions)[STUB_BYTES];
     struct standin_call last[STUB_COUNT]; /* of each function */
     unsigned calls, calls_past_shim;
+    void *behind;          /* the driver that STANDIN_BEHIND names, which then answers lookups */
+    void (*on_call)(void); /* or NULL */
+    bool succeeds;         /* in place of refusing */
     unsigned lookup_count;
     struct standin_lookup lookups[STANDIN_LOOKUPS_MAX];
 };
