@@ -359,6 +359,7 @@ static void compare_memory(unsigned memory, const Wire__MemoryStats *stats) {
 }
 
 void ledger_compare(const Wire__Stats *stats) {
+    turns_compare(stats);
     for (unsigned memory = 0; memory < MEMORIES; memory++)
         compare_memory(memory, stats->memories[memory]);
 }

@@ -1,5 +1,5 @@
 /* Priorities and passing: who is ahead, and whom that holds back. */
-#include <stdlib.h>
+#include <string.h>
 
 #include "tests/simulation/tally.h"
 
@@ -49,6 +49,33 @@ static struct ask *first_in_line(unsigned memory) {
             if (asks_in(ask, memory) && (!first || is_ahead(ask, first)))
                 first = ask;
     return first;
+}
+
+static bool is_shown_as(const struct ask *ask, const Wire__WaiterStats *row) {
+    return ask->least && ask->process->pid == row->pid &&
+           ask->arrival_ms + row->waited_ms == world.now_ms;
+}
+
+/* A row does not tell apart the requests that a process has made in one instant. */
+static bool may_precede(const Wire__WaiterStats *a, const Wire__WaiterStats *b) {
+    FOR_EACH_PROCESS (process)
+        LIST_FOR_EACH (struct ask, ask, &process->asks, link)
+            FOR_EACH_PROCESS (other)
+                LIST_FOR_EACH (struct ask, later, &other->asks, link)
+                    if (is_shown_as(ask, a) && is_shown_as(later, b) && is_ahead(ask, later))
+                        return true;
+    return false;
+}
+
+void turns_compare(const Wire__Stats *stats) {
+    const Wire__WaiterStats *last = NULL;
+    for (size_t i = 0; i < stats->n_waiters; i++) {
+        const Wire__WaiterStats *row = stats->waiters[i];
+        if (row->size == 0) /* it waits for a name */
+            continue;
+        EXPECT(!last || strcmp(last->memory, row->memory) != 0 || may_precede(last, row));
+        last = row;
+    }
 }
 
 /* ---- Passing ---- */

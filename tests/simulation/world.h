@@ -449,6 +449,7 @@ uint64_t shares_withheld(unsigned memory);
 /* turns.c */
 int32_t turns_ceiling(unsigned subjects);
 void turns_rank(struct ask *ask);
+void turns_compare(const Wire__Stats *stats);
 /* Before the broker decides. */
 void turns_review(void);
 void turns_note_end(const struct ask *ended);
