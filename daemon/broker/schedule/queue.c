@@ -64,7 +64,9 @@ static bool borrows_look(const struct pass *pass, struct waiter *waiter, uint64_
         broker->now_ms >= waiter->round_ms + BORROWED_LOOKS_MAX * interval_ms(pass) ||
         look_gain(waiter, RETRY_MS) >= lacking)
         return false;
-    waiter->rest.until_ms = min_u64(broker->now_ms + interval_ms(pass), waiter->wait_until_ms);
+    /* At round times, so that one pass wakes many. */
+    const uint64_t next_ms = (broker->now_ms + interval_ms(pass)) / RETRY_MS * RETRY_MS;
+    waiter->rest.until_ms = min_u64(next_ms, waiter->wait_until_ms);
     wake_by(broker, waiter->rest.until_ms);
     return true;
 }
@@ -218,7 +220,8 @@ static void give_turn(struct pass *pass, struct waiter *waiter) {
     if (progress == ANSWERED)
         return;
     wait_for_sleep(&turn, progress);
-    waiter->promised_ahead = pass->promised + (turn.is_barred ? waiter_whole(pass->first) : 0);
+    waiter->promised_ahead =
+        pass->promised + (pass->first && turn.is_barred ? waiter_whole(pass->first) : 0);
     if (progress == ON_ITS_WAY) {
         if (!turn.of_limit && !turn.is_barred)
             note_gathering(pass, waiter);
