@@ -12,7 +12,7 @@ api_needs = [gpucached_exe, gpucachectl_exe]
 if have_cuda
   api_topics += ['calls', 'devices', 'graphs', 'pending', 'per_thread', 'random', 'streams']
   api_topics += ['fences', 'kinds', 'transports', 'unknown']
-  api_topics += ['own_contexts', 'owner', 'resets', 'sleep']
+  api_topics += ['own_contexts', 'owner', 'resets', 'sleep', 'sleep_peers']
   api_topics += ['blocking', 'context', 'export', 'neighbours', 'reach', 'room']
   api_deps += [driver_dep, kernels_dep]
   api_sources += ['contents.c', 'contexts.c', 'device.c']

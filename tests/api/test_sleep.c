@@ -96,6 +96,7 @@ static void a_sleep_waits_for_kernels_and_a_graph_outlasts_it(void) {
     OK(cudaMemcpyAsync(scratch, block, PAGE, cudaMemcpyDeviceToDevice, stream));
     verify(scratch, PAGE, 7, stream);
     free_block(pool, scratch, stream);
+    free_block(pool, block, stream); /* the graph goes on reading it */
     OK(cudaStreamEndCapture(stream, &graph));
     OK(gpucache_capture_end(stream));
     OK(cudaGraphInstantiate(&executable, graph, 0));
@@ -106,6 +107,18 @@ static void a_sleep_waits_for_kernels_and_a_graph_outlasts_it(void) {
     join_thread(opener);
     OK(cudaGraphLaunch(executable, stream));
     CHECK_EQ(mismatches(), 0);
+}
+
+static void free_pages_are_not_copied(void) {
+    gpucache_pool *pool = new_pool(SWAP);
+    char *freed = filled_block(pool, PAGE, 1), *kept = filled_block(pool, PAGE, 2);
+    free_block(pool, freed, NULL);
+    OK(gpucache_pool_sleep(pool));
+    OK(rival_takes(CAPACITY));
+    CHECK_EQ(node_now().copied_out, PAGE);
+    OK(gpucache_buffer_remove("cuda:0", "rival", NULL));
+    OK(gpucache_pool_wake(pool));
+    CU_ASSERT(has_contents(kept, PAGE, 2));
 }
 
 static void only_what_has_changed_is_written_out(void) {
@@ -354,6 +367,15 @@ static void what_cannot_move_stays_and_says_why(void) {
     free_block(guarded, block, NULL);
 }
 
+static void a_rank_stays(void) {
+    gpucache_pool *pool = new_pool(SWAP);
+    filled_block(pool, PAGE, 1);
+    gpucache_expect_ranks();
+    OK(gpucache_pool_sleep(pool));
+    CU_ASSERT(node_set_asleep(true) != 0);
+    CHECK_HAS(sandbox_read(CTL_ERR), "rank");
+}
+
 static void misuse_is_explained(void) {
     gpucache_pool *pool = new_pool(SWAP), *other;
     char *block = new_block(pool, KIB, NULL);
@@ -382,6 +404,7 @@ static const struct test tests[] = {
     TEST(blocks_of_every_size_and_policy_come_back),
     TEST(only_the_shortfall_moves_and_only_when_it_is_needed),
     TEST(a_sleep_waits_for_kernels_and_a_graph_outlasts_it),
+    TEST(free_pages_are_not_copied),
     TEST(only_what_has_changed_is_written_out),
     TEST(without_digests_all_is_copied),
     TEST(a_kernel_that_does_not_load_is_done_without),
@@ -397,6 +420,7 @@ static const struct test tests[] = {
     TEST(a_wake_that_finds_no_room_can_be_tried_again),
     TEST(a_reset_ends_sleeping_blocks_like_others),
     TEST(what_cannot_move_stays_and_says_why),
+    TEST(a_rank_stays),
     TEST(misuse_is_explained),
 };
 

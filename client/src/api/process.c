@@ -32,5 +32,5 @@ int gpucache_has_address(const void *address) {
 }
 
 void gpucache_expect_ranks(void) {
-    reach_widen();
+    reach_expect_ranks();
 }

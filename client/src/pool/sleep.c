@@ -108,11 +108,11 @@ static unsigned marks_of(const struct block *block) {
     return 1U << (block->extras ? block->extras->mark : GPUCACHE_KEEP);
 }
 
-/* A piece gets the tag that is safe for all its blocks. */
+/* A piece gets the tag that is safe for all its blocks. One that a graph holds counts as live. */
 static enum piece_tag tag_for(unsigned marks) {
     if (marks & 1U << PIECE_RESIDENT)
         return PIECE_RESIDENT;
-    if (marks == 0 || marks & 1U << PIECE_KEEP)
+    if (marks & 1U << PIECE_KEEP)
         return PIECE_KEEP;
     return marks & 1U << PIECE_CONSTANT ? PIECE_CONSTANT : PIECE_DISCARDABLE;
 }
@@ -218,8 +218,7 @@ static const char *why_it_stays(const gpucache_pool *pool) {
     if (pool->watchers & WATCH_CHECKS)
         return "its pool has guard or poison on";
     /* Their registrations would go on pointing at the old memory. */
-    return process_has_ranks() || reach_has_mpi() ? "it is a rank of a job, or has MPI loaded"
-                                                  : NULL;
+    return reach_has_ranks() ? "it is a rank of a job, or has MPI loaded" : NULL;
 }
 
 /* Waiting for the device would spoil a capture, announced or not. */

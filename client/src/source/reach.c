@@ -14,7 +14,7 @@
 extern int MPI_Init(int *, char ***) __attribute__((weak, visibility("default")));
 extern int ucp_init_version(void) __attribute__((weak, visibility("default")));
 
-static atomic_bool is_wide;
+static atomic_bool is_wide, expects_ranks;
 
 /* Under the lock. */
 static struct {
@@ -52,9 +52,18 @@ static bool are_several(uint64_t devices) {
     return devices & (devices - 1);
 }
 
-void reach_widen(void) {
+static void reach_widen(void) {
     if (!atomic_exchange(&is_wide, true))
         tcache_invalidate();
+}
+
+void reach_expect_ranks(void) {
+    expects_ranks = true;
+    reach_widen();
+}
+
+bool reach_has_ranks(void) {
+    return expects_ranks || process_has_ranks() || reach_has_mpi();
 }
 
 bool reach_is_wide(void) {
@@ -63,7 +72,7 @@ bool reach_is_wide(void) {
 
 void reach_update(void) {
     const uint64_t devices = streams_find_devices();
-    if (!is_wide && (are_several(devices) || process_has_ranks() || reach_has_mpi()))
+    if (!is_wide && (are_several(devices) || reach_has_ranks()))
         reach_widen();
     if (are_several(devices))
         mappings_open_on_peers(devices);

@@ -9,7 +9,10 @@
 
 /* Once true it stays so. */
 bool reach_is_wide(void);
-void reach_widen(void);
+/* The program says that it is one of several ranks. */
+void reach_expect_ranks(void);
+/* By that, by its launcher, or by having MPI. */
+bool reach_has_ranks(void);
 /* Looks for those signs, on a thread of the application that uses a GPU. */
 void reach_update(void);
 /* The same for the sweeper, since a hit does not look. */
