@@ -319,6 +319,15 @@ static void a_page_takes_few_calls(void) {
     CU_ASSERT(calls[1] <= calls[0] + (uint64_t)4 * 2 * 5);
 }
 
+static void a_slow_sleep_is_waited_for(void) {
+    restart_daemon_with("answer_timeout_ms=1000");
+    gpucache_pool *pool = new_pool(SWAP ",swap_digests=off");
+    filled_block(pool, PAGE, 1);
+    need_simulator()->stall("cuMemUnmap", 1500);
+    sleep_wholly(pool);
+    CHECK_EQ(device_bytes(), 0);
+}
+
 static int stop_at_once(void *unused) {
     (void)unused;
     return 1;
@@ -417,6 +426,7 @@ static const struct test tests[] = {
     TEST(copies_of_what_stays_make_room),
     TEST(copies_are_pinned_once_ahead_and_hidden),
     TEST(a_page_takes_few_calls),
+    TEST(a_slow_sleep_is_waited_for),
     TEST(a_wake_that_finds_no_room_can_be_tried_again),
     TEST(a_reset_ends_sleeping_blocks_like_others),
     TEST(what_cannot_move_stays_and_says_why),

@@ -59,9 +59,13 @@ def run_lane(
         elif kind == "ld.param":
             values[words[0]] = values[words[1]]
         elif kind == "ld.v2":
-            values[words[0]], values[words[1]] = (memory[read(words[2]) + i] for i in (0, 8))
+            values[words[0]], values[words[1]] = (
+                memory[read(words[2]) + i] for i in (0, 8)
+            )
         elif kind in ("st", "st.v2"):
-            memory.update({read(words[0]) + 8 * i: read(w) for i, w in enumerate(words[1:])})
+            memory.update(
+                {read(words[0]) + 8 * i: read(w) for i, w in enumerate(words[1:])}
+            )
         elif kind == "shfl.sync.bfly":
             values[words[0]] = yield read(words[1]), read(words[2])
         elif name == "mov.b64" and words[0] == "w0":
@@ -81,7 +85,10 @@ def run_warp(chunk: int, count: int, keys: list[int], memory: dict[int, int]) ->
     lanes = [run_lane(given | {"%tid.x": i}, memory) for i in range(LANES)]
     offers = [offer for lane in lanes if (offer := next(lane, None))]
     while offers:
-        answers, offers = [offers[i ^ mask][0] for i, (_, mask) in enumerate(offers)], []
+        answers, offers = (
+            [offers[i ^ mask][0] for i, (_, mask) in enumerate(offers)],
+            [],
+        )
         for lane, answer in zip(lanes, answers):
             try:
                 offers.append(lane.send(answer))
@@ -95,10 +102,20 @@ def digest_in_c(data: bytes, chunk: int, keys: list[int]) -> list[int]:
             *out = digest_of_chunk(words, given[0], (struct digest_key){given[1], given[2]});
         }"""
     with tempfile.TemporaryDirectory() as folder:
-        flags = ["-shared", "-fPIC", f"-I{ROOT}", "-xc", "-", "-o", f"{folder}/digest.so"]
+        flags = [
+            "-shared",
+            "-fPIC",
+            f"-I{ROOT}",
+            "-xc",
+            "-",
+            "-o",
+            f"{folder}/digest.so",
+        ]
         subprocess.run([*COMPILER, *flags], input=source, text=True, check=True)
         out = (ctypes.c_uint64 * 4)()
-        ctypes.CDLL(f"{folder}/digest.so").take(out, data, struct.pack("3Q", chunk, *keys))
+        ctypes.CDLL(f"{folder}/digest.so").take(
+            out, data, struct.pack("3Q", chunk, *keys)
+        )
     return list(out)[:3]
 
 

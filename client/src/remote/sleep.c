@@ -1,7 +1,12 @@
 #include "client/src/remote/sleep.h"
 
+#include "client/src/base/background.h"
 #include "client/src/base/state.h"
 #include "client/src/remote/call.h"
+#include "common/clock.h"
+
+/* After this long the daemon hears only of real progress, in case the driver is stuck. */
+enum { REASSURE_MS_MAX = 20000 };
 
 struct sleep_orders sleep_orders;
 
@@ -63,10 +68,47 @@ void sleep_report(struct memory *memory, struct sleep_figures figures) {
     pthread_mutex_unlock(&connection.send_lock);
 }
 
-void sleep_answer(const struct sleep_order *order, const char *reason) {
+bool sleep_begin(void) {
+    for (size_t i = 0; i < LENGTH(sleep_orders.sleeps); i++) {
+        const struct sleep_order order = sleep_orders.sleeps[i];
+        sleep_orders.sleeps[i].id = 0;
+        if (order.id && order.session == connection.session) {
+            sleep_orders.current = order;
+            sleep_orders.begun_ms = sleep_orders.reassured_ms = clock_ms();
+            sweeper_wake();
+            return true;
+        }
+    }
+    return false;
+}
+
+/* The daemon's patience is twice an order's drain_ms. */
+bool sleep_reassure(const struct memory *memory) {
+    state_lock();
+    const struct sleep_order order = sleep_orders.current;
+    const uint64_t now_ms = order.id ? clock_ms() : 0;
+    const bool is_busy =
+        order.id && order.memory == memory && now_ms < sleep_orders.begun_ms + REASSURE_MS_MAX;
+    const bool is_due = is_busy && now_ms >= sleep_orders.reassured_ms + order.drain_ms / 4;
+    if (is_due)
+        sleep_orders.reassured_ms = now_ms;
+    state_unlock();
+    if (is_due) {
+        pthread_mutex_lock(&connection.send_lock);
+        sleep_report_locked(order.session, memory);
+        pthread_mutex_unlock(&connection.send_lock);
+    }
+    return is_busy;
+}
+
+void sleep_answer(const char *reason) {
+    state_lock();
+    const struct sleep_order order = sleep_orders.current;
+    sleep_orders.current.id = 0;
+    state_unlock();
     Wire__Slept body = WIRE__SLEPT__INIT;
     body.reason = (char *)reason;
-    session_send(order->session, &WIRE_MESSAGE(SLEPT, slept, order->id, &body));
+    session_send(order.session, &WIRE_MESSAGE(SLEPT, slept, order.id, &body));
 }
 
 static void tell_backup_locked(bool is_news) {

@@ -13,6 +13,8 @@ struct sleep_order {
 extern struct sleep_orders {
     pthread_cond_t arrived;
     struct sleep_order sleeps[GPU_DEVICES_MAX];
+    struct sleep_order current; /* until it is answered */
+    uint64_t begun_ms, reassured_ms;
     bool must_shed, must_wake;
     bool must_report, must_prepare;
     uint64_t changed_ms;
@@ -27,7 +29,12 @@ void sleep_orders_take(const Wire__Message *message, struct memory *memory);
 /* With the lock held. */
 bool sleep_is_in_use(void);
 void sleep_report(struct memory *memory, struct sleep_figures figures);
-void sleep_answer(const struct sleep_order *order, const char *reason);
+/* With the lock held: makes the next order the current one, if there is any. */
+bool sleep_begin(void);
+void sleep_answer(const char *reason);
+/* For the sweeper: while an order takes long, as when the driver compiles the digest kernel, tells
+ * the daemon that it is being worked on. Returns whether it must be called again soon. */
+bool sleep_reassure(const struct memory *memory);
 /* These two need send_lock. The second is for a new session. */
 void sleep_report_locked(uint64_t session, const struct memory *memory);
 void sleep_report_all(uint64_t session);

@@ -12,6 +12,7 @@
 #include "client/src/remote/activity.h"
 #include "client/src/remote/connection.h"
 #include "client/src/remote/memories.h"
+#include "client/src/remote/sleep.h"
 #include "client/src/runtime/reset.h"
 #include "client/src/runtime/tab.h"
 #include "client/src/source/giveback.h"
@@ -74,7 +75,7 @@ static bool tend(struct memory *memory) {
         session_send_locked(reclaim.session,
                             &WIRE_MESSAGE(RECLAIMED, reclaimed, reclaim.id, &answer));
     pthread_mutex_unlock(&connection.send_lock);
-    return must_poll;
+    return sleep_reassure(memory) || must_poll;
 }
 
 static void answer_survey(void) {

@@ -45,14 +45,15 @@ static void pause_sets(const struct sleep_order *order, struct error *why_not) {
     engine_unlock();
 }
 
-static void obey(struct sleep_order order) {
+static void obey(void) {
+    const struct sleep_order order = sleep_orders.current; /* only this thread sets it */
     struct error why_not = {""}, why_less;
     pause_sets(&order, &why_not);
     const uint64_t given = swap_sleep(order.memory, order.bytes, &why_less);
-    sleep_answer(&order, given >= order.bytes ? ""
-                         : why_less.text[0]   ? why_less.text
-                         : why_not.text[0]    ? why_not.text
-                                              : "no more of its memory may move now");
+    sleep_answer(given >= order.bytes ? ""
+                 : why_less.text[0]   ? why_less.text
+                 : why_not.text[0]    ? why_not.text
+                                      : "no more of its memory may move now");
 }
 
 /* A wake may wait, and the process must be able to sleep meanwhile. So it has its own thread. */
@@ -70,16 +71,6 @@ static void start_fetcher(void) {
     sleep_orders.must_wake = false;
     if (background_start_thread(&swapper.has_fetcher, run_fetcher, "gpucache-wake", &error) < 0)
         log_warning("%s", error.text);
-}
-
-static bool take_order(struct sleep_order *taken) {
-    for (size_t i = 0; i < LENGTH(sleep_orders.sleeps); i++) {
-        *taken = sleep_orders.sleeps[i];
-        sleep_orders.sleeps[i].id = 0;
-        if (taken->id && taken->session == connection.session)
-            return true;
-    }
-    return false;
 }
 
 static void prepare(void) {
@@ -100,12 +91,11 @@ static void work(void) {
                        sleep_orders.must_report ? swapper.reported_ms + REPORT_MS : TIME_NEVER,
                    prepare_ms =
                        sleep_orders.must_prepare ? sleep_orders.changed_ms + CALM_MS : TIME_NEVER;
-    struct sleep_order order;
-    void (*task)(void) = NULL;
+    void (*task)(void);
     if (sleep_orders.must_wake)
         start_fetcher();
-    if (take_order(&order)) {
-        task = NULL;
+    if (sleep_begin()) {
+        task = obey;
     } else if (sleep_orders.must_shed) {
         sleep_orders.must_shed = false;
         task = upkeep_shed;
@@ -122,10 +112,7 @@ static void work(void) {
     }
     swapper.is_working = true;
     state_unlock();
-    if (task)
-        task();
-    else
-        obey(order);
+    task();
     state_lock();
     swapper.is_working = false;
     pthread_cond_broadcast(&swapper.rests);

@@ -35,5 +35,7 @@ def mark(tensor: Any, tag: Tag) -> None:
     """Says how the whole storage of a CUDA tensor sleeps, as gpucache.Block.mark() does."""
     number = tag_number(tag)
     if not tensor.is_cuda:
-        raise ValueError(f"only a CUDA tensor can be marked, and not one on {tensor.device}")
+        raise ValueError(
+            f"only a CUDA tensor can be marked, and not one on {tensor.device}"
+        )
     installed_shim().mark(tensor.untyped_storage().data_ptr(), number)
