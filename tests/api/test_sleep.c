@@ -110,11 +110,12 @@ static void a_sleep_waits_for_kernels_and_a_graph_outlasts_it(void) {
 }
 
 static void free_pages_are_not_copied(void) {
+    restart_daemon_with("capacity=8MiB");
     gpucache_pool *pool = new_pool(SWAP);
     char *freed = filled_block(pool, PAGE, 1), *kept = filled_block(pool, PAGE, 2);
     free_block(pool, freed, NULL);
     OK(gpucache_pool_sleep(pool));
-    OK(rival_takes(CAPACITY));
+    OK(rival_takes(8 * MIB));
     CHECK_EQ(node_now().copied_out, PAGE);
     OK(gpucache_buffer_remove("cuda:0", "rival", NULL));
     OK(gpucache_pool_wake(pool));
@@ -334,11 +335,12 @@ static int stop_at_once(void *unused) {
 }
 
 static void a_wake_that_finds_no_room_can_be_tried_again(void) {
+    restart_daemon_with("capacity=8MiB");
     gpucache_pool *hasty = new_pool(SWAP ",wait_ms=20"), *patient = new_pool(SWAP);
     char *blocks[] = {filled_block(hasty, PAGE, 1), filled_block(patient, PAGE, 2)};
     OK(gpucache_pool_sleep(hasty));
     OK(gpucache_pool_sleep(patient));
-    OK(rival_takes(CAPACITY));
+    OK(rival_takes(8 * MIB));
     CHECK_FAILS(gpucache_pool_wake(hasty), -ENOMEM, "still asleep");
     gpucache_set_interrupt(stop_at_once, NULL);
     CHECK_FAILS(gpucache_pool_wake(patient), -EINTR, "still asleep");

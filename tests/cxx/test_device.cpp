@@ -97,20 +97,23 @@ static void a_pinned_vector_may_go_while_its_copy_is_queued() {
     CHECK_EQ(result.front() + result.back(), 14);
 }
 
-static void a_pool_sleeps_and_wakes() {
-    const pool device("cuda:0", "swap=on");
+template <class Call> static std::string failure_of(Call call) {
+    try {
+        call();
+    } catch (const gpucache::error &error) {
+        return error.what();
+    }
+    return "";
+}
+
+static void sleep_reaches_the_library() {
+    const pool device("cuda:0");
     buffer<> weights(device, MiB);
     gpucache::mark(weights.data(), GPUCACHE_CONSTANT);
-    device.sleep();
-    int code = 0;
-    try {
-        const buffer<> more(device, MiB);
-    } catch (const gpucache::error &error) {
-        code = error.code();
-    }
-    CHECK_EQ(code, -EBUSY);
-    device.wake();
-    CU_ASSERT(buffer<>(device, MiB).data() != nullptr);
+    CHECK_HAS(failure_of([&] { gpucache::mark(weights.data() + 1, GPUCACHE_KEEP); }).c_str(),
+              "gpucache_mark");
+    CHECK_HAS(failure_of([&] { device.sleep(); }).c_str(), "gpucache_pool_sleep: the pool was not");
+    CHECK_HAS(failure_of([&] { device.wake(); }).c_str(), "gpucache_pool_wake: the pool was not");
 }
 
 static const test tests[] = {
@@ -120,6 +123,6 @@ static const test tests[] = {
     TEST(free_after_delays_reuse),
     TEST(a_buffer_for_any_stream_waits_for_the_device),
     TEST(a_pinned_vector_may_go_while_its_copy_is_queued),
-    TEST(a_pool_sleeps_and_wakes),
+    TEST(sleep_reaches_the_library),
 };
 TESTS_MAIN("cxx-device", tests)

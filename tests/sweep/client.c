@@ -172,7 +172,10 @@ static void sleep_for_rival(const char *options) {
                            TRY(gpucache_mark(block, GPUCACHE_CONSTANT));
     if (is_filled && TRY(gpucache_pool_sleep(pool))) {
         order_rival(USE_AND_FREE);
-        if (TRY(gpucache_pool_wake(pool)) || TRY(gpucache_pool_wake(pool)))
+        bool is_awake = false;
+        for (int tries = 0; tries < 2 && !is_awake; tries++)
+            is_awake = TRY(gpucache_pool_wake(pool));
+        if (is_awake)
             check_pattern(block, size);
     }
     if (pool)

@@ -54,9 +54,9 @@ struct gpucache_pool {
     /* It has had to give up memory to get other memory, and none has decayed since. */
     atomic_bool is_tight;
     struct thrash thrash;
-    atomic_bool has_no_pages;          /* the driver has failed to make one */
-    struct swap_set *_Atomic swap_set; /* see sleep.h; or NULL */
+    atomic_bool has_no_pages; /* the driver has failed to make one */
     atomic_bool is_asleep;
+    struct swap_set *_Atomic swap_set; /* see sleep.h; or NULL */
 
     pthread_mutex_t lock; /* for the options that can change, and for these: */
     struct callback callback;

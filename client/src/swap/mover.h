@@ -10,10 +10,10 @@ struct mover {
     int device;
     gpu_context context;
     gpu_stream streams[LANES];
-    bool is_busy[LANES]; /* work may be pending there */
     /* What was started in an earlier round may never have run: a wait has failed, or the context
      * has ended. */
     uint64_t round;
+    bool is_busy[LANES]; /* work may be pending there */
 
     /* For digests.c, in this context. */
     enum { KERNEL_UNTRIED, KERNEL_SOUND, KERNEL_FAILED } kernel_state;
