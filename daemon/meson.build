@@ -56,6 +56,7 @@ broker_sources = files(
   'broker/schedule/queue.c',
   'broker/schedule/reclaim.c',
   'broker/schedule/report.c',
+  'broker/schedule/shrink.c',
   'broker/schedule/sleep.c',
   'broker/schedule/turn.c',
   'broker/schedule/upkeep.c',

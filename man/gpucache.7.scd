@@ -50,6 +50,9 @@ call.
 *GPUCACHE_SHIM*
 	With _off_, *gpucachectl run* does not count what its command gets from CUDA itself.
 
+*GPUCACHE_FRAMEWORKS*
+	With _off_, PyTorch and CuPy are not asked for their own caches under *gpucachectl run*.
+
 *GPUCACHE_TORCH*
 	With 1, the Python package makes gpucache PyTorch's allocator.
 

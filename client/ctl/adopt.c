@@ -95,20 +95,35 @@ static int adopt_driver(const struct arguments *arguments, struct error *error) 
     return environment_set(SHIM_VARIABLE, wanted ? wanted : mode ? mode : "count", error);
 }
 
-/* The variable is enough for a Python that has the package. The folder reaches the others. */
-static int adopt_torch(char *const *command, struct error *error) {
+/* A Python that has the package starts its hook by itself. This folder reaches the others. */
+static int add_site_folder(struct error *error) {
     char path[PATH_MAX];
-    int status =
+    const int status =
         find_near_library(path, "gpucache/site/" SITE_NAME, "python/site/" SITE_NAME, error);
-    if (status != STATUS_OK || (status = python_path_prepend(dirname(path), error)) != STATUS_OK)
+    return status == STATUS_OK ? python_path_prepend(dirname(path), error) : status;
+}
+
+static int adopt_torch(char *const *command, struct error *error) {
+    const int status = add_site_folder(error);
+    if (status != STATUS_OK)
         return status;
     python_path_warn_if_dropped(command);
     return environment_set("GPUCACHE_TORCH", "1", error);
 }
 
+static bool is_off(const char *variable, bool if_unset) {
+    const char *value = getenv(variable);
+    return value ? strcmp(value, "off") == 0 : if_unset;
+}
+
 int adopt_command(const struct arguments *arguments, struct error *error) {
-    const int status = arguments->torch ? adopt_torch(arguments->operands, error) : STATUS_OK;
-    return status == STATUS_OK ? adopt_driver(arguments, error) : status;
+    int status = arguments->torch ? adopt_torch(arguments->operands, error) : STATUS_OK;
+    if (status == STATUS_OK)
+        status = adopt_driver(arguments, error);
+    /* The command runs just as well if its frameworks keep their caches. */
+    if (!arguments->torch && !is_off(SHIM_VARIABLE, true) && !is_off("GPUCACHE_FRAMEWORKS", false))
+        add_site_folder(&(struct error){0});
+    return status;
 }
 
 static void ignore_buffer(const struct gpucache_buffer_info *info, void *context) {

@@ -249,6 +249,36 @@ int gpucache_buffer_list(void (*visit)(const struct gpucache_buffer_info *info, 
  * it. */
 int gpucache_set_interrupt(int (*should_stop)(void *context), void *context);
 
+/* ---- Pressure ---- */
+
+/* What a pressure callback is asked. Later releases add fields at the end. */
+struct gpucache_pressure {
+    size_t size;        /* of this struct */
+    const char *memory; /* such as "cuda:0" or "host" */
+    size_t wanted;      /* bytes to free; with 0 the callback only counts */
+    size_t doubtful;    /* 0; it may set the part of its result that may prove impossible to free */
+    int device;         /* the GPU's ordinal, or -1 */
+    int is_own;         /* a thread of this process waits for the answer */
+    int is_counted;     /* what it gets from CUDA itself counts too, as under gpucachectl run */
+    int has_captured;   /* it has captured a graph, which may use blocks that look free */
+};
+
+/* Frees `wanted` bytes of what the program has cached, or all if that is less, and returns how much
+ * more it could free. It must not allocate, or wait for a thread that is allocating. */
+typedef size_t (*gpucache_pressure_callback)(struct gpucache_pressure *pressure, void *context);
+
+/* Callbacks run when memory is short, one at a time and the newest first, on a thread of their own.
+ * None begins during a graph capture or the exit, and a forked child has none. This call starts no
+ * thread and no session. */
+int gpucache_pressure_add(gpucache_pressure_callback callback, void *context);
+/* It is not called again. If it is running on another thread this waits for it, and after `wait_ms`
+ * fails with -EBUSY; UINT64_MAX is no bound. Fails with -ENOENT if it was not added. */
+int gpucache_pressure_remove(gpucache_pressure_callback callback, void *context, uint64_t wait_ms);
+/* For a callback that needs a lock which it cannot try. Returns 0 if a capture has begun, or if
+ * a thread asks for memory from within the shared library whose file name begins with `library`;
+ * with NULL, from anywhere. */
+int gpucache_pressure_may_lock(const char *library);
+
 /* ---- Statistics and reports ---- */
 
 /* Later releases add fields at the end. */

@@ -70,7 +70,7 @@ install_data(
   install_dir: package_dir / 'lib' / site_folder,
   install_tag: 'wheel',
 )
-install_data('gpucache-torch.pth', install_dir: site_dir, install_tag: 'wheel')
+install_data('_gpucache_hook.py', 'gpucache-torch.pth', install_dir: site_dir, install_tag: 'wheel')
 install_data(
   '../include/gpucache.h',
   '../include/gpucache.hpp',

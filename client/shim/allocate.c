@@ -1,5 +1,6 @@
 /* cuMemAlloc, its pitched form, and the frees. */
 #include "client/shim/cache.h"
+#include "client/shim/callback.h"
 #include "client/shim/hooks.h"
 #include "client/shim/start.h"
 #include "common/bytes.h"
@@ -36,7 +37,7 @@ CUresult on_free(const struct call *call, CUdeviceptr address) {
     struct block *block = block_take(BLOCK_LINEAR, address);
     if (!block)
         return free_unknown(call, address);
-    return cache_keep(block) ? CUDA_SUCCESS : block_free(block, call);
+    return callback_defer_free(block) || cache_keep(block) ? CUDA_SUCCESS : block_free(block, call);
 }
 
 /* A pool's grants stay for as long as the pool holds the memory. */

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/shim/start.h"
+
 static struct map tables[BLOCK_KINDS];
 
 CUresult block_allocate(const struct block *draft, const void *out, const struct call *call) {
@@ -47,6 +49,16 @@ CUresult block_free(struct block *block, const struct call *call) {
     else if (block)
         block_add(block);
     return result;
+}
+
+bool block_free_in_driver(const struct block *block) {
+    if (context_has_ended(&block->context))
+        return true;
+    if (cuda.context_push(block->context.handle) != CUDA_SUCCESS)
+        return false;
+    const CUresult result = cuda.deallocate(block->entry.key);
+    cuda.context_pop(&(CUcontext){NULL});
+    return result == CUDA_SUCCESS;
 }
 
 /* In this order the daemon never takes it for idle. */

@@ -33,3 +33,5 @@ void block_end(struct block *block);
 void block_forbid_reuse(CUdeviceptr address);
 /* Ends those that went with a context. */
 void blocks_end_with(const struct context *context);
+/* By a call of the shim's own. Returns false if the driver still has the block. */
+bool block_free_in_driver(const struct block *block);

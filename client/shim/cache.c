@@ -141,23 +141,12 @@ static struct block *take_oldest(struct shelf *shelf, bool is_wanted) {
     return block;
 }
 
-/* Returns false if the driver still has the block. */
-static bool free_in_driver(const struct block *block) {
-    if (context_has_ended(&block->context))
-        return true;
-    if (cuda.context_push(block->context.handle) != CUDA_SUCCESS)
-        return false;
-    const CUresult result = cuda.deallocate(block->entry.key);
-    cuda.context_pop(&(CUcontext){NULL});
-    return result == CUDA_SUCCESS;
-}
-
 uint64_t cache_evict(int device, uint64_t wanted) {
     uint64_t freed = 0;
     upkeep_lock();
     for (struct block *block;
          !is_capturing() && (block = take_oldest(&shelves[device], freed < wanted));) {
-        if (!free_in_driver(block)) {
+        if (!block_free_in_driver(block)) {
             shelve(&shelves[device], block);
             break;
         }

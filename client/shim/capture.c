@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include "client/shim/hooks.h"
+#include "client/shim/start.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_int captures;
@@ -19,13 +20,19 @@ bool is_capturing(void) {
     return captures > 0;
 }
 
+static void count_end(void) {
+    captures--;
+    library->resume_callbacks();
+}
+
 CUresult on_begin_capture(const struct call *call) {
+    library->pause_callbacks(true);
     upkeep_lock();
     captures++;
     upkeep_unlock();
     const CUresult result = call_driver(call);
     if (result != CUDA_SUCCESS)
-        captures--;
+        count_end();
     return result;
 }
 
@@ -33,6 +40,6 @@ CUresult on_end_capture(const struct call *call) {
     const CUresult result = call_driver(call);
     if (result == CUDA_SUCCESS || result == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED ||
         result == CUDA_ERROR_STREAM_CAPTURE_UNJOINED)
-        captures--;
+        count_end();
     return result;
 }

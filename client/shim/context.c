@@ -21,7 +21,7 @@ static struct known *find_from(unsigned long long id) {
     return first;
 }
 
-static bool copy_from(unsigned long long id, struct context *context) {
+bool context_from(unsigned long long id, struct context *context) {
     books_lock();
     const struct known *found = find_from(id);
     if (found)
@@ -39,15 +39,11 @@ static bool describe(struct context *context) {
     return result == CUDA_SUCCESS && device_exists(context->device);
 }
 
-bool context_from(unsigned long long id, struct context *context) {
-    return copy_from(id, context);
-}
-
 bool context_find(CUcontext handle, struct context *context) {
     unsigned long long id;
     if (cuda.context_id(handle, &id) != CUDA_SUCCESS)
         return false;
-    if (copy_from(id, context) && context->id == id)
+    if (context_from(id, context) && context->id == id)
         return true;
     *context = (struct context){.handle = handle, .id = id};
     if (!describe(context))
@@ -73,7 +69,7 @@ bool context_has_ended(const struct context *context) {
 }
 
 bool contexts_take_ended(struct context *context) {
-    for (unsigned long long id = 0; copy_from(id, context); id = context->id + 1) {
+    for (unsigned long long id = 0; context_from(id, context); id = context->id + 1) {
         if (!context_has_ended(context))
             continue;
         books_lock();
@@ -85,5 +81,12 @@ bool contexts_take_ended(struct context *context) {
         books_unlock();
         return true;
     }
+    return false;
+}
+
+bool context_on(int device, struct context *context) {
+    for (unsigned long long id = 0; context_from(id, context); id = context->id + 1)
+        if (context->device == device && !context_has_ended(context))
+            return true;
     return false;
 }

@@ -17,3 +17,5 @@ bool context_from(unsigned long long id, struct context *context);
 bool context_has_ended(const struct context *context);
 /* Forgets one of those that have been found and have ended since, or returns false. */
 bool contexts_take_ended(struct context *context);
+/* One of those that have been found on the device, or false. */
+bool context_on(int device, struct context *context);

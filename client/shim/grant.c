@@ -35,6 +35,7 @@ static CUresult ask(int device, enum urgency urgency, const struct call *call,
                                     .size = grant->size,
                                     .only_if_spare = urgency == IF_SPARE,
                                     .can_make_room = urgency == NEEDED,
+                                    .is_prompt = urgency == PROMPT,
                                     .claim = call ? claim : NULL,
                                     .context = &attempt};
     int r = library->grant(&request, &grant->lease);
@@ -82,7 +83,7 @@ void grant_end(struct grant *grant) {
 CUresult call_again_with_room(const struct call *call, int device) {
     static const uint64_t steps[] = {SEGMENT_UNIT, 32 * MIB, 256 * MIB, GIB};
     CUresult result = CUDA_ERROR_OUT_OF_MEMORY;
-    const enum urgency urgency = shim_mode() == SHIM_SWAP ? NEEDED : IF_SPARE;
+    const enum urgency urgency = shim_mode() == SHIM_SWAP ? NEEDED : PROMPT;
     if (give_back(device))
         result = call_driver(call);
     for (size_t i = 0;

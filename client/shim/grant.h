@@ -13,6 +13,7 @@ struct grant {
 enum urgency {
     IF_SPARE, /* quietly, and without waiting */
     NEEDED,   /* as the options say; a refusal is explained once */
+    PROMPT,   /* quietly; it takes all that a request can get without waiting */
 };
 
 /* Gets a grant and then, unless it is NULL, makes the call. Returns CUDA_ERROR_OUT_OF_MEMORY for a

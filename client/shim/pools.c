@@ -224,3 +224,13 @@ uint64_t pools_settle(int device, bool must_trim) {
     }
     return ended;
 }
+
+bool pools_have_unused(int device) {
+    bool found = false;
+    books_lock();
+    for (const struct pool *pool = pools; pool; pool = pool->next)
+        found |=
+            pool->meter.device == device && pool->meter.granted >= pool->meter.used + SEGMENT_UNIT;
+    books_unlock();
+    return found;
+}

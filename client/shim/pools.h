@@ -17,3 +17,5 @@ bool graphs_are_covered(int device);
  * a synchronization. With `must_trim` the pools first give up what they do not use. Returns the
  * bytes of the grants that ended. */
 uint64_t pools_settle(int device, bool must_trim);
+/* Whether one is still granted a segment's worth more than its blocks take. */
+bool pools_have_unused(int device);

@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 #include <string.h>
 
+#include "client/shim/callback.h"
 #include "client/shim/real.h"
 #include "client/shim/swap/pause.h"
 #include "client/shim/tend.h"
@@ -59,8 +60,10 @@ static void start(void) {
     if (phase == UNTRIED && can_count) {
         cuda = found;
         library = loaded;
-        library->start(
-            &(struct shim_setup){.may_start_daemon = shim_mode() >= SHIM_CACHE, .tend = tend});
+        library->start(&(struct shim_setup){.may_start_daemon = shim_mode() >= SHIM_CACHE,
+                                            .tend = tend,
+                                            .enter_callback = callback_enter,
+                                            .leave_callback = callback_leave});
         if (shim_mode() == SHIM_SWAP)
             pause_start();
         pthread_atfork(NULL, NULL, stop_in_child);

@@ -6,6 +6,7 @@
 #include "client/shim/pools.h"
 #include "client/shim/start.h"
 #include "client/shim/swap/retired.h"
+#include "client/shim/work.h"
 #include "common/bytes.h"
 
 /* Not every end of a context passes a hook, since the runtime has private calls too. */
@@ -37,7 +38,10 @@ static uint64_t relieve(int device, uint64_t wanted) {
 
 void tend(int device, uint64_t wanted) {
     end_lost_blocks();
-    relieve(device, wanted);
+    const uint64_t given = relieve(device, wanted);
+    /* A pool keeps what was freed on a stream until the host has seen that complete. */
+    if (given < wanted && pools_have_unused(device) && work_await(device, false))
+        relieve(device, wanted - given);
 }
 
 bool give_back(int device) {
@@ -55,9 +59,11 @@ CUresult on_retain_context(const struct call *call, CUcontext *context, CUdevice
 }
 
 CUresult on_end_context(const struct call *call) {
+    library->pause_callbacks(false);
     upkeep_lock();
     const CUresult result = call_driver(call);
     upkeep_unlock();
+    library->resume_callbacks();
     end_lost_blocks();
     return result;
 }

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "client/shim/books.h"
+#include "client/shim/callback.h"
 #include "client/shim/hooks.h"
 #include "client/shim/start.h"
 #include "common/map.h"
@@ -60,6 +61,7 @@ CUresult on_create(const struct call *call, CUmemGenericAllocationHandle *handle
     if (!handle || !properties || properties->location.type != CU_MEM_LOCATION_TYPE_DEVICE ||
         !size_is_chargeable(size) || !device_exists(properties->location.id))
         return call_driver(call);
+    context_find(NULL, &(struct context){0}); /* so that it is known, and can be drained */
     struct allocation *allocation = calloc(1, sizeof *allocation);
     const CUresult result =
         allocation ? charge_take(&allocation->charge, properties->location.id, size, NULL, call)
@@ -136,6 +138,7 @@ static void take_placements(CUdeviceptr address, uint64_t size, struct list *tak
 }
 
 CUresult on_unmap(const struct call *call, CUdeviceptr address, size_t size) {
+    callback_before_unmap();
     struct list taken = LIST_INIT(taken);
     books_lock();
     take_placements(address, size, &taken);

@@ -2,7 +2,7 @@
 api_topics = ['contract', 'placement', 'system_calls', 'threads']
 api_topics += ['model', 'paged', 'policies']
 api_topics += ['custom', 'damage', 'reports', 'stats', 'trace']
-api_topics += ['buffers', 'descriptors', 'waiting']
+api_topics += ['buffers', 'callbacks', 'descriptors', 'waiting']
 api_deps = [proto_dep, gpucache_dep, sandbox_dep, cc.find_library('dl', required: false)]
 api_sources = ['fixture.c', 'node.c', 'output.c']
 api_env = environment()

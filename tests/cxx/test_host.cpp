@@ -258,6 +258,16 @@ static void stream_0_means_what_each_file_was_compiled_for() {
     CU_ASSERT(per_thread_allocator_stream(host) == reinterpret_cast<gpucache_stream>(2));
 }
 
+static void a_pressure_callback_lasts_as_long_as_its_object() {
+    auto state = std::make_shared<std::size_t>(0);
+    {
+        gpucache::on_pressure callback([state](gpucache_pressure &) { return *state; });
+        static_assert(!std::is_move_constructible_v<decltype(callback)>, "its address is in use");
+        CU_ASSERT(state.use_count() == 2);
+    }
+    CU_ASSERT(state.use_count() == 1);
+}
+
 static const test tests[] = {
     TEST(a_pool_closes_once_wherever_it_was_moved),
     TEST(a_closed_pool_refuses_to_allocate),
@@ -274,5 +284,6 @@ static const test tests[] = {
     TEST(standard_containers_use_the_pool),
     TEST(containers_of_different_pools_can_be_mixed),
     TEST(stream_0_means_what_each_file_was_compiled_for),
+    TEST(a_pressure_callback_lasts_as_long_as_its_object),
 };
 TESTS_MAIN("cxx-host", tests)

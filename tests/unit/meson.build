@@ -14,6 +14,7 @@ unit_tests = {
   'broker_reload': rig_dep,
   'broker_safety': rig_dep,
   'broker_scheduling': rig_dep,
+  'broker_shrink': rig_dep,
   'broker_sleep': rig_dep,
   'broker_stats': rig_dep,
   'broker_tenants': rig_dep,

@@ -78,6 +78,8 @@ struct peer {
     uint64_t survey_id;
     Wire__Sleep sleep; /* likewise */
     uint64_t sleep_id;
+    Wire__Shrink shrink; /* likewise */
+    uint64_t shrink_id;
     unsigned sheds, wakes;
 };
 

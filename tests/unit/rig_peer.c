@@ -206,6 +206,11 @@ void peer_deliver(struct peer *peer, const Wire__Message *message, int descripto
         peer->sleep = *message->sleep;
         peer->sleep_id = message->id;
         return;
+    case WIRE__MESSAGE__BODY_SHRINK:
+        REQUIRE(!peer->shrink_id);
+        peer->shrink = *message->shrink;
+        peer->shrink_id = message->id;
+        return;
     case WIRE__MESSAGE__BODY_SHED_BACKUP:
         peer->sheds++;
         return;

@@ -11,6 +11,7 @@ from gpucache._errors import (
 from gpucache._library import version
 from gpucache._paths import include_dir
 from gpucache._pool import Block, Pool
+from gpucache._pressure import Pressure, PressureCallback, on_pressure
 from gpucache._stats import Stats, memory_available, memory_stats
 
 __all__ = [
@@ -21,6 +22,8 @@ __all__ = [
     "DeadlockError",
     "OutOfMemoryError",
     "Pool",
+    "Pressure",
+    "PressureCallback",
     "QuotaError",
     "Stats",
     "TooLargeError",
@@ -28,6 +31,7 @@ __all__ = [
     "list_buffers",
     "memory_available",
     "memory_stats",
+    "on_pressure",
     "remove_buffer",
     "version",
 ]

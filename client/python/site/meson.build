@@ -1,8 +1,8 @@
-# The folder that "gpucachectl run --torch" puts in PYTHONPATH. It is found from the library's.
+# The folder that "gpucachectl run" puts in PYTHONPATH. It is found from the library's.
 site_folder = 'gpucache/site'
 site_files = []
 foreach name, source : {
-  '_gpucache_torch_hook.py': '../gpucache/torch/_hook.py',
+  '_gpucache_hook.py': '../_gpucache_hook.py',
   'sitecustomize.py': 'sitecustomize.py',
 }
   site_files += configure_file(

@@ -28,7 +28,7 @@ const char *swap_calls_find(void) {
 bool swap_serves(int device) {
     enum { UNKNOWN, SERVED, COUNTED };
     static atomic_int states[DEVICES_MAX];
-    if (!is_complete || device < 0 || device >= DEVICES_MAX)
+    if (shim_mode() != SHIM_SWAP || !is_complete || device < 0 || device >= DEVICES_MAX)
         return false;
     int has_vmm = 0;
     if (states[device] == UNKNOWN && device_exists(device) &&

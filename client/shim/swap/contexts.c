@@ -30,11 +30,13 @@ CUresult swap_create_context_v4(const struct call *call) {
 
 /* The engine may be copying in that very context. */
 CUresult swap_end_context(const struct call *call) {
+    library->pause_callbacks(false);
     upkeep_lock();
     library->swap->stop_moves();
     const CUresult result = call_driver(call);
     library->swap->resume_moves();
     upkeep_unlock();
+    library->resume_callbacks();
     end_lost_blocks();
     return result;
 }

@@ -1,6 +1,7 @@
 /* The program's own virtual memory. Each allocation is a piece, which gets a new handle from the
  * driver at each wake; so the program has one of ours, which is the address of the record. */
 #include "client/shim/swap/vmm.h"
+#include "client/shim/callback.h"
 
 #include <stdlib.h>
 
@@ -203,6 +204,7 @@ static CUresult unmap_range(const struct call *call, uint64_t start, uint64_t en
 }
 
 CUresult swap_unmap(const struct call *call, CUdeviceptr address, size_t size) {
+    callback_before_unmap();
     served_lock();
     const bool has_ours = first_in(address, address + size);
     const CUresult result = has_ours ? unmap_range(call, address, address + size) : CUDA_SUCCESS;

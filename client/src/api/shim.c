@@ -5,8 +5,10 @@
 
 #include "client/src/api/call.h"
 #include "client/src/base/background.h"
+#include "client/src/base/callbacks.h"
 #include "client/src/base/state.h"
 #include "client/src/runtime/process.h"
+#include "client/src/runtime/shrinker.h"
 #include "client/src/runtime/tab.h"
 #include "client/src/source/closing.h"
 #include "client/src/source/obtain.h"
@@ -41,6 +43,7 @@ static void start(const struct shim_setup *setup) {
     API_CALL(call);
     may_start_daemon = setup->may_start_daemon;
     tabs_set_tender(setup->tend);
+    shrinker_set_escort(setup->enter_callback, setup->leave_callback);
 }
 
 static uint64_t cache_limit(uint64_t total, uint64_t *idle_ms) {
@@ -83,6 +86,7 @@ static int grant(const struct grant_request *wanted, struct mapping **lease) {
                                     .sizes = {.preferred = wanted->size, .least = wanted->size},
                                     .deadline = &deadline,
                                     .only_if_spare = wanted->only_if_spare,
+                                    .may_wait = wanted->is_prompt,
                                     .can_make_room = wanted->can_make_room,
                                     .waits_for_sleep = shim_has_gate() && !wanted->only_if_spare,
                                     .claim = &(struct claim){wanted->claim, wanted->context}};
@@ -126,7 +130,17 @@ static bool room(const char *uuid, bool waits_for_sleep, struct shim_room *found
 }
 
 const void *gpucache_shim_interface(unsigned version) {
-    static const struct shim_interface interface = {
-        start, cache_limit, grant, end_grant, report, room, gpucache_last_error, &shim_swap};
+    static const struct shim_interface interface = {start,
+                                                    cache_limit,
+                                                    grant,
+                                                    end_grant,
+                                                    report,
+                                                    room,
+                                                    gpucache_last_error,
+                                                    &shim_swap,
+                                                    callbacks_pause,
+                                                    callbacks_resume,
+                                                    callbacks_begin_drain,
+                                                    callbacks_end_drain};
     return version == SHIM_INTERFACE_VERSION ? &interface : NULL;
 }

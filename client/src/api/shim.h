@@ -16,6 +16,9 @@ struct shim_setup {
     /* Called on a thread of the library's for each GPU that has been reported on: about once a
      * second with 0, and with the bytes that the daemon wants when it asks for idle memory. */
     void (*tend)(int device, uint64_t wanted);
+    /* Called on the thread of the pressure callbacks, before and after each call for a GPU. */
+    void (*enter_callback)(int device, bool is_to_free);
+    void (*leave_callback)(void);
 };
 
 struct grant_request {
@@ -23,6 +26,7 @@ struct grant_request {
     uint64_t size;      /* a multiple of SEGMENT_UNIT */
     bool only_if_spare; /* it takes only what is free, or idle in other processes, and quietly */
     bool can_make_room; /* it gets -EAGAIN where it would wait for a daemon to come back */
+    bool is_prompt;     /* it does not wait for live memory, and a refusal is quiet */
     /* NULL, or gets the memory from the driver. After -ENOMEM room is made and it is called again;
      * after -EIO the request fails. */
     int (*claim)(void *context);
@@ -48,6 +52,11 @@ struct shim_interface {
     bool (*room)(const char *uuid, bool waits_for_sleep, struct shim_room *room);
     const char *(*last_error)(void);
     const struct shim_swap *swap;
+    /* As in base/callbacks.h. */
+    void (*pause_callbacks)(bool is_for_capture);
+    void (*resume_callbacks)(void);
+    bool (*begin_drain)(bool may_wait);
+    void (*end_drain)(void);
 };
 
 #pragma GCC visibility push(default)

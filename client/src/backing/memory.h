@@ -25,6 +25,12 @@ struct reclaim {
     uint64_t started_ms; /* or 0 */
 };
 
+struct shrink {
+    uint64_t id; /* 0 if nothing */
+    uint64_t session, bytes;
+    bool is_own;
+};
+
 enum memory_kind { MEMORY_HOST, MEMORY_PINNED, MEMORY_CUDA, MEMORY_MANAGED };
 
 struct peaks {
@@ -66,6 +72,7 @@ struct memory {
     bool may_sleep; /* so the daemon is told these: */
     struct sleep_figures sleep;
     uint64_t asleep;
+    struct shrink shrink;
     uint64_t slot_retry_ms;
     struct slot slots[WIRE_SLOTS_MAX];
 };

@@ -20,6 +20,7 @@
 #include "client/src/remote/counters.h"
 #include "client/src/remote/credit.h"
 #include "client/src/remote/memories.h"
+#include "client/src/remote/shrink.h"
 #include "client/src/remote/sleep.h"
 #include "common/bytes.h"
 #include "common/clock.h"
@@ -155,6 +156,8 @@ static bool on_message(Wire__Message **message, int *descriptor) {
         return on_unmap(m->unmap);
     case WIRE__MESSAGE__BODY_RECLAIM:
         return on_reclaim(m->id, m->reclaim);
+    case WIRE__MESSAGE__BODY_SHRINK:
+        return shrink_take(memory_at(m->shrink->memory), m->id, m->shrink);
     case WIRE__MESSAGE__BODY_RELEASED:
         return on_released(m->released);
     case WIRE__MESSAGE__BODY_SLEEP:

@@ -3,6 +3,7 @@
 #include "client/src/base/state.h"
 #include "client/src/buffer/table.h"
 #include "client/src/remote/admission.h"
+#include "client/src/remote/shrink.h"
 #include "client/src/remote/sleep.h"
 
 struct batch {
@@ -53,6 +54,7 @@ void kept_send(uint64_t session) {
     wire__kept__init(&batch.kept);
     batch.kept.segments = batch.segment_list;
     batch.kept.buffers = batch.buffer_list;
+    shrink_greet();
 
     state_lock();
     /* First, or what is listed would not be believed. */

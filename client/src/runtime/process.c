@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "client/src/base/background.h"
+#include "client/src/base/callbacks.h"
 #include "client/src/base/generation.h"
 #include "client/src/base/state.h"
 #include "client/src/buffer/table.h"
@@ -12,10 +13,12 @@
 #include "client/src/diagnostics/trace.h"
 #include "client/src/pool/graph.h"
 #include "client/src/remote/memories.h"
+#include "client/src/remote/shrink.h"
 #include "client/src/remote/sleep.h"
 #include "client/src/runtime/closer.h"
 #include "client/src/runtime/kept.h"
 #include "client/src/runtime/reset.h"
+#include "client/src/runtime/shrinker.h"
 #include "client/src/runtime/sweeper.h"
 #include "client/src/runtime/tab.h"
 #include "client/src/source/giveback.h"
@@ -30,6 +33,8 @@ static void init_state(void) {
     background_init(sweeper_run, closer_run);
     connection_init(kept_send);
     sleep_orders_init();
+    callbacks_init();
+    shrink_init(shrinker_run);
 }
 
 static void before_fork(void) {
@@ -90,6 +95,7 @@ static bool print_stats_if_asked(gpucache_pool *pool, void *unused) {
 static void at_exit(void) {
     if (process_is_exiting())
         return;
+    callbacks_finish();
     if (prints_at_exit)
         pools_visit(print_stats_if_asked, NULL);
     sweeper_finish();

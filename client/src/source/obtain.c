@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "client/src/base/background.h"
+#include "client/src/base/callbacks.h"
 #include "client/src/base/state.h"
 #include "client/src/remote/credit.h"
 #include "client/src/source/closing.h"
@@ -140,7 +141,7 @@ static int await_daemon(const struct lease_request *request, struct error *error
     return r < 0 ? r : -EAGAIN;
 }
 
-int source_obtain(struct lease_request *request, struct mapping **mapping, struct error *error) {
+static int obtain(struct lease_request *request, struct mapping **mapping, struct error *error) {
     int r;
     do {
         request->was_local = false;
@@ -153,5 +154,16 @@ int source_obtain(struct lease_request *request, struct mapping **mapping, struc
         if ((r = allocate_locally(request, mapping, error)) == -EDQUOT)
             r = await_daemon(request, error);
     } while (r == -EAGAIN);
+    return r;
+}
+
+int source_obtain(struct lease_request *request, struct mapping **mapping, struct error *error) {
+    struct asker asker;
+    /* The interrupt function may want the GIL, which a callback may hold while it waits for a lock
+     * of the counted program's allocator. */
+    if (asker_enter(&asker) && request->claim)
+        request->deadline->next_poll_ms = TIME_NEVER;
+    const int r = obtain(request, mapping, error);
+    asker_leave(&asker);
     return r;
 }

@@ -12,10 +12,10 @@
 #include "common/clock.h"
 #include "common/text.h"
 
-enum { EARLY_PAUSE_US = 2000 };
+enum { EARLY_PAUSE_US = 2000, COUNT_PAUSE_US = 500, COUNT_WAIT_MS = 100 };
 
-static int get_room(const struct terms *terms, bool with_context, bool waits_for_sleep,
-                    Wire__Room *room, struct error *error) {
+static int get_room_once(const struct terms *terms, bool with_context, bool waits_for_sleep,
+                         Wire__Room *room, struct error *error) {
     Wire__GetRoom body = WIRE__GET_ROOM__INIT;
     body.waits_for_sleep = waits_for_sleep;
     body.memory = terms->index;
@@ -28,6 +28,16 @@ static int get_room(const struct terms *terms, bool with_context, bool waits_for
         *room = *call.answer->room;
     wire_message_free(call.answer);
     return r == -ECONNRESET ? -ENOTCONN : r < 0 ? -EIO : 0;
+}
+
+static int get_room(const struct terms *terms, bool with_context, bool waits_for_sleep,
+                    Wire__Room *room, struct error *error) {
+    const uint64_t deadline_ms = clock_ms() + COUNT_WAIT_MS;
+    int r;
+    while ((r = get_room_once(terms, with_context, waits_for_sleep, room, error)) == 0 &&
+           room->is_counting && clock_ms() < deadline_ms)
+        sleep_us(COUNT_PAUSE_US);
+    return r;
 }
 
 static int ask_once(const struct memory *memory, enum daemon_mode mode, bool with_context,

@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+#include "client/src/base/callbacks.h"
 #include "common/clock.h"
 #include "common/macros.h"
 
@@ -62,6 +63,7 @@ bool gate_allows(enum gate_use use) {
 }
 
 bool gate_open_capture(bool is_blocking) {
+    callbacks_pause(true);
     pthread_mutex_lock(&gate.lock);
     const bool is_first = gate_captures.announced++ == 0;
     gate.announced_blocking += is_blocking;
@@ -77,6 +79,7 @@ bool gate_open_capture(bool is_blocking) {
 void gate_close_capture(bool is_blocking) {
     gate.announced_blocking -= is_blocking;
     gate_captures.announced--;
+    callbacks_resume();
 }
 
 bool gate_has_capture(void) {

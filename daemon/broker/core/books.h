@@ -118,6 +118,22 @@ struct sleeper {
     uint64_t kept, kept_until_ms; /* for the rest of a wake, between two of its leases */
 };
 
+/* What a program has said of its own allocators' caches in one memory, and what it is asked. */
+struct shrinker {
+    uint64_t ask_id; /* 0 unless one is open */
+    uint64_t asked, asked_ms;
+    struct reclaim_reason reason;
+
+    uint64_t answered_id, answered_ms;
+    uint64_t cached, certain;
+    uint64_t busy; /* its bytes that were not idle when those were last right */
+
+    uint64_t dry_id; /* of the last ask, if it gave too little; or 0 */
+    uint64_t dry_ms, rest_ms;
+    uint64_t stuck; /* what it still counted then */
+    uint64_t emptied_round;
+};
+
 /* A client's dealings in one memory. */
 struct account {
     struct client *client;
@@ -132,6 +148,7 @@ struct account {
     struct slot *slots[WIRE_SLOTS_MAX];
     struct admission admission;
     struct sleeper sleep;
+    struct shrinker shrink;
     struct orphan unlisted; /* stands for those that it has yet to list in this session */
     uint64_t recorded;      /* what the roster says that it holds */
     uint64_t credit;        /* as it was last told; LIMIT_NONE if no limit covers it */
@@ -178,6 +195,7 @@ struct client {
     uint64_t session_serial, session_began_ms;
     uint64_t asked_ms; /* when its program last had a request made, or 0 */
     bool listing;      /* the session's KEPT messages are not all in */
+    bool can_shrink;   /* its program has a pressure callback */
     uint64_t died_ms;  /* when its page was first seen flagged, or 0 */
     unsigned waiter_count;
     bool is_stuck; /* scratch of the search for a deadlock */

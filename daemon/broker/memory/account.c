@@ -28,6 +28,10 @@ struct usage account_usage(const struct account *account) {
     return (struct usage){.live = live, .requested = min_u64(requested, live), .idle = held - busy};
 }
 
+uint64_t account_busy(const struct account *account) {
+    return account->leased + account->orphaned - account_usage(account).idle;
+}
+
 void account_activate(struct account *account) {
     if (list_is_empty(&account->memory_link))
         list_append(&account->memory->accounts, &account->memory_link);

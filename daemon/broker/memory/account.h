@@ -8,6 +8,8 @@ struct usage {
 };
 
 struct usage account_usage(const struct account *account);
+/* What it holds that is not idle. */
+uint64_t account_busy(const struct account *account);
 void account_activate(struct account *account);
 /* With an answer overdue a client is one of these two: it does not even read, being stopped; or it
  * does, and a capture or a kernel holds the answer up. */

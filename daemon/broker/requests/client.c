@@ -16,6 +16,7 @@
 #include "daemon/broker/requests/trim.h"
 #include "daemon/broker/schedule/naming.h"
 #include "daemon/broker/schedule/reclaim.h"
+#include "daemon/broker/schedule/shrink.h"
 #include "daemon/broker/schedule/waiter.h"
 
 struct client *client_new(struct broker *broker, struct identity *identity, const char *name) {
@@ -122,7 +123,7 @@ static void welcome(struct client *client, int page_descriptor) {
     body.instance = broker->instance;
     body.n_memories = broker->memory_count;
     body.memories = list;
-    body.counts_pages = body.has_sleep = true;
+    body.counts_pages = body.has_sleep = body.has_shrink = true;
     body.no_gpu_reason = (char *)broker->no_gpu_reason;
     struct credit_list credits;
     if (client->page) {
@@ -162,6 +163,7 @@ void broker_end_session(struct client *client) {
     trim_cancel(client);
     survey_end_session(client);
     sleepers_end_session(client);
+    shrink_end_session(client);
     list_remove(&client->stats.link);
     list_append(&client->broker->detached, &client->detached_link);
     for (unsigned i = 0; i < client->broker->memory_count; i++) {

@@ -24,6 +24,7 @@
 #include "daemon/broker/requests/trim.h"
 #include "daemon/broker/schedule/naming.h"
 #include "daemon/broker/schedule/reclaim.h"
+#include "daemon/broker/schedule/shrink.h"
 #include "daemon/broker/schedule/waiter.h"
 
 static int on_lease(struct client *client, uint64_t id, const Wire__Lease *lease,
@@ -171,6 +172,7 @@ static void on_get_descriptor(struct client *client, uint64_t id, uint64_t segme
 static int on_holder_message(struct client *client, const Wire__Message *message,
                              struct error *error) {
     const bool is_any_time = message->body_case == WIRE__MESSAGE__BODY_SLEEPER ||
+                             message->body_case == WIRE__MESSAGE__BODY_SHRINKER ||
                              (message->body_case == WIRE__MESSAGE__BODY_BACKUP && !message->id);
     if (!client->page ||
         (!is_any_time && client->listing != (message->body_case == WIRE__MESSAGE__BODY_KEPT)))
@@ -190,6 +192,13 @@ static int on_holder_message(struct client *client, const Wire__Message *message
         return 0;
     case WIRE__MESSAGE__BODY_RECLAIMED:
         return on_reclaimed(client, message->id, message->reclaimed->coming, error);
+    case WIRE__MESSAGE__BODY_SHRINKER:
+        client->can_shrink = message->shrinker->can_shrink;
+        return 0;
+    case WIRE__MESSAGE__BODY_SHRUNK:
+        return shrink_receive(client, message->id, message->shrunk)
+                   ? 0
+                   : error_set(error, -EBADMSG, "it answers a shrink that was not asked");
     case WIRE__MESSAGE__BODY_SLEEPER:
         return on_sleeper(client, message->sleeper, error);
     case WIRE__MESSAGE__BODY_SLEPT:

@@ -8,6 +8,7 @@
 #include "daemon/broker/schedule/passing.h"
 #include "daemon/broker/schedule/reclaim.h"
 #include "daemon/broker/schedule/recovery.h"
+#include "daemon/broker/schedule/shrink.h"
 #include "daemon/broker/schedule/sleep.h"
 #include "daemon/broker/schedule/upkeep.h"
 
@@ -20,7 +21,7 @@ static uint64_t obtainable(const struct account *account, const struct quota *wi
     const struct prospects all = reclaim_prospects(memory, scope);
     scope.spared = account;
     return all.soon + all.askable + excess(all.late, reclaim_prospects(memory, scope).late) +
-           buffers_evictable(memory, within, asker);
+           shrink_certain(account, scope) + buffers_evictable(memory, within, asker);
 }
 
 static uint64_t reclaimable(const struct account *account) {
@@ -60,11 +61,15 @@ void room_send(struct account *account, uint64_t request_id, const Wire__GetRoom
     Wire__Room room = WIRE__ROOM__INIT;
     room.total = memory->capacity;
     const uint64_t own =
-        reclaimable(account) + (request->waits_for_sleep ? sleep_yield(account) : 0);
+        reclaimable(account) +
+        (request->waits_for_sleep
+             ? excess(sleep_yield(account), shrink_certain(account, (struct reclaim_scope){0}))
+             : 0); /* caches may sleep too, and count once */
     room.reclaimable = own + reclaimable_beside(account);
     room.withheld = payer_withheld_from(&account->client->payer, memory);
     const uint64_t reserved_for_others = room.withheld;
     room.withheld += request->waits_for_sleep ? account_asleep(account) : 0;
+    room.is_counting = shrink_count_for_room(account);
     room.is_early = memory->making_context || recovery_is_under_way(broker);
     const uint64_t taken = memory->reserved + memory->orphaned + room.withheld,
                    budget = min_u64(budget_beside_allocated(memory), BYTES_MAX);

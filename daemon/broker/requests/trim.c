@@ -7,6 +7,7 @@
 #include "daemon/broker/memory/account.h"
 #include "daemon/broker/memory/cache.h"
 #include "daemon/broker/schedule/reclaim.h"
+#include "daemon/broker/schedule/shrink.h"
 
 struct trim {
     struct list link;
@@ -95,8 +96,11 @@ void trims_advance(struct broker *broker) {
     LIST_FOR_EACH (struct trim, trim, &broker->trims, link) {
         bool more = false;
         for (struct memory *memory = trim->first; memory < trim->end; memory++) {
-            if (!trim->cache_only)
+            if (!trim->cache_only) {
                 reclaim_everything(memory, trim->round);
+                more |= shrink_everything(memory, (struct reclaim_scope){.round = trim->round},
+                                          RECLAIM_TRIM);
+            }
             if (!memory->gathering)
                 cache_evict(memory, UINT64_MAX);
             more |= has_more_coming(trim, memory);

@@ -18,13 +18,9 @@ enum {
     FOR_EACH_MEMORY (item##_memory, broker)                                                        \
         LIST_FOR_EACH (struct waiter, item, &item##_memory->waiters, link)
 
-static uint64_t busy_bytes(const struct account *account) {
-    return account->leased + account->orphaned - account_usage(account).idle;
-}
-
 /* One that waits can be put to sleep, so that much of it is in nobody's way but its own. */
 static uint64_t movable_bytes(const struct account *account) {
-    const uint64_t movable = min_u64(sleeper_movable(account), busy_bytes(account));
+    const uint64_t movable = min_u64(sleeper_movable(account), account_busy(account));
     return movable > 0 ? min_u64(movable, backups_room(account->memory->broker)) : 0;
 }
 
@@ -39,7 +35,7 @@ static uint64_t needed_bytes(const struct waiter *waiter, uint64_t bytes) {
 static void suppose_it_stays(struct client *client, struct memory *memory) {
     const struct account *account = &client->accounts[memory->index];
     const uint64_t movable = movable_bytes(account);
-    forecast_hold(&client->payer, memory, busy_bytes(account) - movable);
+    forecast_hold(&client->payer, memory, account_busy(account) - movable);
     forecast_sleep(&client->payer, memory, account_asleep(account) + movable);
     MAP_FOR_EACH (struct opening, opening, &client->openings, entry)
         for (struct buffer *buffer = opening->buffer; buffer; buffer = buffer->original)
@@ -163,7 +159,7 @@ static enum holding holding_of(const struct client *client) {
     FOR_EACH_MEMORY (memory, client->broker) {
         if (!is_of_interest(memory))
             continue;
-        if (busy_bytes(&client->accounts[memory->index]) > 0)
+        if (account_busy(&client->accounts[memory->index]) > 0)
             return HOLDS_MEMORY;
         has_claim |= own_reservation(client, memory) > 0;
     }

@@ -2,6 +2,7 @@
 
 #include "daemon/broker/memory/buffer.h"
 #include "daemon/broker/memory/cache.h"
+#include "daemon/broker/schedule/shrink.h"
 #include "daemon/broker/schedule/sleep.h"
 
 /* ---- The steps ---- */
@@ -28,6 +29,14 @@ static void reclaim_idle(struct memory *memory, const struct need *need, uint64_
     const struct waiter *waiter = need->waiter;
     const bool could_take_as_is = !waiter->page_size && memory == waiter->account->memory;
     reclaim_ask(memory, bytes, could_take_as_is ? waiter->size : 0, need->scope);
+}
+
+static struct prospects estimate_frameworks(const struct memory *memory, const struct need *need) {
+    return shrink_prospects(memory, need->waiter, need->scope);
+}
+
+static void shrink_frameworks(struct memory *memory, const struct need *need, uint64_t bytes) {
+    shrink_ask(memory, need->waiter, need->scope, bytes);
 }
 
 static struct prospects estimate_buffers(const struct memory *memory, const struct need *need) {
@@ -63,6 +72,7 @@ static const struct step {
     {estimate_cache, free_cache, .comes_last = true},
     {estimate_pending, .start = NULL},
     {estimate_idle, .start = reclaim_idle},
+    {estimate_frameworks, shrink_frameworks, .is_costly = true},
     {estimate_buffers, evict_buffers, .is_costly = true},
     {estimate_sleep, put_to_sleep, .is_costly = true},
 };
@@ -95,6 +105,15 @@ static void start(const struct step *step, const struct need *need, uint64_t byt
     }
 }
 
+/* Returns whether the request must wait for the answers. */
+static bool count_caches(const struct need *need) {
+    bool is_awaited = false;
+    FOR_EACH_MEMORY (memory, need->waiter->payer->broker)
+        if (is_source(memory, need))
+            is_awaited |= shrink_count(memory, need->waiter, need->scope);
+    return is_awaited;
+}
+
 static uint64_t still_lacking(const struct need *need, struct prospects all) {
     /* A client that has another way waits for no long kernel. */
     return excess(need->bytes,
@@ -105,11 +124,15 @@ static uint64_t relieve(const struct need *need, size_t depth) {
     const struct waiter *waiter = need->waiter;
     struct memory *memory = waiter->account->memory;
     struct prospects of_step[LENGTH(steps)] = {0}, all = {0};
+    bool caches_matter = false;
     for (size_t i = 0; i < depth; i++) {
         if (!steps[i].is_costly || (!waiter->only_if_spare && still_lacking(need, all) > 0))
             of_step[i] = estimate(&steps[i], need);
         all = prospects_add(all, of_step[i]);
+        caches_matter |= of_step[i].uncounted > 0 && still_lacking(need, all) > 0;
     }
+    if (caches_matter && still_lacking(need, all) <= all.uncounted && count_caches(need))
+        return 0;
     if (still_lacking(need, all) > 0)
         return still_lacking(need, all);
 

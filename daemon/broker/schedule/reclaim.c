@@ -65,7 +65,7 @@ struct prospects reclaim_prospects(const struct memory *memory, struct reclaim_s
     return prospects_add(pending_prospects(memory, scope), idle_prospects(memory, scope));
 }
 
-static struct reclaim_reason reason_of(struct reclaim_scope scope) {
+struct reclaim_reason reclaim_reason_of(struct reclaim_scope scope) {
     const struct payer *asker = scope.asker;
     if (!asker)
         return (struct reclaim_reason){.cause = scope.is_for_headroom ? RECLAIM_HEADROOM
@@ -114,7 +114,7 @@ void reclaim_ask(struct memory *memory, uint64_t bytes, uint64_t wanted_size,
         }
         if (!richest)
             return;
-        ask(richest, min_u64(most, bytes), wanted_size, reason_of(scope));
+        ask(richest, min_u64(most, bytes), wanted_size, reclaim_reason_of(scope));
         bytes = excess(bytes, most);
     }
 }
@@ -137,22 +137,21 @@ void reclaim_from_sleepers(struct memory *memory, struct reclaim_scope scope, ui
         const uint64_t idle =
             account->client->payer.ticket < ticket ? askable_bytes(account, scope) : 0;
         if (idle > 0 && idle == account->leased + account->orphaned)
-            ask(account, idle, 0, reason_of(scope));
+            ask(account, idle, 0, reclaim_reason_of(scope));
     }
 }
 
-static void note_reclaim(const struct account *account) {
-    const struct reclaim_reason *reason = &account->reclaim_reason;
+void reclaim_note(const struct account *account, const struct reclaim_reason *reason,
+                  const char *source, uint64_t asked, uint64_t given, uint64_t since_ms) {
     struct error detail, discreet;
     const char *purpose = reason->cause == RECLAIM_TRIM       ? "a trim"
                           : reason->cause == RECLAIM_HEADROOM ? "the headroom"
                           : reason->cause == RECLAIM_LIMIT    ? "a lowered limit or capacity"
                                                               : "";
-    error_set(&detail, 0, "was asked for %s for %s", BYTES(account->reclaim_bytes), purpose);
+    error_set(&detail, 0, "was asked for %s%s for %s", BYTES(asked), source, purpose);
     struct event_details what = {.cause = reason->cause,
-                                 .size = account->reclaim_yield + account->coming,
-                                 .duration_ms =
-                                     account->memory->broker->now_ms - account->reclaim_since_ms,
+                                 .size = given,
+                                 .duration_ms = account->memory->broker->now_ms - since_ms,
                                  .detail = detail.text};
     if (reason->cause == RECLAIM_REQUEST) {
         if (reason->principal != account->client->payer.identity->principal) {
@@ -170,7 +169,8 @@ void reclaim_finish(struct account *account, uint64_t coming) {
     const bool has_promised_more = coming > account->coming;
     account->coming = coming;
     if (account->reclaim_id)
-        note_reclaim(account);
+        reclaim_note(account, &account->reclaim_reason, "", account->reclaim_bytes,
+                     account->reclaim_yield + coming, account->reclaim_since_ms);
     /* Rounds and ids come from one counter: this covers every round begun before it was asked. */
     if (account->reclaim_id && account->reclaim_yield == 0 && !has_promised_more)
         account->dry_round = account->reclaim_id;

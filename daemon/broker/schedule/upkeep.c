@@ -3,6 +3,7 @@
 #include "daemon/broker/memory/cache.h"
 #include "daemon/broker/quota/quota.h"
 #include "daemon/broker/schedule/reclaim.h"
+#include "daemon/broker/schedule/shrink.h"
 
 enum { MEASURE_INTERVAL_MS = 500 };
 
@@ -78,6 +79,8 @@ void limits_enforce(struct memory *limited) {
             const uint64_t part = min_u64(over, idle_prospects(memory, scope).askable);
             reclaim_ask(memory, part, 0, scope);
             over -= part;
+            if (over > 0)
+                shrink_everything(memory, scope, RECLAIM_LIMIT);
         }
     }
     limited->limits_round = 0;

@@ -75,8 +75,9 @@ class Peer:
 class Run:
     """One program under one allocator."""
 
-    def __init__(self, allocator, folder, environment):
+    def __init__(self, allocator, folder, environment, has_daemon=False):
         self.allocator = allocator
+        self._has_daemon = has_daemon or allocator == "gpucache"
         self._folder = folder
         self._environment = {
             **environment,
@@ -88,7 +89,7 @@ class Run:
     def started(self, program, arguments):
         self._folder.mkdir()
         with contextlib.ExitStack() as stack:
-            if self.allocator == "gpucache":
+            if self._has_daemon:
                 stack.enter_context(self._daemon())
             pid = self._pid = fork(self._run, program, arguments)
             os.setpgid(pid, pid)

@@ -1,7 +1,8 @@
-"""Installs the allocator just after PyTorch is imported, if GPUCACHE_TORCH asks for it.
+"""Acts just after a framework is imported: installs PyTorch's allocator if GPUCACHE_TORCH asks for
+it, and under `gpucachectl run` lets the daemon ask PyTorch and CuPy for their own caches.
 
-The package's .pth file imports this. For a Python that has no such file, `gpucachectl run --torch`
-brings a copy. So it works outside the package too, and imports nothing before PyTorch is.
+The package's .pth file imports this. For a Python that has no such file, `gpucachectl run` brings a
+copy. So it works outside the package too, and imports nothing before a framework is.
 """
 
 import os
@@ -14,6 +15,16 @@ if TYPE_CHECKING:
     from typing import Any
 
 _OLDEST_PYTHON = (3, 10)
+
+
+def _is_on(variable: str, default: str = "") -> bool:
+    value = os.environ.get(variable, default).lower()
+    return value not in ("", "0", "off", "false", "no")
+
+
+_MUST_INSTALL = _is_on("GPUCACHE_TORCH")
+_MUST_WATCH = _is_on("GPUCACHE_SHIM") and _is_on("GPUCACHE_FRAMEWORKS", "on")
+_NAMES = ("torch", "cupy") if _MUST_WATCH else ("torch",) if _MUST_INSTALL else ()
 
 
 def _find_package() -> bool:
@@ -37,7 +48,7 @@ def _find_package() -> bool:
     return True
 
 
-def _serve() -> None:
+def _install() -> None:
     if not _find_package():
         # Not a warning of Python's, which a filter could hide or make an error.
         print(
@@ -54,6 +65,28 @@ def _serve() -> None:
         raise RuntimeError(f"GPUCACHE_TORCH is set, but: {error}") from None
 
 
+def _watch(name: str) -> None:
+    """The program has not asked for this, so no failure of it is the program's."""
+    try:
+        if _find_package():
+            from gpucache._frameworks import watch
+
+            watch(name, sys.modules[name])
+    except Exception as error:  # noqa: BLE001
+        print(
+            f"gpucache: warning: {name} will not give back its cache: {error}; upgrade the "
+            "package gpucache-client, or set GPUCACHE_FRAMEWORKS=off",
+            file=sys.stderr,
+        )
+
+
+def _serve(name: str) -> None:
+    if name == "torch" and _MUST_INSTALL:
+        _install()
+    elif _MUST_WATCH:
+        _watch(name)
+
+
 class _Loader:
     def __init__(self, loader: "Any") -> None:
         self._loader = loader
@@ -65,16 +98,16 @@ class _Loader:
         if module.__spec__ is not None:
             module.__spec__.loader = module.__loader__ = self._loader
         self._loader.exec_module(module)
-        _serve()
+        _serve(module.__name__)
 
 
 class _Finder:
-    """Stays in place, since programs often look for PyTorch before they import it."""
+    """Stays in place, since programs often look for a framework before they import it."""
 
     _is_searching = False
 
     def find_spec(self, name: str, *where: object) -> "ModuleSpec | None":
-        if name != "torch" or self._is_searching or name in sys.modules:
+        if name not in _NAMES or self._is_searching or name in sys.modules:
             return None
         import importlib.util
 
@@ -89,7 +122,8 @@ class _Finder:
         return spec
 
 
-if "torch" in sys.modules:  # by another .pth file
-    _serve()
-else:
+for _name in _NAMES:
+    if _name in sys.modules:  # by another .pth file
+        _serve(_name)
+if _NAMES:
     sys.meta_path.insert(0, _Finder())
