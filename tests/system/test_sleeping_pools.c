@@ -18,6 +18,12 @@ static uint64_t asleep(const struct actor *actor) {
     return account_of(actor->pid)->asleep;
 }
 
+/* Until it has connected, a new daemon knows only what the last one recorded. */
+static bool is_known(const struct actor *actor) {
+    const Wire__ClientStats *account = account_of(actor->pid);
+    return account->may_sleep > 0 && account->may_sleep + account->asleep == 8 * MIB;
+}
+
 static void take_turn(struct actor *actor) {
     DO(actor, "wake");
     DO(actor, "check");
@@ -69,7 +75,8 @@ static void it_wakes_under_its_limit_with_no_daemon_and_tells_the_next(void) {
     struct actor *a = start_sleeper(), *b = start_sleeper();
     daemon_end(SIGKILL);
     DAEMON(SMALL, limit);
-    AWAIT(asleep(a) == 4 * MIB && account_of(b->pid)->may_sleep == 8 * MIB);
+    AWAIT(is_known(a) && is_known(b));
+    CHECK_EQ(asleep(a), 4 * MIB);
     AWAIT(all_books()->backups >= 4 * MIB);
     CHECK_EQ(ASK(actor_start(SWAP), "alloc 0 2"), -EDQUOT);
     take_turn(a);
@@ -78,7 +85,7 @@ static void it_wakes_under_its_limit_with_no_daemon_and_tells_the_next(void) {
     DO(b, "check");
     DAEMON(SMALL, limit);
     AWAIT(account_of(b->pid)->leased + account_of(b->pid)->orphaned == 8 * MIB);
-    CHECK_EQ(books()->asleep, 0);
+    AWAIT(books()->asleep == 0);
     actor_exit(b);
     finish(a);
 }
@@ -126,7 +133,7 @@ static struct actor *recover(struct actor *actor, size_t step) {
     CHECK_EQ(ASK(actor, "check"), 0);
     DO(actor, "refill 0");
     DO(actor, "sleep");
-    AWAIT(account_of(actor->pid)->may_sleep + asleep(actor) == 8 * MIB);
+    AWAIT(is_known(actor));
     return actor;
 }
 
