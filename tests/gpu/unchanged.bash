@@ -1,9 +1,10 @@
-# Runs programs that know nothing of gpucache alone, counted and cached, and compares the three.
+# Runs programs that know nothing of gpucache alone, counted, cached and tortured, and compares.
 # shellcheck shell=bash disable=SC2154 # run-bundle sets what is not set here
 
 unchanged_cases=(nvcc torch jax cupy numba torch-expandable torch-async)
 limit_mib=2048 held_mib=512 excess_mib=2304
 code_out_of_memory=2
+torture_period=13
 
 # choose_program CASE: sets program, and work to steps that it answers the same in any mode.
 choose_program() {
@@ -41,7 +42,9 @@ ask() {
 }
 
 live_mib() {
-    echo $(($(ctl stats --json | values 6 live | head -n 1) >> 20))
+    local stats
+    stats=$(ctl stats --json)
+    echo $((($(values 6 live <<<"$stats" | head -n 1) + $(values 6 asleep <<<"$stats" | head -n 1)) >> 20))
 }
 
 # take_steps MODE: prints what the program answers and what its own daemon counts, in $scratch.
@@ -49,7 +52,8 @@ take_steps() {
     local launcher=() pid
     [[ $1 == alone ]] || launcher=("$bundle/client/ctl/gpucachectl" run "--limit=${limit_mib}MiB")
     [[ $1 != cached ]] || launcher+=(--preload)
-    # Or it would take most of the GPU from the other two. Under the limit it sizes itself.
+    [[ $1 != tortured ]] || launcher=(env "GPUCACHE_TORTURE=$torture_period" "${launcher[@]}" --swap)
+    # Or it would take most of the GPU from the others. Under the limit it sizes itself.
     [[ $1 != alone ]] || export XLA_PYTHON_CLIENT_PREALLOCATE=false
     mkfifo "$scratch"/{in,out} && start_daemon || return
     GPUCACHE_SOCKET=$scratch/socket CUPY_CACHE_DIR=$scratch/cupy \
@@ -61,6 +65,7 @@ take_steps() {
     exec {to_program}>&-
     wait "$pid"
     echo "status: $?"
+    ctl stats --json | values 6 wakes | head -n 1 >"$scratch/wakes"
     stop_daemon
 }
 
@@ -74,6 +79,8 @@ differs() {
         echo "$2, it answers $(paste -sd ';' "$1/$2/answers"), not $(paste -sd ';' "$1/$2/expected")"
     elif ((live < held_mib || live > limit_mib)); then
         echo "$2, it holds $held_mib MiB, and $live MiB are counted"
+    elif [[ $2 == tortured && $(<"$1/$2/wakes") == 0 ]]; then
+        echo "$2, it has never slept"
     else
         return 1
     fi
@@ -90,15 +97,17 @@ judge_modes() {
         [[ $(sed -n "s/^$step: //p" "$2/alone/answers" | sort -u) == 0 ]] ||
             why="alone, it answers $(paste -sd ';' "$2/alone/answers")"
     done
-    if [[ ${why-} ]] || why=$(differs "$2" counted || differs "$2" cached || ! print_violations); then
+    if [[ ${why-} ]] || why=$(differs "$2" counted || differs "$2" cached ||
+        differs "$2" tortured || ! print_violations); then
         echo "FAIL $1: $why"
         tail -n 15 "$2"/*/errors
     else
-        echo "PASS $1: $(sed -n 's/^live: //p' "$2/counted/answers") MiB counted for $held_mib"
+        echo "PASS $1: $(sed -n 's/^live: //p' "$2/counted/answers") MiB counted for $held_mib;" \
+            "$(<"$2/tortured/wakes") wakes under torture"
     fi
 }
 
-# run_unchanged TASK CASE: the three modes run at once.
+# run_unchanged TASK CASE: the modes run at once.
 run_unchanged() {
     local why mode folder program work
     why=$(why_not "$2")
@@ -109,7 +118,7 @@ run_unchanged() {
     folder=$(mktemp -d "$scratch/$2.XXXXXX")
     choose_program "$2"
     set_up_frameworks
-    for mode in alone counted cached; do
+    for mode in alone counted cached tortured; do
         mkdir "$folder/$mode"
         (
             trap '' PIPE

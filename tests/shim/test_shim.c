@@ -28,6 +28,7 @@ static void a_runtime_behaves_the_same_alone_counted_and_cached(void) {
         check_behaviours(START(SHARED, modes[i]));
         check_behaviours(START(STATIC, modes[i]));
     }
+    check_behaviours(START(STATIC, "--swap"));
     CU_ASSERT(books()->leases >= 4);
     AWAIT(books()->leased == 0);
 }
@@ -35,7 +36,7 @@ static void a_runtime_behaves_the_same_alone_counted_and_cached(void) {
 static void the_driver_api_behaves_the_same_alone_counted_and_cached(void) {
     DAEMON(NULL);
     struct actor *programs[] = {START(DIRECT, NULL), START(DIRECT, "--"),
-                                START(DIRECT, "--preload")};
+                                START(DIRECT, "--preload"), START(DIRECT, "--swap")};
     for (size_t i = 0; i < LENGTH(programs); i++) {
         for (size_t k = 0; k < LENGTH(kinds); k++) {
             DO(programs[i], "%s 8", kinds[k]);

@@ -1,4 +1,4 @@
-"""PyTorch on its own allocator: alone, counted and cached."""
+"""PyTorch on its own allocator: alone, counted, cached, and put to sleep between its calls."""
 
 import json
 import os
@@ -13,7 +13,7 @@ ALLOCATORS = "expandable_segments:False", "expandable_segments:True"
 
 def live_bytes():
     stats = json.loads(subprocess.check_output(["gpucachectl", "stats", "--json"]))
-    return sum(c["live"] for c in stats["clients"] if c["pid"] == os.getpid())
+    return sum(c["live"] + c["asleep"] for c in stats["clients"] if c["pid"] == os.getpid())
 
 
 def work(torch):
@@ -71,12 +71,13 @@ def main():
 
 def test_the_same_results_alone_counted_and_cached_and_within_a_limit():
     run = "gpucachectl", "run", f"--limit={LIMIT}"
+    tortured = "env", "GPUCACHE_TORTURE=11", *run, "--swap"
     processes = [
         subprocess.Popen([*prefix, sys.executable, __file__], stdout=subprocess.PIPE)
-        for prefix in ((), run, (*run, "--preload"))
+        for prefix in ((), run, (*run, "--preload"), tortured)
     ]
     alone, *served = (list(map(json.loads, each.stdout)) for each in processes)
-    assert [each.wait() for each in processes] == [0, 0, 0]
+    assert [each.wait() for each in processes] == [0, 0, 0, 0]
     assert [results["is_expandable"] for results, _ in alone] == [False, True]
     assert not any(sizes["is_refused"] or sizes["live"] for _, sizes in alone)
     for outputs in served:
