@@ -11,7 +11,7 @@ static _Atomic pthread_t thread; /* while it is in a callback */
 static bool has_context;
 static struct list deferred = LIST_INIT(deferred);
 
-static bool is_in_callback(void) {
+bool is_in_callback(void) {
     return pthread_equal(thread, pthread_self());
 }
 

@@ -7,6 +7,7 @@
 /* See struct shim_setup. */
 void callback_enter(int device, bool is_to_free);
 void callback_leave(void);
+bool is_in_callback(void);
 
 /* These do nothing on other threads. The first returns whether it has taken the block. */
 bool callback_defer_free(struct block *block);

@@ -36,10 +36,14 @@ CUresult on_begin_capture(const struct call *call) {
     return result;
 }
 
+bool capture_ends_with(CUresult result) {
+    return result == CUDA_SUCCESS || result == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED ||
+           result == CUDA_ERROR_STREAM_CAPTURE_UNJOINED;
+}
+
 CUresult on_end_capture(const struct call *call) {
     const CUresult result = call_driver(call);
-    if (result == CUDA_SUCCESS || result == CUDA_ERROR_STREAM_CAPTURE_INVALIDATED ||
-        result == CUDA_ERROR_STREAM_CAPTURE_UNJOINED)
+    if (capture_ends_with(result))
         count_end();
     return result;
 }

@@ -2,6 +2,7 @@
  * spoil, and from the end of a context or a pool, after which an address may be another block's. */
 #pragma once
 
+#include <cuda.h>
 #include <stdbool.h>
 
 /* It comes before the books' lock, and may be held across calls of the driver. */
@@ -9,3 +10,5 @@ void upkeep_lock(void);
 void upkeep_unlock(void);
 /* On any stream. With the lock above held, none begins. */
 bool is_capturing(void);
+/* By the result of cuStreamEndCapture. */
+bool capture_ends_with(CUresult result);

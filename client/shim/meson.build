@@ -53,6 +53,7 @@ shim_lib = shared_module(
   'stubs.c',
   'swap/allocate.c',
   'swap/calls.c',
+  'swap/captures.c',
   'swap/contexts.c',
   'swap/drain.c',
   'swap/exports.c',

@@ -64,9 +64,9 @@ static void start(void) {
                                             .tend = tend,
                                             .enter_callback = callback_enter,
                                             .leave_callback = callback_leave});
+        pthread_atfork(NULL, NULL, stop_in_child);
         if (shim_mode() == SHIM_SWAP)
             pause_start();
-        pthread_atfork(NULL, NULL, stop_in_child);
     }
     if (phase == UNTRIED)
         phase = can_count ? COUNTING : FORWARDING;

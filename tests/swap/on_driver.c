@@ -3,6 +3,7 @@
 
 #include <fcntl.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "common/clock.h"
@@ -107,7 +108,38 @@ static long long free_weights(void) {
     return cuMemFree(first_block);
 }
 
+/* ---- At the exit ---- */
+
+static long long last_sum;
+
+static void compare_sums(void) {
+    EXPECT(sum() == last_sum);
+}
+
+/* Registered before the first allocation, it runs after gpucache's handler. */
+static long long sum_at_exit(void) {
+    return atexit(compare_sums);
+}
+
+static long long note_sum(void) {
+    last_sum = sum();
+    return 0;
+}
+
 /* ---- What cannot move ---- */
+
+/* As PyTorch does for a graph's own pool. The capture goes on. */
+static long long allocate_in_a_capture(void) {
+    CUdeviceptr freed;
+    OK(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_RELAXED));
+    OK(cuMemAlloc(&freed, PAGE));
+    OK(cuMemFree(freed));
+    return cuMemAlloc(&extra, PAGE);
+}
+
+static long long kernel_loads(void) {
+    return (long long)cudasim()->calls("cuLibraryLoadData");
+}
 
 static long long capturing(void) {
     CUgraph graph;
@@ -208,11 +240,29 @@ static long long copy_plainly(void) {
 }
 
 const struct step steps[] = {
-    TENANT_STEPS,       STEP(start),        STEP(poll_all),
-    STEP(free_mib),     STEP(free_weights), STEP(capturing),
-    STEP(array),        STEP(export_page),  STEP(open_adapter),
-    STEP(load_library), STEP(extra_block),  STEP(offer),
-    STEP(borrow),       STEP(take_back),    STEP(driver_calls),
-    STEP(describe),     STEP(aliases),      STEP(pool_figures),
-    STEP(race),         STEP(copy_plainly), {0},
+    TENANT_STEPS,
+    STEP(start),
+    STEP(poll_all),
+    STEP(free_mib),
+    STEP(free_weights),
+    STEP(capturing),
+    STEP(array),
+    STEP(export_page),
+    STEP(open_adapter),
+    STEP(load_library),
+    STEP(extra_block),
+    STEP(offer),
+    STEP(borrow),
+    STEP(take_back),
+    STEP(driver_calls),
+    STEP(describe),
+    STEP(aliases),
+    STEP(pool_figures),
+    STEP(race),
+    STEP(copy_plainly),
+    STEP(sum_at_exit),
+    STEP(note_sum),
+    STEP(allocate_in_a_capture),
+    STEP(kernel_loads),
+    {0},
 };

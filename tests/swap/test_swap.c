@@ -106,6 +106,18 @@ static void polling_freeing_and_exiting_wake_nothing(void) {
     CHECK_EQ(books()->wakes, 0);
 }
 
+static void an_exit_handler_finds_its_memory_on_a_full_gpu(void) {
+    setenv("CUDASIM_DEVICES", "20", 1);
+    DAEMON(TIGHT, SOON_IDLE);
+    struct actor *tenant = tenant_start(PLAIN, true);
+    DO(tenant, "sum_at_exit");
+    DO(tenant, "load %d", LOAD_MIB);
+    DO(tenant, "note_sum");
+    struct actor *other = tenant_loaded(PLAIN);
+    actor_exit(tenant);
+    CU_ASSERT(asleep(other) > 0);
+}
+
 static void each_call_counts_as_activity(void) {
     DAEMON(TIGHT);
     struct actor *tenant = tenant_loaded(PLAIN);
@@ -133,6 +145,16 @@ static void check_that_it_sleeps_only_after(enum way way, const char *step, cons
 static void a_capture_is_never_cut(void) {
     DAEMON(TIGHT, SOON_IDLE);
     check_that_it_sleeps_only_after(PLAIN, "capturing", "capturing");
+}
+
+static void the_engine_prepares_only_after_a_capture(void) {
+    DAEMON(TIGHT);
+    struct actor *tenant = tenant_start(PLAIN, true);
+    DO(tenant, "allocate_in_a_capture");
+    AWAIT(account_of(tenant->pid)->idle_ms >= 400);
+    CHECK_EQ(ASK(tenant, "kernel_loads"), 0);
+    DO(tenant, "capturing 0");
+    AWAIT(ASK(tenant, "kernel_loads") == 1 && books()->leased == 2 * MIB);
 }
 
 /* The kernel ends only after a call that the gate holds up. */
@@ -345,6 +367,8 @@ static const struct scenario scenarios[] = {
     SCENARIO(what_others_could_give_up_counts_as_free, GPU),
     SCENARIO(more_than_the_gpu_holds_is_refused, GPU),
     SCENARIO(polling_freeing_and_exiting_wake_nothing, GPU),
+    SCENARIO(an_exit_handler_finds_its_memory_on_a_full_gpu, SIMULATOR),
+    SCENARIO(the_engine_prepares_only_after_a_capture, SIMULATOR),
     SCENARIO(each_call_counts_as_activity, SIMULATOR),
     SCENARIO(a_capture_is_never_cut, GPU),
     SCENARIO(the_gate_reopens_for_a_kernel_that_waits_for_the_host, GPU),

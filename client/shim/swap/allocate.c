@@ -2,6 +2,7 @@
 #include "client/shim/swap/allocate.h"
 
 #include "client/shim/books.h"
+#include "client/shim/callback.h"
 #include "client/shim/hooks.h"
 #include "client/shim/swap/calls.h"
 #include "client/shim/swap/gate.h"
@@ -10,7 +11,7 @@
 #include "common/bytes.h"
 #include "common/clock.h"
 
-enum { PITCH_ALIGNMENT = 512 };
+enum { PITCH_ALIGNMENT = 512, CALLBACK_WAIT_MS = 5 };
 
 CUresult serve(struct heap *heap, uint64_t size, CUdeviceptr *address) {
     SPARE_CAPTURES;
@@ -93,7 +94,11 @@ static CUresult await_users(struct served *block) {
     block->needs_drain = result != CUDA_SUCCESS;
     if (result == CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED)
         return CUDA_SUCCESS;
-    return result ? result : drain_wait(&block->drain, TIME_NEVER);
+    if (result != CUDA_SUCCESS || !is_in_callback())
+        return result ? result : drain_wait(&block->drain, TIME_NEVER);
+    /* A kernel may wait for a thread that needs the framework's lock. The block can go later. */
+    drain_wait(&block->drain, clock_ms() + CALLBACK_WAIT_MS);
+    return CUDA_SUCCESS;
 }
 
 CUresult swap_free(const struct call *call, CUdeviceptr address) {

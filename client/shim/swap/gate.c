@@ -114,10 +114,10 @@ CUresult gate_step_in(bool was_inside) {
 
 /* ---- Closing ---- */
 
-/* The driver refuses the child's calls by itself. */
+/* If the parent has used CUDA, the driver refuses the child's calls by itself. */
 static void open_in_child(void) {
     lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-    gate_flags = 0;
+    gate_flags &= shim_start() ? ~(unsigned)GATE_CLOSED : 0;
 }
 
 void gate_start(void) {

@@ -1,11 +1,11 @@
 /* The program's own virtual memory. Each allocation is a piece, which gets a new handle from the
  * driver at each wake; so the program has one of ours, which is the address of the record. */
 #include "client/shim/swap/vmm.h"
-#include "client/shim/callback.h"
 
 #include <stdlib.h>
 
 #include "client/shim/books.h"
+#include "client/shim/callback.h"
 #include "client/shim/hooks.h"
 #include "client/shim/swap/calls.h"
 #include "client/shim/swap/heap.h"

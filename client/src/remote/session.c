@@ -45,9 +45,9 @@ static void read_terms(const struct memory *memory, struct terms *terms) {
 
 int session_reach(const struct memory *memory, unsigned effort, struct terms *terms,
                   struct error *error) {
-    if (process_is_exiting())
-        error_set(error, 0, "the process is exiting");
-    if (process_is_exiting() || session_connect(effort, error) < 0)
+    if (process_is_exiting() && !(effort & EFFORT_AT_EXIT))
+        return error_set(error, -ENOTCONN, "the process is exiting");
+    if (!process_is_exiting() && session_connect(effort, error) < 0)
         return -ENOTCONN;
     state_lock();
     const bool is_served = memory->index >= 0;

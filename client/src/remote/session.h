@@ -16,6 +16,7 @@ struct terms {
 enum effort {
     EFFORT_INSIST = 1, /* waits even for a daemon that was slow before */
     EFFORT_SPAWN = 2,
+    EFFORT_AT_EXIT = 4, /* an exit handler may use the session, if there is one */
 };
 
 static inline unsigned effort_of(enum daemon_mode mode) {

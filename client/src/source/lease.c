@@ -208,9 +208,12 @@ static int lease_once(struct attempt *attempt, struct mapping **mapping, struct 
 int lease_segment(const struct lease_request *request, struct mapping **mapping,
                   struct error *error) {
     struct attempt attempt = {.request = request};
+    /* Only the daemon can make others sleep. */
+    const unsigned effort =
+        effort_of(request->mode) | (request->waits_for_sleep ? EFFORT_AT_EXIT : 0);
     int r;
     do {
-        r = session_reach(request->memory, effort_of(request->mode), &attempt.terms, error);
+        r = session_reach(request->memory, effort, &attempt.terms, error);
         if (r == 0)
             r = transport_choose(request->memory, request->transport, &attempt.terms,
                                  &attempt.transport, error);

@@ -16,6 +16,7 @@ static struct gate {
     pthread_mutex_t lock;
     pthread_cond_t emptied;
     unsigned inside, opening;
+    unsigned observed; /* captures that the shim has seen begin */
     atomic_uint announced_blocking;
     struct sighting sightings[16];
 } gate = {.lock = PTHREAD_MUTEX_INITIALIZER, .emptied = PTHREAD_COND_INITIALIZER};
@@ -40,9 +41,10 @@ static bool has_unannounced(void) {
 
 bool gate_enter(enum gate_use use) {
     pthread_mutex_lock(&gate.lock);
-    const bool allowed =
-        use == GATE_LEGACY ? !gate.announced_blocking && !gate.opening
-                           : !gate_captures.announced && (use != GATE_CLOSE || !has_unannounced());
+    const bool allowed = use == GATE_LEGACY
+                             ? !gate.announced_blocking && !gate.opening
+                             : !gate_captures.announced &&
+                                   (use != GATE_CLOSE || (!gate.observed && !has_unannounced()));
     gate.inside += allowed;
     pthread_mutex_unlock(&gate.lock);
     return allowed;
@@ -60,6 +62,14 @@ bool gate_allows(enum gate_use use) {
     if (allowed)
         gate_leave();
     return allowed;
+}
+
+void gate_observe_capture(bool begins) {
+    pthread_mutex_lock(&gate.lock);
+    gate.observed += begins ? 1 : -1U;
+    while (begins && gate.inside > 0)
+        pthread_cond_wait(&gate.emptied, &gate.lock);
+    pthread_mutex_unlock(&gate.lock);
 }
 
 bool gate_open_capture(bool is_blocking) {

@@ -28,6 +28,9 @@ bool gate_open_capture(bool is_blocking);
 void gate_close_capture(bool is_blocking);
 bool gate_has_capture(void);
 
+/* One that the shim has seen, which forbids GATE_CLOSE. Its beginning waits for those inside. */
+void gate_observe_capture(bool begins);
+
 /* Nothing tells us when a capture that was not announced ends. So it counts until its stream is
  * seen outside it, or for UNANNOUNCED_MS after it was last seen. */
 enum { UNANNOUNCED_MS = 5000 };

@@ -13,7 +13,9 @@ ALLOCATORS = "expandable_segments:False", "expandable_segments:True"
 
 def live_bytes():
     stats = json.loads(subprocess.check_output(["gpucachectl", "stats", "--json"]))
-    return sum(c["live"] + c["asleep"] for c in stats["clients"] if c["pid"] == os.getpid())
+    return sum(
+        c["live"] + c["asleep"] for c in stats["clients"] if c["pid"] == os.getpid()
+    )
 
 
 def work(torch):
@@ -71,7 +73,7 @@ def main():
 
 def test_the_same_results_alone_counted_and_cached_and_within_a_limit():
     run = "gpucachectl", "run", f"--limit={LIMIT}"
-    tortured = "env", "GPUCACHE_TORTURE=11", *run, "--swap"
+    tortured = "env", "GPUCACHE_TORTURE=23", *run, "--swap"
     processes = [
         subprocess.Popen([*prefix, sys.executable, __file__], stdout=subprocess.PIPE)
         for prefix in ((), run, (*run, "--preload"), tortured)
