@@ -19,7 +19,8 @@ REQUESTS = 200
 SUM_EVERY = (
     10  # of a program's requests; so many are followed by a checksum of all its bytes
 )
-SIMULATED_MIB, LARGE_MIB = 80, 2048
+# A tenant changes 4 MiB of its memory, which must be well under the 5% that it may write out.
+SIMULATED_MIB, LARGE_MIB = 160, 2048
 
 
 @dataclass
