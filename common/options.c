@@ -35,6 +35,9 @@ const struct option_spec option_specs[] = {
      .help = "How long a request waits for memory that is live in other processes, or for a "
              "buffer. Idle memory is "
              "reclaimed even at 0."},
+    {OPTION(daemon_wait_ms), .scopes = SCOPE_POOL, .type = OPTION_DURATION, .default_text = "10s",
+     .help = "How long a request that a limit may forbid waits for a missing daemon. A longer "
+             "wait_ms counts instead."},
     {OPTION(trim_wait_ms), .scopes = SCOPE_POOL, .type = OPTION_DURATION, .default_text = "forever",
      .help = "How long a trim or a close waits for kernels and other processes. It is never longer "
              "than the daemon's lease_timeout_ms, or 5 s with no daemon."},

@@ -49,7 +49,7 @@ struct options {
     uint64_t policy;
     uint64_t daemon;
     uint64_t transport;
-    uint64_t wait_ms, trim_wait_ms;
+    uint64_t wait_ms, daemon_wait_ms, trim_wait_ms;
     uint64_t idle_ms;
     uint64_t split_ratio;
     uint64_t fence, max_fenced_bytes;

@@ -152,20 +152,32 @@ static const Wire__Message *ask(const Wire__Message *question, Wire__Message__Bo
     return answer && answer->body_case == expected ? answer : NULL;
 }
 
-static bool start_job(struct stage *stage) {
+static bool own_job(struct stage *stage) {
     Wire__StartJob job = WIRE__START_JOB__INIT;
     job.job = JOB;
     job.limit = (char *)"100%";
     job.reserve = (char *)"2MiB";
+    const Wire__Message *answer =
+        connect_to_daemon(&stage->job)
+            ? ask_on(&stage->job, &WIRE_MESSAGE(START_JOB, start_job, 1, &job))
+            : NULL;
+    return answer && answer->body_case == WIRE__MESSAGE__BODY_DONE;
+}
+
+static bool start_job(struct stage *stage) {
     Wire__SetLimit limit = WIRE__SET_LIMIT__INIT;
     limit.kind = (char *)"client";
     limit.memory = (char *)"host";
     limit.limit = (char *)"50%";
-    if (!ask(&WIRE_MESSAGE(SET_LIMIT, set_limit, 1, &limit), WIRE__MESSAGE__BODY_DONE) ||
-        !connect_to_daemon(&stage->job))
-        return false;
-    const Wire__Message *answer = ask_on(&stage->job, &WIRE_MESSAGE(START_JOB, start_job, 1, &job));
-    return answer && answer->body_case == WIRE__MESSAGE__BODY_DONE;
+    return ask(&WIRE_MESSAGE(SET_LIMIT, set_limit, 1, &limit), WIRE__MESSAGE__BODY_DONE) &&
+           own_job(stage);
+}
+
+/* As `gpucachectl run` does. A daemon that has restarted keeps the job while its owner lives. */
+static void end_job(struct stage *stage) {
+    dial_close(&stage->job);
+    own_job(stage);
+    dial_close(&stage->job);
 }
 
 /* A buffer outlives a client that failed to remove it. */
@@ -261,7 +273,7 @@ static const char *play(struct stage *stage) {
 }
 
 static const char *check_daemon(struct stage *stage) {
-    dial_close(&stage->job);
+    end_job(stage);
     if (!EVENTUALLY(books_are_empty(false) || has_ended(stage->daemon)))
         return "the daemon's books do not empty";
     if (has_ended(stage->daemon))
@@ -304,7 +316,7 @@ const char *trial_run(struct trial *trial, const struct fault *fault, const stru
     setenv("CUDASIM_DELAY_US", "50", 1);
     unsetenv("CUDA_VISIBLE_DEVICES");
     setenv("GPUCACHE_JOB", JOB_TEXT, 1);
-    setenv("GPUCACHE_OPTIONS", "idle_ms=never", 1);
+    setenv("GPUCACHE_OPTIONS", clean ? "idle_ms=never,daemon_wait_ms=20" : "idle_ms=never", 1);
     *trial = (struct trial){0};
     struct stage stage = {.fault = fault,
                           .clean = clean,

@@ -15,7 +15,7 @@ static struct actor *job_spawn(const char *flag) {
 
 static void a_process_grows_to_its_own_limit_and_no_further(void) {
     DAEMON(text_of("%s.limit.client=60MiB", memory_name()));
-    struct actor *a = actor_start("daemon=auto");
+    struct actor *a = actor_start("daemon=auto,daemon_wait_ms=100");
     DO(a, "alloc 0 20");
     daemon_end(SIGKILL);
     DO(a, "alloc 1 40");

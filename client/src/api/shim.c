@@ -79,7 +79,8 @@ int shim_open_tab(int device, struct memory **memory, struct error *error) {
 static int grant(const struct grant_request *wanted, struct mapping **lease) {
     API_CALL_NAMED(call, "allocation");
     const enum daemon_mode mode = (enum daemon_mode)shim_options().daemon;
-    struct deadline deadline = deadline_start(wanted->only_if_spare ? 0 : options.wait_ms);
+    struct deadline deadline =
+        wanted->only_if_spare ? deadline_start(0) : deadline_of_allocation(get_options());
     struct lease_request request = {.context = GPU_NO_CONTEXT,
                                     .mode = mode,
                                     .transport = TRANSPORT_LOCAL,

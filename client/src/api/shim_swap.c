@@ -109,7 +109,8 @@ static int create(int device, uint64_t size, const void *properties, bool only_i
                   struct piece **piece) {
     API_CALL_NAMED(call, "allocation");
     struct gpu_properties given;
-    struct deadline deadline = deadline_start(only_if_spare ? 0 : shim_options().wait_ms);
+    const struct options options = shim_options();
+    struct deadline deadline = only_if_spare ? deadline_start(0) : deadline_of_allocation(&options);
     struct piece_request request = {
         .size = size, .deadline = &deadline, .only_if_spare = only_if_spare};
     if (properties)

@@ -26,6 +26,12 @@ struct deadline deadline_start(uint64_t wait_ms) {
                              .next_poll_ms = now_ms + POLL_MS};
 }
 
+struct deadline deadline_of_allocation(const struct options *options) {
+    struct deadline deadline = deadline_start(options->wait_ms);
+    deadline.daemon_wait_ms = options->daemon_wait_ms;
+    return deadline;
+}
+
 uint64_t deadline_left_ms(const struct deadline *deadline) {
     return deadline->at_ms == TIME_NEVER ? TIME_NEVER : excess(deadline->at_ms, clock_ms());
 }

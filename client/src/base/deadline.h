@@ -5,11 +5,12 @@
 #include <stdint.h>
 
 #include "common/error.h"
+#include "common/options.h"
 
 struct deadline {
     uint64_t at_ms;
     uint64_t next_poll_ms;   /* of the function given to gpucache_set_interrupt() */
-    uint64_t daemon_wait_ms; /* spent waiting for one, under a limit */
+    uint64_t daemon_wait_ms; /* left to wait for one, if only that can allow the request */
     bool is_interrupted;
     bool has_met_daemon; /* so one that is missing now was lost between two of its leases */
 };
@@ -17,6 +18,7 @@ struct deadline {
 void deadline_set_interrupt(int (*should_stop)(void *context), void *context);
 
 struct deadline deadline_start(uint64_t wait_ms);
+struct deadline deadline_of_allocation(const struct options *options);
 /* TIME_NEVER for a wait without end. */
 uint64_t deadline_left_ms(const struct deadline *deadline);
 

@@ -175,7 +175,7 @@ static int grow_by_segment(struct placement *placement, struct lease_request req
 int pool_reserve(gpucache_pool *pool, uint64_t size, struct error *error) {
     struct placement placement = {.pool = pool,
                                   .arena = pool_arena(pool, 0),
-                                  .deadline = deadline_start(pool->options.wait_ms)};
+                                  .deadline = deadline_of_allocation(&pool->options)};
     if (!placement.arena)
         return out_of_host_memory(error);
     size = align_up(max_u64(size, 2 * pool->sizing.alignment), pool->sizing.segment_unit);

@@ -305,7 +305,7 @@ static int place(struct placement *placement, struct error *error) {
         return out_of_host_memory(error);
     if (take_at_once(placement) || take_oversized(placement))
         return 0;
-    placement->deadline = deadline_start(pool->options.wait_ms);
+    placement->deadline = deadline_of_allocation(&pool->options);
     int r = pool->is_started ? 0 : start_in_child(pool, error);
     if (r == 0)
         r = place_behind_own_kernels(placement, error);

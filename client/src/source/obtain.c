@@ -15,8 +15,6 @@
 
 /* Were all waiting requests to allocate at once, a restart would undo the daemon's limits. */
 enum { RESTART_GRACE_MS = 3000 };
-/* The least that a request waits for the daemon, if only that can allow it. */
-enum { LIMITED_WAIT_MS = 10000 };
 
 /* For when there is no daemon to lease from; `error` says why. */
 static int go_without(struct memory *memory, enum daemon_mode mode, struct error *error) {
@@ -133,11 +131,12 @@ static int lease_across_restarts(const struct lease_request *request, struct map
 static int await_daemon(const struct lease_request *request, struct error *error) {
     struct deadline *deadline = request->deadline;
     if (request->only_if_spare || request->may_wait || request->can_make_room ||
-        (deadline->daemon_wait_ms >= LIMITED_WAIT_MS && deadline_left_ms(deadline) == 0))
+        (deadline->daemon_wait_ms == 0 && deadline_left_ms(deadline) == 0))
         return -EDQUOT;
     const uint64_t started_ms = clock_ms();
     const int r = deadline_pause(deadline, error);
-    deadline->daemon_wait_ms += min_u64(clock_ms() - started_ms, RESTART_GRACE_MS);
+    deadline->daemon_wait_ms =
+        excess(deadline->daemon_wait_ms, min_u64(clock_ms() - started_ms, RESTART_GRACE_MS));
     return r < 0 ? r : -EAGAIN;
 }
 
