@@ -44,8 +44,6 @@ static NOINLINE CUresult try_again(const struct call *call) {
     return call_again_with_room(call, cuda.context_device(&device) == CUDA_SUCCESS ? device : -1);
 }
 
-/* ---- Under --swap ---- */
-
 static CUresult make_call(const struct call *call) {
     if (call->entry->hook)
         return call_hook(call);
@@ -54,8 +52,8 @@ static CUresult make_call(const struct call *call) {
 }
 
 /* A call that comes from within another, as a profiler's may, is inside already. */
-static NOINLINE CUresult pass_gate(const struct call *call) {
-    if (gate_is_inside())
+static NOINLINE CUresult call_slowly(const struct call *call) {
+    if (!call->entry->is_gated || gate_is_inside())
         return make_call(call);
     CUresult result = gate_enter(true);
     if (result != CUDA_SUCCESS)
@@ -67,33 +65,22 @@ static NOINLINE CUresult pass_gate(const struct call *call) {
     return result;
 }
 
-static NOINLINE CUresult try_again_and_leave(const struct call *call) {
-    const CUresult result = try_again(call);
-    gate_leave();
-    return result;
-}
-
 CUresult shim_forward(PARAMETERS, double number_bits) {
     uint64_t number;
     memcpy(&number, &number_bits, sizeof number);
     const struct entry *entry = &entries[number];
     if (UNLIKELY(!entry->real) && !entry_bind((unsigned)number))
         return CUDA_ERROR_NOT_FOUND;
-    if (entry->is_gated) {
-        if (UNLIKELY(entry->hook || entry->class == CLASS_INTEROP || !gate_enter_quickly()))
-            return pass_gate(&(struct call){entry, {WORDS}, {REALS}});
-        const CUresult result = entry->real(WORDS, REALS);
-        if (UNLIKELY(result == CUDA_ERROR_OUT_OF_MEMORY))
-            return try_again_and_leave(&(struct call){entry, {WORDS}, {REALS}});
+    const bool is_gated = entry->is_gated;
+    if (UNLIKELY(entry->hook ||
+                 (is_gated && (entry->class == CLASS_INTEROP || !gate_enter_quickly()))))
+        return call_slowly(&(struct call){entry, {WORDS}, {REALS}});
+    CUresult result = entry->real(WORDS, REALS);
+    if (UNLIKELY(result == CUDA_ERROR_OUT_OF_MEMORY))
+        result = try_again(&(struct call){entry, {WORDS}, {REALS}});
+    if (is_gated)
         gate_leave();
-        return result;
-    }
-    if (entry->hook)
-        return call_hook(&(struct call){entry, {WORDS}, {REALS}});
-    const CUresult result = entry->real(WORDS, REALS);
-    return LIKELY(result != CUDA_ERROR_OUT_OF_MEMORY)
-               ? result
-               : try_again(&(struct call){entry, {WORDS}, {REALS}});
+    return result;
 }
 
 #if defined(__clang__)

@@ -7,10 +7,10 @@ from statistics import median
 from report import Report
 from rig import MIB, Allocator, Failed, Node, Setup, Worker
 
-# A row's step, how often it is taken, and its size.
+# A row's step, how often it is taken, and its size. A round is shorter than a time slice.
 _ROWS = {
-    "cuStreamQuery": ("query", 200_000, 0),
-    "cuLaunchKernel": ("launch", 200_000, 0),
+    "cuStreamQuery": ("query", 20_000, 0),
+    "cuLaunchKernel": ("launch", 20_000, 0),
     "Allocate and free 64 MiB": ("plain", 200, 64 * MIB),
     "Allocate and free 64 KiB": ("plain", 10_000, 64 << 10),
     "The same in stream order, 64 MiB": ("ordered", 10_000, 64 * MIB),

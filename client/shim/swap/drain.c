@@ -8,7 +8,7 @@
 #include "common/bytes.h"
 #include "common/clock.h"
 
-enum { YIELDS = 32, PAUSE_US_MAX = 500 };
+enum { YIELDS = 2, PAUSE_US_MAX = 500 };
 
 /* It is used only under the upkeep lock, so its context cannot end meanwhile. */
 struct drain_event {
@@ -100,8 +100,7 @@ CUresult drain_begin_on(struct drain *drain, const struct context *context, CUst
     return unlock_with(drain, record(drain, context, &stream));
 }
 
-CUresult drain_query(struct drain *drain) {
-    SPARE_CAPTURES;
+static CUresult query(struct drain *drain) {
     CUresult result = CUDA_SUCCESS;
     upkeep_lock();
     while (drain->events && (result = call_on(drain->events, driver.event_query)) == CUDA_SUCCESS)
@@ -110,17 +109,23 @@ CUresult drain_query(struct drain *drain) {
     return result;
 }
 
+CUresult drain_query(struct drain *drain) {
+    SPARE_CAPTURES;
+    return query(drain);
+}
+
 void poll_pause(unsigned round) {
     if (round < YIELDS)
         sched_yield();
     else
-        sleep_us((long)min_u64(round, PAUSE_US_MAX));
+        sleep_us((long)min_u64((uint64_t)round * round * round * 4, PAUSE_US_MAX));
 }
 
 CUresult drain_wait(struct drain *drain, uint64_t deadline_ms) {
+    SPARE_CAPTURES;
     CUresult result;
     for (unsigned round = 0;
-         (result = drain_query(drain)) == CUDA_ERROR_NOT_READY && clock_ms() < deadline_ms; round++)
+         (result = query(drain)) == CUDA_ERROR_NOT_READY && clock_ms() < deadline_ms; round++)
         poll_pause(round);
     return result;
 }

@@ -108,6 +108,7 @@ CUresult extent_set_users(struct extent *extent, uint64_t peers) {
 }
 
 void extent_close(struct extent *extent) {
+    SPARE_CAPTURES;
     free_pieces(extent);
     driver.free_addresses(extent->base, extent->size);
 }

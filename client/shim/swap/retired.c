@@ -1,6 +1,5 @@
 #include "client/shim/swap/retired.h"
 
-#include "client/shim/swap/calls.h"
 #include "client/shim/swap/imports.h"
 
 static struct list retired = LIST_INIT(retired);
@@ -40,7 +39,6 @@ static bool is_unused(struct served *block) {
 }
 
 bool retired_reap(int device, uint64_t *given) {
-    SPARE_CAPTURES;
     bool are_left = false;
     served_lock();
     LIST_FOR_EACH (struct served, block, &retired, link) {
@@ -56,7 +54,6 @@ bool retired_reap(int device, uint64_t *given) {
 }
 
 uint64_t served_shrink(int device) {
-    SPARE_CAPTURES;
     uint64_t given = 0;
     retired_reap(device, &given);
     served_lock();
