@@ -4,6 +4,8 @@ struct actor *tenant_start(enum way way, bool swaps) {
     const char *program = way != RUNTIME   ? "tests/swap/tenant-driver"
                           : on_simulator() ? "tests/swap/tenant-simulated"
                                            : "tests/swap/tenant-static";
+    if (on_simulator()) /* where they are slow; a test that wants them says so */
+        setenv("GPUCACHE_OPTIONS", "swap_digests=off", 0);
     struct actor *tenant = SPAWN(program, swaps ? "--swap" : NULL);
     DO(tenant, "start %d", way);
     return tenant;

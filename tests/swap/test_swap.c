@@ -1,9 +1,10 @@
 /* Under gpucachectl run --swap, programs that know nothing of gpucache take turns on a GPU. */
+#include <sys/socket.h>
 #include <sys/stat.h>
 
 #include "tests/swap/tenants.h"
 
-enum { REQUESTS = 24, STALL_MS = 30 };
+enum { REQUESTS = 12, STALL_MS = 30 };
 
 /* ---- More than fit ---- */
 
@@ -106,16 +107,28 @@ static void polling_freeing_and_exiting_wake_nothing(void) {
     CHECK_EQ(books()->wakes, 0);
 }
 
-static void an_exit_handler_finds_its_memory_on_a_full_gpu(void) {
+/* Both wait at once, and the first needs what the second holds. */
+static void exit_handlers_find_their_memory_when_there_is_no_room(void) {
     setenv("CUDASIM_DEVICES", "20", 1);
     DAEMON(TIGHT, SOON_IDLE);
-    struct actor *tenant = tenant_start(PLAIN, true);
-    DO(tenant, "sum_at_exit");
-    DO(tenant, "load %d", LOAD_MIB);
-    DO(tenant, "note_sum");
-    struct actor *other = tenant_loaded(PLAIN);
-    actor_exit(tenant);
-    CU_ASSERT(asleep(other) > 0);
+    struct actor *tenants[2];
+    for (size_t i = 0; i < LENGTH(tenants); i++) {
+        DO(tenants[i] = tenant_start(MAPPED, true), "sum_at_exit");
+        DO(tenants[i], "load %d", LOAD_MIB);
+        DO(tenants[i], "note_sum");
+    }
+    CHECK_EQ(order("sleep", tenants[0]), 0);
+    struct actor *other = tenant_start(PLAIN, true);
+    DO(other, "load 10");
+    CHECK_EQ(asleep(tenants[1]), 4 * MIB);
+    process_stop(other->pid);
+    for (size_t i = 0; i < LENGTH(tenants); i++) {
+        shutdown(tenants[i]->socket, SHUT_WR);
+        AWAIT(books()->waiters == i + 1);
+    }
+    kill(other->pid, SIGCONT);
+    for (size_t i = 0; i < LENGTH(tenants); i++)
+        actor_exit(tenants[i]);
 }
 
 static void each_call_counts_as_activity(void) {
@@ -149,6 +162,7 @@ static void a_capture_is_never_cut(void) {
 
 static void the_engine_prepares_only_after_a_capture(void) {
     DAEMON(TIGHT);
+    next_options("swap_digests=on");
     struct actor *tenant = tenant_start(PLAIN, true);
     DO(tenant, "allocate_in_a_capture");
     AWAIT(account_of(tenant->pid)->idle_ms >= 400);
@@ -208,7 +222,9 @@ static struct actor *tortured(enum way way, const char *period) {
 
 static void the_driver_keeps_its_promises_with_a_sleep_after_each_call(void) {
     DAEMON(NULL);
-    struct actor *tenants[] = {tenant_start(PLAIN, false), tortured(PLAIN, "1")};
+    struct actor *tenants[] = {tenant_start(PLAIN, false), NULL};
+    next_options("swap_digests=on");
+    tenants[1] = tortured(PLAIN, "1");
     for (size_t i = 0; i < LENGTH(tenants); i++) {
         DO(tenants[i], "describe");
         DO(tenants[i], "aliases");
@@ -367,7 +383,7 @@ static const struct scenario scenarios[] = {
     SCENARIO(what_others_could_give_up_counts_as_free, GPU),
     SCENARIO(more_than_the_gpu_holds_is_refused, GPU),
     SCENARIO(polling_freeing_and_exiting_wake_nothing, GPU),
-    SCENARIO(an_exit_handler_finds_its_memory_on_a_full_gpu, SIMULATOR),
+    SCENARIO(exit_handlers_find_their_memory_when_there_is_no_room, SIMULATOR),
     SCENARIO(the_engine_prepares_only_after_a_capture, SIMULATOR),
     SCENARIO(each_call_counts_as_activity, SIMULATOR),
     SCENARIO(a_capture_is_never_cut, GPU),

@@ -51,11 +51,14 @@ CUresult piece_take(int device, uint64_t size, const CUmemAllocationProp *proper
 
 static size_t lay_out(uint64_t size, uint64_t total, struct piece_slot *slots) {
     size_t count = 0;
-    for (uint64_t offset = 0, step; offset < size; offset += step, count++) {
-        step = library->swap->piece_size_for(size - offset, total);
+    uint64_t offset = 0;
+    do {
+        const uint64_t step = library->swap->piece_size_for(size - offset, total);
         if (slots)
             slots[count] = (struct piece_slot){NULL, offset, step};
-    }
+        offset += step;
+        count++;
+    } while (offset < size);
     return count;
 }
 

@@ -77,7 +77,10 @@ static bool is_quiet(void) {
 static int wake_within(uint64_t wait_ms, struct error *error) {
     struct deadline deadline = deadline_start(wait_ms);
     deadline.next_poll_ms = TIME_NEVER;
-    return set ? swap_wake(set, &deadline, error) : 0;
+    swap_begin_wait();
+    const int r = set ? swap_wake(set, &deadline, error) : 0;
+    swap_end_wait();
+    return r;
 }
 
 static int wake(bool must) {

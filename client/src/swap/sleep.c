@@ -3,11 +3,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/src/base/state.h"
 #include "client/src/gpu/failure.h"
 #include "client/src/source/asleep.h"
 #include "client/src/swap/choice.h"
 #include "client/src/swap/digests.h"
+#include "client/src/swap/swapper.h"
 #include "client/src/swap/transfer.h"
 #include "client/src/swap/views.h"
 
@@ -175,7 +175,7 @@ static int move_chosen(struct plan *plan) {
     unsigned lane = 0;
     int status = 0;
     for (const struct candidate *c = plan->candidates;
-         c < plan->candidates + plan->chosen && status == 0 && !process_is_exiting(); c++) {
+         c < plan->candidates + plan->chosen && status == 0 && swapper_may_work(); c++) {
         if (needs_copy(c) && !provide_copy(plan, c->piece))
             continue;
         if (needs_copy(c))

@@ -117,6 +117,10 @@ void swap_resume_moves(void);
 /* For a process with a gate: the lease is for memory that is no piece's. NULL says that one such
  * has ended. */
 void swap_note_fixed(struct mapping *lease);
+/* Between these two the process can be put to sleep even at its exit, so that two exit handlers
+ * which wait for memory do not hold each other up. */
+void swap_begin_wait(void);
+void swap_end_wait(void);
 /* At the exit: returns once the engine's thread makes no more CUDA calls. */
 void swap_finish(void);
 void swap_after_fork(void);

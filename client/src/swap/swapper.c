@@ -23,7 +23,14 @@ static struct swapper {
     pthread_cond_t rests;
 } swapper = {.rests = PTHREAD_COND_INITIALIZER};
 
+static atomic_uint waits;
+
+bool swapper_may_work(void) {
+    return !process_is_exiting() || waits > 0;
+}
+
 void swapper_after_fork(void) {
+    waits = 0;
     swapper = (struct swapper){.rests = PTHREAD_COND_INITIALIZER};
 }
 
@@ -119,12 +126,26 @@ static void work(void) {
 }
 
 static void *run(void *unused) {
-    (void)unused;
     state_lock();
-    while (!process_is_exiting())
-        work();
+    for (;;) {
+        if (swapper_may_work())
+            work();
+        else
+            state_wait(&sleep_orders.arrived, TIME_NEVER);
+    }
+    return unused;
+}
+
+void swap_begin_wait(void) {
+    state_lock();
+    waits++;
+    pthread_cond_signal(&sleep_orders.arrived);
     state_unlock();
-    background_stop_here();
+}
+
+void swap_end_wait(void) {
+    if (--waits == 0 && process_is_exiting())
+        swap_finish();
 }
 
 int swapper_start(struct error *error) {

@@ -152,6 +152,7 @@ static int fetch_all(struct swap_set *set, struct deadline *deadline, struct err
     return r;
 }
 
+/* Behind a gate the deadline is only for memory that cannot sleep, and the other has its own. */
 static int await_other_waker(const struct swap_set *set, struct deadline *deadline,
                              struct error *error) {
     int r = 0;
@@ -162,7 +163,7 @@ static int await_other_waker(const struct swap_set *set, struct deadline *deadli
         if (pthread_cond_clockwait(&engine.waker_left, &engine.lock, CLOCK_MONOTONIC, &until) == 0)
             continue;
         engine_unlock();
-        r = deadline_left_ms(deadline) > 0
+        r = set->front->pause || deadline_left_ms(deadline) > 0
                 ? deadline_poll(deadline, error)
                 : error_set(error, -ENOMEM, "another thread still waits for room to wake in");
         engine_lock();
