@@ -6,7 +6,7 @@ static cudaStream_t stream;
 static uint32_t *gate;
 
 int tenant_allocate(char **block, size_t size) {
-    return cudaMalloc((void **)block, size);
+    return (int)cudaMalloc((void **)block, size);
 }
 
 void tenant_fill(char *address, size_t size, uint32_t pattern) {
