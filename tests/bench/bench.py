@@ -53,7 +53,7 @@ PARTS = {
     "pages": Part(memory.pages, "page sizes of policy=paged", weight=30),
     "gpu-paths": Part(paths.paths, "paths, on a real GPU", True, 8),
     "gpu-users": Part(paths.users, "users, on a real GPU", True, 4),
-    "gpu-sleep": Part(sleep.sleep, "sleep, with its latency, on a real GPU", True, 40),
+    "gpu-sleep": Part(sleep.sleep, "sleep, with its latency, on a real GPU", True, 70),
     "gpu-hits": Part(
         hits.hits, "hits, with cudaMalloc and cudaMallocAsync too", True, 30
     ),

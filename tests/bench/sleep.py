@@ -190,8 +190,8 @@ def _latencies(trial: Trial, moves: Moves, report: Report) -> dict[str, float]:
 
 
 def sleep(setup: Setup, _: Sequence[Allocator], report: Report) -> None:
-    requests = max(min(REQUESTS, int(setup.seconds_left() / 2)), 8)
-    mib = 2 * LARGE_MIB if setup.on_gpu else SIMULATED_MIB
+    requests = max(min(REQUESTS, int(setup.seconds_left() / 1.5)), 8)
+    mib = LARGE_MIB if setup.on_gpu else SIMULATED_MIB
     trial = Trial(setup, mib, requests, torch_python() is not None)
     title = f"{requests} requests to four programs, each with 70% of {mib} MiB: "
     table = report.table("sleep", title + ", ".join(trial.names), ["Figure", "Value"])

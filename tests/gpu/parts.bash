@@ -14,7 +14,7 @@ transport_programs=(test-api-transports test-transports test-api-paged test-api-
 passed_programs=(
     test-daemon test-pressure test-stress test-api-kinds test-api-per_thread test-api-random
 )
-bench_seconds_max=85
+bench_seconds_max=150
 
 # is_wanted NAME...: whether any of them was asked for.
 is_wanted() {
