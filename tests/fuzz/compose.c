@@ -111,6 +111,11 @@ static void put_field(struct frame *frame, const ProtobufCFieldDescriptor *field
     }
 }
 
+/* The requests that come after the first answers. */
+static const Wire__Message__BodyCase numbered_apart[] = {
+    WIRE__MESSAGE__BODY_SHRINKER, WIRE__MESSAGE__BODY_SHRUNK, WIRE__MESSAGE__BODY_SLEEPER,
+    WIRE__MESSAGE__BODY_SLEPT,    WIRE__MESSAGE__BODY_BACKUP, WIRE__MESSAGE__BODY_SET_ASLEEP};
+
 static const ProtobufCFieldDescriptor *choose_request(unsigned choice, struct input *input) {
     const ProtobufCFieldDescriptor *first = protobuf_c_message_descriptor_get_field(
         &wire__message__descriptor, WIRE__MESSAGE__BODY_KEPT);
@@ -122,6 +127,9 @@ static const ProtobufCFieldDescriptor *choose_request(unsigned choice, struct in
     if (choice < CHOICES / FIRST_REQUESTS * FIRST_REQUESTS)
         return &first[choice % FIRST_REQUESTS];
     const unsigned later = choice == CHOICES - 1 ? input_byte(input) : choice % FIRST_REQUESTS;
+    if (later > UINT8_MAX - LENGTH(numbered_apart))
+        return protobuf_c_message_descriptor_get_field(&wire__message__descriptor,
+                                                       numbered_apart[UINT8_MAX - later]);
     return &first[FIRST_REQUESTS + later % (count - FIRST_REQUESTS)];
 }
 
@@ -131,6 +139,7 @@ void compose_frame(struct frame *frame, struct input *input, const struct hints 
     frame->size = PREFIX_BYTES;
     const struct recent *asked = body->id == WIRE__MESSAGE__BODY_RECLAIMED  ? &hints->reclaims
                                  : body->id == WIRE__MESSAGE__BODY_SURVEYED ? &hints->surveys
+                                 : body->id == WIRE__MESSAGE__BODY_SHRUNK   ? &hints->shrinks
                                                                             : NULL;
     put_number(frame, 1, PROTOBUF_C_TYPE_UINT64,
                asked ? recall(asked, choice / 64) : (choice / 64 + 1) % 4);

@@ -15,7 +15,7 @@ struct recent {
 
 struct hints {
     uint64_t instance;
-    struct recent segments, buffers, reclaims, surveys;
+    struct recent segments, buffers, reclaims, surveys, shrinks;
 };
 
 struct frame {

@@ -57,6 +57,8 @@ static void on_send(void *session, const Wire__Message *message, int descriptor)
         recent_add(&peer->hints.reclaims, message->id);
     else if (message->body_case == WIRE__MESSAGE__BODY_SURVEY)
         recent_add(&peer->hints.surveys, message->id);
+    else if (message->body_case == WIRE__MESSAGE__BODY_SHRINK)
+        recent_add(&peer->hints.shrinks, message->id);
 }
 
 static void on_submit(void *context, unsigned memory, struct work_item *job) {

@@ -38,6 +38,7 @@ from test_fsdp import backward, sharded, step
 
 PLAIN, EXPANDABLE = "expandable_segments:False", "expandable_segments:True"
 GPU_MIB = 256
+PAGE = 20 * MIB  # of an expandable segment
 PART = 40 * MIB  # four of them fit on the GPU once, and not twice
 
 
@@ -93,15 +94,19 @@ def fsdp2_gradients_outlast_the_unmap(outsider):
     model, weights = sharded("fsdp2", 1), []
     backward(model, MINE)
     torch.cuda.synchronize()
+    torch.cuda.empty_cache()  # or PyTorch would wait for the optimizer's stream by chance
+    with torch.cuda.stream(torch.cuda.Stream()):
+        leave_idle(1, PART)
+    empty_cache = torch.cuda.empty_cache
 
-    def step_just_before(pressure):
-        if pressure.wanted and not weights:
-            delay(500)
-            weights.extend(step(model))
-        return 1
+    def step_and_empty_cache():
+        delay(500)
+        weights.extend(step(model))
+        empty_cache()
 
-    with on_pressure(step_just_before):
-        outsider.call(keep_filled, 1, free_bytes() + PART)
+    torch.cuda.empty_cache = step_and_empty_cache
+    outsider.call(keep, free_bytes() // PAGE * PAGE - PAGE)
+    outsider.call(keep_filled, 1, 2 * PAGE)
     assert [values(each) for each in weights] == [[MINE]]
 
 
