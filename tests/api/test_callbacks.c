@@ -24,8 +24,10 @@ static size_t give_back(struct gpucache_pressure *pressure, void *context) {
     if (pressure->is_own && !gpucache_pressure_may_lock(NULL) &&
         !gpucache_pressure_may_lock("libgpucache"))
         cache.own_calls++;
-    while ((cache.is_hanging = cache.must_hang))
+    cache.is_hanging = atomic_load(&cache.must_hang);
+    while (cache.must_hang)
         pause_briefly();
+    cache.is_hanging = false;
     cache.frees += pressure->wanted > 0;
     for (size_t freed = 0; freed < pressure->wanted && cache.count > 0; freed += WHOLE)
         free_block(cache.pool, cache.blocks[--cache.count], NULL);

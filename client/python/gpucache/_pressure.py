@@ -52,8 +52,7 @@ def _bytes(value: int) -> int:
     return min(max(operator.index(value), 0), sys.maxsize)
 
 
-@ctypes.CFUNCTYPE(c_size_t, ctypes.POINTER(_Asked), c_void_p)
-def _call(pointer: Any, number: int) -> int:
+def _answer(pointer: Any, number: int) -> int:
     asked, callback = pointer.contents, _added.get(number)
     flags = map(bool, (asked.is_own, asked.is_counted, asked.has_captured))
     pressure = Pressure(asked.memory.decode(), asked.wanted, 0, asked.device, *flags)
@@ -64,6 +63,9 @@ def _call(pointer: Any, number: int) -> int:
         traceback.print_exc()
         return 0
     return cached
+
+
+_call = ctypes.CFUNCTYPE(c_size_t, ctypes.POINTER(_Asked), c_void_p)(_answer)
 
 
 class PressureCallback:

@@ -57,6 +57,7 @@ CUresult swap_create(const struct call *call, vmm_handle *handle, size_t size,
                      const CUmemAllocationProp *properties, unsigned long long flags) {
     if (!handle || flags || !can_serve(size, properties))
         return on_create(call, handle, size, properties);
+    context_find(NULL, &(struct context){0}); /* which a pressure callback runs in */
     struct allocation *allocation = malloc(sizeof *allocation);
     if (!allocation)
         return CUDA_ERROR_OUT_OF_MEMORY;
