@@ -116,6 +116,9 @@ static void one_that_is_removed_is_not_called(void) {
 }
 
 static void a_forked_child_has_none(void) {
+#ifdef __SANITIZE_THREAD__
+    skip("TSan cannot follow the locks that a forked child makes anew");
+#endif
     OK(gpucache_pressure_add(give_back, &cache));
     const pid_t pid = fork();
     if (pid == 0) {
