@@ -46,6 +46,11 @@ void orphans_recall(struct account *account, uint64_t bytes) {
         account_activate(account);
 }
 
+void orphans_account_for(struct account *account, uint64_t bytes) {
+    struct orphan *unlisted = &account->unlisted;
+    resize(unlisted, excess(unlisted->size, bytes), excess(unlisted->credible, bytes));
+}
+
 static void forget_unlisted(struct client *client) {
     for (unsigned i = 0; i < client->broker->memory_count; i++)
         resize(&client->accounts[i].unlisted, 0, 0);
@@ -82,8 +87,7 @@ static int keep_orphan(struct client *client, const Wire__Kept__Segment *kept,
     if (!orphan)
         return -ENOMEM;
     *orphan = (struct orphan){.account = account};
-    struct orphan *unlisted = &account->unlisted;
-    resize(unlisted, excess(unlisted->size, kept->size), excess(unlisted->credible, kept->size));
+    orphans_account_for(account, kept->size);
     /* Or a process without the GPU could fill it by its word alone. */
     resize(orphan, kept->size,
            account->admission.missing ? 0

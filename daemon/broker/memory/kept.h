@@ -10,3 +10,5 @@ void orphans_unlist(struct client *client);
 /* The same sum, from the last daemon's roster. */
 void orphans_recall(struct account *account, uint64_t bytes);
 void orphans_forget(struct client *client);
+/* The client has said where that much of what it has yet to list is. */
+void orphans_account_for(struct account *account, uint64_t bytes);

@@ -2,6 +2,7 @@
 
 #include "daemon/broker/memory/account.h"
 #include "daemon/broker/memory/backup.h"
+#include "daemon/broker/memory/kept.h"
 #include "daemon/broker/quota/charge.h"
 
 enum {
@@ -39,8 +40,11 @@ void sleeper_receive(struct account *account, const Wire__Sleeper *said) {
     sleeper->copied_in = said->copied_in;
     client->sleep.heard_ms = memory->broker->now_ms;
     uint64_t most = account_asleep(account);
-    if (client->listing && said->asleep > most)
-        most += payer_allowed(&client->payer, memory, min_u64(said->asleep - most, BYTES_MAX));
+    if (client->listing && said->asleep > most) {
+        const uint64_t more = min_u64(said->asleep - most, BYTES_MAX);
+        orphans_account_for(account, more); /* the roster may still have that as awake */
+        most += payer_allowed(&client->payer, memory, more);
+    }
     sleeper_set_asleep(account, min_u64(said->asleep, most));
 }
 
