@@ -4,6 +4,7 @@
 
 #include "client/src/remote/memories.h"
 #include "client/src/runtime/process.h"
+#include "client/src/runtime/tab.h"
 #include "client/src/source/obtain.h"
 #include "client/src/swap/choice.h"
 #include "client/src/swap/table.h"
@@ -129,13 +130,17 @@ static void what_is_pinned_or_held_stays(void) {
     AWAIT(strcmp(node_now().awake_reason, "it is registered") == 0);
 }
 
+static void tend_nothing(int device, uint64_t wanted) {
+    (void)device, (void)wanted;
+}
+
 static void a_gate_is_asked_and_may_refuse(void) {
     open_set(true);
     struct piece *piece;
     char *address = new_filled(&piece, 1);
-    /* As the gate's own counters would. */
-    gpucache_pool *pool = new_pool("transport=local");
-    new_block(pool, WHOLE, NULL);
+    tabs_set_tender(tend_nothing); /* as the shim does */
+    tab_open(memory);
+    tab_report(0, PIECE, PIECE);
     is_busy = true;
     CU_ASSERT(node_set_asleep(true) != 0);
     CHECK_HAS(sandbox_read(CTL_ERR), "its kernels still run");
