@@ -126,8 +126,11 @@ int kept_receive(struct client *client, const Wire__Kept *kept, struct error *er
         else if (import)
             import->kept = true;
     }
-    if (kept->more)
+    if (kept->more) {
+        for (unsigned i = 0; i < client->broker->memory_count; i++)
+            roster_note_growth(&client->accounts[i]);
         return 0;
+    }
     for (unsigned i = 0; i < client->broker->memory_count; i++)
         LIST_FOR_EACH (struct import, import, &client->accounts[i].imports, account_link)
             if (!import->kept)

@@ -42,10 +42,13 @@ int job_open(struct client *client, uint64_t number, struct error *error) {
     client->broker->recovery.may_lack_some |= !job && client->payer.identity->is_returning;
     if (!job && !(job = new_job(client, number)))
         return error_set(error, -ENOMEM, BROKER_NO_MEMORY);
-    if (job->owner)
-        job->owner->job = NULL;
+    struct client *absent = job->owner;
     job->owner = client;
     client->job = job;
+    if (absent) {
+        absent->job = NULL;
+        broker_bury(absent); /* or it would keep an outer job going */
+    }
     return 0;
 }
 
