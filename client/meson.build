@@ -130,14 +130,12 @@ client_sources = heap_sources + files(
   'src/swap/wake.c',
 )
 
-gpu_without_swap = files('src/gpu/swap_none.c')
-
 dl_dep = cc.find_library('dl', required: false) # part of libc from glibc 2.34
 gpucache_inc = include_directories('include')
 gpucache_lib = shared_library(
   'gpucache',
   client_sources,
-  have_cuda ? ['src/gpu/context.c', 'src/gpu/cuda.c', 'src/gpu/swap.c'] : ['src/gpu/none.c', gpu_without_swap],
+  have_cuda ? ['src/gpu/context.c', 'src/gpu/cuda.c', 'src/gpu/swap.c'] : ['src/gpu/none.c', 'src/gpu/swap_none.c'],
   # Pairing the counters into vectors makes a hit wait for its own earlier stores.
   c_args: cc.get_supported_arguments('-fno-plt', '-fno-tree-slp-vectorize')
   + ['-DGPUCACHE_BINDIR="@0@"'.format(get_option('prefix') / get_option('bindir'))],

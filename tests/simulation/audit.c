@@ -33,6 +33,15 @@ static void want_memory(struct ask *ask, unsigned memory, uint64_t size, uint64_
     world.disturbances++;
 }
 
+/* A wake is admitted whole. Its patience is for what cannot sleep. */
+static void describe_wake(struct ask *ask, const Wire__Lease *lease) {
+    const uint64_t asleep = ask->process->holdings[ask->memory].asleep;
+    if ((ask->is_wake = lease->wake_bytes && lease->size <= asleep))
+        ask->least = ask->most = min_u64(lease->wake_bytes, asleep);
+    if (lease->waits_for_sleep)
+        ask->deadline_ms = TIME_NEVER;
+}
+
 static void describe(struct ask *ask) {
     const Wire__Message *message = ask->message;
     const struct record *draft;
@@ -41,6 +50,7 @@ static void describe(struct ask *ask) {
         want_memory(ask, message->lease->memory, message->lease->min_size,
                     message->lease->only_if_spare ? 0 : message->lease->wait_ms);
         ask->most = message->lease->size;
+        describe_wake(ask, message->lease);
         if (message->lease->driver_refused)
             ask->ceiling =
                 shares_ceiling(ask->memory, message->lease->size, message->lease->driver_free);
@@ -62,6 +72,7 @@ static void describe(struct ask *ask) {
             time_after(world.now_ms, message->open_buffer->wait_ms);
         break;
     case WIRE__MESSAGE__BODY_TRIM:
+    case WIRE__MESSAGE__BODY_BACKUP:
         ask->deadline_ms += LEASE_TIMEOUT_MS;
         break;
     case WIRE__MESSAGE__BODY_OPEN_SLOT:
@@ -77,7 +88,8 @@ void audit_request(struct process *process, const Wire__Message *message) {
     if (message->body_case == WIRE__MESSAGE__BODY_CANCEL &&
         (ask = find_ask(process, message->cancel->request)))
         ask->is_cancelled = true;
-    if (!message->id || message->body_case == WIRE__MESSAGE__BODY_RECLAIMED)
+    if (!message->id || message->body_case == WIRE__MESSAGE__BODY_RECLAIMED ||
+        message->body_case == WIRE__MESSAGE__BODY_SLEPT)
         return;
     ask = world_new(sizeof *ask);
     *ask = (struct ask){.process = process,
@@ -136,7 +148,7 @@ static void judge_grant(const struct ask *ask, const Wire__Grant *grant, struct 
     const Wire__Lease *lease = ask->message->lease;
     const Wire__Transport transport = lease->transport;
     const uint64_t count = lease->page_size ? lease->size / lease->page_size : 1;
-    EXPECT(lease->page_size ? grant->size == lease->page_size : grant->size >= ask->least);
+    EXPECT(lease->page_size ? grant->size == lease->page_size : grant->size >= lease->min_size);
     EXPECT((grant->handle.len > 0) == (transport == WIRE__TRANSPORT__TRANSPORT_IPC));
     if (chunk) {
         EXPECT(chunk->size == grant->size && chunk->memory == ask->memory);
@@ -148,6 +160,7 @@ static void judge_grant(const struct ask *ask, const Wire__Grant *grant, struct 
     TRACE("place %u is granted %s of %s", ask->process->place, BYTES(count * grant->size),
           devices[ask->memory].name);
     ask->process->grants++;
+    seen.page_woken += lease->wake_bytes != 0;
     seen.grant_of_a_page += lease->page_size != 0;
     seen.grant_ipc += transport == WIRE__TRANSPORT__TRANSPORT_IPC;
     seen.grant_vmm += transport == WIRE__TRANSPORT__TRANSPORT_VMM;
@@ -199,7 +212,8 @@ static void judge_refusal(const struct ask *ask, const Wire__Message *answer) {
 void audit_answer(struct process *process, const Wire__Message *message, struct chunk *chunk) {
     seen.reclaim += message->body_case == WIRE__MESSAGE__BODY_RECLAIM;
     seen.unmap += message->body_case == WIRE__MESSAGE__BODY_UNMAP;
-    if (!message->id || message->body_case == WIRE__MESSAGE__BODY_RECLAIM)
+    if (!message->id || message->body_case == WIRE__MESSAGE__BODY_RECLAIM ||
+        message->body_case == WIRE__MESSAGE__BODY_SLEEP)
         return;
     struct ask *ask = find_ask(process, message->id);
     EXPECT(ask && world.now_ms <= ask->deadline_ms);
@@ -224,6 +238,7 @@ void audit_answer(struct process *process, const Wire__Message *message, struct 
         event_by_handle(message->slot->handle.data)->slot = message->slot->slot;
         break;
     case WIRE__MESSAGE__BODY_PONG:
+    case WIRE__MESSAGE__BODY_BACKUP_ROOM:
         break;
     case WIRE__MESSAGE__BODY_ROOM:
         EXPECT(ask->message->body_case == WIRE__MESSAGE__BODY_GET_ROOM);

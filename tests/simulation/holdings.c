@@ -10,8 +10,8 @@ static void measure(const struct process *process, uint64_t bytes[MEMORIES]) {
         return;
     LIST_FOR_EACH (struct view, view, &process->space.views, link) {
         struct chunk *chunk = view->chunk;
-        if (chunk->mark != mark && chunk->last_user == process && !chunk->is_for_buffer &&
-            chunk_has_block(chunk))
+        if (chunk->mark != mark && !chunk->is_copy && chunk->last_user == process &&
+            !chunk->is_for_buffer && chunk_has_block(chunk))
             bytes[chunk->pool_memory] += chunk->size;
         chunk->mark = mark;
     }

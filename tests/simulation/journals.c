@@ -72,14 +72,17 @@ enum presence journals_look_for(void *context, const struct identity *identity, 
 /* The roster may lag behind what was given up, but never behind what was granted. */
 static void take_holdings(struct process *process, const State__Process *recorded) {
     for (unsigned memory = 0; memory < MEMORIES; memory++) {
-        uint64_t held = 0;
-        for (size_t i = 0; i < recorded->n_shares; i++)
-            if (memory_named(recorded->shares[i]->memory) == memory)
+        uint64_t held = 0, asleep = 0;
+        for (size_t i = 0; i < recorded->n_shares; i++) {
+            if (memory_named(recorded->shares[i]->memory) == memory) {
                 held = recorded->shares[i]->held;
+                asleep = recorded->shares[i]->asleep;
+            }
+        }
         TRACE("place %u is recalled with %s of %s", process->place, BYTES(held),
               devices[memory].name);
         EXPECT(held >= process->held_at_stop[memory]);
-        ledger_recall(process, memory, held);
+        ledger_recall(process, memory, held, asleep);
         seen.stopped_holder_recalled += held > 0 && process->is_stopped;
     }
     for (size_t i = 0; i < recorded->n_openings; i++)

@@ -53,6 +53,9 @@ void ledger_grant(const struct ask *ask, const Wire__Grant *grant) {
     FOR_EACH_PROCESS (other)
         EXPECT(!find_charge(other, world.instance, grant->segment));
     const bool is_local = ask->message->lease->transport == WIRE__TRANSPORT__TRANSPORT_LOCAL;
+    if (ask->is_wake)
+        ask->process->holdings[ask->memory].asleep =
+            excess(ask->process->holdings[ask->memory].asleep, grant->size);
     add_charge(ask->process, (struct charge){.instance = world.instance,
                                              .id = grant->segment,
                                              .size = grant->size,
@@ -241,8 +244,18 @@ static void note_give_back(struct process *process, const Wire__GiveBack *reques
 
 static void note_unmapped(struct process *process, const Wire__Unmapped *unmapped) {
     struct charge *charge = find_charge(process, unmapped->instance, unmapped->segment);
-    if (charge && !charge->slot)
-        refund(process, charge);
+    if (!charge || charge->slot)
+        return;
+    process->holdings[charge->memory].asleep += unmapped->is_asleep ? charge->size : 0;
+    seen.page_asleep += unmapped->is_asleep != 0;
+    refund(process, charge);
+}
+
+static void note_sleeper(struct process *process, const Wire__Sleeper *said) {
+    uint64_t *asleep = &process->holdings[said->memory].asleep;
+    world.rules_version += !process->has_listed && said->asleep > *asleep;
+    *asleep = process->has_listed ? min_u64(*asleep, said->asleep) : said->asleep;
+    seen.sleeper_listed += !process->has_listed && said->asleep;
 }
 
 void ledger_note(struct process *process, const Wire__Message *message) {
@@ -256,6 +269,8 @@ void ledger_note(struct process *process, const Wire__Message *message) {
         note_give_back(process, message->give_back);
     else if (message->body_case == WIRE__MESSAGE__BODY_START_JOB)
         note_job(process, message->start_job);
+    else if (message->body_case == WIRE__MESSAGE__BODY_SLEEPER)
+        note_sleeper(process, message->sleeper);
     names_note(process, message);
 }
 
@@ -283,6 +298,8 @@ void ledger_end_session(struct process *process) {
 void ledger_forget(struct process *process) {
     LIST_FOR_EACH (struct charge, charge, &process->charges, link)
         refund(process, charge);
+    for (unsigned memory = 0; memory < HOST; memory++)
+        process->holdings[memory].asleep = 0;
     names_forget(process);
     if (is_worker(process))
         clear_rules(CLIENT_0 + process->place);
@@ -304,14 +321,14 @@ void ledger_note_stop(void) {
     memset(&world.outside, 0, sizeof world.outside);
 }
 
-void ledger_recall(struct process *process, unsigned memory, uint64_t bytes) {
+void ledger_recall(struct process *process, unsigned memory, uint64_t bytes, uint64_t asleep) {
     LIST_FOR_EACH (struct charge, charge, &process->charges, link) {
         if (charge->memory == memory) {
             list_remove(&charge->link);
             free(charge);
         }
     }
-    process->holdings[memory] = (struct holding){0};
+    process->holdings[memory] = (struct holding){.asleep = asleep};
     change_unlisted(process, memory, bytes, 0);
 }
 
@@ -325,13 +342,14 @@ void ledger_forget_owner(uint32_t pid) {
 
 static void compare_memory(unsigned memory, const Wire__MemoryStats *stats) {
     uint64_t leased = 0, pending = 0, orphaned = 0, local = 0, published = 0, buffers = 0,
-             waiters = 0, held_back = 0;
+             waiters = 0, held_back = 0, asleep = 0;
     FOR_EACH_PROCESS (process) {
         const struct holding *holding = &process->holdings[memory];
         leased += holding->leased;
         pending += holding->pending;
         orphaned += holding->orphaned;
         local += holding->local;
+        asleep += holding->asleep;
         LIST_FOR_EACH (struct ask, ask, &process->asks, link) {
             held_back += asks_in(ask, memory) && ask->has_had_turn && may_be_held_back(ask);
             waiters += ask->least ? asks_in(ask, memory) && ask->has_had_turn
@@ -351,6 +369,7 @@ static void compare_memory(unsigned memory, const Wire__MemoryStats *stats) {
     EXPECT(stats->buffers == buffers);
     EXPECT(stats->waiters <= waiters && stats->waiters + held_back >= waiters);
     EXPECT(world.has_rules ? stats->orphaned <= orphaned : stats->orphaned == orphaned);
+    EXPECT(world.has_rules ? stats->asleep <= asleep : stats->asleep == asleep);
     EXPECT(stats->reserved == world.daemon_bytes[memory] + local && stats->reserved <= CAPACITY);
     EXPECT(stats->reserved == leased + pending + published + stats->cached + stats->retiring);
     /* The ledger cannot tell who is charged for what the driver is working on. */

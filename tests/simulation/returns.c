@@ -46,7 +46,8 @@ void returns_judge_decay(const struct process *process) {
     for (unsigned memory = 0; memory < MEMORIES; memory++)
         held += process->holdings[memory].leased + process->holdings[memory].pending;
     LIST_FOR_EACH (struct view, view, &process->space.views, link)
-        if (view->chunk->last_user == process && chunk_has_block(view->chunk))
+        if (view->kind != VIEW_HANDLE && !view->chunk->is_copy &&
+            view->chunk->last_user == process && chunk_has_block(view->chunk))
             needed += view->chunk->size;
     EXPECT(held == needed);
     seen.decay_checked++;

@@ -18,11 +18,17 @@ static void hold(struct tally *tally, unsigned subjects, uint64_t bytes) {
     tally->held += bytes;
 }
 
+static void count_asleep(struct tally *tally, const struct process *process) {
+    for (unsigned subjects = process->subjects; subjects; subjects &= subjects - 1)
+        tally->used[__builtin_ctz(subjects)] += process->holdings[tally->memory].asleep;
+}
+
 static struct tally alone(unsigned memory) {
     struct tally tally = {.memory = memory, .rules = world.rules[memory]};
     FOR_EACH_PROCESS (process) {
         const struct holding *holding = &process->holdings[memory];
         hold(&tally, process->subjects, held_by(process, memory));
+        count_asleep(&tally, process);
         tally.orphaned += holding->orphaned;
     }
     LIST_FOR_EACH (struct record, record, &world.records, link) {
@@ -99,7 +105,7 @@ struct verdict tally_try(struct tally tally, const struct ask *ask, uint64_t siz
     verdict.is_covered = verdict.growth == 0;
     for (unsigned subject = 0; subject < SUBJECTS; subject++) {
         const uint64_t used = verdict.after.used[subject];
-        if (used <= before.used[subject])
+        if (used <= before.used[subject] || ask->is_wake) /* that has counted all along */
             continue;
         const uint64_t limit = limit_of(&tally.rules, subject),
                        gpus_limit = gpus_limit_of(tally.memory, subject);
@@ -183,7 +189,7 @@ void shares_judge_grant(const struct ask *ask, uint64_t size) {
 
 static bool could_ever_fit(const struct ask *ask) {
     for (unsigned subject = 0; subject < SUBJECTS; subject++)
-        if (ask->subjects & BIT(subject) &&
+        if (ask->subjects & BIT(subject) && !ask->is_wake &&
             ask->least > min_u64(limit_of(&world.rules[ask->memory], subject),
                                  gpus_limit_of(ask->memory, subject)))
             return false;
@@ -235,6 +241,8 @@ static struct tally supposing(unsigned memory, unsigned stuck, bool is_generous)
             tally.rules.reserves[subject] = 0;
     FOR_EACH_PROCESS (process) {
         const struct holding *holding = &process->holdings[memory];
+        if (stuck & BIT(process->place))
+            count_asleep(&tally, process);
         if (stuck & BIT(process->place) && !is_generous)
             hold(&tally, process->subjects,
                  min_u64(holding->leased + holding->orphaned, most_busy(process->page, memory)));
@@ -252,7 +260,7 @@ static bool would_fit(const struct ask *ask, unsigned stuck, bool is_generous) {
     if (ask->memory < HOST)
         set_beside(&tally, supposing(!ask->memory, stuck, is_generous));
     const struct verdict verdict = tally_try(tally, ask, ask->least);
-    return !verdict.passes_limit &&
+    return !verdict.passes_limit && ask->least <= capacity_of(ask->memory) &&
            (verdict.is_covered ? verdict.after.held : committed(&verdict.after)) <=
                capacity_of(ask->memory);
 }

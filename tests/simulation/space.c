@@ -102,6 +102,16 @@ struct view *space_view_at(const struct space *space, uintptr_t address) {
     return NULL;
 }
 
+void space_make_real(uintptr_t address, uint64_t size) {
+    static struct range_of_bytes real;
+    if (real.size)
+        munmap((void *)real.address, real.size);
+    real = (struct range_of_bytes){address, size};
+    const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE;
+    EXPECT(mmap((void *)address, size, PROT_WRITE, flags, -1, 0) == (void *)address);
+    madvise((void *)address, size, MADV_HUGEPAGE);
+}
+
 struct page *space_map_page(struct space *space, int real_descriptor) {
     const int flags = real_descriptor < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED;
     space->page = mmap(space->page, sizeof *space->page, PROT_READ | PROT_WRITE,

@@ -11,7 +11,7 @@
 
 enum { FILES_MAX = 32 };
 
-enum view_kind { VIEW_IMPORT, VIEW_OWN, VIEW_MAPPED };
+enum view_kind { VIEW_IMPORT, VIEW_OWN, VIEW_MAPPED, VIEW_HANDLE };
 
 /* A chunk at an address. */
 struct view {
@@ -46,6 +46,8 @@ unsigned space_unmap(struct space *space, uintptr_t address, uint64_t size);
 void space_drop_views(struct space *space, enum view_kind kind);
 struct view *space_view_at(const struct space *space, uintptr_t address); /* or NULL */
 
+/* The library is about to touch these bytes, and no others from now on. */
+void space_make_real(uintptr_t address, uint64_t size);
 /* Puts that file, or with -1 zeroes, where the process has its page. */
 struct page *space_map_page(struct space *space, int real_descriptor);
 

@@ -34,9 +34,15 @@ void turns_rank(struct ask *ask) {
                   ceiling = turns_ceiling(ask->subjects);
     ask->priority = wanted < ceiling ? wanted : ceiling;
     seen.priority_capped += wanted > ceiling;
+    if (ask->is_wake) {
+        ask->continues_wake = ask->process->kept_until_ms[ask->memory] > 0;
+        ask->process->kept_until_ms[ask->memory] = 0;
+    }
 }
 
 static bool is_ahead(const struct ask *a, const struct ask *b) {
+    if (a->continues_wake || b->continues_wake)
+        return a->continues_wake && (!b->continues_wake || a->serial < b->serial);
     const int64_t lead_ms =
         (int64_t)(b->arrival_ms - a->arrival_ms) + (a->priority - b->priority) * world.step_ms;
     return lead_ms != 0 ? lead_ms > 0 : a->serial < b->serial;
@@ -147,7 +153,21 @@ static void review(struct ask *ask, const struct ask *first, unsigned holding) {
     seen.barred_by_age += ask->is_barred && first->priority < ask->priority;
 }
 
+/* Returns the memories in which room is kept for one. */
+static unsigned review_wakes(void) {
+    unsigned memories = 0;
+    FOR_EACH_PROCESS (process) {
+        for (unsigned memory = 0; memory < HOST; memory++) {
+            if (!process->has_session || process->kept_until_ms[memory] <= world.now_ms)
+                process->kept_until_ms[memory] = 0;
+            memories |= process->kept_until_ms[memory] ? BIT(memory) : 0;
+        }
+    }
+    return memories;
+}
+
 void turns_review(void) {
+    const unsigned waking = review_wakes();
     unsigned memories = 0;
     bool is_allocating = false;
     FOR_EACH_PROCESS (process)
@@ -167,7 +187,8 @@ void turns_review(void) {
             const struct ask *first = ask->least ? first_in_line(ask->memory) : NULL;
             if (first)
                 review(ask, first, holding);
-            ask->has_been_behind |= first != ask || is_alternative(ask);
+            ask->has_been_behind |=
+                first != ask || is_alternative(ask) || waking & BIT(ask->memory);
         }
     }
 }
@@ -181,6 +202,9 @@ void turns_note_end(const struct ask *ended) {
 
 void turns_judge_grant(const struct ask *ask) {
     EXPECT(!ask->is_barred || ask->rules_version != world.rules_version);
+    if (ask->is_wake && ask->least > ask->message->lease->size)
+        ask->process->kept_until_ms[ask->memory] =
+            world.now_ms + world.options[ask->memory].answer_timeout_ms;
     seen.grant_in_passing += ask->is_passing;
     FOR_EACH_PROCESS (process)
         LIST_FOR_EACH (struct ask, other, &process->asks, link)

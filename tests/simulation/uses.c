@@ -8,12 +8,15 @@ static bool is_live(const struct use *use) {
     return use->kernel.number == 0;
 }
 
+static void delete_use(struct use *use) {
+    list_remove(&use->link);
+    free(use);
+}
+
 bool chunk_is_quiet(struct chunk *chunk) {
     LIST_FOR_EACH (struct use, use, &chunk->uses, link) {
-        if (!is_live(use) && use->kernel.end_ms <= min_u64(world.now_ms, use->process->death_ms)) {
-            list_remove(&use->link);
-            free(use);
-        }
+        if (!is_live(use) && use->kernel.end_ms <= min_u64(world.now_ms, use->process->death_ms))
+            delete_use(use);
     }
     return list_is_empty(&chunk->uses);
 }
@@ -82,28 +85,73 @@ unsigned uses_claim(struct range_of_bytes block, unsigned memory, unsigned strea
     return unordered;
 }
 
+static bool is_of(const struct use *use, struct range_of_bytes block) {
+    return is_live(use) && use->process == world.running &&
+           use->base + use->from - block.address < block.size;
+}
+
+static void drop_from_all(struct range_of_bytes block, bool only_copies) {
+    LIST_FOR_EACH (struct view, view, &world.running->space.views, link)
+        if (view->chunk->is_copy || !only_copies)
+            LIST_FOR_EACH (struct use, use, &view->chunk->uses, link)
+                if (is_of(use, block))
+                    delete_use(use);
+}
+
 void uses_drop(struct range_of_bytes block) {
-    struct use part;
-    for (struct chunk *chunk; (chunk = take_part(&block, &part));) {
-        LIST_FOR_EACH (struct use, use, &chunk->uses, link) {
-            if (is_live(use) && use->from == part.from) {
-                list_remove(&use->link);
-                free(use);
-            }
-        }
-    }
+    drop_from_all(block, false);
 }
 
 void uses_launch(struct range_of_bytes bytes, struct kernel kernel) {
     struct use part;
+    if (world.has_sleep) /* its copies are outdated */
+        drop_from_all(bytes, true);
+    const struct range_of_bytes whole = bytes;
     for (struct chunk *chunk; (chunk = take_part(&bytes, &part));) {
+        LIST_FOR_EACH (struct use, use, &chunk->uses, link)
+            use->is_saved &= !is_of(use, whole);
         part.kernel = kernel;
         add(chunk, part);
+    }
+}
+
+void uses_copy(uintptr_t to, uintptr_t from, uint64_t size, struct kernel copy) {
+    struct use read, written;
+    struct chunk *source = take_part(&(struct range_of_bytes){from, size}, &read),
+                 *target = take_part(&(struct range_of_bytes){to, size}, &written);
+    EXPECT(source->size == size && target->size == size);
+    const bool is_out = source->memory < HOST;
+    target->is_copy = is_out;
+    target->pool_memory = source->pool_memory;
+    LIST_FOR_EACH (struct use, use, &target->uses, link)
+        if (is_live(use))
+            delete_use(use);
+    LIST_FOR_EACH (struct use, use, &source->uses, link) {
+        EXPECT(is_live(use) || use->kernel.number == copy.number); /* its kernels have ended */
+        use->is_saved = is_live(use);
+        if (is_live(use))
+            add(target, *use);
+    }
+    read.kernel = written.kernel = copy;
+    add(source, read);
+    add(target, written);
+}
+
+void uses_expect_whole(struct range_of_bytes block) {
+    struct use part;
+    for (struct chunk *chunk; (chunk = take_part(&block, &part));) {
+        unsigned found = 0;
+        LIST_FOR_EACH (struct use, use, &chunk->uses, link) {
+            EXPECT(use->kernel.number != UINT64_MAX);
+            found += is_live(use) && use->base == part.base && use->from == part.from &&
+                     use->to == part.to;
+        }
+        EXPECT(found == 1);
     }
 }
 
 void uses_expect_none(const struct view *view) {
     chunk_is_quiet(view->chunk);
     LIST_FOR_EACH (struct use, use, &view->chunk->uses, link)
-        EXPECT(use->process != world.running || use->base != view->address);
+        EXPECT(use->process != world.running || use->base != view->address || use->is_saved);
 }

@@ -96,6 +96,7 @@ void world_begin(uint64_t seed) {
     world.has_pages = below(2);
     if ((world.is_crowded = !world.has_outsiders && below(4)))
         world.has_rules = true;
+    world.has_sleep = below(3) == 0;
     world.step_ms = below(2) ? 10 : 1000;
     list_init(&world.settings);
     for (enum journal_kind kind = 0; kind < JOURNAL_KINDS; kind++)
@@ -106,7 +107,7 @@ void world_begin(uint64_t seed) {
         list_init(&world.jobs[memory]);
     if (world.has_outsiders && !world.has_faults)
         world.outsiders[0] = DEVICE_BYTES - below(CAPACITY / 2);
-    choose_options(world.is_crowded ? CAPACITY / 2 : CAPACITY);
+    choose_options(world.is_crowded || world.has_sleep ? CAPACITY / 2 : CAPACITY);
     ledger_reset();
     for (uint64_t rules = world.has_rules ? below(16) : 0; rules > 0; rules--)
         operator_configure();

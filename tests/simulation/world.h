@@ -66,7 +66,8 @@ enum { RECOVERY_MS = 1500 };
     X(stopped_holder_recalled) X(absentee_gone) X(growth_under_limit_without_daemon) \
     X(grant_beside_absentee) X(grant_under_gpus_limit) X(grant_by_priority) X(grant_in_passing) \
     X(barred) X(barred_by_priority) X(barred_by_age) X(priority_capped) X(priority_refused) \
-    X(job_placed) X(job_beside_outsiders)
+    X(job_placed) X(job_beside_outsiders) X(page_asleep) X(page_woken) X(wake_failed) \
+    X(wake_without_daemon) X(free_asleep) X(sleeper_listed)
 /* clang-format on */
 #define AS_FIELD(name) unsigned long name;
 
@@ -84,6 +85,7 @@ struct chunk {
     uint64_t size;
     bool is_shared; /* a daemon has allocated it */
     bool is_daemons, is_stored, is_for_buffer, is_zeroed, is_filled;
+    bool is_copy;    /* of a chunk that may sleep */
     bool is_overdue; /* a trim that was disturbed has given it up, and later ones need not wait */
     unsigned references;       /* mappings, descriptors, and letters on their way */
     struct process *last_user; /* to whom it was last granted */
@@ -128,6 +130,7 @@ struct use {
     uintptr_t base; /* where that has the chunk */
     uint64_t from, to;
     struct kernel kernel;
+    bool is_saved; /* a copy has it as it is, so the chunk may go */
 };
 
 struct process {
@@ -161,11 +164,13 @@ struct process {
     uint64_t held_at_stop[MEMORIES];
     struct page *page;
     int page_descriptor;
-    unsigned left; /* the memories in which it has said its last */
+    unsigned left;                /* the memories in which it has said its last */
+    uint64_t kept_until_ms[HOST]; /* the room for the rest of a wake */
     struct list asks, charges;
     struct holding {
         uint64_t leased, pending, orphaned;
-        uint64_t local; /* a part of the first */
+        uint64_t local;  /* a part of the first */
+        uint64_t asleep; /* it counts only against limits */
     } holdings[MEMORIES];
 };
 
@@ -177,7 +182,7 @@ struct ask {
     uint64_t arrival_ms, patience_ms, deadline_ms;
     uint64_t rules_version;
     uint64_t undecided_version; /* of the rules, when it surely was not yet with the driver */
-    bool is_cancelled, has_had_turn;
+    bool is_cancelled, has_had_turn, is_wake;
     /* Of a request for memory. */
     unsigned memory, subjects;
     uint64_t least, most;
@@ -187,7 +192,7 @@ struct ask {
     uint64_t serial;
     int32_t priority;
     unsigned emptied; /* the processes and jobs that have held nothing since it arrived */
-    bool is_doubtful, has_been_behind, is_passing, is_barred, may_pass;
+    bool is_doubtful, has_been_behind, is_passing, is_barred, may_pass, continues_wake;
 };
 
 /* The ledger's note of a named buffer. */
@@ -214,7 +219,7 @@ struct world {
     uint64_t seed, random, step, serial;
     uint64_t digest; /* of all messages and their times */
     uint64_t slice;  /* a thread is preempted at one in so many chances */
-    bool has_faults, has_outsiders, has_rules, has_buffers, has_pages, is_tracing;
+    bool has_faults, has_outsiders, has_rules, has_buffers, has_pages, has_sleep, is_tracing;
     bool is_crowded; /* short of memory, with many newcomers, and no standing rule but priorities */
     uint64_t now_ms, wake_ms;
     struct process *places[PLACES];
@@ -351,6 +356,10 @@ unsigned uses_claim(struct range_of_bytes block, unsigned memory, unsigned strea
                     const struct frontier *behind);
 void uses_drop(struct range_of_bytes block);
 void uses_launch(struct range_of_bytes bytes, struct kernel kernel);
+/* Of a whole chunk, to the host or back. Its blocks then have their contents in both. */
+void uses_copy(uintptr_t to, uintptr_t from, uint64_t size, struct kernel copy);
+/* It is where it was, with what it last held, and nothing still runs on it. */
+void uses_expect_whole(struct range_of_bytes block);
 void uses_expect_none(const struct view *view);
 
 /* socket.c */
@@ -408,7 +417,7 @@ unsigned subject_named(const Wire__SetLimit *rule);
 /* ledger.c */
 void ledger_reset(void);
 void ledger_note_stop(void);
-void ledger_recall(struct process *process, unsigned memory, uint64_t bytes);
+void ledger_recall(struct process *process, unsigned memory, uint64_t bytes, uint64_t asleep);
 void ledger_forget_owner(uint32_t pid);
 void ledger_forget_settings(void);
 void ledger_note_rule(const Wire__SetLimit *rule, bool is_by_hand);

@@ -21,6 +21,8 @@ extern struct machine machine;
 int cuda_begin_call(void);
 /* The same for one of virtual memory, which belongs to no context. */
 int cuda_begin_vmm_call(void);
+/* In a world with faults it now and then turns 0 into an error. */
+int cuda_may_fail(int status);
 /* The device must be idle. */
 void cuda_reset(void);
 void cuda_shut_down(void);
@@ -31,5 +33,7 @@ gpu_stream cuda_handle(unsigned stream);
 /* What the next kernel on that stream will run after. */
 const struct frontier *cuda_frontier(unsigned stream);
 struct kernel cuda_launch(unsigned stream);
+/* On a stream of the library's. No stream of the program's is ever ordered after it. */
+struct kernel cuda_launch_copy(gpu_stream stream);
 void cuda_order(unsigned first, unsigned then);
 void cuda_await_device(void);

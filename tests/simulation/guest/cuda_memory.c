@@ -3,7 +3,7 @@
 
 enum { INVALID_VALUE = 1, NOT_SUPPORTED = 801 };
 
-static int may_fail(int status) {
+int cuda_may_fail(int status) {
     if (status != 0 || !world.has_faults || below(200))
         return status;
     seen.opening_failed++;
@@ -59,7 +59,7 @@ uint64_t gpu_free_bytes(void) {
 
 int gpu_register(void *address, uint64_t size) {
     EXPECT(view_at(address, VIEW_MAPPED)->chunk->size == size);
-    return may_fail(cuda_begin_call());
+    return cuda_may_fail(cuda_begin_call());
 }
 
 int gpu_unregister(void *address) {
@@ -70,7 +70,7 @@ int gpu_unregister(void *address) {
 /* ---- cudaIpc ---- */
 
 int gpu_import(void **address, const uint8_t *handle) {
-    const int status = may_fail(cuda_begin_call());
+    const int status = cuda_may_fail(cuda_begin_call());
     struct chunk *chunk = chunk_by_handle(handle);
     if (status != 0 || !chunk)
         return status ? status : INVALID_VALUE;
@@ -107,7 +107,7 @@ static struct chunk *chunk_of(int descriptor, uint64_t size, int device) {
 }
 
 int gpu_map(void **address, int descriptor, uint64_t size, int device) {
-    const int status = may_fail(cuda_begin_vmm_call());
+    const int status = cuda_may_fail(cuda_begin_vmm_call());
     if (status == 0)
         *address = map_anywhere(chunk_of(descriptor, size, device), VIEW_MAPPED);
     return status;
@@ -132,7 +132,8 @@ void gpu_free_addresses(void *address, uint64_t size) {
 }
 
 int gpu_map_page(void *address, int descriptor, uint64_t size, int device) {
-    const int status = descriptor < 0 ? cuda_begin_vmm_call() : may_fail(cuda_begin_vmm_call());
+    const int status =
+        descriptor < 0 ? cuda_begin_vmm_call() : cuda_may_fail(cuda_begin_vmm_call());
     if (status != 0)
         return status;
     struct chunk *chunk = descriptor < 0 ? chunk_new(machine.memories[device], size, world.running)

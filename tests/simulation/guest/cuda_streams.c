@@ -99,6 +99,12 @@ struct kernel cuda_launch(unsigned stream) {
         .stream = stream, .number = ++frontier->kernels[stream], .end_ms = frontier->end_ms};
 }
 
+struct kernel cuda_launch_copy(gpu_stream stream) {
+    struct frontier *frontier = enqueue(number_of(stream));
+    frontier->end_ms = max_u64(frontier->end_ms, world.now_ms) + below(4);
+    return (struct kernel){.number = UINT64_MAX, .end_ms = frontier->end_ms};
+}
+
 void cuda_order(unsigned first, unsigned then) {
     const struct frontier *frontier = enqueue(first);
     join(enqueue(then), frontier);

@@ -132,6 +132,11 @@ int open(const char *path, int flags, ...) {
     return fail(ENOENT);
 }
 
+FILE *fopen(const char *path, const char *mode) {
+    errno = ENOENT;
+    return NULL;
+}
+
 /* What a fortified build calls for open() without a mode. */
 int __open64_2(const char *path, int flags);
 int __open64_2(const char *path, int flags) {

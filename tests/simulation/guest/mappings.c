@@ -43,6 +43,9 @@ int munmap(void *address, size_t size) {
     return 0;
 }
 
+/* Only the copies of sleeping memory want huge pages. */
 int madvise(void *address, size_t size, int advice) {
+    if (advice == MADV_HUGEPAGE)
+        space_make_real((uintptr_t)address, size);
     return 0;
 }

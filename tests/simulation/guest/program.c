@@ -63,11 +63,13 @@ static void reattach(int device) {
 static void use_pool(struct pool *pool) {
     const uint64_t dice = below(100);
     pool->users++;
-    if (dice < 42)
+    if (pool->can_sleep && pool->users == 1 && below(5) == 0)
+        (pool->is_asleep ? program_wake : program_sleep)(pool);
+    else if (dice < 42 && !pool->is_asleep)
         program_allocate(pool);
-    else if (dice < 86)
+    else if (dice < (pool->is_asleep ? 15 : 86))
         program_free(pool);
-    else if (dice < 93)
+    else if (dice < 93 && !pool->is_asleep)
         program_use_block(pool);
     else if (dice < 95)
         program_check_stats(pool);
@@ -128,7 +130,8 @@ static void act(void) {
     guest_thread.naps = 0;
     if (below(150) == 0)
         exit_process();
-    else if (below(100) == 0 && world.running->calls == 1 && __builtin_popcount(machine.used) == 1)
+    else if (below(100) == 0 && world.running->calls == 1 && !pools[0].can_sleep &&
+             __builtin_popcount(machine.used) == 1)
         reset_device(pool->target.device);
     else if (world.has_buffers && pool->target.memory != PINNED && below(3) == 0)
         program_use_buffers(&pool->target);

@@ -16,7 +16,7 @@ struct pool {
     gpucache_pool *handle;
     unsigned users; /* threads that are in a call on it */
     bool is_busy;   /* being opened or closed */
-    bool is_default, fences_context, trims_at_once;
+    bool is_default, fences_context, trims_at_once, can_sleep, is_asleep;
     uint64_t usual_size;
 };
 
@@ -42,6 +42,8 @@ void program_open_pool(struct pool *pool);
 void program_open_default_pool(struct pool *pool);
 void program_close_pool(struct pool *pool);
 void program_trim(struct pool *pool);
+void program_sleep(struct pool *pool);
+void program_wake(struct pool *pool);
 
 /* program_blocks.c */
 void program_allocate(struct pool *pool);
@@ -49,6 +51,7 @@ void program_use_block(struct pool *pool);
 void program_free(struct pool *pool);
 /* Stops using the pool's blocks, and does not free them. */
 void program_abandon_blocks(const struct pool *pool);
+void program_check_blocks(const struct pool *pool);
 void program_check_stats(const struct pool *pool);
 
 /* program_buffers.c */

@@ -36,7 +36,7 @@ static bool has_kernels(const struct pool *pool) {
 }
 
 static void launch(const struct held *held, unsigned stream, unsigned unordered_on) {
-    if (!has_kernels(held->pool))
+    if (!has_kernels(held->pool) || held->pool->is_asleep)
         return;
     if (stream != held->stream)
         cuda_order(held->stream, stream);
@@ -175,6 +175,7 @@ void program_free(struct pool *pool) {
     if (!held)
         return;
     TRACE("place %u frees %p", world.running->place, pointer_to(held));
+    seen.free_asleep += pool->is_asleep;
     uses_drop(held->bytes);
     if (free_somehow(held) < 0)
         world_fail(gpucache_last_error(), __FILE__, __LINE__);
@@ -187,6 +188,12 @@ void program_abandon_blocks(const struct pool *pool) {
 }
 
 /* ---- The pool's books ---- */
+
+void program_check_blocks(const struct pool *pool) {
+    for (const struct held *held = blocks; held < blocks + BLOCKS_MAX; held++)
+        if (held->pool == pool)
+            uses_expect_whole(held->bytes);
+}
 
 void program_check_stats(const struct pool *pool) {
     struct gpucache_stats stats = {.size = sizeof stats};

@@ -26,7 +26,11 @@ static struct option_list choose_options(struct pool *pool) {
                                          "caching=off,"};
     const bool is_paged = world.has_pages && below(3);
     const char *policy = is_paged ? ANY_OF(paged) : ANY_OF(whole);
-    const char *transport = any_transport(is_paged), *extra = ANY_OF(extras);
+    pool->can_sleep = world.has_sleep && pool->target.memory < HOST && below(4);
+    pool->is_asleep = false;
+    const char *transport =
+                   pool->can_sleep ? "auto,swap=on,swap_digests=off" : any_transport(is_paged),
+               *extra = ANY_OF(extras);
     const uint64_t wait_ms = any_wait_ms();
     pool->fences_context = below(4) == 0;
     pool->trims_at_once = below(5) == 0;
@@ -76,4 +80,24 @@ void program_trim(struct pool *pool) {
     TRACE("place %u trims %s", world.running->place, pool->target.name);
     EXPECT(gpucache_pool_trim(pool->handle) == 0);
     returns_judge_trim(calm, pool->target.memory);
+}
+
+void program_sleep(struct pool *pool) {
+    TRACE("place %u lets %s sleep", world.running->place, pool->target.name);
+    pool->is_busy = pool->is_asleep = true;
+    EXPECT(gpucache_pool_sleep(pool->handle) == 0);
+    pool->is_busy = false;
+}
+
+void program_wake(struct pool *pool) {
+    const struct before before = program_note();
+    TRACE("place %u wakes %s", world.running->place, pool->target.name);
+    pool->is_busy = true;
+    const int result = gpucache_pool_wake(pool->handle);
+    program_expect_reason(result, before);
+    if (!(pool->is_asleep = result < 0))
+        program_check_blocks(pool);
+    seen.wake_failed += result < 0;
+    seen.wake_without_daemon += result == 0 && !world.broker;
+    pool->is_busy = false;
 }
