@@ -26,7 +26,7 @@ static uint64_t read_stat(pid_t pid, char *state) {
     for (int i = STATE_FIELD; field && i < START_TIME_FIELD; i++)
         field = strchr(field + 1, ' ');
     const uint64_t start_time = field ? strtoull(field, NULL, 10) : 0;
-    *state = fields ? fields[0] : (char)0;
+    *state = *(fields ? fields : "");
     free(fields);
     return start_time;
 }
