@@ -83,6 +83,8 @@ CUresult extent_open(struct extent *extent, int device, uint64_t size, enum urge
     if (result != CUDA_SUCCESS || size > total) /* for which nobody need sleep */
         return result ? result : CUDA_ERROR_OUT_OF_MEMORY;
     const size_t count = lay_out(size, total, NULL);
+    if (count == 0)
+        return CUDA_ERROR_INVALID_VALUE;
     *extent = (struct extent){.device = device, .slots = calloc(count, sizeof *extent->slots)};
     if (!extent->slots)
         return CUDA_ERROR_OUT_OF_MEMORY;
