@@ -58,6 +58,10 @@
     X(cuLibraryLoadData, 12000, "", cuLibraryLoadData)                                             \
     X(cuMemAlloc, 3020, "_v2", Malloc)                                                             \
     X(cuMemAllocAsync, 11020, "", MallocAsync)                                                     \
+    X(cuDeviceGetDefaultMemPool, 11020, "", cuDeviceGetDefaultMemPool)                             \
+    X(cuMemPoolGetAttribute, 11020, "", cuMemPoolGetAttribute)                                     \
+    X(cuMemPoolSetAttribute, 11020, "", cuMemPoolSetAttribute)                                     \
+    X(cuMemPoolTrimTo, 11020, "", cuMemPoolTrimTo)                                                 \
     X(cuMemAllocHost, 3020, "_v2", MallocHost)                                                     \
     X(cuMemAllocManaged, 6000, "", MallocManaged)                                                  \
     X(cuMemAllocPitch, 3020, "_v2", MallocPitch)                                                   \
@@ -117,7 +121,6 @@
     X(cuCtxRecordEvent, 12050, "", cuCtxRecordEvent)                                               \
     X(cuCtxSynchronize, 13000, "_v2", DeviceSynchronize)                                           \
     X(cuDeviceGet, 2000, "", cuDeviceGet)                                                          \
-    X(cuDeviceGetDefaultMemPool, 11020, "", cuDeviceGetDefaultMemPool)                             \
     X(cuDeviceGetGraphMemAttribute, 11040, "", cuDeviceGetGraphMemAttribute)                       \
     X(cuDeviceGetMemPool, 11020, "", cuDeviceGetMemPool)                                           \
     X(cuDeviceGetUuid, 11040, "_v2", cuDeviceGetUuid)                                              \
@@ -137,9 +140,6 @@
     X(cuMemMap, 10020, "", cuMemMap)                                                               \
     X(cuMemPoolCreate, 11020, "", cuMemPoolCreate)                                                 \
     X(cuMemPoolDestroy, 11020, "", cuMemPoolDestroy)                                               \
-    X(cuMemPoolGetAttribute, 11020, "", cuMemPoolGetAttribute)                                     \
-    X(cuMemPoolSetAttribute, 11020, "", cuMemPoolSetAttribute)                                     \
-    X(cuMemPoolTrimTo, 11020, "", cuMemPoolTrimTo)                                                 \
     X(cuMemRelease, 10020, "", cuMemRelease)                                                       \
     X(cuMemRetainAllocationHandle, 11000, "", cuMemRetainAllocationHandle)                         \
     X(cuMemSetAccess, 10020, "", cuMemSetAccess)                                                   \
@@ -177,9 +177,8 @@
     ABSENT_FUNCTIONS(X)
 /* A program that names these loads, and is refused if it calls one. */
 #define ABSENT_FUNCTIONS(X)                                                                        \
-    X(DeviceGetDefaultMemPool) X(GetSymbolAddress) X(GraphDebugDotPrint)                           \
-    X(GraphNodeGetDependencies) X(MemPoolGetAttribute) X(MemPoolSetAccess) X(MemPoolSetAttribute)  \
-    X(MemPoolTrimTo) X(MemcpyToSymbol) X(StreamAddCallback)
+    X(GetSymbolAddress) X(GraphDebugDotPrint) X(GraphNodeGetDependencies) X(MemPoolSetAccess)      \
+    X(MemcpyToSymbol) X(StreamAddCallback)
 /* Those of the driver's calls that have no twin. */
 #define DRIVER_FUNCTIONS(X)                                                                        \
     X(cuArray3DCreate) X(cuArrayDestroy) X(cuDeviceGetDefaultMemPool) X(cuDeviceGetMemPool)        \

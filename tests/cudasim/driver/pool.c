@@ -187,6 +187,11 @@ static cudaError_t set_attribute(CUmemoryPool pool, CUmemPool_attribute which,
                                  const cuuint64_t *value) {
     if (!is_pool(pool) || !value)
         return cudaErrorInvalidValue;
+    /* These only allow reuse, and no address is reused here. */
+    if (which == CU_MEMPOOL_ATTR_REUSE_FOLLOW_EVENT_DEPENDENCIES ||
+        which == CU_MEMPOOL_ATTR_REUSE_ALLOW_OPPORTUNISTIC ||
+        which == CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES)
+        return cudaSuccess;
     return which == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD ? (pool->threshold = *value, cudaSuccess)
                                                       : cudaErrorNotSupported;
 }

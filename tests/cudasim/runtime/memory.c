@@ -187,3 +187,21 @@ cudaError_t cudaMemcpyPeerAsync(void *dst, int dstDevice, const void *src, int s
     COMPOSE(MemcpyPeerAsync, NEEDS_CONTEXT,
             copy_between(dst, dstDevice, src, srcDevice, count, &stream));
 }
+
+/* ---- The pools of cudaMallocAsync ---- */
+
+cudaError_t cudaDeviceGetDefaultMemPool(cudaMemPool_t *memPool, int device) {
+    FORWARD(NEEDS_DRIVER, cuDeviceGetDefaultMemPool, memPool, device);
+}
+
+cudaError_t cudaMemPoolGetAttribute(cudaMemPool_t memPool, enum cudaMemPoolAttr attr, void *value) {
+    FORWARD(NEEDS_DRIVER, cuMemPoolGetAttribute, memPool, (CUmemPool_attribute)attr, value);
+}
+
+cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t memPool, enum cudaMemPoolAttr attr, void *value) {
+    FORWARD(NEEDS_DRIVER, cuMemPoolSetAttribute, memPool, (CUmemPool_attribute)attr, value);
+}
+
+cudaError_t cudaMemPoolTrimTo(cudaMemPool_t memPool, size_t minBytesToKeep) {
+    FORWARD(NEEDS_DRIVER, cuMemPoolTrimTo, memPool, minBytesToKeep);
+}

@@ -53,13 +53,34 @@ def turn(number):
     return [values(each) for each in tensors + kept]
 
 
-def take_turns(outsider, allocator):
-    configure(allocator)
-    outsider.call(configure, allocator)
+def three_turns_each(outsider):
     results = []
     for number in range(0, 30, 10):
         results += turn(number), outsider.call(turn, number + 5)
-    return results, torch.cuda.memory_snapshot()[0]["is_expandable"]
+    return results
+
+
+def take_turns(outsider, allocator):
+    configure(allocator)
+    outsider.call(configure, allocator)
+    return three_turns_each(outsider), torch.cuda.memory_snapshot()[0]["is_expandable"]
+
+
+def async_pools_take_turns(outsider):
+    assert torch.cuda.get_allocator_backend() == "cudaMallocAsync"
+    results = three_turns_each(outsider)
+    assert [each[:4] for each in results] == [
+        [[first + i] for i in range(4)] for first in range(0, 30, 5)
+    ]
+    assert results[-2][4:] == [[1], [11], [21]]
+
+
+def async_frees_behind_a_kernel_are_waited_for(outsider):
+    outsider.call(keep_filled, 0, 0)
+    tensors = [empty(PART) for _ in range(4)]
+    delay(200)
+    tensors.clear()
+    assert outsider.call(fits, 4 * PART)
 
 
 def free_bytes():
@@ -215,6 +236,8 @@ PROGRAMS = {
             {"CUDASIM_DEVICES": "256,256"},
         ),
         (importing_starts_nothing, [{}], {}),
+        (async_pools_take_turns, [{}], {}),
+        (async_frees_behind_a_kernel_are_waited_for, [{}], {}),
     )
     for arguments in variants
 }
@@ -224,7 +247,8 @@ def run(name, has_daemon, **environment):
     program, arguments, settings = PROGRAMS[name]
     settings = {"CUDASIM_DEVICES": str(GPU_MIB), **settings, **environment}
     with tempfile.TemporaryDirectory(prefix="gpucache-torch.", dir="/tmp") as folder:
-        each = Run("native", Path(folder, "run"), settings, has_daemon)
+        backend = torch.cuda.get_allocator_backend()
+        each = Run(backend, Path(folder, "run"), settings, has_daemon)
         with each.started(program, arguments):
             return each.finish()
 
@@ -239,11 +263,12 @@ def serve():
     os._exit(0)
 
 
-@pytest.fixture(scope="module")
-def counted():
+@contextlib.contextmanager
+def server_with(backend):
     command = ["gpucachectl", "run", "--", sys.executable, __file__]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, **pipes) as server:
+    environment = os.environ | {"PYTORCH_CUDA_ALLOC_CONF": f"backend:{backend}"}
+    with subprocess.Popen(command, env=environment, **pipes) as server:
 
         def ask(name):
             print(name, file=server.stdin, flush=True)
@@ -252,6 +277,19 @@ def counted():
             return result
 
         yield ask
+
+
+@pytest.fixture(scope="module")
+def counted():
+    with server_with("native") as ask:
+        yield ask
+
+
+def test_the_backend_on_cuda_malloc_async():
+    with server_with("cudaMallocAsync") as ask:
+        for name in PROGRAMS:
+            if name.startswith("async"):
+                ask(name)
 
 
 @pytest.mark.parametrize("name", [n for n in PROGRAMS if n.startswith("take_turns")])
@@ -264,7 +302,7 @@ def test_two_take_turns_with_the_same_results_as_alone_on_a_larger_gpu(counted, 
 
 
 @pytest.mark.parametrize(
-    "name", [n for n in PROGRAMS if not n.startswith("take_turns")]
+    "name", [n for n in PROGRAMS if not n.startswith(("take_turns", "async"))]
 )
 def test_program(counted, name):
     counted(name)
