@@ -52,16 +52,32 @@ root_inc = include_directories('.')
 threads_dep = dependency('threads')
 
 # The toolkit: -Dtoolkit, else the one whose nvcc is on PATH, else /usr/local/cuda.
-cuda_home = get_option('toolkit')
-if cuda_home == ''
+cuda_roots = [get_option('toolkit')]
+if get_option('toolkit') == ''
   nvcc_on_path = find_program('nvcc', required: false)
+  cuda_roots = []
   if nvcc_on_path.found()
     nvcc_path = run_command('realpath', nvcc_on_path.full_path(), check: true).stdout().strip()
-    cuda_home = fs.parent(fs.parent(nvcc_path))
+    cuda_roots += fs.parent(fs.parent(nvcc_path))
   endif
-  if cuda_home == '' or not fs.is_file(cuda_home / 'include/cuda_runtime_api.h')
-    cuda_home = '/usr/local/cuda'
+  cuda_roots += '/usr/local/cuda'
+endif
+# conda has the headers and libraries only in a folder for the target.
+cuda_target = 'targets' / (host_machine.cpu_family() == 'aarch64' ? 'sbsa' : host_machine.cpu_family()) + '-linux'
+foreach root : cuda_roots
+  cuda_root = root
+  cuda_home = root
+  if not fs.is_file(root / 'include/cuda_runtime_api.h') and fs.is_dir(root / cuda_target)
+    cuda_home = root / cuda_target
   endif
+  if fs.is_file(cuda_home / 'include/cuda_runtime_api.h')
+    break
+  endif
+endforeach
+if get_option('toolkit') != '' and get_option('gpu').allowed() and not fs.is_file(
+  cuda_home / 'include/cuda_runtime_api.h',
+)
+  error('-Dtoolkit: @0@ has no include/cuda_runtime_api.h; name a CUDA toolkit, or pass -Dgpu=disabled'.format(cuda_home))
 endif
 have_cuda = get_option('gpu').require(
   fs.is_file(cuda_home / 'include/cuda_runtime_api.h'),

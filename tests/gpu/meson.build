@@ -1,4 +1,4 @@
-nvcc = find_program(cuda_home / 'bin/nvcc', 'nvcc')
+nvcc = find_program(cuda_root / 'bin/nvcc', 'nvcc')
 
 # Machine code for the oldest GPU that CUDA 13 knows, and PTX for all later ones. With these host
 # flags the object needs no C++ runtime, so C programs link it as it is.
