@@ -1,15 +1,20 @@
 /* gpucache for C++17: pools, buffers and allocators over gpucache.h, which has the full contracts.
  *
- * It needs no CUDA header. Two parts do, so each is asked for with a macro:
+ * It needs no CUDA header. Some parts do, so each is asked for with a macro:
  *
  *   GPUCACHE_WITH_THRUST   thrust_allocator
  *   GPUCACHE_WITH_CCCL     device_resource, managed_resource, pinned_resource, host_resource
+ *   GPUCACHE_WITH_RMM      the same, which then throw RMM's exceptions
  *
  * Failures are thrown as gpucache::error. Destructors and the deallocate functions never throw:
  * they write the failure to stderr. A pool must outlive its buffers and its allocators' blocks.
  */
 #ifndef GPUCACHE_HPP
 #define GPUCACHE_HPP
+
+#if __cplusplus < 201703L
+#error "gpucache.hpp needs C++17: compile with -std=c++17, or include gpucache.h"
+#endif
 
 #include <cerrno>
 #include <cstddef>
@@ -42,8 +47,8 @@ namespace gpucache {
 
 /* ---- Errors ---- */
 
-/* Catches all that this header throws. Each is also a std::exception: a std::bad_alloc for -ENOMEM,
- * -EDQUOT and -EDEADLK, which freeing memory may cure; a std::bad_array_new_length for a count that
+/* Catches all that this header throws. Each is also a std::exception: a std::bad_alloc for any
+ * failure to allocate, and elsewhere for a shortage; a std::bad_array_new_length for a count that
  * overflows; and otherwise a std::runtime_error. */
 class error {
   public:
@@ -73,9 +78,14 @@ template <class Standard> class thrown final : public Standard, public error {
     std::runtime_error text_; /* unlike a string, it is copied without throwing */
 };
 
+/* Freeing memory may cure it. */
+constexpr bool is_shortage(int code) noexcept {
+    return code == -ENOMEM || code == -EDQUOT || code == -EDEADLK;
+}
+
 [[noreturn]] inline void throw_last_error(int code) {
     const char *text = gpucache_last_error();
-    if (code == -ENOMEM || code == -EDQUOT || code == -EDEADLK)
+    if (is_shortage(code) || code == -E2BIG)
         throw thrown<std::bad_alloc>({}, code, text);
     throw thrown<std::runtime_error>(std::runtime_error(text), code, text);
 }
@@ -202,7 +212,10 @@ class pool_ref {
     [[nodiscard]] void *allocate(std::size_t bytes, stream_view stream = {},
                                  std::size_t alignment = 0, const char *label = nullptr) const {
         void *ptr = nullptr;
-        check((gpucache_pool_alloc_ex)(handle_, &ptr, bytes, stream.get(), alignment, label));
+        const int code =
+            (gpucache_pool_alloc_ex)(handle_, &ptr, bytes, stream.get(), alignment, label);
+        if (code < 0)
+            throw detail::thrown<std::bad_alloc>({}, code, gpucache_last_error());
         return ptr;
     }
     void free(void *ptr, stream_view stream = stream_view::of_alloc()) const {
@@ -624,7 +637,7 @@ template <class T> class thrust_allocator {
 
 #endif
 
-#if defined(GPUCACHE_WITH_CCCL) && !defined(GPUCACHE_HPP_CCCL)
+#if (defined(GPUCACHE_WITH_CCCL) || defined(GPUCACHE_WITH_RMM)) && !defined(GPUCACHE_HPP_CCCL)
 #define GPUCACHE_HPP_CCCL
 
 /* CCCL 3.0 hides its resources without this. Define it yourself if you include them earlier. */
@@ -633,7 +646,28 @@ template <class T> class thrust_allocator {
 #endif
 #include <cuda/memory_resource>
 
+/* The namespaces keep the linker from mixing files with RMM and files without. */
+#if defined(GPUCACHE_WITH_RMM) || defined(RMM_EXPORT)
+#include <rmm/error.hpp>
+
 namespace gpucache {
+inline namespace with_rmm {
+
+/* RMM's adaptors spill and try again only after an rmm::out_of_memory. */
+[[noreturn]] inline void throw_from_resource(int code) {
+    const char *text = gpucache_last_error();
+    if (detail::is_shortage(code) || code == -E2BIG)
+        throw detail::thrown<rmm::out_of_memory>({text}, code, text);
+    throw detail::thrown<rmm::bad_alloc>({text}, code, text);
+}
+#else
+namespace gpucache {
+inline namespace without_rmm {
+
+[[noreturn]] inline void throw_from_resource(int code) {
+    throw detail::thrown<std::bad_alloc>({}, code, gpucache_last_error());
+}
+#endif
 
 /* A CCCL memory resource over a pool. Use the alias below that fits the pool's memory.
  *
@@ -641,19 +675,28 @@ namespace gpucache {
  * at once, and the free synchronizes the device. */
 template <class... Properties> class basic_resource {
   public:
+#if defined(CCCL_VERSION) && CCCL_VERSION >= 3002000
+    using default_queries = cuda::mr::properties_list<Properties...>;
+#endif
+
     explicit basic_resource(pool_ref from) noexcept : pool_(from) {
     }
 
     /* An alignment of 0 is the pool's. */
     [[nodiscard]] void *allocate(stream_view stream, std::size_t bytes,
                                  std::size_t alignment = 0) const {
-        return pool_.allocate(bytes, stream, alignment);
+        void *ptr = nullptr;
+        const int code =
+            (gpucache_pool_alloc_ex)(pool_.get(), &ptr, bytes, stream.get(), alignment, nullptr);
+        if (code < 0)
+            throw_from_resource(code);
+        return ptr;
     }
     void deallocate(stream_view stream, void *ptr, std::size_t, std::size_t = 0) const noexcept {
         pool_.deallocate(ptr, stream);
     }
     [[nodiscard]] void *allocate_sync(std::size_t bytes, std::size_t alignment = 0) const {
-        return pool_.allocate(bytes, stream_view::any(), alignment);
+        return allocate(stream_view::any(), bytes, alignment);
     }
     void deallocate_sync(void *ptr, std::size_t, std::size_t = 0) const noexcept {
         pool_.deallocate(ptr, stream_view::any());
@@ -699,6 +742,7 @@ using host_resource = basic_resource<cuda::mr::host_accessible>;
 using pinned_resource = basic_resource<cuda::mr::device_accessible, cuda::mr::host_accessible>;
 using managed_resource = pinned_resource;
 
+} // namespace with_rmm or without_rmm
 } // namespace gpucache
 
 #endif

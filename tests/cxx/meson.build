@@ -41,7 +41,7 @@ thrust_object = custom_target(
 cxx_topics = {'device': 'test_device.cpp', 'thrust': thrust_object}
 # Memory resources came in the course of CUDA 12.
 if fs.is_dir(cccl_dir) or fs.is_file(cuda_home / 'include/cuda/memory_resource')
-  cxx_topics += {'cccl': 'test_cccl.cpp'}
+  cxx_topics += {'cccl': 'test_cccl.cpp', 'rmm': 'test_rmm.cpp'}
 endif
 foreach topic, source : cxx_topics
   test(
@@ -50,6 +50,7 @@ foreach topic, source : cxx_topics
       'test-cxx-' + topic,
       source,
       dependencies: [cccl_dep, gpucache_dep, kernels_dep, test_support_dep],
+      include_directories: 'stand-in',
       # Thrust's algorithms name CUDA functions that the simulator lacks.
       link_args: '-Wl,-z,lazy',
       link_language: 'cpp',

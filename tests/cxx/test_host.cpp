@@ -76,7 +76,7 @@ static void a_closed_pool_refuses_to_allocate() {
     host.close();
     host.close();
     CU_ASSERT(!host);
-    CHECK_EQ(failure_of<std::runtime_error>([&] { buffer<>(host, 1); }).code, -EINVAL);
+    CHECK_EQ(failure_of<std::bad_alloc>([&] { buffer<>(host, 1); }).code, -EINVAL);
 }
 
 static void errors_carry_the_code_and_the_text() {
@@ -85,11 +85,10 @@ static void errors_carry_the_code_and_the_text() {
     CHECK_HAS(option.text.c_str(), "did you mean policy?");
 
     const pool host("host", "max_alloc=1MiB");
-    CHECK_EQ(failure_of<std::runtime_error>([&] { buffer<>(host, MiB + 1); }).code, -E2BIG);
+    CHECK_EQ(failure_of<std::bad_alloc>([&] { buffer<>(host, MiB + 1); }).code, -E2BIG);
     for (const std::size_t alignment : {std::size_t{3}, std::size_t{48}, 4 * MiB})
-        CHECK_EQ(
-            failure_of<std::runtime_error>([&] { (void)host.allocate(1, {}, alignment); }).code,
-            -EINVAL);
+        CHECK_EQ(failure_of<std::bad_alloc>([&] { (void)host.allocate(1, {}, alignment); }).code,
+                 -EINVAL);
 }
 
 static void out_of_memory_is_a_bad_alloc() {
@@ -122,7 +121,7 @@ static void a_count_that_overflows_is_refused() {
     CHECK_EQ(failure_of<overflow>([&] { buffer<double>(host, wraps_to_8_bytes); }).code, -E2BIG);
     const allocator<double> doubles(host);
     CHECK_EQ(failure_of<overflow>([&] { (void)doubles.allocate(wraps_to_8_bytes); }).code, -E2BIG);
-    CHECK_EQ(failure_of<std::runtime_error>([&] { (void)doubles.allocate(SIZE_MAX / 8); }).code,
+    CHECK_EQ(failure_of<std::bad_alloc>([&] { (void)doubles.allocate(SIZE_MAX / 8); }).code,
              -E2BIG);
     CHECK_EQ(host.stats().blocks, 0);
 }
