@@ -62,7 +62,11 @@ const struct option_spec option_specs[] = {
     {OPTION(min_bin), .scopes = SCOPE_POOL, .type = OPTION_COUNT, .default_text = "8", .max = 46,
      .help = "The smallest bin is bin_growth to this power."},
     {OPTION(max_bin), .scopes = SCOPE_POOL, .type = OPTION_COUNT, .default_text = "30", .max = 64,
-     .help = "The largest bin is bin_growth to this power. A larger request is an error."},
+     .help = "The largest bin is bin_growth to this power."},
+    {OPTION(above_max_bin), .scopes = SCOPE_POOL, .type = OPTION_CHOICE, .choices = "fail|uncached",
+     .default_text = "fail",
+     .help =
+         "Under bins, a larger request fails, or gets its own size and is not kept once freed."},
     {OPTION(initial_size), .scopes = SCOPE_POOL, .type = OPTION_AMOUNT, .default_text = "1GiB",
      .help = "Under linear, the segment taken at open; 0 for none."},
     {OPTION(grow_size), .scopes = SCOPE_POOL, .type = OPTION_AMOUNT, .default_text = "1GiB",

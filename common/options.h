@@ -26,6 +26,7 @@ enum option_type {
     OPTION_TEXT,
 };
 
+enum above_max_bin { ABOVE_MAX_BIN_FAIL, ABOVE_MAX_BIN_UNCACHED };
 enum policy { POLICY_POOL, POLICY_BINS, POLICY_EXACT, POLICY_LINEAR, POLICY_DIRECT, POLICY_PAGED };
 enum daemon_mode { DAEMON_AUTO, DAEMON_REQUIRE, DAEMON_OFF, DAEMON_SPAWN };
 enum buffer_mode { MODE_0600, MODE_0640, MODE_0644, MODE_0660, MODE_0664, MODE_0666 };
@@ -53,7 +54,7 @@ struct options {
     uint64_t idle_ms;
     uint64_t split_ratio;
     uint64_t fence, max_fenced_bytes;
-    uint64_t bin_growth, min_bin, max_bin;
+    uint64_t bin_growth, min_bin, max_bin, above_max_bin;
     uint64_t initial_size, grow_size, block_size, page_size;
     uint64_t max_alloc, alignment;
     uint64_t max_cached_bytes, max_cached_fraction;

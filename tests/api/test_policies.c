@@ -54,6 +54,20 @@ static void bins_of_growth_8(void) {
     check_too_large(pool, 2 * MIB, "raise max_bin");
 }
 
+static void above_the_last_bin_a_block_can_have_its_own_size_uncached(void) {
+    gpucache_pool *pool =
+        new_pool("policy=bins,bin_growth=8,min_bin=3,max_bin=7,above_max_bin=uncached," KEEP_ALL);
+    free_block(pool, new_block(pool, MIB + 1, NULL), NULL);
+    CHECK_EQ(stats_of(pool).leased, 2 * MIB);
+    for (int round = 0; round < 3; round++) {
+        char *block = new_block(pool, 11 * MIB + 1, NULL);
+        CHECK_EQ(stats_of(pool).live, 11 * MIB + 256);
+        CHECK_EQ(stats_of(pool).leased, 14 * MIB);
+        free_block(pool, block, NULL);
+        CHECK_EQ(stats_of(pool).leased, 2 * MIB);
+    }
+}
+
 /* A bin takes up a multiple of 256 bytes, so that the next block is aligned. */
 static void bins_of_growth_3(void) {
     gpucache_pool *pool = new_pool("policy=bins,bin_growth=3,min_bin=2,max_bin=14");
@@ -410,6 +424,7 @@ static void options_at_their_extremes_work(void) {
 static const struct test tests[] = {
     TEST(bins_are_powers_of_two_by_default),
     TEST(bins_of_growth_8),
+    TEST(above_the_last_bin_a_block_can_have_its_own_size_uncached),
     TEST(bins_of_growth_3),
     TEST(a_bin_serves_only_its_own_sizes),
     TEST(small_bins_share_segments),

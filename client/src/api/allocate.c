@@ -41,8 +41,9 @@ static int check_args(const gpucache_pool *pool, const struct alloc_args *args,
     return error_set(error, -E2BIG, "the limit is %s (%" PRIu64 " bytes); %s",
                      BYTES(sizing->size_max), sizing->size_max,
                      args->size > BYTES_MAX ? "the size may be negative, or have overflowed"
-                     : sizing->size_max == pool->options.max_alloc ? "raise max_alloc"
-                                                                   : "raise max_bin");
+                     : sizing->size_max == pool->options.max_alloc
+                         ? "raise max_alloc"
+                         : "raise max_bin, or set above_max_bin=uncached");
 }
 
 /* Sets what the request may take at once. A default stream follows the current context, so with
@@ -113,7 +114,9 @@ static int place(struct placement *placement, const struct alloc_args *args, str
     if (placement->request.size + pool->sizing.segment_padding > BYTES_MAX)
         return error_set(error, -E2BIG, "with its padding it is above %s", BYTES(BYTES_MAX));
 
-    const bool needs_extras = graph || padding || args->label || (pool->watchers & WATCH_CHECKS);
+    /* No hit frees a block that has them. */
+    const bool needs_extras = graph || padding || args->label || (pool->watchers & WATCH_CHECKS) ||
+                              placement->request.size > pool->sizing.cached_max;
     struct block_extras *extras = NULL;
     placement->home = use.entry->home;
     if (!(placement->arena = pool_arena(pool, placement->home)) ||

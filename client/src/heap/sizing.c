@@ -69,7 +69,11 @@ static void make_bins(struct sizing *sizing, const struct options *options) {
     for (uint64_t bin = options->min_bin;
          bin <= options->max_bin && power(options->bin_growth, bin) <= BYTES_MAX; bin++)
         sizing->bins[sizing->bin_count++] = power(options->bin_growth, bin);
-    sizing->size_max = min_u64(sizing->size_max, sizing->bins[sizing->bin_count - 1]);
+    const uint64_t last = sizing->bins[sizing->bin_count - 1];
+    if (options->above_max_bin == ABOVE_MAX_BIN_UNCACHED)
+        sizing->cached_max = align_up(last, CUDA_ALIGNMENT);
+    else
+        sizing->size_max = min_u64(sizing->size_max, last);
 }
 
 void sizing_init(struct sizing *sizing, const struct options *options) {
@@ -81,6 +85,7 @@ void sizing_init(struct sizing *sizing, const struct options *options) {
         .block_size = CUDA_ALIGNMENT,
         .alignment = CUDA_ALIGNMENT,
         .size_max = options->max_alloc ? options->max_alloc : BYTES_MAX,
+        .cached_max = UINT64_MAX,
         .segment_unit = SEGMENT_UNIT,
     };
     switch ((enum policy)options->policy) {
@@ -120,7 +125,6 @@ uint64_t sizing_round(const struct sizing *sizing, uint64_t size) {
     unsigned bin = 0;
     while (bin < sizing->bin_count && sizing->bins[bin] < size)
         bin++;
-    /* Only padding takes a block beyond the last bin. */
     if (sizing->bin_count > 0)
         return round_by_mask(bin < sizing->bin_count ? sizing->bins[bin] : size,
                              sizing->round_mask);

@@ -23,8 +23,9 @@ struct sizing {
     double reach_factor;
     uint64_t reach_bytes;
     uint64_t block_size;
-    uint64_t alignment; /* of every block */
-    uint64_t size_max;  /* of a request */
+    uint64_t alignment;  /* of every block */
+    uint64_t size_max;   /* of a request */
+    uint64_t cached_max; /* the segment of a larger block goes when that is freed */
     uint64_t grow_size;
     uint64_t segment_unit;    /* segments are multiples of this */
     uint64_t segment_padding; /* for a source that does not align them */

@@ -34,11 +34,14 @@ bool block_put_locked(const struct block_ref *ref, struct fence fence) {
 
 bool block_put(const struct block_ref *ref, struct fence fence) {
     struct arena *arena = ref->arena;
-    const struct segment *segment = ref->block->segment;
+    struct segment *segment = ref->block->segment;
+    const bool is_uncached = ref->block->size > arena->sizing.cached_max;
     lock_acquire(&arena->lock);
     const bool is_put = block_put_locked(ref, fence);
-    const bool may_exceed =
-        (segment->active == 0 || segment->range) && arena_may_exceed_limit(arena);
+    const bool is_idle = segment->active == 0;
+    const bool may_exceed = (is_idle || segment->range) && arena_may_exceed_limit(arena);
+    if (is_idle && is_uncached && segment_give_up_now(ref->pool, arena, segment))
+        segment = NULL;
     lock_release(&arena->lock);
     if (may_exceed)
         pool_shed(ref->pool, arena, segment);

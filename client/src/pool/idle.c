@@ -138,6 +138,13 @@ uint64_t pools_give_up(struct memory *memory, struct trim_request trim) {
     return giving.given;
 }
 
+bool segment_give_up_now(gpucache_pool *pool, struct arena *arena, struct segment *segment) {
+    arena_flush(arena);
+    const bool has_gone = segment_give_up(pool, arena, segment) > 0;
+    arena_summarize(pool, arena);
+    return has_gone;
+}
+
 /* `wanted` if it is among the idle segments; else the last of them, or NULL. */
 static struct segment *idle_or_last(struct arena *arena, const struct segment *wanted) {
     struct segment *last = LIST_LAST(&arena->idle, struct segment, idle_link);

@@ -23,6 +23,8 @@ uint64_t pools_give_up(struct memory *memory, struct trim_request trim);
 void pool_shed(gpucache_pool *pool, struct arena *arena, const struct segment *newest);
 /* With the arena's lock held. Returns the bytes given up. */
 uint64_t segment_give_up(gpucache_pool *pool, struct arena *arena, struct segment *segment);
+/* The same for one whose last block has just been freed. Returns whether it has gone. */
+bool segment_give_up_now(gpucache_pool *pool, struct arena *arena, struct segment *segment);
 
 /* Asks CUDA about the arena's fences and frees for all what they no longer hold back. The lock must
  * not be held. */
