@@ -46,7 +46,7 @@ test(
     dependencies: [dl_dep, proto_dep, sandbox_dep],
   ),
   env: system_env,
-  depends: [cudasim_lib, gpucachectl_exe, gpucached_exe, noting_driver_lib] + tenants + unchanged_programs,
+  depends: [cudasim_lib, gpucachectl_exe, gpucached_exe, noting_driver_copy] + tenants + unchanged_programs,
   suite: 'system',
   timeout: 300,
 )
@@ -58,7 +58,7 @@ test(
     gpucached_exe,
     gpucachectl_exe,
     executable('entry-points-test', 'test_entry_points.c', shim_symbols, dependencies: [cuda_headers_dep, dl_dep, test_support_dep]),
-    noting_driver_lib,
+    noting_driver_copy,
     cudasim_driver_lib,
   ],
   depends: shim_libraries,

@@ -14,6 +14,7 @@ enum { STATUS_NOT_PERMITTED = 6 };
 #define SECOND_NODE "cudasim/dev/nvidia0"
 
 static int reserve_as(struct role role, const char *memory) {
+    setenv("GPUCACHE_SHIM", "off", 1); /* other users may be unable to read the build folder */
     return CTL_AS(role, "run", "--memory", memory, "--reserve", "10MiB", "--", "true");
 }
 
