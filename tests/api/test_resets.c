@@ -8,7 +8,8 @@
 /* The fixture's own memory does not outlive a reset, so these tests do without it. */
 static void check_usable(void *block, size_t size, cudaStream_t stream) {
     char byte = 0;
-    OK(cudaMemsetAsync(block, 7, size, stream));
+    for (size_t end = size; end > 0; end = excess(end, MIB)) /* some of each page */
+        OK(cudaMemsetAsync((char *)block + end - 1, 7, 1, stream));
     OK(cudaMemcpyAsync(&byte, (char *)block + size - 1, 1, cudaMemcpyDefault, stream));
     OK(cudaStreamSynchronize(stream));
     CHECK_EQ(byte, 7);

@@ -58,4 +58,6 @@ test(
   suite: 'cudasim',
   timeout: 180,
 )
-test('gpu-check-schedule', find_program('test-run-bundle'), suite: 'cudasim', timeout: 120)
+if get_option('b_sanitize') == 'none' # it runs only scripts
+  test('gpu-check-schedule', find_program('test-run-bundle'), suite: 'cudasim', timeout: 120)
+endif

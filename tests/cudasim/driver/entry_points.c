@@ -14,10 +14,12 @@ static const struct entry {
 
 /* In this library, whatever else has been given its name. */
 static void *find_symbol(const struct entry *entry, const char *ending) {
+    static _Atomic(void *) library; /* under TSan a dlopen() takes dozens of system calls */
     char symbol[96];
     Dl_info self;
     snprintf(symbol, sizeof symbol, "%s%s%s", entry->name, entry->suffix, ending);
-    void *library = dladdr(entries, &self) ? dlopen(self.dli_fname, RTLD_NOW | RTLD_NOLOAD) : NULL;
+    if (!library && dladdr(entries, &self))
+        library = dlopen(self.dli_fname, RTLD_NOW | RTLD_NOLOAD);
     if (!library)
         fatal("the driver cannot find its own library");
     return dlsym(library, symbol);
