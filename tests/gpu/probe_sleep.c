@@ -100,6 +100,23 @@ static CUfunction load_kernel(const char *ptx, const char *name) {
     return function;
 }
 
+/* The kernel "fetch" reads the pages' first word through an object that was made for them. */
+static bool fetch_follows(const char *ptx, void *object, char *pages) {
+    CUfunction fetch = load_kernel(ptx, "fetch");
+    uint32_t *word;
+    MUST(kernel_word_new(&word));
+    bool agrees = true;
+    for (uint32_t pattern = 1; pattern <= 2; pattern++) {
+        MUST(kernel_fill(pages, PAGES_BYTES, 0, pattern, NULL));
+        MUST(driver_calls.launch(fetch, 1, 1, 1, 1, 1, 1, 0, NULL,
+                                 (void *[]){object, (void *)&word}, NULL));
+        MUST(cudaDeviceSynchronize());
+        agrees &= kernel_word_read(word) == pattern;
+        replace_pages(pages, shareable_properties());
+    }
+    return agrees;
+}
+
 static const char fetch_ptx[] =
     ".version 6.0\n.target sm_50\n.address_size 64\n"
     ".visible .entry fetch(.param .u64 p_texture, .param .u64 p_word) {\n"
@@ -123,19 +140,51 @@ static void remap_texture(void) {
         .res.linear = {(CUdeviceptr)pages, CU_AD_FORMAT_UNSIGNED_INT32, 1, PAGES_BYTES}};
     CUtexObject texture;
     MUST(create(&texture, &resource, &(CUDA_TEXTURE_DESC){.flags = CU_TRSF_READ_AS_INTEGER}, NULL));
-    CUfunction fetch = load_kernel(fetch_ptx, "fetch");
-    uint32_t *word;
-    MUST(kernel_word_new(&word));
-    bool agrees = true;
-    for (uint32_t pattern = 1; pattern <= 2; pattern++) {
-        MUST(kernel_fill(pages, PAGES_BYTES, 0, pattern, NULL));
-        MUST(driver_calls.launch(fetch, 1, 1, 1, 1, 1, 1, 0, NULL,
-                                 (void *[]){&texture, (void *)&word}, NULL));
-        MUST(cudaDeviceSynchronize());
-        agrees &= kernel_word_read(word) == pattern;
-        replace_pages(pages, shareable_properties());
-    }
-    conclude(agrees);
+    conclude(fetch_follows(fetch_ptx, &texture, pages));
+}
+
+static const char tensor_fetch_ptx[] =
+    ".version 8.0\n"
+    ".target sm_90\n"
+    ".address_size 64\n"
+    ".visible .entry fetch(.param .align 64 .b8 p_map[128], .param .u64 p_word) {\n"
+    "    .shared .align 128 .b8 tile[128];\n"
+    "    .shared .align 8 .b64 barrier;\n"
+    "    .reg .b64 map, word, phase;\n"
+    "    .reg .b32 at, x;\n"
+    "    .reg .pred done;\n"
+    "    mov.b64 map, p_map;\n"
+    "    cvta.param.u64 map, map;\n"
+    "    ld.param.u64 word, [p_word];\n"
+    "    mov.u32 at, 0;\n"
+    "    mbarrier.init.shared.b64 [barrier], 1;\n"
+    "    fence.proxy.async;\n"
+    "    mbarrier.arrive.expect_tx.shared.b64 phase, [barrier], 16;\n"
+    "    cp.async.bulk.tensor.1d.shared::cluster.global.mbarrier::complete_tx::bytes\n"
+    "        [tile], [map, {at}], [barrier];\n"
+    "WAIT:\n"
+    "    mbarrier.try_wait.shared.b64 done, [barrier], phase;\n"
+    "    @!done bra WAIT;\n"
+    "    ld.shared.u32 x, [tile];\n"
+    "    st.u32 [word], x;\n"
+    "    ret;\n"
+    "}\n";
+
+static void remap_tensor_map(void) {
+    skip_on_simulator("it has no tensor maps");
+    char *pages = new_pages();
+    int major;
+    MUST(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, 0));
+    if (major < 9)
+        skip("tensor maps need compute capability 9");
+    PFN_cuTensorMapEncodeTiled_v12000 encode;
+    find_driver_call("cuTensorMapEncodeTiled", (void *)&encode);
+    CUtensorMap map;
+    MUST(encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT32, 1, pages, &(cuuint64_t){PAGES_BYTES / 4},
+                &(cuuint64_t){0}, &(cuuint32_t){4}, &(cuuint32_t){1}, CU_TENSOR_MAP_INTERLEAVE_NONE,
+                CU_TENSOR_MAP_SWIZZLE_NONE, CU_TENSOR_MAP_L2_PROMOTION_NONE,
+                CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
+    conclude(fetch_follows(tensor_fetch_ptx, &map, pages));
 }
 
 static void remap_spares_copies(void) {
@@ -253,6 +302,7 @@ const struct probe sleep_probes[] = {
     {"remap-graph", "a graph's kernels, copies and fills use new memory at old addresses", true,
      remap_graph},
     {"remap-texture", "so does a texture object", true, remap_texture},
+    {"remap-tensor-map", "and a tensor map", true, remap_tensor_map},
     {"remap-to-host", "a graph also runs on host memory that is mapped there", false,
      remap_to_host},
     {"remap-spares-copies", "unmapping and mapping wait for no other copy", false,
