@@ -203,7 +203,8 @@ static void what_cannot_move_stays_and_says_why(void) {
     REQUIRE(mkdir("infiniband", 0700) == 0);
     sandbox_write("infiniband/uverbs0", "");
     check_resident_after(PLAIN, "open_adapter", LOAD_MIB, "RDMA");
-    REQUIRE(symlink(built_program("tests/shim/standin/noting-driver.so"), "libcuda.so.other") == 0);
+    REQUIRE(symlink(built_program("tests/shim/standin/libcuda.so.noting"), "libcuda.so.other") ==
+            0);
     check_resident_after(PLAIN, "load_library", LOAD_MIB, "second copy");
     setenv("WORLD_SIZE", "2", 1);
     struct actor *rank = tenant_loaded(PLAIN);

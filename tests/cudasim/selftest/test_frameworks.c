@@ -86,8 +86,7 @@ SCENARIO(access_is_set_on_several_whole_mappings, NULL) {
 }
 
 SCENARIO(what_is_not_modelled_is_refused, NULL) {
-    cudaMemPool_t pool;
-    EXPECT(cudaDeviceGetDefaultMemPool(&pool, 0), cudaErrorNotSupported);
+    EXPECT(cudaMemPoolSetAccess(NULL, NULL, 0), cudaErrorNotSupported);
 }
 
 static const struct test tests[] = {

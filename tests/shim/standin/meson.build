@@ -13,6 +13,6 @@ noting_driver_dir = meson.current_build_dir()
 # For a test on the simulator. Meson would put the library's own folder on LD_LIBRARY_PATH, in any order.
 noting_driver_copy = custom_target(
   input: noting_driver_lib,
-  output: 'noting-driver.so',
+  output: 'libcuda.so.noting',
   command: ['cp', '@INPUT@', '@OUTPUT@'],
 )
