@@ -124,7 +124,7 @@ const struct option_spec option_specs[] = {
      .help = "Opens or removes a buffer of this user, by name or number, in place of the caller's "
              "own."},
     {OPTION(mode), .scopes = SCOPE_BUFFER, .type = OPTION_CHOICE,
-     .choices = "0600|0640|0644|0660|0664|0666", .default_text = "0600",
+     .choices = BUFFER_MODES, .default_text = "0600",
      .help = "Who may open a new buffer, as for a file: 0600, 0640, 0644, 0660, 0664 or 0666. On a "
              "GPU, a user who may not write gets a copy."},
     {OPTION(ttl_ms), .scopes = SCOPE_BUFFER, .type = OPTION_DURATION, .default_text = "0",

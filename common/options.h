@@ -40,6 +40,7 @@ enum transport {
 enum fence_scope { FENCE_STREAM, FENCE_CONTEXT };
 enum served_users { USERS_AUTO, USERS_OWN, USERS_ALL };
 
+#define BUFFER_MODES "0600|0640|0644|0660|0664|0666"
 #define MILLION 1000000
 #define OPTION_AUTO UINT64_MAX /* for a number or a switch whose default is "auto" */
 #define ALIGNMENT_MAX (2 << 20)

@@ -1,4 +1,4 @@
-/* Where the daemon's socket is. */
+/* Where the daemon's socket and its settings are. */
 #pragma once
 
 #include <stdbool.h>
@@ -8,6 +8,7 @@
 
 /* Of the daemon for all users. Only root can make its folder. */
 #define NODE_SOCKET "/run/gpucached/gpucached.sock"
+#define DEFAULT_CONFIG "/etc/gpucache/gpucached.conf"
 
 struct socket_paths {
     struct sockaddr_un addresses[4];

@@ -1,4 +1,4 @@
-/* gpucached: the command line. */
+/* gpucached: does what its command line asks. */
 #include <errno.h>
 #include <signal.h>
 #include <stdio.h>
@@ -7,13 +7,14 @@
 #include <unistd.h>
 
 #include "common/bytes.h"
-#include "common/flags.h"
+#include "common/cli/parse.h"
 #include "common/log.h"
 #include "common/paths.h"
 #include "common/shim.h"
 #include "common/text.h"
 #include "daemon/backend/descriptors.h"
 #include "daemon/config/reload.h"
+#include "daemon/config/usage.h"
 #include "daemon/proc/device_nodes.h"
 #include "daemon/server/holder.h"
 #include "daemon/server/log_queue.h"
@@ -23,125 +24,40 @@
 
 enum { EXIT_USAGE = 2, GO_ON = -1 };
 
-struct arguments {
-    const char *socket, *store, *hold;
-    bool only_checks, checks_driver;
-};
-
 /* After a restart of its own: the file that was in force. */
 static FILE *last_good_file;
-
-static void print_help(void) {
-    puts("Usage: gpucached [--socket PATH] [--config FILE] [--set [MEMORY.]NAME=VALUE]...\n"
-         "       gpucached --store PATH [OPTION]...\n"
-         "       gpucached --check-config [FILE] [--set [MEMORY.]NAME=VALUE]...\n"
-         "       gpucached --check-driver\n"
-         "       gpucached --hold PATH\n"
-         "\n"
-         "Owns the node's GPU memory and caches it for the processes of one user, or of all.\n"
-         "SIGHUP or gpucachectl reload makes it read the file again.\n"
-         "\n"
-         "  --socket PATH   where to listen; by default GPUCACHE_SOCKET, else\n"
-         "                  $XDG_RUNTIME_DIR/gpucache/gpucached.sock, else under "
-         "/tmp/gpucache-UID;\n"
-         "                  with users=all, " NODE_SOCKET ". A socket that\n"
-         "                  systemd passes takes its place\n"
-         "  --config FILE   an INI file with a section per memory; by default\n"
-         "                  " DEFAULT_CONFIG ", if it exists\n"
-         "  --set SETTING   overrides the file; MEMORY is host, pinned, cuda, cuda:N or a GPU's "
-         "UUID\n"
-         "  --check-config  checks the settings as a start on this node would, and exits\n"
-         "  --check-driver  exits with 1 if a start would wait for the NVIDIA driver\n"
-         "  --hold PATH     only holds a daemon's named buffers, as systemd otherwise does\n"
-         "  --store PATH    leaves named buffers with the holder that listens there\n"
-         "  --help          prints this help\n"
-         "  --version       prints the version\n"
-         "\n"
-         "Example: gpucached --set cuda:0.capacity=80% --set host.capacity=4GiB\n"
-         "         gpucached --set users=all --set limit.user=50% --set reserve.group.ml=20GiB\n"
-         "\n"
-         "Exit status: 0 stopped or checked, 1 cannot start, 2 bad arguments or settings.\n"
-         "\n"
-         "Limits and reservations, in each GPU unless a memory is named:\n"
-         "  limit.client, limit.user\n"
-         "      For each process, and for each user that has no limit of its own.\n"
-         "  limit.KIND.NAME, reserve.KIND.NAME\n"
-         "      KIND is user, group or cgroup; NAME is a name, a number or a path.\n"
-         "  gpus.limit.user, gpus.limit.KIND.NAME\n"
-         "      A limit on all GPUs together.\n"
-         "  priority.user, priority.KIND.NAME, max_priority.user, max_priority.KIND.NAME\n"
-         "      The priority of a job that names none, and the highest that it may name.\n"
-         "\n"
-         "Settings, with their defaults:");
-    for (size_t i = 0; i < option_spec_count; i++)
-        if (option_specs[i].scopes & (SCOPE_MEMORY | SCOPE_DAEMON))
-            printf("  %s=%s\n      %s\n", option_specs[i].name, option_specs[i].default_text,
-                   option_specs[i].help);
-}
 
 static int fail(int status, const struct error *error) {
     log_error("%s", error->text);
     return status;
 }
 
+static int fill_node(const struct cli_line *line, const struct arguments *arguments,
+                     struct node *node, struct error *error) {
+    if (arguments->config && line->operands[0])
+        return error_set(error, -EINVAL, "unexpected argument \"%s\"; --config names the file",
+                         CLEAN(line->operands[0]));
+    node->config_path = arguments->config ? arguments->config : line->operands[0];
+    int r = 0;
+    size_t cursor = 0;
+    for (const char *setting; r == 0 && (setting = cli_next_value(line, "set", &cursor));)
+        r = config_add_argument(&node->arguments, setting, error);
+    return r;
+}
+
 /* Returns GO_ON or an exit status. */
 static int read_arguments(int argc, char **argv, struct arguments *arguments, struct node *node) {
-    static const struct option flags[] = {
-        {"socket", required_argument, NULL, 's'}, {"config", required_argument, NULL, 'c'},
-        {"set", required_argument, NULL, 'S'},    {"help", no_argument, NULL, 'h'},
-        {"version", no_argument, NULL, 'V'},      {"check-config", no_argument, NULL, 'C'},
-        {"check-driver", no_argument, NULL, 'D'}, {"hold", required_argument, NULL, 'H'},
-        {"store", required_argument, NULL, 'T'},  {0},
-    };
+    struct cli_line line;
     struct error error;
-    const char *operands[2] = {0}; /* the first, and the last of any others */
-    for (int flag; (flag = flags_next(argc, argv, flags, &error)) != FLAGS_END;) {
-        switch (flag) {
-        case FLAGS_OPERAND:
-            operands[operands[0] != NULL] = optarg;
-            break;
-        case 's':
-            arguments->socket = optarg;
-            break;
-        case 'c':
-            node->config_path = optarg;
-            break;
-        case 'C':
-            arguments->only_checks = true;
-            break;
-        case 'D':
-            arguments->checks_driver = true;
-            break;
-        case 'H':
-            arguments->hold = optarg;
-            break;
-        case 'T':
-            arguments->store = optarg;
-            break;
-        case 'S':
-            if (config_add_argument(&node->arguments, optarg, &error) < 0)
-                return fail(EXIT_USAGE, &error);
-            break;
-        case 'h':
-            print_help();
-            return EXIT_SUCCESS;
-        case 'V':
-            puts("gpucached " GPUCACHE_BUILD_VERSION);
-            return EXIT_SUCCESS;
-        default:
-            log_error("%s; see gpucached --help", error.text);
-            return EXIT_USAGE;
-        }
-    }
-    for (; optind < argc; optind++) /* after "--" */
-        operands[operands[0] != NULL] = argv[optind];
-    const bool takes_file = arguments->only_checks && !node->config_path;
-    if (takes_file)
-        node->config_path = operands[0];
-    if (!operands[takes_file])
-        return GO_ON;
-    log_error("unexpected argument \"%s\"; see gpucached --help", CLEAN(operands[takes_file]));
-    return EXIT_USAGE;
+    int r = cli_parse(&line, &daemon_usage, argc, argv, arguments, &error);
+    if (r == -EINVAL)
+        cli_point_to_help(&line, &error);
+    if (r == 0 && line.form)
+        r = fill_node(&line, arguments, node, &error);
+    cli_line_free(&line);
+    if (r < 0)
+        return fail(r == -ENOMEM ? EXIT_FAILURE : EXIT_USAGE, &error);
+    return line.form ? GO_ON : EXIT_SUCCESS;
 }
 
 static void find_devices(struct node *node) {
@@ -236,7 +152,7 @@ static int run(const struct arguments *arguments, struct server_setup *setup) {
         descriptors_raise_limit();
     }
     struct error error;
-    if (arguments->hold && !arguments->only_checks && holder_run(arguments->hold, &error) < 0)
+    if (arguments->hold && holder_run(arguments->hold, &error) < 0)
         return fail(EXIT_FAILURE, &error);
     const int status = read_settings(arguments, setup);
     return status != GO_ON          ? status

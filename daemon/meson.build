@@ -78,6 +78,7 @@ gpucached_exe = executable(
   'backend/worker.c',
   'config/reload.c',
   'config/settings.c',
+  'config/usage.c',
   'main.c',
   'proc/credentials.c',
   'proc/device_nodes.c',

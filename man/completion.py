@@ -1,194 +1,268 @@
-"""Usage: completion.py bash|zsh|fish PROGRAM
+"""Usage: completion.py bash|zsh|fish TABLES PROGRAM
 
-Prints a shell's completion for a program, made from its --help.
+Prints a shell's completion for a program. The shell's template finds where the cursor is, and the
+lines that are made here say what belongs there.
 """
 
 import re
 import shlex
 import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
-import usage
-from usage import Flag, Usage
+import tables
+from tables import Command, Flag, Option, Program, Tables
 
-# What completes a kind of word, in bash, zsh and fish.
-FILE = ("-f", "_files", "-rF")
-USER = ("-u", "_users", "-xa '(__fish_complete_users)'")
-GROUP = ("-g", "_groups", "-xa '(__fish_complete_groups)'")
-COMMAND = (
-    "-c",
-    "_normal",
-    "-xa '(__fish_complete_subcommand --fcs-skip=2 --- VALUED)'",
+# Other users name buffers too, and bash would expand what it is offered, so only plain names are.
+LIST_BUFFERS = (
+    "command gpucachectl buffers --json 2>/dev/null"
+    r""" | sed -n 's|^ *"name": "\([A-Za-z0-9_./:@+-]*\)",*$|\1|p'"""
 )
-ANYTHING = ("", "", "-x")
-Completer = tuple[str, str, str]
 
 
-def one_of(words: list[str]) -> Completer:
-    listed = " ".join(words)
-    return f"-W '{listed}'", f"({listed})".replace(":", r"\:"), f"-xa '{listed}'"
+@dataclass(frozen=True)
+class Offer:
+    """What belongs at a place: some words, or else what the shell knows of this kind."""
+
+    kind: str
+    words: tuple[str, ...] = ()
+    is_list: bool = False
 
 
-def value_of(flag: Flag) -> Completer:
-    if flag.name in ("user", "owner", "group"):
-        return GROUP if flag.name == "group" else USER
-    if flag.name == "memory":
-        return one_of(["cuda:0", "host", "pinned"])
-    if flag.name == "by":
-        return one_of(["client", "label", "user"])
-    if flag.name == "mode":
-        return one_of(re.findall(r"\d{4}", flag.help))
-    if flag.name == "kind":
-        return one_of(re.split(r", | or ", flag.help))
-    is_file = flag.value.startswith(("FILE", "PATH")) and flag.name != "cgroup"
-    return FILE if is_file else ANYTHING
+@dataclass(frozen=True)
+class Place:
+    """An operand, counted from 0."""
+
+    index: int
+    repeats: bool
+    offer: Offer
+    only_with: str  # a flag, or ""
 
 
-def operands_of(program: Usage, name: str) -> Completer:
-    synopsis = program.synopsis_of(name) if name else program.section("Usage")
-    if not name and program.commands():
-        return one_of(program.command_names())
-    if "COMMAND" in synopsis:
-        return COMMAND
-    return FILE if "FILE" in synopsis else ANYTHING
+def split(choices: str) -> list[str]:
+    return choices.split("|") if choices else []
 
 
-def summary(program: Usage, name: str) -> str:
-    """A command's last form is its plain one."""
-    return [one.help for one in program.commands() if one.name == name][-1].rstrip(".")
-
-
-BASH = r"""# Made from PROGRAM --help.
-FUNCTION() {
-    local line=${COMP_LINE:0:COMP_POINT} words word before i command= is_value= flags how=()
-    # COMP_WORDS would split cuda:0 and --socket=PATH.
-    read -ra words <<<"${line}_"
-    word=${words[-1]%_} before=${words[-2]}
-    for ((i = 1; i < ${#words[@]} - 1; i++)); do
-        case $is_value${words[i]} in
-        VALUE_FLAGS) is_value=1 ;;
-        1*) is_value= ;;
-        --) [[ $command != run ]] || break ;;
-        -*) ;;
-        *) [[ $command != run ]] || { ((i--)); break; }; : "${command:=${words[i]}}" ;;
-        esac
-    done
-    if [[ $word == --*=* ]]; then
-        before=${word%%=*} word=${word#*=} is_value=1
-    fi
-
-    case $command in
-COMMAND_CASES
-    esac
-    if ((i < ${#words[@]} - 1)); then
-        # What is left is the command that is run.
-        ((i == ${#words[@]} - 2)) || how=(-f)
-    elif [[ $is_value ]]; then
-        case $before in
-VALUE_CASES
-        esac
-    elif [[ $word == -* ]]; then
-        how=(-W "$flags COMMON_FLAGS")
-    fi
-
-    COMPREPLY=()
-    ((${#how[@]})) || return 0
-    [[ ${how[0]} != -f ]] || compopt -o filenames 2>/dev/null
-    mapfile -t COMPREPLY < <(compgen "${how[@]}" -- "$word")
-    # bash replaces only what follows a colon.
-    [[ $word != *:* || $COMP_WORDBREAKS != *:* ]] || COMPREPLY=("${COMPREPLY[@]#"${word%:*}":}")
-}
-complete -F FUNCTION PROGRAM"""
-
-
-def bash(program: Usage) -> str:
-    def listed(name: str) -> str:
-        return " ".join(f"--{flag.name}" for flag in program.flags_of(name))
-
-    valued = [flag for flag in program.flags() if flag.value]
-    commands = [
-        f"    {name}) flags='{listed(name)}' how=({operands_of(program, name)[0]}) ;;"
-        for name in program.command_names()
+def assignments(options: list[Option]) -> list[str]:
+    return [
+        f"{option['name']}={choice}"
+        for option in options
+        for choice in split(option["choices"]) or [""]
     ]
-    commands.append(f"    *) flags= how=({operands_of(program, '')[0]}) ;;")
-    parts = {
-        "PROGRAM": program.program,
-        "FUNCTION": "_" + program.program.replace("-", "_"),
-        "VALUE_FLAGS": " | ".join(f"--{flag.name}" for flag in valued),
-        "COMMON_FLAGS": listed(""),
-        "COMMAND_CASES": "\n".join(commands),
-        "VALUE_CASES": "\n".join(
-            f"        --{flag.name}) how=({value_of(flag)[0]}) ;;" for flag in valued
-        ),
-    }
-    return re.sub("|".join(parts), lambda mark: parts[mark[0]], BASH)
 
 
-def zsh_specs(program: Usage, name: str) -> str:
-    specs = []
-    for flag in program.flags_of(name) + (program.flags_of("") if name else []):
-        text = re.sub(r"([][:\\])", r"\\\1", flag.help)
-        value = f":{flag.value}:{value_of(flag)[1] or ' '}".replace(":PORT", r"\:PORT")
-        repeats = "*" if flag.name == "set" else ""
-        specs.append(
-            f"{repeats}--{flag.name}"
-            + (f"=[{text}]{value}" if flag.value else f"[{text}]")
-        )
-    operands = operands_of(program, name)
-    if not name and program.commands():
-        specs += ["1: :->command", "*:: :->arguments"]
-    elif operands is COMMAND:
-        specs.append("(-)1:command: _command_names -e")
-        specs.append(
-            "*::its arguments:{[[ $words[1] != -- ]] || { shift words; ((CURRENT--)) }; _normal}"
-        )
-    elif operands is FILE:
-        specs.append("*:file:_files")
-    return " \\\n    ".join(["_arguments -S", *map(shlex.quote, specs)])
+def places_of(command: Command) -> Iterator[Place]:
+    """Those of the form that takes most."""
+    form = max(
+        command["forms"], key=lambda one: sum(1 + o["repeats"] for o in one["operands"])
+    )
+    only_with = "" if command["forms"][0]["operands"] else form["selector"]
+    for index, operand in enumerate(form["operands"]):
+        yield Place(index, operand["repeats"], Offer(operand["kind"]), only_with)
 
 
-def zsh(program: Usage) -> str:
-    lines = [f"#compdef {program.program}", "local context state state_descr line"]
-    lines += ["local -A opt_args", zsh_specs(program, "") + " && return"]
-    if names := program.command_names():
-        described = (shlex.quote(f"{name}:{summary(program, name)}") for name in names)
-        lines += ["local -a described=(", *described, ")"]
-        lines += ["[[ $state != command ]] || { _describe command described; return; }"]
-        lines += ["[[ $state == arguments ]] && case $words[1] in"]
-        lines += [f"{name}) {zsh_specs(program, name)} ;;" for name in names]
-        lines += ["esac"]
-    return "\n".join(lines)
+def runs_another(command: Command) -> bool:
+    return any(place.offer.kind == "command" for place in places_of(command))
 
 
-FISH_FUNCTION = """function __gpucache_command_is -a wanted
-    argparse --ignore-unknown --stop-nonopt socket= -- (commandline -opc)[2..] 2>/dev/null
-    and test "$argv[1]" = "$wanted"
-end"""
+def first_sentence(text: str) -> str:
+    return text.split(". ")[0].rstrip(".")
 
 
-def fish(program: Usage) -> str:
-    def quote(text: str) -> str:
+class Shell:
+    """Each subclass gives the `body` of its template."""
+
+    def __init__(self, all_tables: Tables, program: Program) -> None:
+        self.tables = all_tables
+        self.main = program["main"]
+        self.commands = program["commands"]
+        self.common_flags = tables.common_flags(all_tables, program)
+        self.function = "_" + self.main["name"].replace("-", "_")
+
+    def flags_of(self, command: Command) -> list[Flag]:
+        return ([] if command is self.main else command["flags"]) + self.common_flags
+
+    def key_of(self, command: Command) -> str:
+        """What the template has in $command."""
+        return "" if command is self.main and self.commands else command["name"]
+
+    def offer_of(self, flag: Flag) -> Offer:
+        options = {
+            "pool_option": self.tables["pool_options"],
+            "setting": self.tables["settings"],
+        }
+        words = split(flag["choices"]) + assignments(options.get(flag["kind"], []))
+        return Offer(flag["kind"], tuple(words), flag["is_list"])
+
+    def body(self) -> Iterator[str]:
+        raise NotImplementedError
+
+    def fill(self, template: str) -> str:
+        everything = [self.main, *self.commands]
+        flags = [flag for one in everything for flag in one["flags"]]
+        valued = {f"--{flag['name']}" for flag in flags if flag["kind"] != "switch"}
+        parts = {
+            "PROGRAM": self.main["name"],
+            "FUNCTION": self.function,
+            "FIRST_COMMAND": self.key_of(self.main),
+            "RUNNERS": " ".join(one["name"] for one in everything if runs_another(one)),
+            "VALUE_FLAGS": " ".join(sorted(valued)),
+            "LIST_BUFFERS": LIST_BUFFERS,
+            "BODY": "\n".join(self.body()),
+        }
+        return re.sub(r"@([A-Z_]+)@", lambda mark: parts[mark[1]], template)
+
+
+class Bash(Shell):
+    def how(self, offer: Offer) -> str:
+        if offer.words:
+            words = shlex.quote(" ".join(offer.words))
+            return f"how=(-W {words})" + " is_list=1" * offer.is_list
+        arguments = {
+            "file": "-f",
+            "user": "-u",
+            "group": "-g",
+            "pid": '-W "$(command ps -A -o pid=)"',
+            "buffer": f'-W "$({self.function}_buffers)"',
+            "command": "-c",
+        }
+        return f"how=({arguments.get(offer.kind, '')})"
+
+    def cases(self, command: Command) -> Iterator[tuple[str, str]]:
+        flags = self.flags_of(command)
+        yield "-", self.how(Offer("flag", tuple(f"--{one['name']}" for one in flags)))
+        for flag in flags:
+            if flag["kind"] != "switch":
+                yield f"--{flag['name']}", self.how(self.offer_of(flag))
+        for place in places_of(command):
+            unless = f"[[ $line != *--{place.only_with}* ]] || " * bool(place.only_with)
+            yield str(place.index), unless + self.how(place.offer)
+            if place.repeats:
+                rest = Offer("file") if runs_another(command) else place.offer
+                yield "[0-9]*", unless + self.how(rest)
+        if command is self.main and self.commands:
+            names = tuple(one["name"] for one in self.commands)
+            yield "0", self.how(Offer("name", names))
+
+    def body(self) -> Iterator[str]:
+        for command in [self.main, *self.commands]:
+            for place, action in self.cases(command):
+                yield f"    {self.key_of(command)}/{place}) {action} ;;"
+
+
+class Zsh(Shell):
+    def action(self, offer: Offer) -> str:
+        if offer.words:
+            words = shlex.join(offer.words).replace(":", r"\:")
+            last_item = "compset -P '*,'; " * offer.is_list
+            return f"{{{last_item}{self.function}_words {words}}}"
+        return {
+            "file": "_files",
+            "user": "_users",
+            "group": "_groups",
+            "pid": "_pids",
+            "buffer": f"{{compadd -- $({self.function}_buffers)}}",
+            "command": f"{self.function}_command",
+        }.get(offer.kind, "( )")
+
+    def specs(self, command: Command) -> Iterator[str]:
+        for flag in self.flags_of(command):
+            text = re.sub(r"([][:\\])", r"\\\1", first_sentence(flag["help"]))
+            spec = "*" * flag["repeats"] + f"--{flag['name']}"
+            if flag["kind"] == "switch":
+                yield shlex.quote(f"{spec}[{text}]")
+            else:
+                value = flag["term"].split()[1].replace(":", r"\:")
+                action = self.action(self.offer_of(flag))
+                yield shlex.quote(f"{spec}=[{text}]:{value}:{action}")
+        for place in places_of(command):
+            position = "*" if place.repeats else str(place.index + 1)
+            if place.offer.kind == "command":
+                position = "(-)*::"
+            spec = shlex.quote(
+                f"{position}:{place.offer.kind}:{self.action(place.offer)}"
+            )
+            yield (
+                f"${{words[(r)--{place.only_with}]:+{spec}}}"
+                if place.only_with
+                else spec
+            )
+
+    def arguments(self, command: Command, *more: str) -> str:
+        start = "_arguments -S" + " -A '-*'" * runs_another(command)
+        return " \\\n    ".join([start, *self.specs(command), *more])
+
+    def body(self) -> Iterator[str]:
+        if not self.commands:
+            yield self.arguments(self.main)
+            return
+        states = "'1: :->command'", "'*:: :->arguments'"
+        yield self.arguments(self.main, *states) + " && return"
+        yield "local -a described=("
+        for one in self.commands:
+            yield "    " + shlex.quote(f"{one['name']}:{one['summary']}")
+        yield ")"
+        yield "case $state/$words[1] in"
+        yield "command/* | arguments/help) _describe command described ;;"
+        for one in self.commands:
+            yield f"arguments/{one['name']}) {self.arguments(one)} ;;"
+        yield "esac"
+
+
+class Fish(Shell):
+    def quote(self, text: str) -> str:
         return "'" + re.sub(r"(['\\])", r"\\\1", text) + "'"
 
-    start = f"complete -c {program.program}"
-    names = program.command_names()
-    lines = [f"{start} -f"] if operands_of(program, "") is not FILE else []
-    if names:
-        lines.append(FISH_FUNCTION)
-    for name in names:
-        text = quote(summary(program, name))
-        lines.append(f"{start} -n __gpucache_command_is -a {name} -d {text}")
-    for name in ["", *names]:
-        within = f"{start} -n '__gpucache_command_is {name}'" if name else start
-        for flag in program.flags_of(name):
-            value = f" {value_of(flag)[2]}" if flag.value else ""
-            lines.append(f"{within} -l {flag.name}{value} -d {quote(flag.help)}")
-        if name and operands_of(program, name) is not ANYTHING:
-            lines.append(f"{within} {operands_of(program, name)[2]}")
-    valued = " ".join(f"--{flag.name}" for flag in program.flags() if flag.value)
-    return "\n".join(lines).replace("VALUED", valued)
+    def candidates(self, offer: Offer) -> str:
+        words = " ".join(offer.words)
+        if words:
+            listed = f"(_{self.function}_list {words})" if offer.is_list else words
+            return f"-fa '{listed}'"
+        return {
+            "file": "-F",
+            "user": "-fa '(__fish_complete_users)'",
+            "group": "-fa '(__fish_complete_groups)'",
+            "pid": "-fa '(__fish_complete_pids)'",
+            "buffer": f"-fa '(_{self.function}_buffers)'",
+            "command": f"-fa '(_{self.function}_command)'",
+        }.get(offer.kind, "-f")
+
+    def at(self, command: Command, operands: str) -> str:
+        """The condition that the cursor is in this command, after so many operands."""
+        return f"-n '_{self.function}_at \"{self.key_of(command)}/{operands}\"'"
+
+    def rules(self, command: Command) -> Iterator[str]:
+        where = self.at(command, "0" if runs_another(command) else "*")
+        for flag in self.flags_of(command):
+            value = f" -r {self.candidates(self.offer_of(flag))}"
+            yield (
+                f"{where} -l {flag['name']}{value * (flag['kind'] != 'switch')}"
+                f" -d {self.quote(first_sentence(flag['help']))}"
+            )
+        for place in places_of(command):
+            where = self.at(command, "*" if place.repeats else str(place.index))
+            if place.only_with:
+                where = f"{where[:-1]}; and __fish_contains_opt {place.only_with}'"
+            yield f"{where} {self.candidates(place.offer)}"
+        if command is not self.main:
+            summary = self.quote(command["summary"])
+            yield f"{self.at(self.main, '0')} -a {command['name']} -d {summary}"
+
+    def body(self) -> Iterator[str]:
+        for command in [self.main, *self.commands]:
+            for rule in self.rules(command):
+                yield f"complete -c {self.main['name']} {rule}"
+
+
+def main() -> None:
+    name, source, program = sys.argv[1:]
+    all_tables = tables.read(source)
+    shell = {"bash": Bash, "zsh": Zsh, "fish": Fish}[name]
+    template = Path(__file__).with_name(f"{name}.in").read_text(encoding="utf-8")
+    made = shell(all_tables, tables.program_named(all_tables, program)).fill(template)
+    print(made, end="")
 
 
 if __name__ == "__main__":
-    shell, path = sys.argv[1:]
-    print({"bash": bash, "zsh": zsh, "fish": fish}[shell](usage.read(Path(path))))
+    main()

@@ -2,7 +2,7 @@ gpucache-exporter(8)
 
 # NAME
 
-gpucache-exporter - serve gpucached's totals to Prometheus
+@NAME@
 
 # SYNOPSIS
 
@@ -10,10 +10,7 @@ gpucache-exporter - serve gpucached's totals to Prometheus
 
 # DESCRIPTION
 
-*gpucache-exporter* answers HTTP requests for _/metrics_ by asking *gpucached*(8),
-which itself never listens on a network. It has no authentication, and serves
-nothing about a user or a process; for those, have *gpucachectl metrics --by*
-write a file for the node exporter.
+@DESCRIPTION@
 
 # OPTIONS
 

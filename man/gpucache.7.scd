@@ -10,18 +10,21 @@ gpucache - one cache of GPU memory for all the processes on a node
 #include <gpucache.h>
 
 void *block;
-int result = gpucache_malloc(&block, bytes, stream);
+if (gpucache_malloc(&block, bytes, stream) < 0)
+    fprintf(stderr, "%s\\n", gpucache_last_error());
 gpucache_free(block, stream);
 ```
 
-Compile and link with *pkg-config --cflags --libs gpucache*.
+Compile and link with *pkg-config --cflags --libs gpucache*. A program that cannot
+be changed joins through *gpucachectl run*.
 
 # DESCRIPTION
 
 The library carves blocks from segments that it leases from *gpucached*(8). A
 segment with no live block is idle, and goes to whichever process needs it. So
 jobs that are busy at different times fit a GPU that their private caches would
-not. Memory that is live cannot be shared this way.
+not. Live memory stays where it is, unless its program lets it _sleep_: it then
+moves to the host while others need the room, and comes back at the same addresses.
 
 Calls return 0 or a negative errno value, and *gpucache_last_error*() then says
 why. A _pool_ serves one memory: cuda:_N_, managed:_N_, pinned or host. A _named
@@ -44,8 +47,9 @@ call.
 *GPUCACHE_CLIENT_NAME*
 	The name that *gpucachectl* shows for the process, in place of its program's.
 
-*GPUCACHE_JOB*
-	Set by *gpucachectl run*, for the processes of its job.
+*GPUCACHE_JOB*, *GPUCACHE_JOB_LIMITED*
+	Set by *gpucachectl run*, to tell the processes of its job which that is, and
+	where it has a limit.
 
 *GPUCACHE_SHIM*
 	With _off_, *gpucachectl run* does not count what its command gets from CUDA itself.
@@ -58,11 +62,14 @@ call.
 
 # POOL OPTIONS
 
-Each is shown with its default.
+Give them in *GPUCACHE_OPTIONS*, or to *gpucache_pool_open*(). A size is like 4096,
+512MiB, 2G or 80%. A time is in milliseconds, or like 30s, 5min, 2h or forever.
 
 @POOL_OPTIONS@
 
 # BUFFER OPTIONS
+
+A named buffer reads only the options that are given with the call.
 
 @BUFFER_OPTIONS@
 

@@ -2,7 +2,7 @@ gpucachectl(1)
 
 # NAME
 
-gpucachectl - watch and control gpucached, run jobs under it, and replay traces
+@NAME@
 
 # SYNOPSIS
 
@@ -14,23 +14,21 @@ gpucachectl - watch and control gpucached, run jobs under it, and replay traces
 limits, runs jobs within them, and moves files in and out of named buffers.
 *replay* and *inspect* read allocation traces, to draw them or to size a node.
 
-Only an administrator sees other users' processes, or sets a limit: root or the
-daemon's user outside a container, or a member of its *admin_group*.
+@DESCRIPTION@
 
-In *run*, *replay*, *doctor* and the commands on buffers, cuda:_N_ follows your
-*CUDA_VISIBLE_DEVICES*. In the others it is the daemon's number for the GPU.
+# OPTIONS
+
+These are for every command. Options must be written in full.
+
+@OPTIONS@
 
 # COMMANDS
 
 @COMMANDS@
 
-# OPTIONS
-
-@OPTIONS@
-
 # ENVIRONMENT
 
-*GPUCACHE_SOCKET*, *GPUCACHE_OPTIONS*, *GPUCACHE_JOB*, *GPUCACHE_JOB_LIMITED*
+*GPUCACHE_SOCKET*, *GPUCACHE_OPTIONS*, *GPUCACHE_SHIM*, *GPUCACHE_FRAMEWORKS*
 	See *gpucache*(7).
 
 *NO_COLOR*

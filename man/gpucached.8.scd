@@ -2,7 +2,7 @@ gpucached(8)
 
 # NAME
 
-gpucached - cache a node's GPU memory for all its processes
+@NAME@
 
 # SYNOPSIS
 
@@ -10,18 +10,13 @@ gpucached - cache a node's GPU memory for all its processes
 
 # DESCRIPTION
 
-*gpucached* owns the memory of a node's GPUs, and some host memory, and leases it
-in segments to programs that allocate through *gpucache*(7). What one leaves idle
-it reclaims for whichever needs it, never while the GPU still uses it. With no
-GPU or no driver it says so, and serves host memory alone. For a driver that is
-not ready it waits.
-
-It stays in the foreground, logs to standard error, and listens on one Unix
-socket. It serves its own user and root, or with *users=all* everybody.
+@DESCRIPTION@
 
 Under systemd, *gpucached.service* serves all users, and *gpucached@*_ACCOUNT_ or
 the user unit serves one. Named buffers then survive a restart, but not a stop.
 Elsewhere *--hold* and *--store* let them survive the daemon.
+
+*gpucached.conf*(5) lists the settings, and so does *--help*.
 
 # OPTIONS
 
@@ -42,6 +37,9 @@ _/etc/gpucache/gpucached.conf_
 
 _/run/gpucached/gpucached.sock_
 	The socket of the daemon for all users.
+
+_$STATE_DIRECTORY_, or else _$XDG_STATE_HOME/gpucache_, or else the socket's folder
+	What *gpucachectl limit* has set, and the recent events, for the next daemon.
 
 # EXIT STATUS
 

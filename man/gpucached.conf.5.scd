@@ -11,7 +11,8 @@ _/etc/gpucache/gpucached.conf_
 # DESCRIPTION
 
 An INI file of lines _NAME_ = _VALUE_, with comments after a #.
-*gpucached --check-config* checks it, and *systemctl reload gpucached* applies it.
+*gpucached --check-config* checks it, and *gpucachectl reload* applies it. Only
+*users* and *lease_timeout_ms* need a restart. Its sections are:
 
 *[daemon]*
 	The daemon as a whole, and the default of every memory.
@@ -25,25 +26,20 @@ An INI file of lines _NAME_ = _VALUE_, with comments after a #.
 *[gpus]*
 	Only limits, on all GPUs together.
 
-A later kind of section among the first three beats an earlier one, and any *--set* beats
-the file.
+One memory's section overrides *[cuda]*, which overrides *[daemon]*. Any
+*gpucached --set* overrides the file.
 
 A size is like 4096, 512MiB, 2G or 80%. A time is in milliseconds, or like 30s,
 5min, 2h or never. Letter case does not matter.
 
-# SETTINGS
+A _segment_ is a piece of memory that the daemon leases to a program, which carves
+its blocks from it. It is _idle_ while it has no live block.
 
-Each is shown with its default.
-
-@SETTINGS@
-
-# LIMITS AND RESERVATIONS
-
-A limit is the most that somebody may hold, and a reservation is what nobody else
-may take. Each is a size, a percentage of the capacity, or *none*. Outside a
+A _limit_ is the most that somebody may hold, and a _reservation_ is what nobody
+else may take. Each is a size, a percentage of the capacity, or *none*. Outside a
 memory's section it is for each GPU, or for host on a node with none.
 
-@LIMITS@
+@SECTIONS@
 
 # EXAMPLES
 

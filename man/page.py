@@ -1,7 +1,6 @@
-"""Usage: page.py SCDOC TEMPLATE OUTPUT SOURCE
+"""Usage: page.py SCDOC TEMPLATE OUTPUT TABLES PROGRAM
 
-Makes a man page. A line such as @OPTIONS@ in the template is filled from the source: a program's
---help, or the table in docs/options.md, which a test holds to the library's own.
+Makes a man page. A line such as @OPTIONS@ in the template is filled from the program's table.
 """
 
 import re
@@ -10,11 +9,16 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-import usage
+import tables
+from tables import Command, Flag, Option, Pair, Program, Section, Tables
 
 
 def escape(text: str) -> str:
     return re.sub(r"([\\*_])", r"\\\1", text)
+
+
+def bold(text: str) -> str:
+    return f"*{escape(text)}*"
 
 
 def mark_up(synopsis: str) -> str:
@@ -26,74 +30,94 @@ def mark_up(synopsis: str) -> str:
     return re.sub(r"[A-Za-z-][A-Za-z-]*", mark, synopsis)
 
 
-def definitions(entries: Iterable[tuple[str, str]]) -> str:
-    return "\n\n".join(f"{term}\n\t{escape(text)}" for term, text in entries)
+def paragraphs(texts: Iterable[str]) -> str:
+    return "\n\n".join(filter(None, texts))
 
 
-def lines_of(section: str) -> list[str]:
-    return [line.strip() for line in section.splitlines()]
+def definitions(entries: Iterable[Pair]) -> str:
+    return paragraphs(f"{term}\n\t{escape(text)}" for term, text in entries)
 
 
-def settings(entries: Iterable[tuple[str, str]]) -> str:
-    """Each term is NAME=DEFAULT."""
-    split = ((*term.split("=", 1), text) for term, text in entries)
-    return definitions(
-        (f"*{escape(name)}* = {escape(default) or '(none)'}", text)
-        for name, default, text in split
-    )
+def terms(entries: list[Pair]) -> str:
+    return definitions((bold(term), text) for term, text in entries)
 
 
-def parts_of_program(program: usage.Usage) -> dict[str, str]:
-    examples = "\n".join(lines_of(program.section("Example")))
-    limits = program.entries("Limits and reservations")
-    return {
-        "SYNOPSIS": "\n\n".join(map(mark_up, lines_of(program.section("Usage")))),
-        "COMMANDS": definitions(
-            (mark_up(one.synopsis), one.help) for one in program.commands()
-        ),
-        "OPTIONS": definitions(
-            (mark_up(f"--{flag.name} {flag.value}".strip()), flag.help)
-            for flag in program.flags()
-        ),
-        "EXAMPLES": "```\n" + examples.replace("\\", "\\\\") + "\n```"
-        if examples
-        else "",
-        "EXIT_STATUS": escape(" ".join(program.section("Exit status").split())),
-        "SETTINGS": settings(program.entries("Settings")),
-        "LIMITS": definitions((f"*{escape(term)}*", text) for term, text in limits),
-    }
+def flags(entries: list[Flag]) -> str:
+    return definitions((mark_up(flag["term"]), flag["help"]) for flag in entries)
 
 
-def parts_of_table(markdown: str) -> dict[str, str]:
-    rows = re.findall(
-        r"^\| `(\w+)` \| (.*?) \| (.*?) \| (.*) \|$", markdown, re.MULTILINE
-    )
-    return {
-        f"{scope.upper()}_OPTIONS": settings(
-            (f"{name}={default}", text)
-            for name, scopes, default, text in rows
-            if scope in scopes
+def options(entries: list[Option]) -> str:
+    def term(option: Option) -> str:
+        default = escape(option["default"]) or "none"
+        return (
+            f"{bold(option['name'])} = {mark_up(option['value'])} (default: {default})"
         )
-        for scope in ("pool", "buffer")
+
+    return definitions((term(option), option["help"]) for option in entries)
+
+
+def lists_of(section: Section) -> str:
+    return paragraphs([terms(section["terms"]), options(section["options"])])
+
+
+def synopses(command: Command) -> str:
+    return paragraphs(mark_up(form["synopsis"]) for form in command["forms"])
+
+
+def details(command: Command) -> str:
+    return paragraphs(map(escape, command["details"].splitlines()))
+
+
+def examples(command: Command) -> str:
+    lines = paragraphs(f"# {purpose}\n{line}" for purpose, line in command["examples"])
+    return "```\n" + lines.replace("\\", "\\\\") + "\n```"
+
+
+def subsection(command: Command) -> str:
+    return paragraphs(
+        [
+            f"## {command['name']}",
+            synopses(command),
+            f"{escape(command['summary'])}. {details(command)}",
+            flags(command["flags"]),
+            *(f"{one['title']}:\n\n{lists_of(one)}" for one in command["sections"]),
+            "For example:",
+            examples(command),
+        ]
+    )
+
+
+def parts_of(all_tables: Tables, program: Program) -> dict[str, str]:
+    main = program["main"]
+    return {
+        "NAME": f"{main['name']} - {main['summary'][0].lower()}{main['summary'][1:]}",
+        "SYNOPSIS": synopses(main),
+        "DESCRIPTION": details(main),
+        "COMMANDS": paragraphs(map(subsection, program["commands"])),
+        "OPTIONS": flags(tables.common_flags(all_tables, program)),
+        "SECTIONS": paragraphs(
+            f"# {one['title'].upper()}\n\n{lists_of(one)}" for one in main["sections"]
+        ),
+        "EXAMPLES": examples(main),
+        "EXIT_STATUS": terms(program["exit_statuses"]),
+        "POOL_OPTIONS": options(all_tables["pool_options"]),
+        "BUFFER_OPTIONS": options(all_tables["buffer_options"]),
     }
 
 
 def main() -> None:
-    scdoc, template, output, source = map(Path, sys.argv[1:])
-    if source.suffix == ".md":
-        parts = parts_of_table(source.read_text(encoding="utf-8"))
-    else:
-        parts = parts_of_program(usage.read(source))
+    scdoc, template, output, source, name = sys.argv[1:]
+    all_tables = tables.read(source)
+    parts = parts_of(all_tables, tables.program_named(all_tables, name))
 
     def fill(mark: re.Match[str]) -> str:
         if not parts.get(mark[1]):
-            sys.exit(f"{template}: {source} has nothing for {mark[0]}")
+            sys.exit(f"{template}: {name} has nothing for {mark[0]}")
         return parts[mark[1]]
 
-    text = re.sub(
-        r"^@(\w+)@$", fill, template.read_text(encoding="utf-8"), flags=re.MULTILINE
-    )
-    output.write_bytes(subprocess.check_output([scdoc], input=text.encode()))
+    text = Path(template).read_text(encoding="utf-8")
+    text = re.sub(r"^@(\w+)@$", fill, text, flags=re.MULTILINE)
+    Path(output).write_bytes(subprocess.check_output([scdoc], input=text.encode()))
 
 
 if __name__ == "__main__":

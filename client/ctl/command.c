@@ -32,12 +32,6 @@ int library_result(int code, struct error *error) {
     return code == 0 ? STATUS_OK : error_set(error, status_of(code), "%s", library_error());
 }
 
-int output_flush(struct error *error) {
-    if (fflush(stdout) != 0 || ferror(stdout))
-        return error_set(error, STATUS_FAILED, "cannot write the output: %s", strerror(errno));
-    return STATUS_OK;
-}
-
 int environment_set(const char *name, const char *value, struct error *error) {
     if (setenv(name, value, 1) < 0)
         return error_set(error, STATUS_FAILED, "no host memory to set %s", name);

@@ -1,4 +1,4 @@
-/* What gpucachectl's commands take and return. To add one, give it a row in main.c. */
+/* What gpucachectl's commands take and return. To add one, give it a row in usage.c. */
 #pragma once
 
 #include <stdbool.h>
@@ -56,7 +56,6 @@ const char *library_error(void);
 
 /* The rest return an exit_status. This one is that of what the library has just returned. */
 int library_result(int code, struct error *error);
-int output_flush(struct error *error);
 int environment_set(const char *name, const char *value, struct error *error);
 /* Points the library at the socket, unless that is NULL. */
 int library_use_socket(const char *socket, struct error *error);

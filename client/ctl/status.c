@@ -1,6 +1,8 @@
 #include "client/ctl/status.h"
 
 #include <errno.h>
+#include <stdio.h>
+#include <string.h>
 
 int status_of(int code) {
     switch (-code) {
@@ -21,4 +23,10 @@ int status_of(int code) {
     default:
         return STATUS_FAILED;
     }
+}
+
+int output_flush(struct error *error) {
+    if (fflush(stdout) != 0 || ferror(stdout))
+        return error_set(error, STATUS_FAILED, "cannot write the output: %s", strerror(errno));
+    return STATUS_OK;
 }

@@ -1,6 +1,8 @@
 /* The exit statuses of gpucachectl and gpucache-exporter. */
 #pragma once
 
+#include "common/error.h"
+
 enum exit_status {
     STATUS_OK = 0,
     STATUS_FAILED = 1,
@@ -13,3 +15,5 @@ enum exit_status {
 
 /* That of 0 or a negative errno value. */
 int status_of(int code);
+/* That of writing out what is left of the standard output. */
+int output_flush(struct error *error);

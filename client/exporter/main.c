@@ -11,29 +11,15 @@
 #include "client/ctl/status.h"
 #include "client/ctl/watch/exposition.h"
 #include "client/exporter/address.h"
-#include "common/flags.h"
+#include "client/exporter/usage.h"
+#include "common/cli/parse.h"
 #include "common/log.h"
 #include "common/paths.h"
-#include "common/text.h"
 
 enum { CONNECTIONS_MAX = 256, CONNECTIONS_PER_HOST_MAX = 32, IDLE_SECONDS = 10 };
 
-#define HELP                                                                                       \
-    "Usage: gpucache-exporter --listen HOST:PORT [--socket PATH]\n\n"                              \
-    "Serves gpucached's totals to Prometheus, over HTTP at /metrics.\n\n"                          \
-    "Options:\n"                                                                                   \
-    "  --listen HOST:PORT  where to listen; there is no default, and port 0 is any\n"              \
-    "  --socket PATH       the daemon's socket (default: GPUCACHE_SOCKET, or the usual)\n"         \
-    "  --help              print this help\n"                                                      \
-    "  --version           print the version\n\n"                                                  \
-    "Examples:\n"                                                                                  \
-    "  gpucache-exporter --listen 127.0.0.1:19400\n"                                               \
-    "  gpucache-exporter --listen [::]:19400\n\n"                                                  \
-    "Exit status: 0 stopped by SIGTERM or SIGINT, 1 cannot listen, 2 wrong usage."
-
 struct exporter {
-    const char *listen, *socket;
-    bool is_done;     /* with --help or --version */
+    const char *socket;
     bool has_trouble; /* the last scrape found no daemon; only the server's thread uses it */
 };
 
@@ -86,7 +72,7 @@ static enum MHD_Result on_request(void *exporter, struct MHD_Connection *connect
 /* NOLINTEND(readability-non-const-parameter) */
 
 /* One thread answers, so however many scrape, the daemon has one question at a time. */
-static int serve(struct exporter *exporter, struct error *error) {
+static int serve(const struct arguments *arguments, struct error *error) {
     sigset_t stops;
     sigemptyset(&stops);
     sigaddset(&stops, SIGINT);
@@ -95,12 +81,13 @@ static int serve(struct exporter *exporter, struct error *error) {
     signal(SIGPIPE, SIG_IGN);
 
     int listener;
-    const int status = address_listen(exporter->listen, &listener, error);
+    const int status = address_listen(arguments->listen, &listener, error);
     if (status != STATUS_OK)
         return status;
+    struct exporter exporter = {.socket = arguments->socket};
     struct MHD_Daemon *server = MHD_start_daemon(
-        MHD_USE_AUTO_INTERNAL_THREAD, 0, NULL, NULL, on_request, exporter, MHD_OPTION_LISTEN_SOCKET,
-        listener, MHD_OPTION_CONNECTION_LIMIT, (unsigned)CONNECTIONS_MAX,
+        MHD_USE_AUTO_INTERNAL_THREAD, 0, NULL, NULL, on_request, &exporter,
+        MHD_OPTION_LISTEN_SOCKET, listener, MHD_OPTION_CONNECTION_LIMIT, (unsigned)CONNECTIONS_MAX,
         MHD_OPTION_PER_IP_CONNECTION_LIMIT, (unsigned)CONNECTIONS_PER_HOST_MAX,
         MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)IDLE_SECONDS, MHD_OPTION_END);
     if (!server)
@@ -113,44 +100,30 @@ static int serve(struct exporter *exporter, struct error *error) {
 
 /* ---- The command line ---- */
 
-static int parse(int argc, char **argv, struct exporter *exporter, struct error *error) {
-    static const struct option options[] = {{"listen", required_argument, NULL, 'l'},
-                                            {"socket", required_argument, NULL, 's'},
-                                            {"help", no_argument, NULL, 'h'},
-                                            {"version", no_argument, NULL, 'v'},
-                                            {0}};
-    for (int answer; (answer = flags_next(argc, argv, options, error)) != FLAGS_END;) {
-        if (answer == 'h' || answer == 'v') {
-            puts(answer == 'h' ? HELP : "gpucache-exporter " GPUCACHE_BUILD_VERSION);
-            exporter->is_done = true;
-            return fflush(stdout) == 0 ? STATUS_OK
-                                       : error_set(error, STATUS_FAILED,
-                                                   "cannot write the output: %s", strerror(errno));
-        }
-        if (answer == FLAGS_WRONG)
-            return STATUS_USAGE;
-        if (answer == FLAGS_OPERAND)
-            return error_set(error, STATUS_USAGE, "%s is not an option", CLEAN(optarg));
-        *(answer == 'l' ? &exporter->listen : &exporter->socket) = optarg;
-    }
-    if (optind < argc)
-        return error_set(error, STATUS_USAGE, "%s is not an option", CLEAN(argv[optind]));
-    if (!exporter->listen)
+static int run(struct cli_line *line, int argc, char **argv, struct error *error) {
+    struct arguments arguments = {0};
+    const int r = cli_parse(line, &exporter_usage, argc, argv, &arguments, error);
+    if (r < 0)
+        return r == -EINVAL ? STATUS_USAGE : STATUS_FAILED;
+    if (!line->form)
+        return output_flush(error);
+    if (!arguments.listen)
         return error_set(error, STATUS_USAGE,
                          "say where to listen, as in --listen " EXAMPLE_ADDRESS);
-    return socket_paths_find(&(struct socket_paths){0}, exporter->socket, error) < 0 ? STATUS_USAGE
-                                                                                     : STATUS_OK;
+    if (socket_paths_find(&(struct socket_paths){0}, arguments.socket, error) < 0)
+        return STATUS_USAGE;
+    return serve(&arguments, error);
 }
 
 int main(int argc, char **argv) {
     log_setup("gpucache-exporter", LOG_LEVEL_INFO);
-    struct exporter exporter = {0};
+    struct cli_line line;
     struct error error;
-    int status = parse(argc, argv, &exporter, &error);
-    if (status == STATUS_OK && !exporter.is_done)
-        status = serve(&exporter, &error);
+    const int status = run(&line, argc, argv, &error);
+    if (status == STATUS_USAGE)
+        cli_point_to_help(&line, &error);
     if (status != STATUS_OK)
-        log_error("%s%s", error.text,
-                  status == STATUS_USAGE ? " (see gpucache-exporter --help)" : "");
+        log_error("%s", error.text);
+    cli_line_free(&line);
     return status;
 }

@@ -6,6 +6,7 @@ if have_exporter
     'gpucache-exporter',
     'address.c',
     'main.c',
+    'usage.c',
     dependencies: [control_dep, microhttpd_dep],
     install: true,
   )

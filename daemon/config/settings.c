@@ -4,6 +4,7 @@
 
 #include "common/bytes.h"
 #include "common/log.h"
+#include "common/paths.h"
 
 int settings_read(struct settings *settings, const struct node *node, FILE *substitute,
                   struct error *error) {

@@ -5,8 +5,6 @@
 #include "daemon/config/config.h"
 #include "daemon/proc/credentials.h"
 
-#define DEFAULT_CONFIG "/etc/gpucache/gpucached.conf"
-
 /* What stays the same for the daemon's life. */
 struct node {
     struct config arguments; /* of --set */

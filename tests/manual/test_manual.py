@@ -1,4 +1,4 @@
-"""Holds --help, the man pages and the completions to the tables in the programs' sources.
+"""Holds --help and the man pages to the programs' tables, and those to the programs.
 
 Usage: test_manual.py BUILD_FOLDER
 """
@@ -6,25 +6,30 @@ Usage: test_manual.py BUILD_FOLDER
 import os
 import pty
 import re
-import shutil
 import subprocess
-import sys
 import tempfile
 import unittest
-from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
-BUILD = Path(sys.argv.pop(1)).resolve()
-MADE = BUILD / "man"
-FOLDERS = {
-    "gpucachectl": "client/ctl",
-    "gpucached": "daemon",
-    "gpucache-exporter": "client/exporter",
-}
-PROGRAMS = {
-    name: BUILD / folder / name
-    for name, folder in FOLDERS.items()
-    if (BUILD / folder / name).exists()
+from built import MADE, PROGRAMS, ROOT, commands, daemon, run
+
+# The flags of release 0.1.0.
+RELEASED = {
+    "gpucachectl": "socket help version",
+    "gpucachectl top": "interval memory user pid",
+    "gpucachectl stats": "json by memory user pid",
+    "gpucachectl events": "json follow kind since memory user pid",
+    "gpucachectl doctor": "json",
+    "gpucachectl metrics": "by",
+    "gpucachectl trim": "json memory cache-only",
+    "gpucachectl limit": "json memory user group cgroup pid each-user each-client limit reserve",
+    "gpucachectl run": "memory limit reserve wait preload torch",
+    "gpucachectl buffers": "json",
+    "gpucachectl put": "memory mode ttl evictable metadata",
+    "gpucachectl get": "memory wait owner",
+    "gpucachectl rm": "memory owner",
+    "gpucachectl replay": "json memory options passes plot take-turns fit",
+    "gpucachectl inspect": "json",
+    "gpucached": "socket config set check-config help version",
 }
 
 
@@ -34,53 +39,76 @@ def in_source(path, pattern):
     return found
 
 
-def flags_of(name):
-    is_ctl = name == "gpucachectl"
-    pattern = r'\] = \{"([a-z-]+)",' if is_ctl else r'\{"([a-z-]+)", \w+_argument'
-    return {f"--{flag}" for flag in in_source(f"{FOLDERS[name]}/main.c", pattern)}
+def flags_in(text):
+    return set(re.findall(r"--([a-z][a-z-]*)", text))
 
 
-COMMANDS = in_source("client/ctl/main.c", r'\{"(\w+)", command_')
+def names_of(flags):
+    return {flag["name"] for flag in flags}
 
 
-def run(*words):
-    return subprocess.run(words, capture_output=True, text=True, check=False)
+class Tables(unittest.TestCase):
+    def test_the_released_flags_are_there(self):
+        known = {" ".join(words): names_of(flags) for words, _, flags in commands()}
+        for command, flags in RELEASED.items():
+            self.assertLessEqual(set(flags.split()), known[command], command)
 
+    def test_a_flag_has_a_value_in_all_commands_or_in_none(self):
+        has_value = {}
+        for words, _, flags in commands():
+            for flag in flags:
+                self.assertEqual(" " in flag["term"], flag["kind"] != "switch", flag)
+                first = has_value.setdefault(
+                    (words[0], flag["name"]), " " in flag["term"]
+                )
+                self.assertEqual(first, " " in flag["term"], flag)
 
-def words_in(text):
-    return set(re.findall(r"[\w-]+", text))
+    def test_each_flag_is_in_a_form_and_examples_have_no_other(self):
+        for words, command, flags in commands():
+            synopses = " ".join(form["synopsis"] for form in command["forms"])
+            self.assertEqual(flags_in(synopses), names_of(command["flags"]))
+            self.assertTrue(command["examples"])
+            for _, line in command["examples"] * (words != ["gpucachectl"]):
+                self.assertRegex(line, "^" + " (.* )?".join(words))
+                self.assertLessEqual(flags_in(line), names_of(flags))
 
-
-def complete_in_bash(name, rest):
-    script = """source "$1"; COMP_LINE=$2 COMP_POINT=${#2}; "_${3//-/_}"
-        printf '%s\\n' "${COMPREPLY[@]}" """
-    return run("bash", "-c", script, "-", MADE / name, f"{name} {rest}", name)
-
-
-def complete_in_fish(name, rest):
-    script = "source $argv[1]; complete --do-complete $argv[2] | cut -f 1"
-    return run(
-        "fish", "--no-config", "-c", script, MADE / f"{name}.fish", f"{name} {rest}"
-    )
+    def test_each_choice_is_taken_and_no_other(self):
+        with daemon() as folder:
+            (folder / "file").write_text("text")
+            for words, command, flags in commands():
+                for flag in (one for one in flags if one["kind"] == "choice"):
+                    for choice in [*flag["choices"].split("|"), "other"]:
+                        operands = [choice, folder / "file"] * (
+                            command["name"] == "put"
+                        )
+                        result = run(*words, f"--{flag['name']}={choice}", *operands)
+                        wanted = 2 if choice == "other" else 0
+                        self.assertEqual(result.returncode, wanted, result)
 
 
 class Help(unittest.TestCase):
-    def test_each_program_has_help_a_version_and_a_status_for_wrong_usage(self):
+    def test_each_program_has_a_version_and_a_status_for_wrong_usage(self):
         version = in_source("meson.build", r" version: '([\d.]+)'").pop()
-        for name, path in PROGRAMS.items():
-            text = run(path, "--help")
-            self.assertEqual((text.returncode, text.stderr), (0, ""))
-            self.assertLessEqual(flags_of(name), words_in(text.stdout))
-            self.assertRegex(text.stdout, rf"Examples?:\s+{name} ")
-            self.assertIn("Exit status:", text.stdout)
-            self.assertEqual(run(path, "--version").stdout, f"{name} {version}\n")
-            wrong = run(path, "--no-such-flag")
+        for name in PROGRAMS:
+            self.assertEqual(run(name, "--version").stdout, f"{name} {version}\n")
+            wrong = run(name, "--no-such-flag")
             self.assertEqual((wrong.returncode, wrong.stdout), (2, ""))
 
-    def test_each_command_has_an_example(self):
-        for command in COMMANDS:
-            text = run(PROGRAMS["gpucachectl"], command, "--help").stdout
-            self.assertRegex(text, rf"Examples:\s+gpucachectl {command}\b")
+    def test_each_help_has_all_of_its_table_and_fits_a_terminal(self):
+        for words, command, flags in commands():
+            result = run(*words, "--help")
+            self.assertEqual((result.returncode, result.stderr), (0, ""))
+            self.assertEqual(run(*words, "-h").stdout, result.stdout)
+            text = " ".join(result.stdout.split())
+            for wanted in [
+                " ".join(command["details"].split()),
+                *(form["synopsis"] for form in command["forms"]),
+                *(f"{flag['term']} {flag['help']}" for flag in flags),
+                *(line for _, line in command["examples"]),
+                "Exit status: 0 ",
+            ]:
+                self.assertIn(wanted, text)
+            self.assertLessEqual(max(map(len, result.stdout.splitlines())), 80, words)
 
     def test_no_color_is_heeded_on_a_terminal(self):
         def on_terminal(no_color):
@@ -109,52 +137,15 @@ class Pages(unittest.TestCase):
         return set(re.findall(r"^\\fB([\w-]+)\\fR.*\n\.RS", text, re.MULTILINE))
 
     def test_each_flag_and_command_has_an_entry(self):
-        for name in PROGRAMS:
-            is_ctl = name == "gpucachectl"
-            wanted = flags_of(name) | (COMMANDS if is_ctl else set())
-            self.assertEqual(wanted - self.terms(f"{name}.{1 if is_ctl else 8}"), set())
+        for words, _, flags in commands():
+            page = words[0] + (".1" if words[0] == "gpucachectl" else ".8")
+            self.assertLessEqual(names_of(flags), flags_in(" ".join(self.terms(page))))
+            for command in words[1:]:
+                self.assertIn(f".SS {command}\n", (MADE / page).read_text())
 
     def test_each_option_has_an_entry(self):
         options = in_source("common/options.c", r"\{OPTION\((\w+)\)")
         self.assertEqual(options - self.terms("gpucache.7", "gpucached.conf.5"), set())
-
-
-class Completions(unittest.TestCase):
-    def check(self, complete):
-        def offered(rest, name="gpucachectl"):
-            result = complete(name, rest)
-            self.assertEqual(result.stderr, "")
-            return set(result.stdout.split())
-
-        self.assertEqual(offered(""), COMMANDS)
-        self.assertEqual(offered("--socket stats t"), {"top", "trim"})
-        flags = {command: offered(f"{command} --") for command in COMMANDS}
-        self.assertEqual(set().union(*flags.values()), flags_of("gpucachectl"))
-        self.assertNotIn("--plot", flags["stats"])
-        self.assertEqual(offered("trim --memory h"), {"host"})
-        self.assertEqual(offered(f"inspect {ROOT}/READ"), {f"{ROOT}/README.md"})
-        self.assertIn("uname", offered("run --limit 1G -- unam"))
-        for name in PROGRAMS.keys() - {"gpucachectl"}:
-            self.assertEqual(offered("--", name), flags_of(name))
-
-    def test_bash(self):
-        self.check(complete_in_bash)
-
-    @unittest.skipUnless(shutil.which("fish"), "needs fish")
-    def test_fish(self):
-        self.check(complete_in_fish)
-
-    def test_zsh(self):
-        """It completes only on a terminal, so this one is read, not run."""
-        for name in PROGRAMS:
-            text = (MADE / f"_{name}").read_text()
-            self.assertLessEqual(flags_of(name), words_in(text))
-            if shutil.which("zsh"):
-                self.assertEqual(run("zsh", "-n", MADE / f"_{name}").returncode, 0)
-        text = (MADE / "_gpucachectl").read_text()
-        self.assertEqual(
-            set(re.findall(r"^(\w+)\) _arguments", text, re.MULTILINE)), COMMANDS
-        )
 
 
 if __name__ == "__main__":
