@@ -35,6 +35,8 @@ struct broker_host {
     void (*command)(void *context, void *session, const Wire__Message *request);
     /* When it returns, the entry must survive a crash of the daemon. It may be NULL. */
     void (*record)(void *context, enum journal_kind journal, const State__Entry *entry);
+    /* Fails if some entry of that journal would not survive after all. It may be NULL. */
+    int (*save)(void *context, enum journal_kind journal, struct error *error);
     /* Of a process in the last daemon's roster. A holder that has called exec() is gone. */
     enum presence (*look_for)(void *context, const struct identity *identity, bool is_holder);
     uint64_t epoch_ms; /* the Unix time at which the broker's clock was 0 */

@@ -103,6 +103,10 @@ static void record(void *context, enum journal_kind journal, const State__Entry 
     state_record(&((struct server *)context)->state, journal, entry);
 }
 
+static int save(void *context, enum journal_kind journal, struct error *error) {
+    return state_save(&((struct server *)context)->state, journal, error);
+}
+
 /* Clients take it like any other end of the daemon. */
 static _Noreturn void restart(struct server *server) {
     uv_poll_stop(&server->listening);
@@ -179,6 +183,7 @@ static void on_before_sleep(uv_prepare_t *prepare) {
     broker_set_time(server->broker, now_ms);
     relieve_descriptors(server, now_ms);
     wake_ms = min_u64(wake_ms, broker_advance(server->broker));
+    wake_ms = min_u64(wake_ms, time_after(now_ms, state_keep_up(&server->state)));
     wake_ms = min_u64(wake_ms, exit_when_idle(server, now_ms));
     if (wake_ms == TIME_NEVER)
         uv_timer_stop(&server->alarm);
@@ -262,6 +267,7 @@ static int start(struct server *server) {
                                      .keep = keep_buffer,
                                      .discard = discard_buffer,
                                      .record = record,
+                                     .save = save,
                                      .look_for = presence_of,
                                      .epoch_ms = unix_time_ms() - uv_now(&server->loop),
                                      .command = obey,

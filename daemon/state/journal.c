@@ -16,6 +16,7 @@
 
 #define HEADING_START "gpucached journal "
 enum { VERSION = 1, ENTRY_BYTES_MAX = 1 << 20, SLACK_BYTES = 256 << 10, RETRY_MS = 1000 };
+enum { MODE_WHOLE = 0600, MODE_BEHIND = 0400 };
 
 /* An entry, as it stands in the file. */
 struct record {
@@ -75,10 +76,20 @@ static void apply(struct journal *journal, const State__Entry *entry, struct rec
 
 /* ---- Writing ---- */
 
+/* Where there is no file, an empty one says it. */
+static void mark_as_behind(const struct journal *journal) {
+    if (journal->descriptor >= 0)
+        fchmod(journal->descriptor, MODE_BEHIND);
+    else if (mknod(journal->path, S_IFREG | MODE_BEHIND, 0) < 0)
+        fchmodat(AT_FDCWD, journal->path, MODE_BEHIND, AT_SYMLINK_NOFOLLOW);
+}
+
 static void note_failure(struct journal *journal, int code) {
-    if (!journal->retry_ms)
+    mark_as_behind(journal);
+    if (!journal->failure)
         log_warning("cannot write %s: %s; until that is mended, a restart loses what it would hold",
                     CLEAN(journal->path), strerror(code));
+    journal->failure = code;
     journal->retry_ms = clock_ms() + RETRY_MS;
 }
 
@@ -102,8 +113,8 @@ static void rewrite(struct journal *journal) {
     char temporary[sizeof journal->path + 8];
     snprintf(temporary, sizeof temporary, "%s.new", journal->path);
     unlink(temporary);
-    const int descriptor =
-        open(temporary, O_WRONLY | O_CREAT | O_EXCL | O_APPEND | O_CLOEXEC, 0600);
+    const int descriptor = open(temporary, O_WRONLY | O_CREAT | O_EXCL | O_APPEND | O_CLOEXEC,
+                                journal->has_gap ? MODE_BEHIND : MODE_WHOLE);
     if (descriptor < 0 || !write_all(journal, descriptor) || rename(temporary, journal->path) < 0) {
         note_failure(journal, errno);
         unlink(temporary);
@@ -115,7 +126,7 @@ static void rewrite(struct journal *journal) {
         close(journal->descriptor);
     journal->descriptor = descriptor;
     journal->file_bytes = strlen(journal->heading) + journal->live_bytes;
-    journal->retry_ms = 0;
+    journal->failure = 0;
 }
 
 static void append(struct journal *journal, const struct record *record) {
@@ -132,6 +143,8 @@ void journal_write(struct journal *journal, const State__Entry *entry) {
     struct record *record = record_new(state__entry__get_packed_size(entry));
     if (!record) {
         log_error("%s misses a change: out of host memory", CLEAN(journal->path));
+        journal->has_gap = true;
+        mark_as_behind(journal);
         return;
     }
     state__entry__pack(entry, record->packed);
@@ -139,9 +152,14 @@ void journal_write(struct journal *journal, const State__Entry *entry) {
     if (journal->descriptor >= 0)
         append(journal, record);
     apply(journal, entry, record);
-    if (journal->retry_ms ? clock_ms() >= journal->retry_ms
-                          : journal->file_bytes > SLACK_BYTES + 4 * journal->live_bytes)
+    if (!journal->failure && journal->file_bytes > SLACK_BYTES + 4 * journal->live_bytes)
         rewrite(journal);
+}
+
+int journal_catch_up(struct journal *journal) {
+    if (journal->failure)
+        rewrite(journal);
+    return journal->has_gap ? -ENOMEM : -journal->failure;
 }
 
 /* ---- Reading ---- */
@@ -168,10 +186,14 @@ static const char *read_entries(struct journal *journal, FILE *file) {
 }
 
 /* Sets *is_current unless the file is of another epoch. */
-static const char *read_file(struct journal *journal, FILE *file, bool *is_current) {
+static const char *read_file(struct journal *journal, FILE *file, bool *is_current,
+                             bool *is_behind) {
     struct stat status;
     if (fstat(fileno(file), &status) < 0 || !S_ISREG(status.st_mode) || status.st_uid != geteuid())
         return "it is not a file of the daemon's user";
+    *is_behind = (status.st_mode & ALLPERMS) == MODE_BEHIND;
+    if (*is_behind && status.st_size == 0)
+        return NULL;
     char line[sizeof journal->heading];
     if (!fgets(line, sizeof line, file) || strncmp(line, HEADING_START, strlen(HEADING_START)) != 0)
         return "it is damaged, or no journal";
@@ -200,8 +222,8 @@ bool journal_open(struct journal *journal, const char *epoch) {
     journal->descriptor = -1;
     const int descriptor = open(journal->path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
     FILE *file = descriptor < 0 ? NULL : fdopen(descriptor, "r");
-    bool is_current = false;
-    const char *trouble = file              ? read_file(journal, file, &is_current)
+    bool is_current = false, is_behind = false;
+    const char *trouble = file              ? read_file(journal, file, &is_current, &is_behind)
                           : errno == ENOENT ? NULL
                                             : strerror(errno);
     if (file)
@@ -210,11 +232,15 @@ bool journal_open(struct journal *journal, const char *epoch) {
         close(descriptor);
     if (trouble)
         set_aside(journal, trouble);
-    if (is_current && !trouble)
+    if (is_behind)
+        log_warning("%s may lack changes that the last daemon could not write",
+                    CLEAN(journal->path));
+    if (is_current && !trouble && !is_behind)
         journal->descriptor = open(journal->path, O_WRONLY | O_APPEND | O_NOFOLLOW | O_CLOEXEC);
     if (journal->descriptor < 0)
         rewrite(journal);
-    return file && !trouble;
+    /* On a disk that cannot be written, the last daemon could not even mark it. */
+    return file && !trouble && !is_behind && !journal->failure;
 }
 
 void journal_replay(struct journal *journal, int (*take)(void *context, const State__Entry *entry),
@@ -243,12 +269,12 @@ void journal_replay(struct journal *journal, int (*take)(void *context, const St
 }
 
 void journal_close(struct journal *journal, bool keeps_file) {
-    if (keeps_file && journal->retry_ms)
-        rewrite(journal);
+    if (keeps_file)
+        journal_catch_up(journal);
+    else
+        unlink(journal->path);
     if (journal->descriptor >= 0) {
-        if (!keeps_file)
-            unlink(journal->path);
-        else if (journal->is_precious)
+        if (keeps_file && journal->is_precious)
             fsync(journal->descriptor);
         close(journal->descriptor);
     }

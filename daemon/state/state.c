@@ -10,7 +10,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/bytes.h"
+#include "common/clock.h"
 #include "common/procfs.h"
+#include "common/text.h"
 
 /* ---- Places. Each is a path without the journal's ending. ---- */
 
@@ -97,6 +100,25 @@ void state_restore(struct state *state, const char *socket, bool may_be_successo
 void state_record(struct state *state, enum journal_kind journal, const State__Entry *entry) {
     if (state->is_open)
         journal_write(&state->journals[journal], entry);
+}
+
+int state_save(struct state *state, enum journal_kind kind, struct error *error) {
+    struct journal *journal = &state->journals[kind];
+    const int r = journal_catch_up(journal);
+    return r < 0 ? error_set(error, r, "cannot write %s: %s", CLEAN(journal->path), strerror(-r))
+                 : 0;
+}
+
+uint64_t state_keep_up(struct state *state) {
+    uint64_t wait_ms = TIME_NEVER;
+    for (enum journal_kind kind = 0; state->is_open && kind < JOURNAL_KINDS; kind++) {
+        struct journal *journal = &state->journals[kind];
+        if (journal->failure && clock_ms() >= journal->retry_ms)
+            journal_catch_up(journal);
+        if (journal->failure)
+            wait_ms = min_u64(wait_ms, excess(journal->retry_ms, clock_ms()));
+    }
+    return wait_ms;
 }
 
 void state_close(struct state *state, struct broker *broker, bool is_unneeded) {

@@ -1,4 +1,7 @@
 /* Limits and reservations hold while there is no daemon, and from the next one's first grant. */
+#include <sys/resource.h>
+#include <sys/stat.h>
+
 #include "tests/system/scenario.h"
 
 static const char *own_user_limit(void) {
@@ -122,6 +125,34 @@ static void the_limit_of_one_process_survives(void) {
     CHECK_EQ(ASK(a, "alloc 0 40"), -EDQUOT);
 }
 
+static void allow_file_bytes(rlim_t bytes) {
+    REQUIRE(prlimit(sandbox_daemon(), RLIMIT_FSIZE, &(struct rlimit){bytes, RLIM_INFINITY}, NULL) ==
+            0);
+}
+
+static bool is_limit_saved(void) {
+    struct stat status;
+    return stat(SANDBOX_SOCKET ".limits", &status) == 0 && status.st_mode & S_IWUSR;
+}
+
+static void a_limit_that_cannot_be_saved_says_so_and_is_saved_later(void) {
+    DAEMON(NULL);
+    struct actor *a = actor_start("");
+    allow_file_bytes(0);
+    CHECK_EQ(CTL_AS(AS(0), "limit", "--each-user", "--memory", memory_name(), "--limit", "30MiB"),
+             1);
+    CHECK_HAS(sandbox_read(CTL_ERR), "a restart of the daemon would lose it: cannot write");
+    CHECK_EQ(CTL_AS(AS(0), "limit", "--pid", text_of("%d", a->pid), "--memory", memory_name(),
+                    "--limit", "50MiB"),
+             1);
+    CHECK_EQ(ASK(a, "alloc 0 40"), -EDQUOT);
+    allow_file_bytes(RLIM_INFINITY);
+    AWAIT(is_limit_saved());
+    daemon_end(SIGKILL);
+    DAEMON(NULL);
+    CHECK_EQ(ASK(a, "alloc 0 40"), -EDQUOT);
+}
+
 /* ---- Ctrl-Z ---- */
 
 /* The daemon is stopped too, and resumed later, so the answer is not there when the process wakes.
@@ -152,6 +183,7 @@ static const struct scenario scenarios[] = {
     SCENARIO(what_a_stopped_process_holds_counts_until_it_ends, HOST),
     SCENARIO(one_that_has_called_exec_meanwhile_holds_nothing, HOST),
     SCENARIO(the_limit_of_one_process_survives, HOST),
+    SCENARIO(a_limit_that_cannot_be_saved_says_so_and_is_saved_later, HOST),
     SCENARIO(time_spent_stopped_is_not_held_against_the_daemon, HOST),
 };
 SCENARIOS_MAIN(scenarios)

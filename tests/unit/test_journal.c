@@ -1,4 +1,5 @@
 /* The files that pass the daemon's state on. */
+#include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -129,11 +130,36 @@ static void a_full_disk_leaves_it_whole_and_is_made_up_for(void) {
     journal_close(&journal, false);
 }
 
+/* The daemon that could not write is killed, or ends while the disk is still full. */
+static void one_that_lacks_a_change_is_not_taken_as_whole(void) {
+    struct rlimit before;
+    getrlimit(RLIMIT_FSIZE, &before);
+    signal(SIGXFSZ, SIG_IGN);
+    for (int had_file = 0; had_file < 2; had_file++) {
+        start();
+        put(1, "a");
+        journal_close(&journal, had_file);
+        setrlimit(RLIMIT_FSIZE, &(struct rlimit){0, before.rlim_max});
+        open_it("now");
+        put(2, "b");
+        const int result = journal_catch_up(&journal);
+        journal_close(&journal, true);
+        setrlimit(RLIMIT_FSIZE, &before);
+        CHECK_EQ(result, -EFBIG);
+        CU_ASSERT(size_of("journal") >= 0);
+        CU_ASSERT_FALSE(open_it("now"));
+        CU_ASSERT(size_of("journal.damaged") < 0);
+        CU_ASSERT_STRING_EQUAL(reopened("now", true), had_file ? "a" : "");
+        journal_close(&journal, false);
+    }
+}
+
 static const struct test tests[] = {
     TEST(the_last_change_of_each_key_counts),
     TEST(the_file_does_not_grow_with_changes),
     TEST(damage_anywhere_is_set_aside_and_gives_what_came_before),
     TEST(one_that_is_cut_short_or_of_a_later_release_is_set_aside),
     TEST(a_full_disk_leaves_it_whole_and_is_made_up_for),
+    TEST(one_that_lacks_a_change_is_not_taken_as_whole),
 };
 TESTS_MAIN("journal", tests)

@@ -14,6 +14,25 @@
 #include "daemon/broker/quota/quota.h"
 #include "daemon/broker/quota/rule.h"
 
+/* One that cannot be saved still holds: a full disk must not keep a limit from being set. */
+static void answer_when_saved(const struct client *client, uint64_t request_id,
+                              const Wire__SetLimit *rule) {
+    const struct broker_host *host = &client->broker->host;
+    const bool is_of_process =
+        *rule->subject && strcasecmp(rule->kind, quota_kind_names[QUOTA_CLIENT]) == 0;
+    struct error why, report;
+    if (!host->save ||
+        host->save(host->context, is_of_process ? JOURNAL_ROSTER : JOURNAL_LIMITS, &why) == 0) {
+        client_confirm(client, request_id);
+        return;
+    }
+    error_set(&report, 0,
+              "the change holds now, but a restart of the daemon would lose it: %s; the daemon "
+              "saves it once that is mended",
+              why.text);
+    client_refuse(client, request_id, -EIO, report.text);
+}
+
 int limit_set(struct client *client, uint64_t request_id, const Wire__SetLimit *rule) {
     if (!client_is_admin(client, request_id, "change limits"))
         return 0;
@@ -30,7 +49,7 @@ int limit_set(struct client *client, uint64_t request_id, const Wire__SetLimit *
              CLEAN(rule->memory), CLEAN(rule->limit), CLEAN(rule->reserve));
     roster_write_changes(client->broker);
     credits_update_all(client->broker);
-    client_confirm(client, request_id);
+    answer_when_saved(client, request_id, rule);
     return 0;
 }
 
