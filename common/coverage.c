@@ -45,7 +45,8 @@ const char *coverage_gap(pid_t pid, bool is_in_job) {
         return "it runs without the shim, so what started it has dropped LD_PRELOAD and "
                "LD_LIBRARY_PATH, or it is set-user-ID; put gpucachectl run after that launcher";
     if (!(mapped & HAS_LIBRARY))
-        return "it opened the NVIDIA driver by its path, past the shim; have it open libcuda.so.1 "
+        return "it opened the NVIDIA driver by its path, past the shim; keep the shim in "
+               "LD_PRELOAD, or have it open libcuda.so.1 "
                "by that name";
     /* A process that sets its title writes over what /proc shows of its environment. */
     if (is_in_job && !(set & HAS_JOB) && (set & HAS_ANY || !(mapped & HAS_SHIM)))

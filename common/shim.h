@@ -4,6 +4,7 @@
 /* "off", "count", "cache" or "swap". */
 #define SHIM_VARIABLE "GPUCACHE_SHIM"
 
+#define SHIM_SONAME "libcuda.so.1" /* which is the driver's */
 #define SHIM_PRELOAD_NAME "libgpucache-preload.so"
 
 /* The forwarders, and the names under which they expect the real libraries. */

@@ -58,11 +58,9 @@ static int add_to_list(const char *variable, const char *item, bool is_first, st
 
 /* Either variable is enough, as launchers overwrite one or the other. AddressSanitizer would end a
  * program in which it is not loaded first, lest a library take over malloc(); the shim does not. */
-static int use_shim(const char *folder, bool has_links, struct error *error) {
-    char shim[PATH_MAX + sizeof SHIM_PRELOAD_NAME];
-    snprintf(shim, sizeof shim, "%s/%s", folder, has_links ? SHIM_PRELOAD_NAME : SHIM_FILE);
+static int use_shim(const char *shim, const char *links, struct error *error) {
     return add_to_list("LD_PRELOAD", shim, false, error) ||
-                   (has_links && add_to_list("LD_LIBRARY_PATH", folder, true, error)) ||
+                   (links && add_to_list("LD_LIBRARY_PATH", links, true, error)) ||
                    add_to_list("ASAN_OPTIONS", "verify_asan_link_order=0", true, error)
                ? STATUS_FAILED
                : STATUS_OK;
@@ -83,14 +81,19 @@ static int adopt_driver(const struct arguments *arguments, struct error *error) 
         return status;
     const char *home = dirname(path);
     struct error why;
-    const int r = shim_links_make(folder, home, &why);
+    bool is_lasting = false;
+    const int r = shim_links_make(folder, &is_lasting, home, &why);
     if (r == -ENODEV)
         return STATUS_OK;
     if (r < 0)
         log_warning(
             "NVML will not show the job's limit, and CUDA's newest calls may be missing: %s",
             why.text);
-    if ((status = use_shim(r == 0 ? folder : home, r == 0, error)) != STATUS_OK)
+    /* A link also finds the driver's alias without LD_LIBRARY_PATH, but must not vanish. */
+    char shim[PATH_MAX + sizeof SHIM_PRELOAD_NAME];
+    snprintf(shim, sizeof shim, "%s/%s", is_lasting ? folder : home,
+             is_lasting ? SHIM_PRELOAD_NAME : SHIM_FILE);
+    if ((status = use_shim(shim, r == 0 ? folder : NULL, error)) != STATUS_OK)
         return status;
     return environment_set(SHIM_VARIABLE, wanted ? wanted : mode ? mode : "count", error);
 }

@@ -44,6 +44,7 @@ shim_lib = shared_module(
   'exports.c',
   'forward.c',
   'grant.c',
+  'loader.c',
   'lookup.c',
   'meter.c',
   'pools.c',

@@ -13,8 +13,6 @@
 
 #include "common/shim.h"
 
-#define DRIVER_NAME "libcuda.so.1"
-
 static bool is_in_first_namespace(void) {
     Dl_info info;
     void *self = NULL;
@@ -63,7 +61,7 @@ static void *open_on_search_path(bool with_system) {
          place++) {
         char path[PATH_MAX];
         if (!is_in(path, place->dls_name, SHIM_DRIVER_ALIAS) &&
-            is_in(path, place->dls_name, DRIVER_NAME) &&
+            is_in(path, place->dls_name, SHIM_SONAME) &&
             (with_system || !is_system_folder(place->dls_name)))
             library = open_real(path);
     }
@@ -73,7 +71,7 @@ static void *open_on_search_path(bool with_system) {
 
 /* In a namespace of its own the name is not taken, so the loader searches as it always does. */
 static void *open_from_system(void) {
-    void *apart = dlmopen(LM_ID_NEWLM, DRIVER_NAME, RTLD_LAZY);
+    void *apart = dlmopen(LM_ID_NEWLM, SHIM_SONAME, RTLD_LAZY);
     struct link_map *map;
     char path[PATH_MAX] = "";
     if (apart && dlinfo(apart, RTLD_DI_LINKMAP, (void *)&map) == 0)

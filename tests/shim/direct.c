@@ -258,26 +258,24 @@ static long long start_by_path(void) {
     return found[0].init(0) || found[1].create(&context, 0, 0);
 }
 
+static long long plain_by_path(void) {
+    const union {
+        void *data;
+        __typeof__(cuMemAlloc) *allocate;
+    } found = {dlsym(dlopen(getenv("DRIVER_PATH"), RTLD_NOW), "cuMemAlloc_v2")};
+    return note(found.allocate(&held, wanted()), free_plain);
+}
+
 const struct step steps[] = {
-    STEP(start),
-    STEP(new_stream),
-    STEP(free_mib),
-    STEP(destroy),
-    STEP(let_go),
-    STEP(plain),
-    STEP(pitched),
-    STEP(small),
-    STEP(array),
-    STEP(ordered),
-    STEP(pooled),
-    STEP(let_pool_keep_all),
-    STEP(churn_in_order),
-    STEP(in_a_graph),
-    STEP(mapped),
-    STEP(race),
-    STEP(driver_starts),
-    STEP(nvml_mib),
-    STEP(has_tensor_maps),
-    STEP(start_by_path),
-    {0},
+    STEP(start),           STEP(new_stream),
+    STEP(free_mib),        STEP(destroy),
+    STEP(let_go),          STEP(plain),
+    STEP(pitched),         STEP(small),
+    STEP(array),           STEP(ordered),
+    STEP(pooled),          STEP(let_pool_keep_all),
+    STEP(churn_in_order),  STEP(in_a_graph),
+    STEP(mapped),          STEP(race),
+    STEP(driver_starts),   STEP(nvml_mib),
+    STEP(has_tensor_maps), STEP(start_by_path),
+    STEP(plain_by_path),   {0},
 };

@@ -1,5 +1,8 @@
 #include "tests/shim/fixture.h"
 
+#include <dlfcn.h>
+#include <link.h>
+
 #include "common/shim.h"
 
 struct actor *spawn_under(const char *program, const char *const *words) {
@@ -22,6 +25,15 @@ struct actor *started(struct actor *program) {
 
 void next_options(const char *options) {
     setenv("GPUCACHE_OPTIONS", options, 1);
+}
+
+const char *driver_path(void) {
+    static char path[PATH_MAX];
+    struct link_map *map;
+    void *driver = dlopen("libcuda.so.1", RTLD_LAZY);
+    REQUIRE(driver && dlinfo(driver, RTLD_DI_LINKMAP, (void *)&map) == 0 &&
+            realpath(map->l_name, path));
+    return path;
 }
 
 int shim_scenarios_run(const struct scenario *scenarios, size_t count, int argc, char **argv) {

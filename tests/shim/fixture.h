@@ -18,5 +18,7 @@ struct actor *spawn_under(const char *program, const char *const *words);
 struct actor *started(struct actor *program);
 /* With GPUCACHE_OPTIONS for the next program. */
 void next_options(const char *options);
+/* Of the driver that this test finds. */
+const char *driver_path(void);
 
 int shim_scenarios_run(const struct scenario *scenarios, size_t count, int argc, char **argv);

@@ -1,7 +1,5 @@
 /* How the shim gets into a job's processes and finds the driver, and what is said if it does not.
  */
-#include <dlfcn.h>
-#include <link.h>
 #include <unistd.h>
 
 #include "common/shim.h"
@@ -21,16 +19,6 @@ static void put_first(const char *folder) {
 
 static void restore_path(void) {
     setenv("LD_LIBRARY_PATH", strchr(plain_path, '=') + 1, 1);
-}
-
-/* Valid until the next call. */
-static const char *driver_path(void) {
-    static char path[PATH_MAX];
-    struct link_map *map;
-    void *driver = dlopen("libcuda.so.1", RTLD_LAZY);
-    REQUIRE(driver && dlinfo(driver, RTLD_DI_LINKMAP, (void *)&map) == 0 &&
-            realpath(map->l_name, path));
-    return path;
 }
 
 static void check_is_limited(struct actor *program) {
@@ -83,7 +71,8 @@ static void a_driver_that_the_job_puts_first_is_used(void) {
 
 /* As in a container that shares the folder of links, and has its driver elsewhere. */
 static void a_link_that_leads_nowhere_stops_no_program(void) {
-    static const char script[] = "rm libcuda.so.1; trap 'rm -r ${LD_PRELOAD%/*}' EXIT; env \"$@\"";
+    static const char script[] =
+        "rm libcuda.so.1; trap 'rm -r ${LD_LIBRARY_PATH%%:*}' EXIT; env \"$@\"";
     DAEMON(NULL);
     REQUIRE(symlink(driver_path(), "libcuda.so.1") == 0);
     put_first(".");
@@ -91,6 +80,23 @@ static void a_link_that_leads_nowhere_stops_no_program(void) {
     restore_path();
     DO(started(program), "plain 40");
     CHECK_EQ(books()->live, 40 * MIB);
+}
+
+/* The test's own driver has a folder of links to itself, which a cleaner of /tmp then removes. Root
+ * has a lasting place, and so has a user with a home. */
+static void a_cleaner_of_temporary_files_takes_nothing_from_a_job(void) {
+    static const char script[] = "links=${LD_LIBRARY_PATH%%:*}; trap 'rm -rf $links' EXIT; "
+                                 "find $links ! -newer . | grep . && exit 9; "
+                                 "case $links in /tmp/*) rm -r $links;; esac; "
+                                 "grep -c " SHIM_FILE " /proc/self/maps";
+    REQUIRE(symlink(driver_path(), "libcuda.so.1") == 0);
+    put_first(".");
+    const struct role roles[] = {{0}, AS(ALICE)};
+    for (size_t i = 0; i < (role_can_change_user() ? 2 : 1); i++) {
+        CHECK_EQ(CTL_AS(roles[i], "run", "--preload", "sh", "-c", script), 0);
+        CU_ASSERT_STRING_EQUAL(sandbox_read(CTL_ERR), "");
+    }
+    restore_path();
 }
 
 static void the_library_can_be_preloaded_by_hand(void) {
@@ -141,10 +147,15 @@ static void a_cleared_environment_is_told(void) {
     check_is_told(START(DIRECT, "--", "env", "-u", "GPUCACHE_JOB"), "has dropped GPUCACHE_JOB");
 }
 
-static void a_driver_that_is_opened_by_path_is_told(void) {
+static void a_driver_that_is_opened_by_path_is_counted_or_told(void) {
     DAEMON(NULL);
     setenv("DRIVER_PATH", driver_path(), 1);
-    struct actor *program = SPAWN(DIRECT, "--");
+    struct actor *program = SPAWN(DIRECT, "--limit=60MiB");
+    DO(program, "start_by_path");
+    CHECK_EQ(ASK(program, "plain_by_path 80"), OUT_OF_MEMORY);
+    actor_exit(program);
+
+    program = SPAWN(DIRECT, "--", "sh", "-c", "LD_PRELOAD=libc.so.6 exec \"$0\"");
     DO(program, "start_by_path");
     check_is_told(program, "by its path");
     actor_exit(program);
@@ -168,11 +179,12 @@ static const struct scenario scenarios[] = {
     SCENARIO(jobs_nest, GPU),
     SCENARIO(a_driver_that_the_job_puts_first_is_used, SIMULATOR),
     SCENARIO(a_link_that_leads_nowhere_stops_no_program, SIMULATOR),
+    SCENARIO(a_cleaner_of_temporary_files_takes_nothing_from_a_job, GPU),
     SCENARIO(the_library_can_be_preloaded_by_hand, GPU),
     SCENARIO(a_daemon_is_started_for_the_program, GPU),
     SCENARIO(a_daemon_is_started_for_a_limit, GPU),
     SCENARIO(a_cleared_environment_is_told, GPU),
-    SCENARIO(a_driver_that_is_opened_by_path_is_told, GPU),
+    SCENARIO(a_driver_that_is_opened_by_path_is_counted_or_told, GPU),
     SCENARIO(a_counted_job_draws_no_warning, GPU),
 };
 

@@ -174,6 +174,26 @@ static long long load_library(void) {
     return !dlopen("./libcuda.so.other", RTLD_NOW);
 }
 
+/* Reads the first block through the driver that DRIVER_PATH names: by dlopen() or, with 1, by
+ * dlmopen(). Gives the word. */
+static long long read_by_path(void) {
+    const char *path = getenv("DRIVER_PATH");
+    void *driver = argument ? dlmopen(LM_ID_BASE, path, RTLD_NOW) : dlopen(path, RTLD_NOW);
+    const union {
+        void *data;
+        __typeof__(cuMemcpyDtoH) *copy;
+    } found = {dlsym(driver, "cuMemcpyDtoH_v2")};
+    uint32_t word;
+    OK(found.copy(&word, first_block, sizeof word));
+    return word;
+}
+
+/* Such a library would call libc's own dlopen(). Sanitizers allow the flag only to dlmopen().
+ */
+static long long bind_deeply(void) {
+    return !dlmopen(LM_ID_BASE, "libc.so.6", RTLD_NOW | RTLD_DEEPBIND);
+}
+
 /* ---- Between processes. The argument is in KiB. ---- */
 
 static size_t kib(void) {
@@ -250,6 +270,8 @@ const struct step steps[] = {
     STEP(export_page),
     STEP(open_adapter),
     STEP(load_library),
+    STEP(read_by_path),
+    STEP(bind_deeply),
     STEP(extra_block),
     STEP(offer),
     STEP(borrow),

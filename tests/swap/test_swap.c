@@ -212,6 +212,32 @@ static void what_cannot_move_stays_and_says_why(void) {
     check_resident(rank, LOAD_MIB, "ranks");
 }
 
+static void a_driver_that_is_opened_by_path_is_behind_the_gate(void) {
+    DAEMON(TIGHT);
+    setenv("DRIVER_PATH", driver_path(), 1);
+    struct actor *alone = tenant_start(PLAIN, false), *tenant = tenant_loaded(PLAIN);
+    DO(alone, "load %d", LOAD_MIB);
+    for (int way = 0; way < 2; way++) {
+        CHECK_EQ(order("sleep", tenant), 0);
+        CHECK_EQ(asleep(tenant), LOAD_MIB * MIB);
+        CHECK_EQ(ASK(tenant, "read_by_path %d", way), ASK(alone, "read_by_path %d", way));
+    }
+    CHECK_EQ(order("sleep", tenant), 0);
+    DO(tenant, "bind_deeply");
+    CHECK_EQ(asleep(tenant), 0);
+    check_resident(tenant, LOAD_MIB, "RTLD_DEEPBIND");
+}
+
+/* The runtime loads the shim after libc, so it would not see the driver opened by path. */
+static void one_without_the_preload_only_counts(void) {
+    DAEMON(TIGHT);
+    struct actor *program = START(SHARED, "--swap", "env", "-u", "LD_PRELOAD");
+    DO(program, "hold 10");
+    order("sleep", program);
+    CHECK_EQ(account_of(program->pid)->leased, 10 * MIB);
+    CHECK_HAS(sandbox_read(program->log), "cannot sleep");
+}
+
 /* ---- Nothing else changes ---- */
 
 static struct actor *tortured(enum way way, const char *period) {
@@ -390,6 +416,8 @@ static const struct scenario scenarios[] = {
     SCENARIO(a_capture_is_never_cut, GPU),
     SCENARIO(the_gate_reopens_for_a_kernel_that_waits_for_the_host, GPU),
     SCENARIO(what_cannot_move_stays_and_says_why, GPU),
+    SCENARIO(a_driver_that_is_opened_by_path_is_behind_the_gate, GPU),
+    SCENARIO(one_without_the_preload_only_counts, GPU),
     SCENARIO(the_driver_keeps_its_promises_with_a_sleep_after_each_call, GPU),
     SCENARIO(threads_captures_and_frees_race_with_sleep, GPU),
     SCENARIO(peers_keep_their_access, SIMULATOR),

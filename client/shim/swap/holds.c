@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "client/shim/start.h"
+#include "client/shim/swap/gate.h"
 #include "common/macros.h"
 
 #define NO_PROC "/proc cannot be read, so what else uses its memory is not known"
@@ -24,6 +25,15 @@ void hold_awake(const char *reason) {
     const char *none = NULL;
     if (reason && atomic_compare_exchange_strong(&held_for, &none, reason) && has_started)
         library->swap->hold(reason);
+}
+
+/* A pause looks for a hold after it has closed the gate, so either that sees this or this sees
+ * that.
+ */
+void hold_and_wake(const char *reason) {
+    hold_awake(reason);
+    if (has_started && !gate_is_inside() && gate_enter(true) == CUDA_SUCCESS)
+        gate_leave();
 }
 
 const char *holds_reason(void) {

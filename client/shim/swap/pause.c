@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "client/shim/capture.h"
+#include "client/shim/loader.h"
 #include "client/shim/swap/calls.h"
 #include "client/shim/swap/drain.h"
 #include "client/shim/swap/gate.h"
@@ -100,6 +101,11 @@ void pause_for_torture(void) {
 
 void pause_start(void) {
     static const struct gate_calls calls = {pause_program, gate_want_stamp};
+    if (!loader_is_watched()) {
+        log_warning("this process cannot sleep, and is only counted: what started it has dropped "
+                    "the shim from LD_PRELOAD; put gpucachectl run after that launcher");
+        return;
+    }
     const char *lacking = swap_calls_find(), *period = secure_getenv("GPUCACHE_TORTURE");
     if (lacking) {
         log_warning("this process cannot sleep, and is only counted: the driver lacks %s; upgrade "
