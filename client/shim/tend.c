@@ -38,10 +38,11 @@ static uint64_t relieve(int device, uint64_t wanted) {
 
 void tend(int device, uint64_t wanted) {
     end_lost_blocks();
-    const uint64_t given = relieve(device, wanted);
-    /* A pool keeps what was freed on a stream until the host has seen that complete. */
-    if (given < wanted && pools_have_unused(device) && work_await(device, false))
-        relieve(device, wanted - given);
+    uint64_t given = relieve(device, wanted);
+    /* What was freed on a stream is kept until the host has seen that complete. */
+    if (given < wanted && (pools_have_unused(device) || retired_reap(device, &given)) &&
+        work_await(device, false))
+        relieve(device, excess(wanted, given));
 }
 
 bool give_back(int device) {

@@ -156,6 +156,20 @@ static void what_is_available_has_others_fresh_and_certain_counts(void) {
     CU_ASSERT(!room_of(asker)->is_counting);
 }
 
+/* Behind a gate all of a process's memory must fit at once, so others' sleep cannot help. */
+static void a_gated_process_is_refused_only_after_its_own_cache(void) {
+    for (uint64_t cached = 0; cached <= 4; cached += 4) {
+        rig_start("");
+        b = (struct program){.peer = peer_join(GPU)};
+        join(&a, 1001, 7, cached);
+        Wire__Sleeper said = {.is_gated = true, .reason = (char *)""};
+        peer_send(a.peer, &WIRE_MESSAGE(SLEEPER, sleeper, 0, &said));
+        const struct ask *ask = peer_ask(a.peer, 50, TIME_NEVER);
+        answer_all();
+        CU_ASSERT(cached ? ask->chunk && a.held == 5 : ask->error == ENOMEM);
+    }
+}
+
 static const struct test tests[] = {
     TEST(the_richest_gives_first_and_only_what_is_lacking),
     TEST(idle_memory_goes_first_and_not_in_vain),
@@ -165,5 +179,6 @@ static const struct test tests[] = {
     TEST(under_a_limit_only_its_members_are_asked),
     TEST(one_that_does_not_answer_is_passed_over_once),
     TEST(what_is_available_has_others_fresh_and_certain_counts),
+    TEST(a_gated_process_is_refused_only_after_its_own_cache),
 };
 TESTS_MAIN("broker_shrink", tests)

@@ -209,6 +209,44 @@ static void one_that_refuses_or_is_stopped_leaves_it_to_another(void) {
     }
 }
 
+/* Whichever of the two is asked refuses, after as long as a drain may take. */
+static void refuse_slowly(void) {
+    rig_pass(ANSWER_MS / 2);
+    if (a.peer->sleep_id)
+        answer(&a, "its kernels are still running");
+    else if (b.peer->sleep_id)
+        answer(&b, "its kernels are still running");
+}
+
+static void two_that_keep_refusing_leave_it_to_a_third(void) {
+    start("");
+    take(&a, 3);
+    take(&b, 3);
+    rig_pass(100);
+    take(&c, 3);
+    rig_pass(IDLE_MS);
+    const struct ask *ask = peer_ask(peer_join(GPU), 30, 0);
+    refuse_slowly();
+    refuse_slowly();
+    CU_ASSERT(obey(&c) == 2 && ask->chunk);
+}
+
+static void a_request_gives_up_on_one_that_never_sleeps(void) {
+    for (int is_stopped = 0; is_stopped < 2; is_stopped++) {
+        start("lease_timeout_ms=5000");
+        take(&a, 7);
+        rig_pass(IDLE_MS);
+        for (int request = 0; request < 2; request++) {
+            const uint64_t began_ms = rig.now_ms;
+            ask(&c, 7, 0);
+            while (!c.call->answer && rig.now_ms < began_ms + 60000)
+                is_stopped ? rig_pass(100) : refuse_slowly();
+            CHECK_EQ(c.call->error, ENOMEM);
+            CU_ASSERT(rig.now_ms >= began_ms + 5000 && rig.now_ms <= began_ms + 7000);
+        }
+    }
+}
+
 static void a_pool_sleeps_only_once_its_program_has_said_so(void) {
     start("");
     describe(&a, (Wire__Sleeper){0});
@@ -336,6 +374,8 @@ static const struct test tests[] = {
     TEST(none_sleeps_for_a_lower_priority_until_that_has_aged),
     TEST(what_is_reserved_or_resident_stays),
     TEST(one_that_refuses_or_is_stopped_leaves_it_to_another),
+    TEST(two_that_keep_refusing_leave_it_to_a_third),
+    TEST(a_request_gives_up_on_one_that_never_sleeps),
     TEST(a_pool_sleeps_only_once_its_program_has_said_so),
     TEST(holders_that_wait_for_each_other_sleep_and_do_not_fail),
     TEST(a_wake_is_granted_as_the_sleepers_pages_come_and_nobody_cuts_in),

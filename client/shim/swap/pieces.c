@@ -35,6 +35,10 @@ CUresult piece_take(int device, uint64_t size, const CUmemAllocationProp *proper
         return CUDA_ERROR_OUT_OF_MEMORY;
     gate_step_out();
     CUresult result = create(device, size, properties, urgency, piece);
+    /* If it has fallen asleep meanwhile, its own caches could not be asked. */
+    if (result == CUDA_ERROR_OUT_OF_MEMORY && urgency == NEEDED && library->swap->is_quiet() &&
+        gate_step_in(true) == CUDA_SUCCESS && gate_step_out())
+        result = create(device, size, properties, urgency, piece);
     if (result == CUDA_SUCCESS) {
         books_count(device, 1, size, 0);
         if ((result = gate_step_in(true)) != CUDA_SUCCESS) {

@@ -112,6 +112,8 @@ struct sleeper {
     enum cause cause;
     uint64_t asked, given, asked_ms;
     uint64_t quiet_until_ms; /* it is not asked before then */
+    /* The first and the last of the asks in a row for which it gave nothing; or 0. */
+    uint64_t refusing_since_ms, refused_ms;
 
     uint64_t wake_began_ms; /* or 0 */
     uint64_t woken, wake_ms;

@@ -62,6 +62,8 @@ uint64_t sleeper_movable(const struct account *account) {
 void sleeper_ask(struct account *account, uint64_t bytes, uint64_t idle_ms, enum cause cause) {
     struct sleeper *sleeper = &account->sleep;
     struct broker *broker = account->memory->broker;
+    if (broker->now_ms > sleeper->refused_ms + account->memory->options.lease_timeout_ms)
+        sleeper->refusing_since_ms = sleeper->refused_ms = 0;
     sleeper->ask_id = ++broker->serial;
     sleeper->cause = cause;
     sleeper->asked = bytes;
@@ -83,7 +85,16 @@ bool sleeper_is_answering(const struct account *account) {
                                                                 memory->options.answer_timeout_ms);
 }
 
+uint64_t sleeper_stuck_ms(const struct account *account, uint64_t since_ms) {
+    const struct sleeper *sleeper = &account->sleep;
+    if (sleeper->ask_id && !sleeper_is_answering(account))
+        return excess(account->memory->broker->now_ms,
+                      max_u64(account->client->sleep.heard_ms, since_ms));
+    return excess(sleeper->refused_ms, max_u64(sleeper->refusing_since_ms, since_ms));
+}
+
 void sleeper_count(struct account *account, uint64_t bytes) {
+    account->sleep.refusing_since_ms = account->sleep.refused_ms = 0;
     account->sleep.given += bytes;
     account->client->sleep.heard_ms = account->memory->broker->now_ms;
     sleeper_set_asleep(account, account_asleep(account) + bytes);
@@ -97,6 +108,11 @@ void sleeper_finish(struct account *account, const char *excuse) {
     text_clean(sleeper->excuse, sizeof sleeper->excuse, excuse);
     if (sleeper->given < sleeper->asked)
         sleeper->quiet_until_ms = now_ms + EXCUSED_MS;
+    if (sleeper->given == 0) {
+        sleeper->refusing_since_ms =
+            sleeper->refused_ms ? sleeper->refusing_since_ms : sleeper->asked_ms;
+        sleeper->refused_ms = now_ms;
+    }
     /* One that goes on refusing is one event. */
     if (sleeper->given == 0 && was_excused)
         return;

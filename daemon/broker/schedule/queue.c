@@ -188,12 +188,11 @@ static void wait_for_sleep(const struct turn *turn, enum progress progress) {
     const struct memory *memory = turn->memory;
     if (!waiter->waits_for_sleep || turn->of_limit)
         return;
-    const struct prospects asleep = sleep_prospects(memory, waiter, turn->need.scope);
+    const struct sleep_outlook outlook = sleep_outlook(waiter, turn->need.scope);
     /* What is kept for those ahead is theirs only for a turn. */
-    const bool would_help =
-        progress == ON_ITS_WAY ? asleep.soon > 0
-        : turn->is_barred      ? turn->first->waits_for_sleep
-                          : turn->lacking <= sleep_later(waiter, turn->need.scope) + turn->promised;
+    const bool would_help = progress == ON_ITS_WAY ? outlook.is_coming
+                            : turn->is_barred ? turn->first->waits_for_sleep && !outlook.has_stuck
+                                              : turn->lacking <= outlook.later + turn->promised;
     if (!would_help)
         return;
     waiter->wait_until_ms = max_u64(waiter->wait_until_ms, memory->broker->now_ms + SLEEP_WAIT_MS);

@@ -58,8 +58,15 @@ struct prospects sleep_prospects(const struct memory *memory, const struct waite
     return prospects;
 }
 
+/* When it last gave nothing while the request waited, or 0. */
+static uint64_t refused_ms(const struct account *account, const struct waiter *asker) {
+    return account->sleep.refused_ms >= asker->arrival_ms ? account->sleep.refused_ms : 0;
+}
+
 static bool goes_before(const struct account *a, const struct account *b,
                         const struct waiter *asker) {
+    if (refused_ms(a, asker) != refused_ms(b, asker))
+        return refused_ms(a, asker) < refused_ms(b, asker);
     if (readiness_of(a, asker) != readiness_of(b, asker))
         return readiness_of(a, asker) < readiness_of(b, asker);
     if (a->client->priority != b->client->priority)
@@ -89,15 +96,24 @@ void sleep_ask(struct memory *memory, const struct waiter *asker, struct reclaim
     }
 }
 
-uint64_t sleep_later(const struct waiter *asker, struct reclaim_scope scope) {
+struct sleep_outlook sleep_outlook(const struct waiter *asker, struct reclaim_scope scope) {
     const struct memory *memory = asker->account->memory;
-    uint64_t later = 0, sooner = 0;
+    struct sleep_outlook outlook = {0};
+    uint64_t sooner = 0;
     LIST_FOR_EACH (struct account, account, &memory->sleep.sleepers, sleep.link) {
-        const bool is_sooner =
-            sleeper_is_answering(account) || readiness_of(account, asker) != NOT_YET;
-        *(is_sooner ? &sooner : &later) += useful_bytes(account, asker, scope);
+        const uint64_t useful = useful_bytes(account, asker, scope);
+        const bool is_answering = sleeper_is_answering(account);
+        if (sleeper_stuck_ms(account, asker->arrival_ms) >= memory->options.lease_timeout_ms) {
+            outlook.has_stuck = true;
+            continue;
+        }
+        outlook.is_coming |=
+            is_answering && useful > 0 && account->sleep.asked > account->sleep.given;
+        *(is_answering || readiness_of(account, asker) != NOT_YET ? &sooner : &outlook.later) +=
+            useful;
     }
-    return min_u64(later, excess(backups_room(memory->broker), sooner));
+    outlook.later = min_u64(outlook.later, excess(backups_room(memory->broker), sooner));
+    return outlook;
 }
 
 uint64_t sleep_yield(const struct account *account) {

@@ -4,6 +4,7 @@
 #include "daemon/broker/memory/cache.h"
 #include "daemon/broker/memory/credit.h"
 #include "daemon/broker/memory/segment.h"
+#include "daemon/broker/memory/sleeper.h"
 #include "daemon/broker/quota/charge.h"
 #include "daemon/broker/schedule/passing.h"
 #include "daemon/broker/schedule/waiter.h"
@@ -197,12 +198,35 @@ static enum progress serve_wake(struct turn *turn) {
     return serve_from_spare(&piece) == ANSWERED ? ANSWERED : ON_ITS_WAY;
 }
 
+/* A process behind a gate needs all of its memory at once, so nobody else can make up for this. */
+static uint64_t overgrowth(const struct waiter *waiter) {
+    const struct account *account = waiter->account;
+    return account->sleep.is_gated
+               ? excess(waiter->min_size + account_asleep(account) + sleeper_movable(account),
+                        account->memory->capacity)
+               : 0;
+}
+
+/* Another library of the process may have that much in its cache. */
+static enum progress shrink_or_refuse(struct turn *turn) {
+    struct waiter *waiter = turn->waiter;
+    lack(turn, overgrowth(waiter), SPAN_MEMORY);
+    turn->need.scope.within = waiter->account->client->quota;
+    turn->of_limit = &waiter->payer->used[turn->memory->index];
+    if (!waiter->only_if_spare && gather(turn))
+        return ON_ITS_WAY;
+    waiter_refuse_for_shortage(waiter);
+    return ANSWERED;
+}
+
 enum progress turn_take(struct turn *turn) {
     struct waiter *waiter = turn->waiter;
     if (credit_absentee(waiter->account))
         return await_absentee(turn);
     if (waiter->wake_bytes)
         return serve_wake(turn);
+    if (overgrowth(waiter) > 0)
+        return shrink_or_refuse(turn);
     enum progress progress = serve_from_spare(turn);
     if (progress == BLOCKED && waiter->size > waiter->min_size) {
         waiter->size = waiter->min_size;

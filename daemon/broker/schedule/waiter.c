@@ -141,11 +141,6 @@ static bool can_never_fit(const struct waiter *waiter) {
     const struct memory *memory = waiter->account->memory;
     if (waiter->wake_bytes)
         return false;
-    /* Such a process needs all of its memory at once. */
-    if (waiter->account->sleep.is_gated &&
-        waiter->min_size + account_asleep(waiter->account) + sleeper_movable(waiter->account) >
-            memory->capacity)
-        return true;
     FOR_EACH_QUOTA (quota, waiter->payer)
         if (waiter->min_size > quota_tightest_limit(quota, memory))
             return true;

@@ -101,8 +101,9 @@ def reported_memory_can_be_had(outsider, allocator):
     wait_until(lambda: outsider.call(free_bytes) >= own + 2 * PART)
     reported = outsider.call(free_bytes)
 
-    assert not outsider.call(fits, GPU_MIB * MIB - 20 * MIB)
-    assert torch.cuda.memory_reserved() == reserved, "it was emptied in vain"
+    if os.environ["GPUCACHE_SHIM"] != "swap":  # where live memory makes room too
+        assert not outsider.call(fits, GPU_MIB * MIB - 20 * MIB)
+        assert torch.cuda.memory_reserved() == reserved, "it was emptied in vain"
     assert outsider.call(fits, reported // (2 * MIB) * (2 * MIB))
     graph.replay()
     assert values(part) == [MINE]
@@ -255,7 +256,7 @@ def run(name, has_daemon, **environment):
 
 def serve():
     """Runs each program that a line names, and answers with its outcome."""
-    del os.environ["GPUCACHE_JOB"]  # of another daemon
+    os.environ.pop("GPUCACHE_JOB", None)  # of another daemon
     for line in sys.stdin:
         with contextlib.redirect_stdout(sys.stderr):
             outcome = run(line.strip(), has_daemon=True)
@@ -264,8 +265,8 @@ def serve():
 
 
 @contextlib.contextmanager
-def server_with(backend):
-    command = ["gpucachectl", "run", "--", sys.executable, __file__]
+def server_with(backend, *flags):
+    command = ["gpucachectl", "run", *flags, "--", sys.executable, __file__]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     environment = os.environ | {"PYTORCH_CUDA_ALLOC_CONF": f"backend:{backend}"}
     with subprocess.Popen(command, env=environment, **pipes) as server:
@@ -306,6 +307,17 @@ def test_two_take_turns_with_the_same_results_as_alone_on_a_larger_gpu(counted, 
 )
 def test_program(counted, name):
     counted(name)
+
+
+@pytest.mark.parametrize("backend", ["native", "cudaMallocAsync"])
+def test_under_swap(backend):
+    """Without TEST_SCALE, only those that go another way than when counted, and do not wait."""
+    is_whole = "TEST_SCALE" in os.environ
+    with server_with(backend, "--swap") as ask:
+        for name in PROGRAMS:
+            is_chosen = is_whole or name.startswith(("another_library", "async_frees"))
+            if is_chosen and name.startswith("async") == (backend != "native"):
+                ask(name)
 
 
 if __name__ == "__main__":
