@@ -34,7 +34,7 @@ _SCALES = (0.37, 0.7, 1.6)
 _PAGE_MIBS = (2, 4, 8, 16, 32)
 _PERCENT_MAX = 400
 _DESCRIPTORS_MAX = 1024
-# In microseconds, from docs/cuda-behavior.md: for a segment of 128 MiB, with its export
+# In microseconds, from docs/internals/cuda-behavior.md: for a segment of 128 MiB, with its export
 # under "open", and for a page of 64 MiB, with its creation under "map".
 _PRICES = {
     "allocate": 135,

@@ -1,5 +1,5 @@
 /* What the simulated CUDA offers a test beyond CUDA itself. It is found at run time, so
- * the same test binary also runs on the real runtime. See docs/simulator.md. */
+ * the same test binary also runs on the real runtime. See docs/internals/simulator.md. */
 #pragma once
 
 #include <dlfcn.h>

@@ -1,4 +1,4 @@
-"""The picture of the layers in docs/architecture.md matches the tree, and nothing points upward.
+"""The picture of the layers in docs/internals/architecture.md matches the tree, and nothing points upward.
 
 Usage: test_layers.py BUILD_FOLDER
 """
@@ -23,7 +23,7 @@ MODULE_FILES_MAX = 5
 def read_layers():
     """Each tree's folders, from the bottom."""
     picture = (
-        (ROOT / "docs/architecture.md")
+        (ROOT / "docs/internals/architecture.md")
         .read_text()
         .split("## Layers")[1]
         .split("```")[1]

@@ -1,4 +1,4 @@
-/* The safety rules of docs/protocol.md that bind the daemon. The rig adds its own checks. */
+/* The safety rules of docs/internals/protocol.md that bind the daemon. The rig adds its own checks. */
 #include "tests/unit/rig.h"
 
 static struct peer *a, *b;
