@@ -150,7 +150,7 @@ gpucache_lib = shared_library(
 )
 gpucache_dep = declare_dependency(link_with: gpucache_lib, include_directories: gpucache_inc)
 
-install_headers('include/gpucache.h', 'include/gpucache.hpp')
+install_subdir('include', install_dir: get_option('includedir'), install_tag: 'devel', strip_directory: true)
 import('pkgconfig').generate(
   gpucache_lib,
   description: 'GPU memory from a cache that every process on the node shares',

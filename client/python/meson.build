@@ -71,9 +71,4 @@ install_data(
   install_tag: 'wheel',
 )
 install_data('_gpucache_hook.py', 'gpucache-torch.pth', install_dir: site_dir, install_tag: 'wheel')
-install_data(
-  '../include/gpucache.h',
-  '../include/gpucache.hpp',
-  install_dir: package_dir / 'include',
-  install_tag: 'wheel',
-)
+install_subdir('../include', install_dir: package_dir / 'include', install_tag: 'wheel', strip_directory: true)
