@@ -62,27 +62,22 @@ if get_option('toolkit') == ''
   endif
   cuda_roots += '/usr/local/cuda'
 endif
-# conda has the headers and libraries only in a folder for the target.
+# conda has the headers and libraries only in a folder for the target, which is then the "home".
 cuda_target = 'targets' / (host_machine.cpu_family() == 'aarch64' ? 'sbsa' : host_machine.cpu_family()) + '-linux'
-foreach root : cuda_roots
-  cuda_root = root
-  cuda_home = root
-  if not fs.is_file(root / 'include/cuda_runtime_api.h') and fs.is_dir(root / cuda_target)
-    cuda_home = root / cuda_target
-  endif
-  if fs.is_file(cuda_home / 'include/cuda_runtime_api.h')
-    break
-  endif
+cuda_home = ''
+foreach root : get_option('gpu').allowed() ? cuda_roots : []
+  foreach home : [root, root / cuda_target]
+    if cuda_home == '' and fs.is_file(home / 'include/cuda_runtime_api.h')
+      cuda_root = root
+      cuda_home = home
+    endif
+  endforeach
 endforeach
-if get_option('toolkit') != '' and get_option('gpu').allowed() and not fs.is_file(
-  cuda_home / 'include/cuda_runtime_api.h',
-)
-  error('-Dtoolkit: @0@ has no include/cuda_runtime_api.h; name a CUDA toolkit, or pass -Dgpu=disabled'.format(cuda_home))
+have_cuda = cuda_home != ''
+no_toolkit = 'there is no CUDA toolkit (include/cuda_runtime_api.h) in ' + ' or '.join(cuda_roots)
+if not have_cuda and (get_option('gpu').enabled() or (get_option('gpu').auto() and get_option('toolkit') != ''))
+  error(no_toolkit + '; name one with -Dtoolkit=DIR, or pass -Dgpu=disabled')
 endif
-have_cuda = get_option('gpu').require(
-  fs.is_file(cuda_home / 'include/cuda_runtime_api.h'),
-  error_message: 'no CUDA toolkit in @0@; name one with -Dtoolkit=DIR'.format(cuda_home),
-).allowed()
 
 cuda_rpath = ''
 if have_cuda

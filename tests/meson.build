@@ -21,6 +21,7 @@ if have_shim
   subdir('swap')
 endif
 subdir('fleet')
+subdir('setup')
 if have_cxx
   subdir('cxx')
 endif

@@ -32,7 +32,7 @@ endif
 has_gpu = fs.exists('/dev/nvidiactl') or fs.exists('/dev/dxg') or find_program('nvidia-smi', required: false).found()
 if has_gpu and not have_cuda and get_option('gpu').auto()
   error(
-    'this machine has a GPU, but there is no CUDA toolkit in @0@.'.format(cuda_home),
+    'this machine has a GPU, but @0@.'.format(no_toolkit),
     'Put nvcc on PATH, or give pip --config-settings=setup-args=-Dtoolkit=DIR.',
     'For host memory alone, give it --config-settings=setup-args=-Dgpu=disabled.',
   )
