@@ -10,6 +10,8 @@ common_lib = static_library(
   'error.c',
   'log.c',
   'map.c',
+  'memory_name.c',
+  'near.c',
   'nvml.c',
   'options.c',
   'paths.c',

@@ -1,6 +1,5 @@
 #include "client/ctl/adopt.h"
 
-#include <dlfcn.h>
 #include <gpucache.h>
 #include <libgen.h>
 #include <limits.h>
@@ -11,6 +10,7 @@
 #include "client/ctl/python_path.h"
 #include "client/ctl/shim_links.h"
 #include "common/log.h"
+#include "common/near.h"
 #include "common/shim.h"
 
 #define SITE_NAME "sitecustomize.py"
@@ -20,15 +20,10 @@
 static int find_near_library(char path[PATH_MAX], const char *installed, const char *built,
                              struct error *error) {
     const char *const places[] = {installed, built};
-    char library[PATH_MAX];
-    Dl_info info;
-    const char *folder = dladdr(gpucache_version(), &info) && realpath(info.dli_fname, library)
-                             ? dirname(library)
-                             : "";
-    for (size_t i = 0; i < LENGTH(places); i++)
-        if (snprintf(path, PATH_MAX, "%s/%s", folder, places[i]) < PATH_MAX &&
-            access(path, R_OK) == 0)
-            return STATUS_OK;
+    char folder[PATH_MAX];
+    folder_of(folder, gpucache_version());
+    if (find_near(path, folder, places, LENGTH(places), R_OK))
+        return STATUS_OK;
     return error_set(error, STATUS_FAILED, "%s is not in %s; install gpucache again", installed,
                      folder);
 }

@@ -12,6 +12,7 @@
 #include "common/bytes.h"
 #include "common/clock.h"
 #include "common/log.h"
+#include "common/memory_name.h"
 
 enum { SEARCH_PAUSE_MS = 100 };
 
@@ -105,7 +106,7 @@ static int search_memories(struct search *search, uint64_t deadline_ms, struct e
         return error_set(error, STATUS_USAGE,
                          "there is a \"%s\" in each of %s; choose with --memory", target->name,
                          search->places.text);
-    if (strncmp(target->memory, "GPU-", strlen("GPU-")) == 0)
+    if (memory_name_parse(target->memory).kind == NAMED_UUID)
         return error_set(error, STATUS_NO_DAEMON,
                          "\"%s\" is on %s, which this process cannot see; check "
                          "CUDA_VISIBLE_DEVICES",

@@ -5,19 +5,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
+#include "common/memory_name.h"
 #include "common/options.h"
 #include "common/text.h"
 
 int gpu_named(const char *memory) {
-    static const char prefix[] = "cuda:";
-    if (strncasecmp(memory, prefix, sizeof prefix - 1) != 0)
-        return strcasecmp(memory, "cuda") == 0 ? 0 : -1;
-    const char *digits = memory + sizeof prefix - 1;
-    char *end;
-    const unsigned long device = strtoul(digits, &end, 10);
-    return *digits && !*end && device <= INT_MAX ? (int)device : -1;
+    const struct memory_name named = memory_name_parse(memory);
+    return named.kind != NAMED_CUDA ? -1 : named.device < 0 ? 0 : named.device;
 }
 
 const char *library_error(void) {

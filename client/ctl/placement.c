@@ -7,6 +7,7 @@
 
 #include "client/ctl/gpu.h"
 #include "client/src/base/jobs.h"
+#include "common/memory_name.h"
 #include "common/text.h"
 
 #define VISIBLE_VARIABLE "CUDA_VISIBLE_DEVICES"
@@ -39,10 +40,11 @@ static const Wire__Memory *find_served(const struct job_memory *memory,
 static int find_memory(const char *name, struct job_memory *memory, struct error *error) {
     const int device = gpu_named(name);
     memory->device = device;
-    memory->kind = device >= 0                       ? WIRE__KIND__KIND_CUDA
-                   : strcasecmp(name, "host") == 0   ? WIRE__KIND__KIND_HOST
-                   : strcasecmp(name, "pinned") == 0 ? WIRE__KIND__KIND_PINNED
-                                                     : WIRE__KIND__KIND_UNKNOWN;
+    const enum named_kind kind = memory_name_parse(name).kind;
+    memory->kind = kind == NAMED_CUDA     ? WIRE__KIND__KIND_CUDA
+                   : kind == NAMED_HOST   ? WIRE__KIND__KIND_HOST
+                   : kind == NAMED_PINNED ? WIRE__KIND__KIND_PINNED
+                                          : WIRE__KIND__KIND_UNKNOWN;
     if (memory->kind == WIRE__KIND__KIND_UNKNOWN)
         return error_set(error, STATUS_NO_DAEMON,
                          "there is no memory \"%s\"; use cuda:N, any, pinned or host", name);

@@ -1,11 +1,11 @@
 /* gpucachectl probe. It leases a segment and never opens it, so it needs no context of its own. */
 #include <stdio.h>
-#include <strings.h>
 
 #include "client/ctl/command.h"
 #include "client/ctl/control.h"
 #include "common/bytes.h"
 #include "common/clock.h"
+#include "common/memory_name.h"
 #include "common/text.h"
 #include "proto/nodes.h"
 
@@ -63,8 +63,7 @@ static int allocate(struct dial *dial, uint32_t index, struct error *error) {
 static bool is_chosen(const Wire__Stats *stats, size_t index, const char *name) {
     const Wire__MemoryStats *memory = stats->memories[index];
     if (name)
-        return strcasecmp(name, memory->name) == 0 || strcasecmp(name, memory->uuid) == 0 ||
-               (strcasecmp(name, "cuda") == 0 && memory->uuid[0]);
+        return memory_name_covers(name, memory->name, memory->uuid);
     bool has_any = false;
     for (size_t i = 0; i < stats->n_memories; i++)
         has_any |= stats->memories[i]->has_context;

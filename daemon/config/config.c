@@ -9,11 +9,10 @@
 
 #include "common/accounts.h"
 #include "common/log.h"
+#include "common/memory_name.h"
 #include "common/text.h"
 
 enum { FILE_LINES_MAX = 10000, TYPOS_MAX = 2 };
-
-#define ALL_GPUS "gpus" /* the section for limits on their sum */
 
 enum reach { REACH_ALL, REACH_GPUS, REACH_ONE, REACHES };
 
@@ -72,22 +71,13 @@ static const char *nearest_word(const char *typed, const char *const *words, siz
     return nearest;
 }
 
-static bool is_number(const char *text) {
-    size_t digits = 0;
-    while (text[digits] >= '0' && text[digits] <= '9')
-        digits++;
-    return digits > 0 && digits < 8 && !text[digits];
-}
-
 static int find_reach(const char *memory, struct error *error) {
     if (!*memory || strcasecmp(memory, "daemon") == 0)
         return REACH_ALL;
-    if (strcasecmp(memory, "cuda") == 0)
+    const struct memory_name named = memory_name_parse(memory);
+    if (named.kind == NAMED_CUDA && named.device < 0)
         return REACH_GPUS;
-    if (strcasecmp(memory, "host") == 0 || strcasecmp(memory, "pinned") == 0 ||
-        strcasecmp(memory, ALL_GPUS) == 0 ||
-        (strncasecmp(memory, "cuda:", 5) == 0 && is_number(memory + 5)) ||
-        (strncasecmp(memory, "GPU-", 4) == 0 && strlen(memory) == sizeof(struct uuid_text) - 1))
+    if (named.kind != NAMED_NOTHING && named.kind != NAMED_MANAGED)
         return REACH_ONE;
     static const char *const sections[] = {"daemon", "host", "pinned", "cuda"};
     const char *nearest = nearest_word(memory, sections, LENGTH(sections));
@@ -171,10 +161,10 @@ static int read_rule(struct setting *setting, const char *name, struct error *er
 }
 
 static int check_option(const struct setting *setting, struct error *error) {
-    if (strcasecmp(setting->memory, ALL_GPUS) == 0)
-        return error_set(error, -EINVAL,
-                         ALL_GPUS " takes only limits, on all GPUs together; for a setting of each "
-                                  "GPU, use cuda");
+    if (memory_name_parse(setting->memory).kind == NAMED_GPUS)
+        return error_set(
+            error, -EINVAL,
+            "gpus takes only limits, on all GPUs together; for a setting of each GPU, use cuda");
     struct options trial;
     return options_set(&trial,
                        setting->reach == REACH_ALL ? SCOPE_MEMORY | SCOPE_DAEMON : SCOPE_MEMORY,
@@ -339,10 +329,8 @@ static bool applies_to(const struct setting *setting, const struct device *devic
     if (setting->reach == REACH_ALL || !device)
         return setting->reach == REACH_ALL;
     const bool is_gpu = device->kind == WIRE__KIND__KIND_CUDA;
-    if (setting->reach == REACH_GPUS)
-        return is_gpu;
-    return strcasecmp(setting->memory, device->name) == 0 ||
-           (is_gpu && strcasecmp(setting->memory, uuid_format(device->uuid).text) == 0);
+    return memory_name_covers(setting->memory, device->name,
+                              is_gpu ? uuid_format(device->uuid).text : "");
 }
 
 static unsigned rank_of(const struct setting *setting) {

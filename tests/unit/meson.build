@@ -25,6 +25,7 @@ unit_tests = {
   'journal': [broker_dep, sandbox_dep],
   'lock': declare_dependency(sources: files('../../client/src/base/lock.c'), dependencies: [common_dep, dependency('threads')]),
   'map': common_dep,
+  'memory_name': common_dep,
   'name': declare_dependency(sources: files('../../client/src/base/name.c'), dependencies: common_dep),
   'options': common_dep,
   'options_doc': common_dep,

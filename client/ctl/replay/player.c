@@ -11,6 +11,7 @@
 #include "client/ctl/gpu.h"
 #include "common/bytes.h"
 #include "common/clock.h"
+#include "common/memory_name.h"
 
 enum { BATCH_OPERATIONS = 1024, NO_DEVICE = -1 }; /* a batch runs between two looks at the clock */
 
@@ -139,10 +140,10 @@ int player_rewind(struct player *player, struct error *error) {
 
 static int open_pool(struct player *player, const struct arguments *arguments, bool needs_daemon,
                      struct error *error) {
-    const char *memory = arguments->memory;
-    if (!memory)
-        memory = gpu_is_present() ? "cuda:0" : "host";
-    else if (strcasecmp(memory, "cuda") == 0)
+    const char *usual = !arguments->memory && gpu_is_present() ? "cuda:0" : "host";
+    const char *memory = arguments->memory ? arguments->memory : usual;
+    const struct memory_name named = memory_name_parse(memory);
+    if (named.kind == NAMED_CUDA && named.device < 0)
         memory = "cuda:0";
     snprintf(player->totals.memory, sizeof player->totals.memory, "%s", memory);
 
@@ -157,10 +158,8 @@ static int open_pool(struct player *player, const struct arguments *arguments, b
     if (r < 0)
         return library_result(r, error);
 
-    /* The library has accepted the name, so what follows the colon is a device's number. */
-    const char *colon = strchr(memory, ':');
-    if (strcasecmp(memory, "host") != 0)
-        player->device = colon ? (int)strtol(colon + 1, NULL, 10) : 0;
+    if (named.kind != NAMED_HOST)
+        player->device = named.device < 0 ? 0 : named.device;
     return STATUS_OK;
 }
 

@@ -1,7 +1,6 @@
 #include "client/ctl/replay/private_daemon.h"
 
 #include <inttypes.h>
-#include <libgen.h>
 #include <limits.h>
 #include <signal.h>
 #include <stdio.h>
@@ -14,18 +13,17 @@
 #include "client/ctl/control.h"
 #include "client/ctl/status.h"
 #include "common/clock.h"
+#include "common/near.h"
 
 enum { START_MS_MAX = 60000, POLL_US = 1000, EXIT_NOT_FOUND = 127 };
 
 /* The daemon that came with this program first: in an installation, a wheel or a build folder. */
 static void become_daemon(char *const *argv) {
     static const char *const near[] = {"gpucached", "../../daemon/gpucached"};
-    char self[PATH_MAX], program[PATH_MAX + 32];
-    const char *folder = realpath("/proc/self/exe", self) ? dirname(self) : NULL;
-    for (size_t i = 0; folder && i < LENGTH(near); i++) {
-        snprintf(program, sizeof program, "%s/%s", folder, near[i]);
+    char folder[PATH_MAX], program[PATH_MAX];
+    folder_of(folder, NULL);
+    if (find_near(program, folder, near, LENGTH(near), X_OK))
         execv(program, argv);
-    }
     execvp(argv[0], argv);
 }
 

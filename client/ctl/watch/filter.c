@@ -3,11 +3,11 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 #include "client/ctl/control.h"
 #include "client/ctl/watch/holdings.h"
 #include "common/accounts.h"
+#include "common/memory_name.h"
 
 int filter_read(struct filter *filter, const struct arguments *arguments, struct error *error) {
     *filter = (struct filter){.memory = arguments->memory, .has_uid = arguments->user};
@@ -17,8 +17,7 @@ int filter_read(struct filter *filter, const struct arguments *arguments, struct
 }
 
 bool filter_has_memory(const struct filter *filter, const char *memory) {
-    return !filter->memory || strcasecmp(filter->memory, memory) == 0 ||
-           (strcasecmp(filter->memory, "cuda") == 0 && gpu_named(memory) >= 0);
+    return !filter->memory || memory_name_covers(filter->memory, memory, "");
 }
 
 bool filter_passes(const struct filter *filter, const char *memory, uint32_t uid, uint32_t pid) {

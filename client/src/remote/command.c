@@ -1,18 +1,16 @@
 #include "client/src/remote/command.h"
 
-#include <dlfcn.h>
 #include <errno.h>
-#include <libgen.h>
 #include <limits.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "client/src/base/jobs.h"
 #include "client/src/remote/detach.h"
+#include "common/near.h"
 #include "common/text.h"
 
 #define SETTINGS_VARIABLE "GPUCACHE_DAEMON_OPTIONS"
@@ -21,31 +19,30 @@ enum { SETTINGS_MAX = 32, SETTINGS_BYTES_MAX = 4096, OWN_WORDS_MAX = 14 };
 
 /* ---- The program ---- */
 
-static bool is_in(char program[PATH_MAX], const char *folder, size_t length, const char *below) {
-    struct stat status;
-    return folder[0] == '/' &&
-           snprintf(program, PATH_MAX, "%.*s%s/gpucached", (int)length, folder, below) < PATH_MAX &&
-           stat(program, &status) == 0 && S_ISREG(status.st_mode) && access(program, X_OK) == 0;
+static bool is_in(char program[PATH_MAX], const char *folder) {
+    return find_near(program, folder, (const char *const[]){"gpucached"}, 1, X_OK);
+}
+
+static bool is_in_path(char program[PATH_MAX]) {
+    char folder[PATH_MAX];
+    for (const char *path = secure_getenv("PATH"); path && *path;) {
+        const size_t length = strcspn(path, ":");
+        if (snprintf(folder, sizeof folder, "%.*s", (int)length, path) < PATH_MAX &&
+            is_in(program, folder))
+            return true;
+        path += length + (path[length] == ':');
+    }
+    return false;
 }
 
 /* The one that came with this library first: in a wheel, an installation or a build folder. */
 static int find_program(char program[PATH_MAX], struct error *error) {
-    static const char *const near[] = {"", "/../bin", "/../daemon"};
-    char library[PATH_MAX];
-    Dl_info info;
-    const char *folder =
-        dladdr(near, &info) && realpath(info.dli_fname, library) ? dirname(library) : "";
-    for (size_t i = 0; i < LENGTH(near); i++)
-        if (is_in(program, folder, strlen(folder), near[i]))
-            return 0;
-    if (is_in(program, GPUCACHE_BINDIR, strlen(GPUCACHE_BINDIR), ""))
+    static const char *const near[] = {"gpucached", "../bin/gpucached", "../daemon/gpucached"};
+    char folder[PATH_MAX];
+    folder_of(folder, near);
+    if (find_near(program, folder, near, LENGTH(near), X_OK) || is_in(program, GPUCACHE_BINDIR) ||
+        is_in_path(program))
         return 0;
-    for (const char *path = secure_getenv("PATH"); path && *path;) {
-        const size_t length = strcspn(path, ":");
-        if (is_in(program, path, length, ""))
-            return 0;
-        path += length + (path[length] == ':');
-    }
     return error_set(error, -ENOENT,
                      "gpucached is not near the library in %s, in " GPUCACHE_BINDIR
                      " or in PATH; install it, or add its folder to PATH",

@@ -4,17 +4,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 #include <unistd.h>
 
 #include "client/src/base/state.h"
 #include "client/src/remote/connection.h"
+#include "common/memory_name.h"
 #include "common/text.h"
-
-struct memory_name {
-    const char *name;
-    enum memory_kind kind;
-};
 
 static bool is_same(const struct memory *memory, const Wire__Memory *served) {
     return (memory->device < 0 || served->uuid.len == WIRE_UUID_BYTES) &&
@@ -76,11 +71,14 @@ static int find_or_add(const struct memory *wanted, struct memory **found, struc
     return *found ? 0 : out_of_host_memory(error);
 }
 
-static int on_device(const struct memory_name *named, int device, struct memory **memory,
+/* A `device` of -1 is the current one. */
+static int on_device(enum memory_kind kind, int device, struct memory **memory,
                      struct error *error) {
     const int count = gpu_device_count(error);
     if (count < 0)
         return count;
+    if (device < 0)
+        device = gpu_current_device();
     if (device < 0)
         return error_set(error, -EIO, "CUDA cannot tell the current device");
     if (device >= count)
@@ -88,45 +86,33 @@ static int on_device(const struct memory_name *named, int device, struct memory 
             error, -ENODEV,
             "there is no cuda:%d: this process sees %d GPU%s; check CUDA_VISIBLE_DEVICES", device,
             count, count == 1 ? "" : "s");
-    struct memory wanted = {.kind = named->kind, .device = device};
+    struct memory wanted = {.kind = kind, .device = device};
     const int status = gpu_describe(device, &wanted.gpu);
     if (status != 0)
         return error_set(error, -ENODEV, "cuda:%d cannot be used: %s", device,
                          gpu_error_text(status));
-    snprintf(wanted.name, sizeof wanted.name, "%s:%d", named->name, device);
+    snprintf(wanted.name, sizeof wanted.name, "%s:%hu", kind == MEMORY_CUDA ? "cuda" : "managed",
+             (unsigned short)device);
     wanted.total_bytes = wanted.gpu.total_bytes;
     return find_or_add(&wanted, memory, error);
 }
 
-static int on_host(const struct memory_name *named, struct memory **memory, struct error *error) {
-    if (named->kind == MEMORY_PINNED && gpu_device_count(error) < 0)
+static int on_host(enum memory_kind kind, struct memory **memory, struct error *error) {
+    if (kind == MEMORY_PINNED && gpu_device_count(error) < 0)
         return -ENODEV;
-    struct memory wanted = {.kind = named->kind, .device = -1};
-    snprintf(wanted.name, sizeof wanted.name, "%s", named->name);
+    struct memory wanted = {.kind = kind, .device = -1};
+    snprintf(wanted.name, sizeof wanted.name, "%s", kind == MEMORY_HOST ? "host" : "pinned");
     wanted.total_bytes = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
     return find_or_add(&wanted, memory, error);
 }
 
 int memory_by_name(const char *name, struct memory **memory, struct error *error) {
-    static const struct memory_name names[] = {{"host", MEMORY_HOST},
-                                               {"pinned", MEMORY_PINNED},
-                                               {"cuda", MEMORY_CUDA},
-                                               {"managed", MEMORY_MANAGED}};
-    for (const struct memory_name *named = names; named < names + LENGTH(names); named++) {
-        if (strncasecmp(name, named->name, strlen(named->name)) != 0)
-            continue;
-        const char *rest = name + strlen(named->name);
-        const bool has_device = named->kind == MEMORY_CUDA || named->kind == MEMORY_MANAGED;
-        if (!*rest && !has_device)
-            return on_host(named, memory, error);
-        if (!*rest)
-            return gpu_device_count(error) < 0
-                       ? -ENODEV
-                       : on_device(named, gpu_current_device(), memory, error);
-        const size_t digits = strspn(rest + 1, "0123456789");
-        if (has_device && *rest == ':' && digits > 0 && digits < 8 && !rest[1 + digits])
-            return on_device(named, (int)strtol(rest + 1, NULL, 10), memory, error);
-    }
+    const struct memory_name named = memory_name_parse(name);
+    if (named.kind == NAMED_HOST || named.kind == NAMED_PINNED)
+        return on_host(named.kind == NAMED_HOST ? MEMORY_HOST : MEMORY_PINNED, memory, error);
+    if (named.kind == NAMED_CUDA || named.kind == NAMED_MANAGED)
+        return on_device(named.kind == NAMED_CUDA ? MEMORY_CUDA : MEMORY_MANAGED, named.device,
+                         memory, error);
     return error_set(error, -ENODEV,
                      "there is no memory \"%s\"; use cuda:N, managed:N, pinned or host",
                      CLEAN(name));

@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <strings.h>
 
+#include "common/memory_name.h"
+
 enum { DYING_MS_MAX = 3000 };
 
 bool client_is_dying(struct client *client) {
@@ -16,9 +18,8 @@ bool client_is_dying(struct client *client) {
 
 bool memory_is_named(const struct memory *memory, const char *name) {
     const struct device *device = memory->device;
-    return strcasecmp(name, device->name) == 0 ||
-           (device->kind == WIRE__KIND__KIND_CUDA && strcasecmp(name, "cuda") == 0) ||
-           (device->product[0] && strcasecmp(name, uuid_format(device->uuid).text) == 0);
+    return memory_name_covers(name, device->name,
+                              device->product[0] ? uuid_format(device->uuid).text : "");
 }
 
 int memory_say_unknown(const struct broker *broker, const char *name, struct error *error) {
