@@ -45,7 +45,6 @@ client_sources = heap_sources + files(
   'src/base/callbacks.c',
   'src/base/generation.c',
   'src/base/host_room.c',
-  'src/base/jobs.c',
   'src/base/name.c',
   'src/base/deadline.c',
   'src/base/state.c',

@@ -9,6 +9,7 @@ proto_generated = custom_target(
 proto_lib = static_library(
   'proto',
   'dial.c',
+  'jobs.c',
   'nodes.c',
   'wire.c',
   proto_generated,

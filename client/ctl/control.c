@@ -6,9 +6,9 @@
 #include <unistd.h>
 
 #include "client/ctl/status.h"
-#include "client/src/base/jobs.h"
 #include "common/bytes.h"
 #include "common/clock.h"
+#include "proto/jobs.h"
 
 static int open_session(struct dial *dial, const struct socket_paths *paths, bool is_first,
                         struct error *error) {

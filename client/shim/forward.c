@@ -8,7 +8,7 @@
 #include "client/shim/swap/gate.h"
 #include "client/shim/swap/holds.h"
 #include "client/shim/swap/pause.h"
-#include "client/src/base/cancel.h"
+#include "common/cancel.h"
 #include "common/macros.h"
 
 /* No function is called by its own type. */

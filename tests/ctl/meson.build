@@ -40,7 +40,7 @@ foreach name : ['buffers', 'jobs']
       'test-' + name,
       'test_' + name + '.c',
       '../../client/ctl/output_file.c',
-      '../../client/src/base/jobs.c',
+      '../../proto/jobs.c',
       c_args: '-DWITH_CUDA=@0@'.format(have_cuda.to_int()),
       link_with: ctl_fixture,
       dependencies: [ctl_json_dep, proto_dep],

@@ -5,10 +5,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "client/src/base/jobs.h"
 #include "common/bytes.h"
 #include "common/clock.h"
 #include "common/macros.h"
+#include "proto/jobs.h"
 #include "tests/ctl/fixture.h"
 #include "tests/support/runner.h"
 

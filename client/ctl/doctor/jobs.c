@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "client/ctl/doctor/doctor.h"
-#include "client/ctl/uncounted.h"
+#include "client/ctl/run/uncounted.h"
 
 static void add_finding(const struct uncounted *process, void *context) {
     struct examination *exam = context;

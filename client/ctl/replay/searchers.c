@@ -11,7 +11,7 @@
 
 #include "client/ctl/child.h"
 #include "client/ctl/terminal.h"
-#include "client/src/base/jobs.h"
+#include "proto/jobs.h"
 
 enum { SEARCHERS_MAX = 32 };
 

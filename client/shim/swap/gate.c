@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "client/shim/start.h"
-#include "client/src/base/cancel.h"
+#include "common/cancel.h"
 #include "common/clock.h"
 
 enum { SETTLE_US = 20000 }; /* longer than any store stays unseen */

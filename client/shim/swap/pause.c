@@ -8,8 +8,8 @@
 #include "client/shim/swap/drain.h"
 #include "client/shim/swap/gate.h"
 #include "client/shim/swap/holds.h"
-#include "client/src/base/cancel.h"
 #include "common/bytes.h"
+#include "common/cancel.h"
 #include "common/clock.h"
 #include "common/log.h"
 

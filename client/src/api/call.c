@@ -3,11 +3,11 @@
 #include <errno.h>
 #include <string.h>
 
-#include "client/src/base/cancel.h"
 #include "client/src/pool/tcache.h"
 #include "client/src/remote/memories.h"
 #include "client/src/runtime/process.h"
 #include "common/bytes.h"
+#include "common/cancel.h"
 
 static __thread bool error_was_lost __attribute__((tls_model("initial-exec")));
 

@@ -4,7 +4,6 @@
 
 #include "client/src/api/call.h"
 #include "client/src/api/hit.h"
-#include "client/src/base/cancel.h"
 #include "client/src/base/state.h"
 #include "client/src/diagnostics/checks.h"
 #include "client/src/diagnostics/failure.h"
@@ -18,6 +17,7 @@
 #include "client/src/runtime/process.h"
 #include "client/src/runtime/reset.h"
 #include "client/src/stream/gate.h"
+#include "common/cancel.h"
 #include "common/clock.h"
 
 /* ---- Fencing it ---- */

@@ -2,12 +2,12 @@
 
 #include <errno.h>
 
-#include "client/src/base/cancel.h"
 #include "client/src/base/generation.h"
 #include "client/src/base/state.h"
 #include "client/src/gpu/failure.h"
 #include "client/src/pool/context.h"
 #include "client/src/stream/gate.h"
+#include "common/cancel.h"
 
 /* cudaStreamPerThread is a different stream in each thread and in each context. */
 #define KEY_OF_THREAD(thread, context)                                                             \

@@ -8,10 +8,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "client/src/base/jobs.h"
 #include "client/src/remote/detach.h"
 #include "common/near.h"
 #include "common/text.h"
+#include "proto/jobs.h"
 
 #define SETTINGS_VARIABLE "GPUCACHE_DAEMON_OPTIONS"
 

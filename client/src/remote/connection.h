@@ -5,9 +5,9 @@
 
 #include "client/src/backing/mapping.h"
 #include "client/src/base/deadline.h"
-#include "client/src/base/jobs.h"
 #include "client/src/base/name.h"
 #include "proto/dial.h"
+#include "proto/jobs.h"
 #include "proto/page.h"
 
 /* A message that waits for its answer. */

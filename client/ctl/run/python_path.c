@@ -1,4 +1,4 @@
-#include "client/ctl/python_path.h"
+#include "client/ctl/run/python_path.h"
 
 #include <fcntl.h>
 #include <limits.h>

@@ -1,4 +1,4 @@
-#include "client/ctl/shim_links.h"
+#include "client/ctl/run/shim_links.h"
 
 #include <dlfcn.h>
 #include <fcntl.h>

@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "client/ctl/buffers.h"
+#include "client/ctl/buffers/buffers.h"
 #include "client/ctl/gpu.h"
 #include "common/bytes.h"
 #include "common/log.h"

@@ -1,4 +1,4 @@
-#include "client/ctl/adopt.h"
+#include "client/ctl/run/adopt.h"
 
 #include <gpucache.h>
 #include <libgen.h>
@@ -7,8 +7,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "client/ctl/python_path.h"
-#include "client/ctl/shim_links.h"
+#include "client/ctl/run/python_path.h"
+#include "client/ctl/run/shim_links.h"
 #include "common/log.h"
 #include "common/near.h"
 #include "common/shim.h"

@@ -11,11 +11,11 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "client/ctl/adopt.h"
-#include "client/ctl/reservation.h"
-#include "client/ctl/uncounted.h"
-#include "client/src/base/jobs.h"
+#include "client/ctl/run/adopt.h"
+#include "client/ctl/run/reservation.h"
+#include "client/ctl/run/uncounted.h"
 #include "common/clock.h"
+#include "proto/jobs.h"
 
 /* As in a shell. */
 enum { STATUS_CANNOT_RUN = 126, STATUS_NOT_FOUND = 127, STATUS_SIGNALLED = 128 };

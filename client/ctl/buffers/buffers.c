@@ -1,5 +1,5 @@
 /* gpucachectl buffers and rm, and finding a buffer by its name. */
-#include "client/ctl/buffers.h"
+#include "client/ctl/buffers/buffers.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

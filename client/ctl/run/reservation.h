@@ -1,7 +1,7 @@
 /* A job's limits and reservations, held by a control session that outlasts daemon restarts. */
 #pragma once
 
-#include "client/ctl/placement.h"
+#include "client/ctl/run/placement.h"
 #include "proto/dial.h"
 
 struct reservation {

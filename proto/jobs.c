@@ -1,4 +1,4 @@
-#include "client/src/base/jobs.h"
+#include "proto/jobs.h"
 
 #include <stdbool.h>
 #include <stdlib.h>

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "client/ctl/buffers.h"
+#include "client/ctl/buffers/buffers.h"
 #include "client/ctl/gpu.h"
 #include "client/ctl/output_file.h"
 #include "common/bytes.h"

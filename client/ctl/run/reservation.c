@@ -1,4 +1,4 @@
-#include "client/ctl/reservation.h"
+#include "client/ctl/run/reservation.h"
 
 #include <poll.h>
 #include <stdlib.h>

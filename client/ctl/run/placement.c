@@ -1,4 +1,4 @@
-#include "client/ctl/placement.h"
+#include "client/ctl/run/placement.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -6,9 +6,9 @@
 #include <strings.h>
 
 #include "client/ctl/gpu.h"
-#include "client/src/base/jobs.h"
 #include "common/memory_name.h"
 #include "common/text.h"
+#include "proto/jobs.h"
 
 #define VISIBLE_VARIABLE "CUDA_VISIBLE_DEVICES"
 

@@ -1,4 +1,4 @@
-#include "client/ctl/uncounted.h"
+#include "client/ctl/run/uncounted.h"
 
 #include <dirent.h>
 #include <fcntl.h>
