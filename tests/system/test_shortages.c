@@ -157,7 +157,7 @@ static void a_blocked_log_drops_lines_and_counts_them(void) {
     unsigned long written = 0;
     const char *dropped = NULL;
     while (!dropped && fgets(line, sizeof line, log)) {
-        written += strstr(line, "has set client") != NULL;
+        written += strstr(line, "has set the limit of each client") != NULL;
         dropped = strstr(line, "dropped ");
     }
     REQUIRE(dropped);

@@ -33,6 +33,15 @@ static void answer_when_saved(const struct client *client, uint64_t request_id,
     client_refuse(client, request_id, -EIO, report.text);
 }
 
+static void log_change(const struct client *client, const Wire__SetLimit *rule, const char *what,
+                       const char *value) {
+    if (*value)
+        log_info("uid %u has set the %s of %s %s%s%s to %s", client->payer.identity->uid, what,
+                 *rule->subject ? CLEAN(rule->kind) : "each",
+                 CLEAN(*rule->subject ? rule->subject : rule->kind), *rule->memory ? " in " : "",
+                 CLEAN(rule->memory), CLEAN(value));
+}
+
 int limit_set(struct client *client, uint64_t request_id, const Wire__SetLimit *rule) {
     if (!client_is_admin(client, request_id, "change limits"))
         return 0;
@@ -44,9 +53,8 @@ int limit_set(struct client *client, uint64_t request_id, const Wire__SetLimit *
         client_refuse(client, request_id, r, report.text);
         return 0;
     }
-    log_info("uid %u has set %s \"%s\" in \"%s\": limit \"%s\", reserve \"%s\"",
-             client->payer.identity->uid, CLEAN(rule->kind), CLEAN(rule->subject),
-             CLEAN(rule->memory), CLEAN(rule->limit), CLEAN(rule->reserve));
+    log_change(client, rule, "limit", rule->limit);
+    log_change(client, rule, "reservation", rule->reserve);
     roster_write_changes(client->broker);
     credits_update_all(client->broker);
     answer_when_saved(client, request_id, rule);
