@@ -22,7 +22,7 @@ def test_its_files():
     assert gpucache.version() == importlib.metadata.version("gpucache-client")
     assert (gpucache.include_dir() / "gpucache.h").exists()
     assert (PACKAGE / "py.typed").exists()
-    assert (PACKAGE / "torch/shim/shim.cpp").exists()
+    assert (PACKAGE / "torch/adapter/adapter.cpp").exists()
 
 
 @pytest.mark.skipif(not IS_SIMULATED, reason="needs a wheel for CUDA")

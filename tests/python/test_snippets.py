@@ -53,7 +53,9 @@ def folder(tmp_path):
 
 def environment(folder):
     ours = ("GPUCACHE_", "CUDASIM_")
-    kept = {name: text for name, text in os.environ.items() if not name.startswith(ours)}
+    kept = {
+        name: text for name, text in os.environ.items() if not name.startswith(ours)
+    }
     return kept | {"PATH": f"{kept['PATH']}:{folder}"}
 
 
@@ -105,7 +107,9 @@ def cuda_flags():
     commands = json.loads(Path(BUILD, "compile_commands.json").read_text())
     command = next(each["command"] for each in commands if "cudasim" in each["file"])
     words = shlex.split(command)
-    headers = words[words.index("-isystem") + 1] if "-isystem" in words else "/usr/include"
+    headers = (
+        words[words.index("-isystem") + 1] if "-isystem" in words else "/usr/include"
+    )
     return f"-isystem {headers} -isystem {headers}/cccl -L{BUILD}/tests/cudasim/lib -lcudart"
 
 
@@ -138,7 +142,9 @@ RUNNERS = {
     "json": lambda _, text: json.loads(text),
     "python": run_python,
     "sh": run_commands,
-    "systemd": lambda _, text: configparser.ConfigParser(strict=False).read_string(text),
+    "systemd": lambda _, text: configparser.ConfigParser(strict=False).read_string(
+        text
+    ),
 }
 SNIPPETS = [
     block
@@ -156,7 +162,9 @@ def test_a_snippet_runs(folder, block):
 
 @simulated
 def test_the_tutorial_goes_as_it_says(folder):
-    write_program(folder / "scripts/on-sim", f'#!/bin/sh\nexec {shlex.join(ON_SIM[:3])} "$@"')
+    write_program(
+        folder / "scripts/on-sim", f'#!/bin/sh\nexec {shlex.join(ON_SIM[:3])} "$@"'
+    )
     variables = environment(folder) | {"HOME": str(folder)}
     del variables["LD_LIBRARY_PATH"]
     blocks = blocks_of(TUTORIAL)
@@ -167,7 +175,9 @@ def test_the_tutorial_goes_as_it_says(folder):
         folders.remove(sysconfig.get_path("scripts"))
         variables["PATH"] = ":".join(folders)
     else:
-        assert "pip install" in blocks.pop(0).text, "the git URL stands in for this step"
+        assert "pip install" in blocks.pop(0).text, (
+            "the git URL stands in for this step"
+        )
     with contextlib.closing(Shell(folder, variables)) as shell:
         for block in blocks:
             assert block.language == "console"

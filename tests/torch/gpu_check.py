@@ -285,7 +285,7 @@ def main(names):
             (shared if FEATURES[name].shares_processes else apart).append(name)
     with tempfile.TemporaryDirectory(prefix="gpucache-torch.") as folder:
         run = functools.partial(check, Path(folder))
-        # The first cases all find the shim missing, and one of them compiles it.
+        # The first cases all find the adapter missing, and one of them compiles it.
         with ThreadPoolExecutor(max(2 * PROCESSES // 3, 1)) as executor:
             failures = sum(executor.map(run, [shared, *([name] for name in apart)]))
         failures += sum(run([name]) for name in alone)

@@ -1,5 +1,5 @@
-// The shim, PyTorch's real libc10_cuda and a real daemon, on the simulator. tests/torch/run builds
-// this, and runs it with one device and with two.
+// The adapter, PyTorch's real libc10_cuda and a real daemon, on the simulator. tests/torch/run
+// builds this, and runs it with one device and with two.
 #include <c10/util/ThreadLocalDebugInfo.h>
 #include <sys/wait.h>
 #include <unistd.h>

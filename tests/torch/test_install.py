@@ -44,7 +44,7 @@ class InstallTest(unittest.TestCase):
             distributed=SimpleNamespace(is_available=lambda: False),
         )
         self.enterContext(mock.patch.dict(sys.modules, torch=self.torch))
-        self.enterContext(mock.patch.object(_install, "_shim", None))
+        self.enterContext(mock.patch.object(_install, "_adapter", None))
 
     def write(self, name, text):
         path = self.folder / name
@@ -91,20 +91,20 @@ class InstallTest(unittest.TestCase):
             _build.Torch(self.folder / "torch", v, "99.0") for v in ("2.11.0", "2.11.1")
         ]
         with ProcessPoolExecutor(8) as executor:
-            paths = set(executor.map(_build.shim, versions * 4))
+            paths = set(executor.map(_build.adapter, versions * 4))
         self.assertEqual([path.read_text() for path in paths], ["whole\n"] * 2)
         self.assertEqual((self.folder / "compiler.calls").read_text(), "\n\n")
         os.environ["CXX"] = "absent-compiler"
-        self.assertIn(_build.shim(versions[0]), paths)
+        self.assertIn(_build.adapter(versions[0]), paths)
 
     def test_a_second_call(self):
-        with mock.patch.object(_install, "_Shim") as shim:
+        with mock.patch.object(_install, "_Adapter") as adapter:
             for options in ("wait_ms=1", "wait_ms=1", None):
                 gpucache.torch.install(options)
             self.assertRaisesRegex(
                 RuntimeError, "already", gpucache.torch.install, "wait_ms=2"
             )
-        shim.return_value.install.assert_called_once_with("wait_ms=1")
+        adapter.return_value.install.assert_called_once_with("wait_ms=1")
 
     def test_options_are_text(self):
         self.assertRaises(TypeError, gpucache.torch.install, {"wait_ms": 1})

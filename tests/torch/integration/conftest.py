@@ -24,4 +24,4 @@ def ready_to_fork():
         pytest.exit("these tests need scripts/on-sim: use tests/torch/integration/run")
     gc.freeze()  # or each child's first collection would copy the whole heap
     _, status = os.waitpid(fork(gpucache.torch.install), 0)
-    assert status == 0, "the shim does not compile"
+    assert status == 0, "the adapter does not compile"

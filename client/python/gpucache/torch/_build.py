@@ -1,4 +1,4 @@
-"""Compiles the shim against the installed PyTorch, once, into the user's cache folder.
+"""Compiles the adapter against the installed PyTorch, once, into the user's cache folder.
 
 The allocator interface's C++ ABI changes with each release, so no one binary could serve.
 """
@@ -22,7 +22,7 @@ from gpucache import _paths
 OLDEST = (2, 9)
 NEWEST = (2, 16)
 
-_SOURCES = Path(__file__).resolve().parent / "shim"
+_SOURCES = Path(__file__).resolve().parent / "adapter"
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,7 @@ def _compile(torch: Torch, target: Path) -> None:
             "-fPIC",
             "-fvisibility=hidden",
         ]
-        command += [str(_SOURCES / "shim.cpp"), "-o", str(output)]
+        command += [str(_SOURCES / "adapter.cpp"), "-o", str(output)]
         command += compile_flags(torch) + link_flags(torch)
         result = subprocess.run(
             command, capture_output=True, text=True, errors="replace", check=False
@@ -171,8 +171,8 @@ def _turn(path: Path) -> Iterator[None]:
         yield
 
 
-def shim(torch: Torch) -> Path:
-    """Returns the path of the compiled shim."""
+def adapter(torch: Torch) -> Path:
+    """Returns the path of the compiled adapter."""
     _check_release(torch)
     target = _cache_folder() / _file_name(torch)
     if target.exists():

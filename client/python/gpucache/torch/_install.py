@@ -1,4 +1,4 @@
-"""Loads the shim, and makes it PyTorch's CUDA allocator."""
+"""Loads the adapter, and makes it PyTorch's CUDA allocator."""
 
 import contextlib
 import ctypes
@@ -12,11 +12,11 @@ from gpucache import _library
 from gpucache.torch import _build
 
 
-class _Shim:
-    """The functions of shim/shim.cpp. ctypes releases the GIL around each."""
+class _Adapter:
+    """The functions of adapter/adapter.cpp. ctypes releases the GIL around each."""
 
     def __init__(self, path: Path) -> None:
-        # The shim has no search path. It finds PyTorch's libraries and ours already loaded.
+        # The adapter has no search path. It finds PyTorch's libraries and ours already loaded.
         _library.load()
         self._library = ctypes.CDLL(str(path))
         self._library.gpucache_torch_install.restype = ctypes.c_char_p
@@ -65,24 +65,24 @@ class _Shim:
 
 
 _lock = threading.Lock()
-_shim: _Shim | None = None
+_adapter: _Adapter | None = None
 _options = ""
 
 
-def installed_shim() -> _Shim:
-    if _shim is None:
+def installed_adapter() -> _Adapter:
+    if _adapter is None:
         raise RuntimeError('call gpucache.torch.install("swap=on") first')
-    return _shim
+    return _adapter
 
 
-def _watch_streams(torch: Any, shim: _Shim) -> None:
+def _watch_streams(torch: Any, adapter: _Adapter) -> None:
     """Another library may capture on a stream that has never allocated, and must not be spoilt."""
 
     def note(stream: Any, *_: object, **arguments: object) -> None:
         is_new = not arguments.keys() & {"stream_id", "stream_ptr"}
         if is_new and not isinstance(stream, torch.cuda.ExternalStream):
             torch.cuda.init()
-            shim.note_stream(stream.device_index, stream.cuda_stream)
+            adapter.note_stream(stream.device_index, stream.cuda_stream)
 
     torch.cuda.Stream.__init__ = note
 
@@ -103,7 +103,7 @@ def _watch_process_groups(torch: Any) -> None:
     note(groups._world.default_pg)
 
 
-def _install(options: str) -> _Shim:
+def _install(options: str) -> _Adapter:
     torch: Any = importlib.import_module("torch")  # not a dependency of the package
 
     if torch.version.cuda is None:
@@ -117,15 +117,15 @@ def _install(options: str) -> _Shim:
             "call gpucache.torch.install() before anything uses the GPU"
         )
     folder = Path(torch.__file__).parent
-    shim = _Shim(
-        _build.shim(_build.Torch(folder, str(torch.__version__), torch.version.cuda))
+    adapter = _Adapter(
+        _build.adapter(_build.Torch(folder, str(torch.__version__), torch.version.cuda))
     )
-    shim.install(options)
+    adapter.install(options)
     # mem_get_info() does not ask the allocator. This reaches it under every name that it has.
-    torch._C._cudart.cudaMemGetInfo = shim.available
-    _watch_streams(torch, shim)
+    torch._C._cudart.cudaMemGetInfo = adapter.available
+    _watch_streams(torch, adapter)
     _watch_process_groups(torch)
-    return shim
+    return adapter
 
 
 def install(options: str | None = None) -> None:
@@ -133,13 +133,13 @@ def install(options: str | None = None) -> None:
 
     `options` is a list such as "wait_ms=30s,transport=local", which overrides GPUCACHE_OPTIONS.
     It does not initialize CUDA, so a bad option is reported by the first allocation. The first
-    call with each version of PyTorch compiles a shim, which takes some seconds. A later call in
+    call with each version of PyTorch compiles an adapter, which takes some seconds. A later call in
     the same process does nothing.
 
     Raises RuntimeError if it is too late, if PyTorch is not supported or there is no compiler,
     or if it is already installed with other options.
     """
-    global _shim, _options
+    global _adapter, _options
     if options is not None and not isinstance(options, str):
         raise TypeError(
             f'options must be a string such as "wait_ms=30s", not {options!r}'
@@ -149,8 +149,8 @@ def install(options: str | None = None) -> None:
     # Before the lock, because under GPUCACHE_TORCH the import calls this function.
     importlib.import_module("torch")
     with _lock:
-        if _shim is None:
-            _shim, _options = _install(options or ""), options or ""
+        if _adapter is None:
+            _adapter, _options = _install(options or ""), options or ""
         elif options is not None and options != _options:
             raise RuntimeError(
                 f"gpucache is already installed with the options {_options!r}; "
@@ -164,11 +164,11 @@ def bypass() -> Iterator[None]:
 
     The daemon neither counts nor reclaims them. Without install() it changes nothing.
     """
-    if _shim is None:
+    if _adapter is None:
         yield
         return
-    before = _shim.bypass(True)
+    before = _adapter.bypass(True)
     try:
         yield
     finally:
-        _shim.bypass(before)
+        _adapter.bypass(before)

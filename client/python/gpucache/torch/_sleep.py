@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from gpucache._sleep import Tag, tag_number
-from gpucache.torch._install import installed_shim
+from gpucache.torch._install import installed_adapter
 
 
 def sleep() -> None:
@@ -13,12 +13,12 @@ def sleep() -> None:
 
     Nothing moves unless another process needs the room. It needs install("swap=on").
     """
-    installed_shim().sleep()
+    installed_adapter().sleep()
 
 
 def wake() -> None:
     """Returns when all tensors are back at their addresses, so that graphs replay as before."""
-    installed_shim().wake()
+    installed_adapter().wake()
 
 
 @contextlib.contextmanager
@@ -38,4 +38,4 @@ def mark(tensor: Any, tag: Tag) -> None:
         raise ValueError(
             f"only a CUDA tensor can be marked, and not one on {tensor.device}"
         )
-    installed_shim().mark(tensor.untyped_storage().data_ptr(), number)
+    installed_adapter().mark(tensor.untyped_storage().data_ptr(), number)
