@@ -131,6 +131,7 @@ endif
 subdir('systemd')
 subdir('man')
 install_subdir('docs', install_dir: doc_dir, strip_directory: true)
+subdir('client/python/native')
 if get_option('wheel')
   subdir('client/python')
 endif

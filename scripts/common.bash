@@ -7,7 +7,7 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 build_packages=(
     build-essential jq libcsv-dev libcunit1-dev libinih-dev libjansson-dev liblzma-dev
     libmicrohttpd-dev libprotobuf-c-dev libsystemd-dev libuv1-dev meson ninja-build pkg-config
-    protobuf-c-compiler scdoc
+    protobuf-c-compiler python3-dev scdoc
 )
 
 die() {

@@ -1,6 +1,4 @@
 # The wheel is what has the tag "wheel". Its binaries are copies with search paths of their own.
-site_dir = python.get_install_dir(pure: false)
-package_dir = site_dir / 'gpucache'
 
 # The programs use CUDA's runtime, and that of NVIDIA's wheels comes first.
 search_path = ['$ORIGIN/../lib']
@@ -43,25 +41,12 @@ foreach binary : shim_parts
   )
 endforeach
 
-wheel_targets += shared_module(
-  '_native',
-  'native/dlpack.c',
-  'native/interrupt.c',
-  'native/module.c',
-  name_prefix: '',
-  name_suffix: 'abi3.so',
-  dependencies: python_dep.as_system(),
-  gnu_symbol_visibility: 'hidden',
-  include_directories: [root_inc, gpucache_inc],
-  install: true,
-  install_dir: package_dir,
-  install_tag: 'wheel',
-)
+wheel_targets += native_module
 alias_target('wheel', wheel_targets)
 
 install_subdir(
   'gpucache',
-  exclude_directories: ['__pycache__', 'torch/__pycache__'],
+  exclude_directories: ['__pycache__', 'torch/__pycache__', 'torch/weights/__pycache__'],
   install_dir: site_dir,
   install_tag: 'wheel',
 )

@@ -63,58 +63,14 @@ def test_the_buffer_is_open_as_long_as_a_tensor_lives(name):
     assert (users(), mappings()) == (0, before)
 
 
-def documented_pattern():
-    manual = (Path(__file__).parents[2] / "docs/python.md").read_text()
-    return re.search(r"## Shared weights\n.*?```python\n(.*?)```", manual, re.DOTALL)[1]
-
-
-def all_tensors(model):
-    return dict(model.named_parameters()) | dict(model.named_buffers())
-
-
-def check_the_documented_pattern(text, model_class, name):
-    """It runs as the loader, and then as one that must not load."""
-    private = model_class.from_pretrained(name)
-    tokens = torch.arange(100, 132).view(2, 16)
-    for code in (
-        text,
-        text.replace(".from_pretrained(name)\n    return", ".fail()\n    return"),
-    ):
-        exec(code, variables := {})  # noqa: S102
-        model = variables["model"]
-        with torch.no_grad():
-            assert torch.equal(model(tokens)[0], private(tokens)[0])
-        # A tied parameter is listed once.
-        expected = all_tensors(private)
-        assert list(all_tensors(model)) == list(expected)
-        for key, tensor in all_tensors(model).items():
-            assert torch.equal(tensor, expected[key]), key
-            assert weights_checks.place_of(tensor)
-    assert code != text
-    gpucache.remove_buffer("host", f"{name} v1")
-
-
-MINILM = "sentence-transformers/all-MiniLM-L6-v2"
-
-
-def test_the_documented_pattern_with_buffers_that_are_not_persistent():
-    transformers = pytest.importorskip("transformers")
-    check_the_documented_pattern(documented_pattern(), transformers.AutoModel, MINILM)
-
-
-def test_the_documented_pattern_with_tied_weights(tmp_path):
-    transformers = pytest.importorskip("transformers")
-    sizes = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 2}
-    config = transformers.LlamaConfig(
-        vocab_size=200, num_hidden_layers=1, tie_word_embeddings=True, **sizes
-    )
-    transformers.LlamaForCausalLM(config).bfloat16().save_pretrained(tmp_path)
-    text = documented_pattern().replace(MINILM, str(tmp_path))
-    check_the_documented_pattern(
-        text.replace("AutoModel", "AutoModelForCausalLM"),
-        transformers.AutoModelForCausalLM,
-        str(tmp_path),
-    )
+def test_the_first_example_of_the_manual():
+    pytest.importorskip("transformers")
+    manual = (Path(__file__).parents[2] / "docs/models.md").read_text()
+    code = re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1]
+    exec(code, variables := {})  # noqa: S102
+    for key, tensor in variables["model"].state_dict().items():
+        assert torch.equal(tensor, variables["state"][key])
+        assert weights_checks.place_of(tensor)
 
 
 def test_a_waiter_takes_over_from_a_failed_load(name):

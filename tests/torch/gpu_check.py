@@ -10,6 +10,7 @@ no arithmetic, it is only a rehearsal: no results are compared.
 import contextlib
 import faulthandler
 import functools
+import importlib.util
 import json
 import math
 import os
@@ -26,6 +27,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import gpu_features
+import gpu_weights  # noqa: F401, it adds to FEATURES
 from gpu_features import FEATURES, GIB
 
 LIMIT_S = int(os.environ.get("GPU_CHECK_LIMIT_S", "90"))  # for each answer
@@ -279,6 +281,8 @@ def main(names):
     for name in dict.fromkeys(names or known):
         if name in JOBS or FEATURES[name].alone:
             alone.append(name)
+        elif not importlib.util.find_spec(FEATURES[name].needs):
+            report("SKIP", name, f"it needs {FEATURES[name].needs}")
         elif IS_SIMULATED and FEATURES[name].computes:
             report("SKIP", name, "the simulator does no arithmetic")
         else:

@@ -30,6 +30,7 @@ class Feature:
     environment: dict = field(default_factory=dict)
     fresh: bool = False  # needs a process in which no other case has run
     alone: bool = False  # needs the whole GPU
+    needs: str = "torch"  # a module, without which it is skipped
     computes: bool = (
         False  # asserts on arithmetic, or needs kernels that the simulator lacks
     )

@@ -4,10 +4,16 @@ The C library is loaded by the first call that needs it, and starts a daemon if 
 """
 
 import importlib
+import os
 from typing import TYPE_CHECKING
 
+if _build := os.environ.get(
+    "GPUCACHE_BUILD_DIR"
+):  # which has a checkout's compiled module
+    __path__.append(os.path.abspath(os.path.join(_build, "client/python/native")))
+
 # On first use, so that the commands and GPUCACHE_TORCH start quickly, and so that
-# gpucache.torch.install() works in a checkout, which has no compiled module.
+# gpucache.torch.install() works in a checkout that was built without Python's headers.
 if TYPE_CHECKING:
     from gpucache._api import *
 else:

@@ -136,11 +136,3 @@ class Bytes(_native.Exporter):
         return _native.dlpack_capsule(
             hold, self._address, self._size, device, is_versioned, self._is_read_only
         )
-
-    def _unguarded_capsule(self, offset: int, size: int) -> object:
-        """A part, for consumers of any age, and so without the read-only flag."""
-        if not 0 <= offset <= offset + size <= self._size:
-            raise ValueError(f"{size} bytes at {offset} lie outside of {self._size}")
-        return _native.dlpack_capsule(
-            self._export(), self._address + offset, size, self._device, False, False
-        )

@@ -44,7 +44,7 @@ def interrupt_function() -> c_void_p:
     """Returns the C function that runs Python's signal handlers during a wait."""
     try:
         native = importlib.import_module("gpucache._native")
-    except ModuleNotFoundError:  # as in a checkout
+    except ModuleNotFoundError:  # a checkout that was built without Python's headers
         return c_void_p()
     return c_void_p(native.interrupt_function())
 

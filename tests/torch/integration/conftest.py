@@ -12,7 +12,7 @@ for variable in list(os.environ):
     if variable.startswith(("CUDA_VISIBLE", "PYTORCH_", "WORLD_SIZE", "GPUCACHE_OPT")):
         del os.environ[variable]
 os.environ.pop("GPUCACHE_TORCH", None)
-pytest.register_assert_rewrite("support")
+pytest.register_assert_rewrite("support", "weights_support")
 
 
 @pytest.fixture(scope="session", autouse=True)

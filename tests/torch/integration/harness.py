@@ -131,7 +131,7 @@ class Run:
         assert torch.cuda.get_allocator_backend() == self.allocator
         try:
             outcome = program(**arguments, **peers), None
-        except Exception:  # noqa: BLE001, the parent reports it
+        except (Exception, pytest.fail.Exception):  # noqa: BLE001, the parent reports it
             outcome = None, traceback.format_exc()
         for (
             peer
@@ -152,10 +152,21 @@ class Run:
         return result, error
 
 
+def _scratch():
+    """Not under TMPDIR, which may be too long for a socket's path."""
+    return tempfile.TemporaryDirectory(prefix="gpucache-torch.", dir="/tmp")
+
+
+def _without_peers(test, program):
+    parameters = inspect.signature(program).parameters.values()
+    test.__signature__ = inspect.Signature(
+        [each for each in parameters if each.name not in PEERS]
+    )
+    return test
+
+
 def compare(program, arguments, environment):
-    # Not under TMPDIR, which may be too long for a socket's path.
-    scratch = tempfile.TemporaryDirectory(prefix="gpucache-torch.", dir="/tmp")
-    with scratch as folder, contextlib.ExitStack() as stack:
+    with _scratch() as folder, contextlib.ExitStack() as stack:
         runs = [Run(each, Path(folder, each), environment) for each in ALLOCATORS]
         for run in runs:
             stack.enter_context(run.started(program, arguments))
@@ -186,10 +197,25 @@ def compared(gpus="1024", options="", **environment):
             }
             compare(program, arguments, settings | environment)
 
-        parameters = inspect.signature(program).parameters.values()
-        test.__signature__ = inspect.Signature(
-            [each for each in parameters if each.name not in PEERS]
-        )
-        return test
+        return _without_peers(test, program)
+
+    return decorate
+
+
+def served(allocator="gpucache", gpus="1024", **environment):
+    """Makes a test of a program that itself calls gpucache, and so runs once, with a daemon."""
+
+    def decorate(program):
+        @functools.wraps(program)
+        def test(**arguments):
+            settings = {"CUDASIM_DEVICES": gpus, **environment}
+            with _scratch() as folder:
+                run = Run(allocator, Path(folder, "run"), settings, has_daemon=True)
+                with run.started(program, arguments):
+                    _, error = run.finish()
+            if error:
+                pytest.fail(error, pytrace=False)
+
+        return _without_peers(test, program)
 
     return decorate

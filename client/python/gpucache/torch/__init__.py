@@ -2,6 +2,22 @@
 
 from gpucache.torch._install import bypass, install
 from gpucache.torch._sleep import asleep, mark, sleep, wake
-from gpucache.torch.weights import shared_state_dict
+from gpucache.torch.weights import (
+    shared_pretrained,
+    shared_safetensors,
+    shared_state_dict,
+    unshare,
+)
 
-__all__ = ["asleep", "bypass", "install", "mark", "shared_state_dict", "sleep", "wake"]
+__all__ = [
+    "asleep",
+    "bypass",
+    "install",
+    "mark",
+    "shared_pretrained",
+    "shared_safetensors",
+    "shared_state_dict",
+    "sleep",
+    "unshare",
+    "wake",
+]

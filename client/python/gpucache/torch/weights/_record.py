@@ -1,0 +1,159 @@
+"""The stored format of shared weights.
+
+A buffer holds the length of the index in 8 bytes, the index in JSON, and then the spans. A tensor
+is a view of one of these, so ties and strides are kept.
+"""
+
+import gc
+import json
+import os
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from gpucache._buffer import Buffer
+from gpucache._errors import OutOfMemoryError
+from gpucache.torch.weights import _layout, _mapping, _notices, _writes
+from gpucache.torch.weights._mapping import Mapping
+
+_FORMAT = "gpucache.torch state_dict 1"
+_LENGTH_BYTES = 8
+_SOURCE_CHARACTERS_MAX = 500  # so that they fit in the metadata
+
+
+def _aligned(size: int) -> int:
+    return -(-size // _layout.ALIGNMENT) * _layout.ALIGNMENT
+
+
+def resolve_device(device: object) -> Any:
+    # An empty tensor resolves the default device, and gives "cuda" its ordinal.
+    place = torch.empty(0, device=device).device
+    if place.type not in ("cpu", "cuda"):
+        raise ValueError(
+            f'weights can be shared on "cpu" or "cuda", not on "{place}"; pass device='
+        )
+    return place
+
+
+def memory_of(device: Any) -> str:
+    return "host" if device.type == "cpu" else f"cuda:{device.index}"
+
+
+def release_cache() -> None:
+    """Or PyTorch would keep the memory of a private copy."""
+    if torch.cuda.is_initialized():
+        torch.cuda.empty_cache()
+
+
+class Writer:
+    """Fills an acquired buffer."""
+
+    def __init__(self, buffer: Buffer, device: Any, source: str) -> None:
+        self._buffer, self._device, self._source = buffer, device, source
+
+    def _allocate(self, size: int) -> None:
+        try:
+            self._buffer.allocate(size)
+        except OutOfMemoryError:
+            gc.collect()  # An earlier model may be garbage, with its buffer open.
+            release_cache()
+            self._buffer.allocate(size)
+
+    def write(self, plan: _layout.Plan, **extras: object) -> None:
+        spans, entries = plan
+        places, end = [], 0
+        for span in spans:
+            places.append((end, span.size))
+            end += _aligned(span.size)
+        index = {"spans": places, "tensors": entries, "versions": None, **extras}
+        text = json.dumps(index | {"publication": os.urandom(16).hex()}).encode()
+        head = bytearray(len(text).to_bytes(_LENGTH_BYTES, "little") + text)
+        base = _aligned(len(head))
+
+        self._allocate(base + end)
+        whole = Mapping(self._buffer, self._device, "").bytes_at(0, base + end)
+        whole[: len(head)].copy_(torch.frombuffer(head, dtype=torch.uint8))
+        with _notices.progress(
+            self._source, sum(size for _, size in places)
+        ) as advance:
+            for span, (offset, _) in zip(spans, places):
+                for chunk in span.chunks():
+                    whole.narrow(0, base + offset, len(chunk)).copy_(chunk)
+                    offset += len(chunk)
+                    advance(len(chunk))
+
+
+class Record:
+    """A published buffer."""
+
+    def __init__(self, buffer: Buffer, device: Any, options: str) -> None:
+        from gpucache.torch.weights import _sending  # which opens records itself
+
+        if buffer.metadata.partition(" of ")[0] != _FORMAT:
+            raise ValueError(
+                f"the buffer {buffer.info.name!r} was not made by this version of "
+                "gpucache.torch; choose another name, or remove it"
+            )
+        self.mapping = mapping = Mapping(buffer, device, options)
+        length = int.from_bytes(mapping.read(0, _LENGTH_BYTES), "little")
+        self.index = json.loads(mapping.read(_LENGTH_BYTES, length))
+        self._base = _aligned(_LENGTH_BYTES + length)
+        mapping.publication = self.index.get("publication")
+        mapping.register()
+        _sending.install()
+        if device.type == "cuda":
+            _writes.install()
+
+    def state_dict(self) -> dict[str, Any]:
+        storages = [
+            self.mapping.storage(self._base + offset, size)
+            for offset, size in self.index["spans"]
+        ]
+        state: Any = OrderedDict()
+        tied: dict[object, Any] = {}
+        for entry in self.index["tensors"]:
+            key, dtype, shape = entry["key"], _dtype_of(entry), entry["shape"]
+            if "span" not in entry:
+                state[key] = torch.empty(shape, dtype=dtype, device=self.mapping.device)
+                continue
+            view = dtype, entry["offset"], tuple(shape), tuple(entry["strides"])
+            tensor = _mapping.view(storages[entry["span"]], *view)
+            state[key] = tied.setdefault((entry["span"], view), tensor)
+        if self.index["versions"] is not None:
+            state._metadata = self.index["versions"]  # which load_state_dict() reads
+        result: dict[str, Any] = state
+        return result
+
+
+def _dtype_of(entry: dict[str, Any]) -> Any:
+    dtype = vars(torch).get(entry["dtype"])
+    if not isinstance(dtype, torch.dtype):
+        raise TypeError(
+            f"{entry['key']!r} has the type {entry['dtype']!r}, which this PyTorch lacks"
+        )
+    return dtype
+
+
+def acquire(
+    name: str,
+    device: Any,
+    options: str,
+    fill: Callable[[Writer], None],
+    source: str = "",
+) -> Record:
+    """Opens the buffer, after `fill` if nobody has published it. If that raises, nothing is.
+
+    `source` says what it holds, to those who list the buffers or watch the load.
+    """
+    buffer = Buffer.acquire(memory_of(device), name, options)
+    try:
+        if buffer.must_fill:
+            fill(Writer(buffer, device, source or name))
+            origin = f" of {source[-_SOURCE_CHARACTERS_MAX:]}" if source else ""
+            buffer.publish(_FORMAT + origin)
+        return Record(buffer, device, options)
+    except BaseException:
+        buffer.close()
+        raise

@@ -1,0 +1,112 @@
+"""Sends a shared tensor to another process as a place in its buffer.
+
+Only multiprocessing's pickler does so. torch.save(), pickle and deepcopy get the data.
+"""
+
+import functools
+import weakref
+from collections.abc import Callable
+from multiprocessing.reduction import ForkingPickler
+from typing import Any
+
+import torch
+
+from gpucache._buffer import Buffer
+from gpucache.torch.weights import _mapping, _record
+from gpucache.torch.weights._mapping import Mapping
+
+# A message keeps its tickets alive while it is pickled, so it asks the daemon once for each.
+_tickets: "weakref.WeakValueDictionary[bytes, _Ticket]" = weakref.WeakValueDictionary()
+# By the sender's token: what is one memory there is one here.
+_received: "weakref.WeakValueDictionary[bytes, Mapping]" = weakref.WeakValueDictionary()
+
+
+def _open(name: str, device: Any, options: str) -> Buffer:
+    return Buffer.open(_record.memory_of(device), name, f"{options},wait_ms=0")
+
+
+class _Ticket:
+    """Stands for a Mapping in a message, and arrives as an _Arrival."""
+
+    def __init__(self, mapping: Mapping) -> None:
+        self._name = mapping.buffer.info.name, mapping.device, mapping.options
+        self._identity = mapping.publication, mapping.token
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Arrival, (*self._name, *self._identity)
+
+
+def _has_its_name(mapping: Mapping) -> bool:
+    try:
+        named = _open(mapping.buffer.info.name, mapping.device, mapping.options)
+        # A process maps a buffer once, unless it has inherited a mapping.
+        if named.address == mapping.buffer.address:
+            return True
+        found = _record.Record(named, mapping.device, mapping.options).mapping
+    except (OSError, ValueError):
+        return False
+    return found.publication is not None and found.publication == mapping.publication
+
+
+def _ticket_for(mapping: Mapping) -> _Ticket | None:
+    ticket = _tickets.get(mapping.token)
+    if ticket is None and _has_its_name(mapping):
+        ticket = _tickets.setdefault(mapping.token, _Ticket(mapping))
+    return ticket
+
+
+class _Arrival:
+    def __init__(
+        self, name: str, device: Any, options: str, publication: str, token: bytes
+    ) -> None:
+        mapping = _received.get(token)
+        if mapping is None:
+            try:
+                buffer = _open(name, device, options)
+                mapping = _record.Record(buffer, device, options).mapping
+            except (FileNotFoundError, ValueError):
+                pass
+        if mapping is None or mapping.publication != publication:
+            raise FileNotFoundError(
+                f"the shared weights {name!r} were removed on their way to this process; "
+                "the sender must keep them until they have arrived"
+            )
+        _received[token] = mapping
+        self.storage = functools.cache(mapping.storage)  # which keeps ties
+
+
+def _rebuild(
+    arrival: _Arrival, span: tuple[int, int], view: Any, kind: type, requires_grad: bool
+) -> Any:
+    tensor = _mapping.view(arrival.storage(*span), *view)
+    if kind is torch.nn.Parameter:
+        return torch.nn.Parameter(tensor, requires_grad)
+    return tensor.requires_grad_(requires_grad)
+
+
+def _reduce(usual: Callable[[Any], Any], tensor: Any) -> Any:
+    mapping = _mapping.find(tensor)
+    if mapping is None or not tensor.is_leaf:
+        return usual(tensor)
+    storage = tensor.untyped_storage()
+    span = storage.data_ptr() - mapping.address, storage.nbytes()
+    is_as_published = not (
+        tensor.is_conj() or tensor.is_neg() or mapping.is_written(*span)
+    )
+    if is_as_published and (ticket := _ticket_for(mapping)):
+        view = tensor.dtype, tensor.storage_offset(), tensor.shape, tensor.stride()
+        return _rebuild, (ticket, span, view, type(tensor), tensor.requires_grad)
+    if tensor.is_cpu:
+        return usual(tensor)
+    # PyTorch cannot export a buffer's memory on a GPU, and keeps a copy for its receiver.
+    copy = tensor.detach().clone()
+    if type(tensor) is torch.nn.Parameter:
+        return usual(torch.nn.Parameter(copy, tensor.requires_grad))
+    return usual(copy.requires_grad_(tensor.requires_grad))
+
+
+@functools.cache
+def install() -> None:
+    for kind in torch.Tensor, torch.nn.Parameter:
+        usual = vars(ForkingPickler)["_extra_reducers"][kind]  # from `import torch`
+        ForkingPickler.register(kind, functools.partial(_reduce, usual))
