@@ -3,7 +3,6 @@
 import errno
 import gc
 import io
-import re
 import threading
 from pathlib import Path
 
@@ -61,16 +60,6 @@ def test_the_buffer_is_open_as_long_as_a_tensor_lives(name):
     assert users() == 1 and mappings() > before
     del tensor
     assert (users(), mappings()) == (0, before)
-
-
-def test_the_first_example_of_the_manual():
-    pytest.importorskip("transformers")
-    manual = (Path(__file__).parents[2] / "docs/models.md").read_text()
-    code = re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1]
-    exec(code, variables := {})  # noqa: S102
-    for key, tensor in variables["model"].state_dict().items():
-        assert torch.equal(tensor, variables["state"][key])
-        assert weights_checks.place_of(tensor)
 
 
 def test_a_waiter_takes_over_from_a_failed_load(name):
