@@ -23,57 +23,61 @@ const struct option_spec option_specs[] = {
      .help = "How blocks are rounded and placed: pool, bins, exact, linear, direct or paged."},
     {OPTION(daemon), .scopes = SCOPE_POOL, .type = OPTION_CHOICE,
      .choices = "auto|require|off|spawn", .default_text = "auto",
-     .help = "With no daemon, auto says so once, allocates locally and connects later; require "
-             "fails; spawn starts one for this user. off never connects."},
+     .help =
+         "What to do if no daemon runs. auto warns once, allocates from the driver and connects "
+         "later; require fails; spawn starts one for this user. off never uses a daemon."},
     {OPTION(transport), .scopes = SCOPE_POOL, .type = OPTION_CHOICE,
      .choices = "auto|ipc|vmm|local|exportable", .default_text = "auto",
-     .help = "How the daemon's GPU memory gets here. auto takes the first of ipc, vmm and local "
-             "that works, and local for several ranks or GPUs. exportable is auto without vmm or "
-             "pages."},
+     .help = "How GPU memory gets here from the daemon: by CUDA IPC, by virtual memory management, "
+             "or local, where the process allocates it and the daemon counts it. auto takes the "
+             "first of these that works, and local for several ranks or GPUs. exportable is auto "
+             "without vmm or pages, so each block has a CUDA IPC handle."},
     {OPTION(wait_ms), .scopes = SCOPE_POOL | SCOPE_BUFFER, .type = OPTION_DURATION,
      .default_text = "0",
-     .help = "How long a request waits for memory that is live in other processes, or for a "
-             "buffer. Idle memory is "
-             "reclaimed even at 0."},
+     .help = "How long a request waits for memory that is live in other processes, or for a named "
+             "buffer to be published. Idle memory is reclaimed even at 0."},
     {OPTION(daemon_wait_ms), .scopes = SCOPE_POOL, .type = OPTION_DURATION, .default_text = "10s",
-     .help = "How long a request that a limit may forbid waits for a missing daemon. A longer "
-             "wait_ms counts instead."},
+     .help = "While the daemon is away, as in a restart, a request that might pass a limit waits "
+             "this long for it, or wait_ms if that is longer."},
     {OPTION(trim_wait_ms), .scopes = SCOPE_POOL, .type = OPTION_DURATION, .default_text = "forever",
      .help = "How long a trim or a close waits for kernels and other processes. It is never longer "
              "than the daemon's lease_timeout_ms, or 5 s with no daemon."},
     {OPTION(idle_ms), .scopes = SCOPE_POOL | SCOPE_MEMORY, .type = OPTION_DURATION,
      .default_text = "5000",
-     .help = "A pool gives up a segment that was idle this long. The daemon has a mapping closed "
-             "that was unused this long."},
+     .help = "A pool gives back a segment that was idle this long, but keeps it mapped. The daemon "
+             "has a client unmap one that it has not used for this long."},
     {OPTION(split_ratio), .scopes = SCOPE_POOL, .type = OPTION_RATIO, .default_text = "1.5",
      .min = MILLION, .max = 1024 * MILLION,
-     .help = "A block is carved only from a segment of at most this many times its size, or 32 "
-             "MiB, plus an eighth."},
+     .help = "Keeps small blocks from pinning large segments. A block is cut only from a segment "
+             "of at most this many times its size, or 32 MiB, plus an eighth."},
     {OPTION(fence), .scopes = SCOPE_POOL, .type = OPTION_CHOICE, .choices = "stream|context",
      .default_text = "stream",
-     .help =
-         "What a freed block waits for before it leaves its stream: the work on that stream, or "
-         "all the process's. With context, announce all captures."},
+     .help = "What a freed block waits for before another stream or process gets it: the work on "
+             "its stream, or all work in the CUDA context. With context, call "
+             "gpucache_capture_begin() before each graph capture."},
     {OPTION(max_fenced_bytes), .scopes = SCOPE_POOL, .type = OPTION_AMOUNT, .default_text = "100%",
-     .help = "With more than this freed but still in use on other streams, a stream waits for them "
-             "in place of leasing more."},
+     .help = "Once this much is freed but still in use by other streams' kernels, a stream waits "
+             "for those in place of leasing more."},
     {OPTION(bin_growth), .scopes = SCOPE_POOL, .type = OPTION_COUNT, .default_text = "2", .min = 2,
-     .max = 1024, .help = "Under bins, sizes are powers of this."},
+     .max = 1024, .help = "With policy=bins, sizes are rounded up to powers of this."},
     {OPTION(min_bin), .scopes = SCOPE_POOL, .type = OPTION_COUNT, .default_text = "8", .max = 46,
      .help = "The smallest bin is bin_growth to this power."},
     {OPTION(max_bin), .scopes = SCOPE_POOL, .type = OPTION_COUNT, .default_text = "30", .max = 64,
      .help = "The largest bin is bin_growth to this power."},
     {OPTION(above_max_bin), .scopes = SCOPE_POOL, .type = OPTION_CHOICE, .choices = "fail|uncached",
      .default_text = "fail",
-     .help =
-         "Under bins, a larger request fails, or gets its own size and is not kept once freed."},
+     .help = "What a request above the largest bin does: it fails, or gets its own size and is not "
+             "kept once freed."},
     {OPTION(initial_size), .scopes = SCOPE_POOL, .type = OPTION_AMOUNT, .default_text = "1GiB",
-     .help = "Under linear, the segment taken at open; 0 for none."},
+     .help = "With policy=linear, the size of the segment that is taken when the pool opens; 0 for "
+             "none."},
     {OPTION(grow_size), .scopes = SCOPE_POOL, .type = OPTION_AMOUNT, .default_text = "1GiB",
-     .help = "Under linear, each further segment. A larger request gets one of its own size."},
+     .help = "With policy=linear, the size of each further segment. A larger request gets one of "
+             "its own size."},
     {OPTION(block_size), .scopes = SCOPE_POOL, .type = OPTION_BYTES, .default_text = "128",
      .min = 16, .max = ALIGNMENT_MAX,
-     .help = "Under linear, sizes are multiples of this, itself a multiple of 16."},
+     .help =
+         "With policy=linear, sizes are rounded up to multiples of this, itself a multiple of 16."},
     {OPTION(page_size), .scopes = SCOPE_POOL, .type = OPTION_BYTES, .default_text = "auto",
      .min = SEGMENT_UNIT, .max = GIB,
      .help = "What is mapped at a time where a pool uses pages; a power of two. auto is 8MiB, and "
@@ -82,16 +86,16 @@ const struct option_spec option_specs[] = {
      .help = "A larger request is an error; 0 for no limit."},
     {OPTION(alignment), .scopes = SCOPE_POOL, .type = OPTION_BYTES, .default_text = "0",
      .max = ALIGNMENT_MAX,
-     .help = "The least alignment of blocks, a power of two; 0 for the policy's own. One above "
-             "that pads each block."},
+     .help = "The least alignment of blocks, a power of two; 0 for the policy's own. A larger one "
+             "than the policy's pads each block."},
     {OPTION(max_cached_bytes), .scopes = SCOPE_POOL | SCOPE_MEMORY, .type = OPTION_AMOUNT,
      .default_text = "0",
      .help =
          "The most that a pool, or the daemon's cache, keeps in idle segments; 0 for no limit."},
     {OPTION(max_cached_fraction), .scopes = SCOPE_POOL | SCOPE_MEMORY, .type = OPTION_RATIO,
      .default_text = "auto", .max = MILLION,
-     .help = "The same as a fraction of the device's total; the smaller limit wins. auto is 0.8, "
-             "and none for host."},
+     .help = "max_cached_bytes as a fraction of the device's memory; the smaller of the two holds. "
+             "auto is 0.8, and no limit for host."},
     {OPTION(reuse_same_stream), .scopes = SCOPE_POOL, .type = OPTION_SWITCH, .default_text = "auto",
      .help = "Whether a freed block is reusable at once on its stream. auto is off for memory that "
              "the CPU touches."},
@@ -99,14 +103,16 @@ const struct option_spec option_specs[] = {
      .default_text = "on",
      .help = "With off, a segment is given up as soon as it has no live block."},
     {OPTION(swap), .scopes = SCOPE_POOL, .type = OPTION_SWITCH, .default_text = "off",
-     .help = "Lets a GPU's pool sleep. Its memory is then the process's own, in pages."},
+     .help = "Lets a GPU's pool sleep: after gpucache_pool_sleep() its live blocks may move to the "
+             "host. The process then allocates the memory itself, in pages."},
     {OPTION(swap_digests), .scopes = SCOPE_POOL, .type = OPTION_SWITCH, .default_text = "on",
-     .help = "A kernel finds the memory that is unchanged or zero, which a sleep then does not "
-             "copy. With off all is copied."},
+     .help = "Before a sleep, a kernel finds the memory that is zero or unchanged since the last "
+             "one, which is then not copied. With off all is copied."},
     {OPTION(debug), .scopes = SCOPE_POOL | SCOPE_OPEN_POOL, .type = OPTION_SWITCH,
      .default_text = "off", .help = "Logs each allocation, reuse and free on stderr."},
     {OPTION(timing), .scopes = SCOPE_POOL | SCOPE_OPEN_POOL, .type = OPTION_SWITCH,
-     .default_text = "off", .help = "Adds up the time spent allocating and freeing."},
+     .default_text = "off",
+     .help = "Adds the time spent allocating and freeing to the pool's statistics."},
     {OPTION(trace), .scopes = SCOPE_POOL, .type = OPTION_TEXT, .default_text = "",
      .help = "Records allocations for gpucachectl replay. The process id and the memory are added "
              "to this path."},
@@ -123,8 +129,8 @@ const struct option_spec option_specs[] = {
     {OPTION(owner), .scopes = SCOPE_BUFFER, .type = OPTION_TEXT, .default_text = "",
      .help = "Opens or removes a buffer of this user, by name or number, in place of the caller's "
              "own."},
-    {OPTION(mode), .scopes = SCOPE_BUFFER, .type = OPTION_CHOICE,
-     .choices = BUFFER_MODES, .default_text = "0600",
+    {OPTION(mode), .scopes = SCOPE_BUFFER, .type = OPTION_CHOICE, .choices = BUFFER_MODES,
+     .default_text = "0600",
      .help = "Who may open a new buffer, as for a file: 0600, 0640, 0644, 0660, 0664 or 0666. On a "
              "GPU, a user who may not write gets a copy."},
     {OPTION(ttl_ms), .scopes = SCOPE_BUFFER, .type = OPTION_DURATION, .default_text = "0",
@@ -132,8 +138,8 @@ const struct option_spec option_specs[] = {
     {OPTION(evictable), .scopes = SCOPE_BUFFER, .type = OPTION_SWITCH, .default_text = "off",
      .help = "A new buffer is removed when memory is short and nobody has it open."},
     {OPTION(capacity), .scopes = SCOPE_MEMORY, .type = OPTION_AMOUNT, .default_text = "auto",
-     .help = "What segments may take. auto is all of a GPU's memory, or half the RAM. "
-             "For host it may exceed the RAM."},
+     .help = "How much of the memory the daemon gives out. auto is all of a GPU's memory, or half "
+             "the RAM. For host it may exceed the RAM."},
     {OPTION(headroom), .scopes = SCOPE_MEMORY, .type = OPTION_AMOUNT, .default_text = "auto",
      .help = "Idle memory goes back to the driver while less than this is free on a GPU. auto is 1 "
              "GiB, or a quarter of a GPU below 4 GiB."},
@@ -145,12 +151,12 @@ const struct option_spec option_specs[] = {
      .help = "A segment that was cached this long goes back to the driver."},
     {OPTION(answer_timeout_ms), .scopes = SCOPE_MEMORY, .type = OPTION_DURATION,
      .default_text = "1000", .min = 1, .max = HOUR_MS,
-     .help =
-         "A client that takes longer to answer a reclaim or an unmap is skipped until it does."},
+     .help = "A client that takes longer to answer the daemon is not asked for memory again until "
+             "it has answered."},
     {OPTION(lease_timeout_ms), .scopes = SCOPE_MEMORY, .type = OPTION_DURATION,
      .default_text = "5000", .min = 1, .max = HOUR_MS,
-     .help = "The time that a request has, beyond its wait_ms, for reclaims, pending kernels and "
-             "the driver."},
+     .help = "How long a request may take beyond its wait_ms, while the daemon reclaims memory and "
+             "waits for kernels and the driver."},
     {OPTION(priority_step_ms), .scopes = SCOPE_MEMORY, .type = OPTION_DURATION,
      .default_text = "10000", .min = 1, .max = 24 * HOUR_MS,
      .help = "A request that has waited this long counts as one level of priority higher."},
@@ -162,7 +168,7 @@ const struct option_spec option_specs[] = {
      .help = "Busy programs that do not fit together take turns of at least this long. With never, "
              "only idle ones sleep."},
     {OPTION(backup_capacity), .scopes = SCOPE_DAEMON, .type = OPTION_AMOUNT, .default_text = "50%",
-     .help = "The host memory that all programs together may use for what sleeps."},
+     .help = "The most host memory that the sleeping GPU memory of all programs may take."},
     {OPTION(context_idle_ms), .scopes = SCOPE_MEMORY, .type = OPTION_DURATION,
      .default_text = "10000",
      .help = "The daemon drops its CUDA context on a GPU once it has not needed it for this long."},
@@ -171,14 +177,14 @@ const struct option_spec option_specs[] = {
              "device nodes."},
     {OPTION(users), .scopes = SCOPE_DAEMON, .type = OPTION_CHOICE, .choices = "auto|own|all",
      .default_text = "auto",
-     .help = "Whom the daemon serves: its own user and root, or all. auto is all for root, else "
-             "own."},
+     .help = "Whom the daemon serves: own is its own user and root. auto is all if root runs it, "
+             "and else own."},
     {OPTION(admin_group), .scopes = SCOPE_DAEMON, .type = OPTION_TEXT, .default_text = "",
      .help = "A group whose members may change limits, trim, remove any buffer and see all "
              "clients."},
     {OPTION(wait_for_driver), .scopes = SCOPE_DAEMON, .type = OPTION_SWITCH, .default_text = "on",
-     .help =
-         "While the NVIDIA driver is not ready, the daemon serves nobody; with off, host memory."},
+     .help = "While the NVIDIA driver is not ready, the daemon serves nobody. With off it serves "
+             "host memory meanwhile."},
     {OPTION(exit_idle_ms), .scopes = SCOPE_DAEMON, .type = OPTION_DURATION, .default_text = "never",
      .help = "The daemon exits once it has had no client and no named buffer for this long."},
     {OPTION(max_log_bytes), .scopes = SCOPE_DAEMON, .type = OPTION_BYTES, .default_text = "0",

@@ -77,4 +77,4 @@ A named buffer reads only the options that are given with the call.
 
 *gpucachectl*(1), *gpucached.conf*(5), *gpucached*(8)
 
-_api.md_, _options.md_ and _python.md_, in _share/doc/gpucache_
+_tutorial.md_, _glossary.md_, _api.md_, _options.md_ and _python.md_, in _share/doc/gpucache_

@@ -50,5 +50,6 @@ These are for every command. Options must be written in full.
 
 *gpucache*(7), *gpucached*(8), *gpucache-exporter*(8)
 
-_gpucachectl.md_, _monitoring.md_ and _replay.md_, in _share/doc/gpucache_, have
+In _share/doc/gpucache_, _tutorial.md_ is the place to start, and _glossary.md_ explains
+the words. _gpucachectl.md_, _monitoring.md_ and _replay.md_ have
 the keys of the JSON, the metrics and the format of a trace.

@@ -115,7 +115,7 @@ static const struct cli_command commands[] = {
                 "of the daemon's capacity.\n"
                 "A daemon must be running; with --preload, --swap or --torch one is started if "
                 "need be. Signals are passed on to the command, and the exit status is the "
-                "command's, or 127 if it is not found.",
+                "command's: 127 if it is not found, and 126 if it cannot be run.",
      CLI_FLAGS({"limit", "SIZE", CLI_TEXT, "The most that the job may hold.", CLI_IN(limit)},
                {"reserve", "SIZE", CLI_TEXT,
                 "Wait until this much is free, and keep it for the job until it ends.",
