@@ -28,6 +28,10 @@ static inline uint64_t time_after(uint64_t time_ms, uint64_t delay_ms) {
     return delay_ms > TIME_NEVER - time_ms ? TIME_NEVER : time_ms + delay_ms;
 }
 
+static inline struct timespec timespec_of(uint64_t time_ms) {
+    return (struct timespec){(time_t)(time_ms / 1000), (long)(time_ms % 1000) * 1000000};
+}
+
 static inline int poll_timeout_until(uint64_t deadline_ms) {
     const uint64_t now_ms = clock_ms();
     if (deadline_ms <= now_ms)

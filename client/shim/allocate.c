@@ -63,6 +63,11 @@ CUresult on_share(const struct call *call, void *out, CUdeviceptr address) {
     return call_and_forbid_reuse(call, address);
 }
 
+CUresult on_ipc_export(const struct call *call, CUipcMemHandle *handle, CUdeviceptr address) {
+    return handle && library->export_import(address, handle) ? CUDA_SUCCESS
+                                                             : call_and_forbid_reuse(call, address);
+}
+
 CUresult on_set_attribute(const struct call *call, const void *value, CUpointer_attribute attribute,
                           CUdeviceptr address) {
     (void)value, (void)attribute;

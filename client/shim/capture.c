@@ -23,9 +23,11 @@ bool is_capturing(void) {
 static void count_end(void) {
     captures--;
     library->resume_callbacks();
+    library->observe_capture(false);
 }
 
 CUresult on_begin_capture(const struct call *call) {
+    library->observe_capture(true);
     library->pause_callbacks(true);
     upkeep_lock();
     captures++;

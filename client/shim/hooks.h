@@ -11,6 +11,7 @@ CUresult on_allocate_rows(const struct call *call, CUdeviceptr *address, size_t 
 CUresult on_free(const struct call *call, CUdeviceptr address);
 CUresult on_free_async(const struct call *call, CUdeviceptr address);
 CUresult on_share(const struct call *call, void *out, CUdeviceptr address);
+CUresult on_ipc_export(const struct call *call, CUipcMemHandle *handle, CUdeviceptr address);
 CUresult on_set_attribute(const struct call *call, const void *value, CUpointer_attribute attribute,
                           CUdeviceptr address);
 CUresult on_get_attribute(const struct call *call, void *value, CUpointer_attribute attribute,
@@ -89,7 +90,7 @@ CUresult on_unmap(const struct call *call, CUdeviceptr address, size_t size);
     X(cuGraphAddNode, 12030, "_v2", on_graph_node)                                                 \
     X(cuGreenCtxCreate, 12040, "", on_widen_reach)                                                 \
     X(cuInit, 2000, "", call_driver) /* so that the library is loaded by then */                   \
-    X(cuIpcGetMemHandle, 4010, "", on_share)                                                       \
+    X(cuIpcGetMemHandle, 4010, "", on_ipc_export)                                                  \
     X(cuMemAlloc, 3020, "_v2", on_allocate)                                                        \
     X(cuMemAllocAsync, 11020, "", on_allocate_async)                                               \
     X(cuMemAllocFromPoolAsync, 11020, "", on_allocate_from_pool)                                   \

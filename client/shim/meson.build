@@ -54,7 +54,6 @@ shim_lib = shared_module(
   'stubs.c',
   'swap/allocate.c',
   'swap/calls.c',
-  'swap/captures.c',
   'swap/contexts.c',
   'swap/drain.c',
   'swap/exports.c',

@@ -95,6 +95,31 @@ static void nor_are_closes_that_wait_for_them(void) {
     join_thread(opener);
 }
 
+/* The kernel ends only once the program has gone on. */
+static void a_close_that_waits_for_a_kernel_holds_up_no_call(void) {
+    const struct cudasim *simulator = need_simulator();
+    simulator->stall("cudaIpcCloseMemHandle", CUDASIM_STALL_SYNC);
+    simulator->stall("cudaFree", CUDASIM_STALL_SYNC);
+    gpucache_pool *pool = new_pool("trim_wait_ms=0"), *on_host;
+    OK(gpucache_pool_open(&on_host, "host", "daemon=off,caching=off"));
+    cudaStream_t stream = new_stream();
+    free_block(pool, new_block(pool, WHOLE, NULL), GPUCACHE_STREAM_ANY);
+    close_gate(new_stream());
+    const uint64_t before = simulator->calls("cudaFree");
+    OK(gpucache_pool_trim(pool));
+    AWAIT(simulator->calls("cudaIpcCloseMemHandle") + simulator->calls("cudaFree") > before);
+
+    gpucache_graph memory = 0;
+    cudaGraph_t graph;
+    OK(gpucache_capture_begin(stream, &memory));
+    OK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+    free_block(on_host, new_block(on_host, WHOLE, NULL), NULL);
+    open_gates();
+    AWAIT(simulator->bytes_in_use(0) == 0);
+    CHECK_EQ(cudaStreamEndCapture(stream, &graph), cudaSuccess);
+    OK(gpucache_capture_end(stream));
+}
+
 static void nor_is_its_own_late_answer_to_a_reclaim(void) {
     const struct cudasim *simulator = need_simulator();
     restart_daemon_with("answer_timeout_ms=30");
@@ -176,6 +201,7 @@ static const struct test tests[] = {
     TEST(a_tight_pool_makes_room_while_another_stream_is_blocked),
     TEST(slow_kernels_of_its_own_are_no_shortage),
     TEST(nor_are_closes_that_wait_for_them),
+    TEST(a_close_that_waits_for_a_kernel_holds_up_no_call),
     TEST(nor_is_its_own_late_answer_to_a_reclaim),
     TEST(a_request_that_cannot_fit_waits_for_nothing),
     TEST(the_wait_for_its_own_kernels_can_be_interrupted),

@@ -5,7 +5,7 @@
 first_probes=(
     hit-spares-captures reset-changes-ids destroyed-context reset-closes-imports no-current-context
     context-fence legacy-record-orders free-at-importer-exit free-while-imported peer-open-ipc
-    event-exporter-ends capture-status context-fence-capture peer-kernel-ipc
+    event-exporter-ends capture-status context-fence-capture peer-kernel-ipc stalled-close
     remap-graph digest-kernel remap-texture rows-across-pages context-fence-reach
 )
 training_cases=(training wait_after_free take_turns)

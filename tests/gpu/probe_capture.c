@@ -200,6 +200,29 @@ static void capture_questions(void) {
     conclude(true);
 }
 
+/* The kernel ends by itself only if these calls wait for the close, which waits for the kernel. */
+static void stalled_close(void) {
+    enum { KERNEL_MS = 2000, SETTLE_US = 200000 };
+    struct attempt closing = {.call = CLOSE, .mode = cudaStreamCaptureModeRelaxed};
+    closing.segment = receive_segment(peer_start(export_segment).fd);
+    cudaStream_t other = new_stream(), capturing = new_stream();
+    cudaGraph_t graph;
+    pthread_t thread;
+    MUST(kernel_delay(1, other));
+    uint32_t *gate = hold_stream(new_stream(), KERNEL_MS);
+    MUST(pthread_create(&thread, NULL, call_in_mode, &closing));
+    usleep(SETTLE_US);
+    MUST(kernel_delay(1, other));
+    MUST(cudaStreamSynchronize(other));
+    MUST(cudaStreamBeginCapture(capturing, cudaStreamCaptureModeGlobal));
+    const bool went_on = kernel_gate_open(gate);
+    pthread_join(thread, NULL);
+    observe("a launch and a capture %s", went_on ? "went on" : "waited for the close");
+    const cudaError_t closed = observe_code("close", closing.result);
+    conclude(!observe_code("the capture's end", cudaStreamEndCapture(capturing, &graph)) &&
+             !closed && went_on);
+}
+
 static void *get_per_thread_id(void *id) {
     MUST(cudaStreamGetId(cudaStreamPerThread, id));
     return NULL;
@@ -226,6 +249,9 @@ const struct probe capture_probes[] = {
     {"capture-status", "asking whether a stream captures spoils nothing", true, capture_status},
     {"capture-questions", "any other question about a capturing stream may", false,
      capture_questions},
+    {"stalled-close",
+     "a close that waits for a kernel holds up no other thread, and spoils no later capture", true,
+     stalled_close},
     {"stream-ids", "stream ids are per thread and never reused", true, stream_ids},
     {0},
 };

@@ -192,6 +192,19 @@ def test_each_device_has_its_own_memory(run):
     succeeds(child)
 
 
+def test_an_array_can_be_exported_as_cuda_mallocs_memory_can(run):
+    code = """
+        import ctypes
+        gpucache.cupy.install()
+        arrays = [alloc(size) for size in (4096, 4096, MIB, 3 * MIB, 3 * MIB)]
+        handles = [ctypes.create_string_buffer(64) for _ in arrays]
+        for array, handle in zip(arrays, handles):
+            runtime.call("cudaIpcGetMemHandle", handle, runtime.pointer(array.ptr))
+        assert len({handle.raw for handle in handles}) == len(arrays)
+    """
+    succeeds(run(code, CUDASIM_PEERS="0"))
+
+
 def test_pinned_memory(run):
     child = run(
         """

@@ -1,5 +1,6 @@
 """The RMM adapter on the simulator. The package is a stand-in with its signatures."""
 
+import ctypes
 import sys
 from types import SimpleNamespace
 
@@ -46,6 +47,14 @@ def test_frees_are_in_stream_order(is_stream_first):
     with pytest.raises(MemoryError):
         call(allocate, first, 1 << 40)
     runtime.call("cudaSetDevice", 0)
+
+
+def test_the_memory_can_be_exported():
+    allocate, free = gpucache.rmm.resource("cuda:0")
+    runtime, stream, handle = Runtime(), Stream(), ctypes.create_string_buffer(64)
+    address = allocate(64 * MIB, stream)
+    runtime.call("cudaIpcGetMemHandle", handle, runtime.pointer(address))
+    free(address, 64 * MIB, stream)
 
 
 def test_a_dropped_resource_waits_for_all_streams():

@@ -187,6 +187,27 @@ static void a_program_that_links_the_library_is_counted_once(void) {
     CHECK_EQ(all_books()->n_clients, 1);
 }
 
+static void a_pool_spoils_no_capture_of_another_library(void) {
+    DAEMON(NULL);
+    struct actor *program = actor_open(SPAWN("tests/system/actor", "--"), "fence=context");
+    struct actor *other = actor_start("");
+    DO(program, "alloc 0 80");
+    DO(program, "free 0");
+    DO(program, "foreign-capture 1");
+    tell(other, "alloc 0 80");
+    AWAIT(books()->reclaims > 0);
+    STAYS(!has_answered(other));
+    DO(program, "foreign-capture 0");
+    DONE(other);
+}
+
+static void a_pools_imported_segment_can_be_exported(void) {
+    DAEMON(NULL);
+    struct actor *program = actor_open(SPAWN("tests/system/actor", "--"), "transport=ipc");
+    DO(program, "alloc 0 40");
+    DO(program, "export 0");
+}
+
 static void the_count_and_the_limit_outlast_the_daemon(void) {
     DAEMON(NULL);
     struct actor *program = START(DIRECT, "--limit=60MiB");
@@ -284,6 +305,8 @@ static const struct scenario scenarios[] = {
     SCENARIO(one_waits_for_what_another_frees, GPU),
     SCENARIO(others_idle_memory_is_reclaimed_when_the_driver_refuses, SIMULATOR),
     SCENARIO(a_program_that_links_the_library_is_counted_once, GPU),
+    SCENARIO(a_pool_spoils_no_capture_of_another_library, GPU),
+    SCENARIO(a_pools_imported_segment_can_be_exported, GPU),
     SCENARIO(the_count_and_the_limit_outlast_the_daemon, GPU),
     SCENARIO(a_loop_asks_the_driver_once, SIMULATOR),
     SCENARIO(only_a_small_part_is_kept_and_only_for_a_while, SIMULATOR),

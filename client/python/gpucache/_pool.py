@@ -1,5 +1,7 @@
 """Pools and their blocks."""
 
+import os
+import re
 from ctypes import byref, c_void_p
 
 from gpucache import _captures, _cuda, _export, _library, _stats
@@ -29,6 +31,12 @@ class _Free:
         check(library.gpucache_pool_free(self.pool.pointer, pointer, self.handle))
         if self.must_trim:
             check(library.gpucache_pool_trim(self.pool.pointer))
+
+
+def unless_chosen(option: str) -> str:
+    """A front's own default, such as "policy=exact", or "" if GPUCACHE_OPTIONS sets that option."""
+    name, chosen = option.partition("=")[0], os.environ.get("GPUCACHE_OPTIONS", "")
+    return "" if re.search(rf"(^|[,;])\s*{name}\s*=", chosen, re.IGNORECASE) else option
 
 
 class Block(_export.Bytes):

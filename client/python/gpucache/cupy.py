@@ -8,8 +8,6 @@ import contextlib
 import functools
 import gc
 import importlib
-import os
-import re
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -17,11 +15,20 @@ from typing import Any
 from gpucache import _captures, _cuda
 from gpucache._errors import OutOfMemoryError
 from gpucache._library import text
-from gpucache._pool import Block, Pool
+from gpucache._pool import Block, Pool, unless_chosen
 
 __all__ = ["install"]
 
 _CUDA_OUT_OF_MEMORY = 2
+_SMALL = 1 << 20  # blocks below this share segments, except under policy=direct
+_LONE_MAX = 8  # of them have a segment each
+
+# A segment for each block, so that no other block keeps a freed one's memory. One that the process
+# makes itself can be exported, as cudaMalloc's can. Where blocks share a segment, an export had
+# better fail than give the first block in place of the one that was meant.
+_SHARED = ("policy=exact",)
+_OWN = ("policy=exact", "transport=local")
+_LONE = ("policy=direct", "transport=local")
 
 
 class _UncachedPool(Pool):
@@ -43,35 +50,34 @@ class _Allocator:
     def __init__(self, cupy: Any, options: str) -> None:
         self._cupy = cupy
         self._options = options
-        self._pools: dict[tuple[str, bool], Pool] = {}
+        self._pools: dict[tuple[str, str], Pool] = {}
         self._lock = threading.RLock()
 
-    def _pool(self, memory: str, may_wait: bool) -> Pool:
+    def _pool(self, memory: str, defaults: tuple[str, ...], may_wait: bool) -> Pool:
+        options = [*map(unless_chosen, defaults), self._options, "" if may_wait else "wait_ms=0"]
+        key = memory, ",".join(filter(None, options))
         with self._lock:
-            if (memory, may_wait) not in self._pools:
-                # A segment for each block, so that no other block keeps a freed one's memory.
-                chosen = os.environ.get("GPUCACHE_OPTIONS", "")
-                has_policy = re.search(r"(^|[,;])\s*policy\s*=", chosen, re.IGNORECASE)
-                options = [
-                    "" if has_policy else "policy=exact",
-                    self._options,
-                    "" if may_wait else "wait_ms=0",
-                ]
-                pool = _UncachedPool(memory, ",".join(filter(None, options)))
-                self._pools[memory, may_wait] = pool
-            return self._pools[memory, may_wait]
+            if key not in self._pools:
+                self._pools[key] = _UncachedPool(*key)
+            return self._pools[key]
 
     def _allocate(self, memory: str, size: int, cache: Any) -> Block:
         """Takes the steps of CuPy's pool, but here: only the last may wait for other processes."""
+        defaults = _SHARED if memory == "pinned" or size < _SMALL else _OWN
+        if memory != "pinned" and size < _SMALL:
+            lone = self._pool(memory, _LONE, may_wait=False)
+            with contextlib.suppress(OutOfMemoryError):
+                if lone.stats().blocks < _LONE_MAX:
+                    return lone.allocate(size)
         with contextlib.suppress(OutOfMemoryError):
-            return self._pool(memory, may_wait=False).allocate(size)
+            return self._pool(memory, defaults, may_wait=False).allocate(size)
         cache.free_all_blocks()
         with contextlib.suppress(OutOfMemoryError):
-            return self._pool(memory, may_wait=False).allocate(size)
+            return self._pool(memory, defaults, may_wait=False).allocate(size)
         gc.collect()  # Arrays in reference cycles may hold the memory,
         gc.collect()  # also behind finalizers.
         cache.free_all_blocks()
-        return self._pool(memory, may_wait=True).allocate(size)
+        return self._pool(memory, defaults, may_wait=True).allocate(size)
 
     def device(self, size: int) -> Any:
         cuda, cache = self._cupy.cuda, self._cupy.get_default_memory_pool()

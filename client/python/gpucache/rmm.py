@@ -3,7 +3,7 @@
 import importlib
 from typing import Any
 
-from gpucache._pool import Block, Pool
+from gpucache._pool import Block, Pool, unless_chosen
 
 __all__ = ["resource"]
 
@@ -42,5 +42,7 @@ def resource(memory: str = "cuda", options: str = "") -> Any:
     heeded, and running out of memory raises MemoryError.
     """
     mr: Any = importlib.import_module("rmm.mr")  # not a dependency of the package
-    callbacks = _Callbacks(Pool(memory, options))
+    # As from RMM's own resources, the memory can be exported, and reached by peers.
+    own = unless_chosen("transport=local") if memory.lower().startswith("cuda") else ""
+    callbacks = _Callbacks(Pool(memory, ",".join(filter(None, (own, options)))))
     return mr.CallbackMemoryResource(callbacks.allocate, callbacks.free)

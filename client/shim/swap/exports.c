@@ -139,5 +139,5 @@ CUresult swap_ipc_export(const struct call *call, CUipcMemHandle *handle, CUdevi
     struct served *block = served_at(address);
     const CUresult result = block ? issue(block, handle) : CUDA_SUCCESS;
     served_unlock();
-    return block ? result : call_driver(call);
+    return block ? result : on_ipc_export(call, handle, address);
 }

@@ -12,10 +12,6 @@ CUresult swap_allocate_rows(const struct call *call, CUdeviceptr *address, size_
                             size_t width, size_t height, word element_size);
 CUresult swap_free(const struct call *call, CUdeviceptr address);
 
-/* captures.c */
-CUresult swap_begin_capture(const struct call *call);
-CUresult swap_end_capture(const struct call *call);
-
 /* contexts.c */
 CUresult swap_create_context(const struct call *call);
 CUresult swap_create_context_v3(const struct call *call);
@@ -113,9 +109,5 @@ CUresult swap_bind(const struct call *call);
     X(cuMulticastBindMem, 12010, "", swap_bind)                                                    \
     X(cuPointerGetAttribute, 4000, "", swap_get_attribute)                                         \
     X(cuPointerGetAttributes, 7000, "", swap_get_attributes)                                       \
-    X(cuPointerSetAttribute, 6000, "", swap_set_attribute)                                         \
-    X(cuStreamBeginCapture, 10000, "", swap_begin_capture)                                         \
-    X(cuStreamBeginCapture, 10010, "_v2", swap_begin_capture)                                      \
-    X(cuStreamBeginCaptureToGraph, 12030, "", swap_begin_capture)                                  \
-    X(cuStreamEndCapture, 10000, "", swap_end_capture)
+    X(cuPointerSetAttribute, 6000, "", swap_set_attribute)
 // clang-format on

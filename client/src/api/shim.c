@@ -2,17 +2,20 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "client/src/api/call.h"
 #include "client/src/base/background.h"
 #include "client/src/base/callbacks.h"
 #include "client/src/base/state.h"
+#include "client/src/remote/connection.h"
 #include "client/src/runtime/process.h"
 #include "client/src/runtime/shrinker.h"
 #include "client/src/runtime/tab.h"
 #include "client/src/source/closing.h"
 #include "client/src/source/obtain.h"
 #include "client/src/source/room.h"
+#include "client/src/stream/gate.h"
 #include "client/src/swap/swap.h"
 #include "common/bytes.h"
 #include "common/log.h"
@@ -130,6 +133,21 @@ static bool room(const char *uuid, bool waits_for_sleep, struct shim_room *found
     return true;
 }
 
+/* A pointer into a segment is left to fail: its owner may take it for an allocation's base. */
+static bool export_import(uint64_t base, void *handle) {
+    API_CALL(call);
+    state_lock();
+    const struct mapping *mapping = mapping_at((const void *)base);
+    const bool is_import = mapping && mapping->address == (const void *)base &&
+                           mapping->state == MAPPING_HELD &&
+                           mapping->transport == WIRE__TRANSPORT__TRANSPORT_IPC &&
+                           connection.connected && mapping->instance == connection.instance;
+    if (is_import)
+        memcpy(handle, mapping->handle, sizeof mapping->handle);
+    state_unlock();
+    return is_import;
+}
+
 const void *gpucache_shim_interface(unsigned version) {
     static const struct shim_interface interface = {start,
                                                     cache_limit,
@@ -142,6 +160,8 @@ const void *gpucache_shim_interface(unsigned version) {
                                                     callbacks_pause,
                                                     callbacks_resume,
                                                     callbacks_begin_drain,
-                                                    callbacks_end_drain};
+                                                    callbacks_end_drain,
+                                                    gate_observe_capture,
+                                                    export_import};
     return version == SHIM_INTERFACE_VERSION ? &interface : NULL;
 }

@@ -7,7 +7,7 @@
 
 #include "client/src/api/shim_swap.h"
 
-enum { SHIM_INTERFACE_VERSION = 1 };
+enum { SHIM_INTERFACE_VERSION = 2 };
 
 struct mapping;
 
@@ -57,6 +57,11 @@ struct shim_interface {
     void (*resume_callbacks)(void);
     bool (*begin_drain)(bool may_wait);
     void (*end_drain)(void);
+    /* During one, the library neither fences a whole context nor closes or frees anything. */
+    void (*observe_capture)(bool begins);
+    /* Gives the cudaIpc handle of a segment that a pool has imported, which the driver would not.
+     */
+    bool (*export_import)(uint64_t base, void *handle);
 };
 
 #pragma GCC visibility push(default)

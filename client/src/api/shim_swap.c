@@ -6,7 +6,6 @@
 #include "client/src/api/call.h"
 #include "client/src/remote/activity.h"
 #include "client/src/runtime/tab.h"
-#include "client/src/stream/gate.h"
 #include "client/src/swap/swap.h"
 #include "common/bytes.h"
 #include "common/clock.h"
@@ -154,7 +153,6 @@ const struct shim_swap shim_swap = {
     .wake = wake,
     .hold = hold,
     .sleep = sleep_all,
-    .observe_capture = gate_observe_capture,
     .stop_moves = swap_stop_moves,
     .resume_moves = swap_resume_moves,
     .piece_size_for = piece_size_for,

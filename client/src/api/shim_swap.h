@@ -28,8 +28,6 @@ struct shim_swap {
     void (*hold)(const char *reason);
     /* Puts all to sleep, while the set is quiet. */
     void (*sleep)(void);
-    /* During one, the engine neither loads its kernel nor frees pinned memory. */
-    void (*observe_capture)(bool begins);
     /* Nothing is copied between these two. */
     void (*stop_moves)(void);
     void (*resume_moves)(void);

@@ -37,8 +37,7 @@ void state_unlock(void) {
 
 bool state_wait(pthread_cond_t *condition, uint64_t deadline_ms) {
     deliver(take_wakes());
-    const struct timespec deadline = {(time_t)(deadline_ms / 1000),
-                                      (long)(deadline_ms % 1000) * 1000000};
+    const struct timespec deadline = timespec_of(deadline_ms);
     if (deadline_ms == TIME_NEVER)
         return pthread_cond_wait(condition, &state.lock) == 0;
     return pthread_cond_clockwait(condition, &state.lock, CLOCK_MONOTONIC, &deadline) == 0;

@@ -14,7 +14,7 @@ void *closer_run(void *unused) {
     (void)unused;
     locks_allow_bias();
     while (!process_is_exiting()) {
-        const bool has_closed_mappings = mappings_close_queued();
+        const bool has_closed_mappings = mappings_close_queued(NULL);
         if (!buffers_close_queued() || !has_closed_mappings)
             sleep_us(1000L * CLOSE_RETRY_MS);
         tabs_tend();

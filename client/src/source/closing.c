@@ -10,9 +10,10 @@
 #include "client/src/stream/context.h"
 #include "client/src/stream/gate.h"
 #include "common/bytes.h"
+#include "common/clock.h"
 #include "common/log.h"
 
-enum { CLOSE_TRIES_MAX = 50 };
+enum { CLOSE_TRIES_MAX = 50, POLL_US = 100 };
 
 static void finish_closing(struct mapping *mapping, bool is_closed) {
     Wire__Unmapped unmapped = WIRE__UNMAPPED__INIT;
@@ -55,14 +56,53 @@ bool close_may_be_retried(unsigned *failures, uint64_t size) {
     return false;
 }
 
-bool mappings_close_queued(void) {
-    struct list held_back = LIST_INIT(held_back);
+static bool lock_closes(void) {
+    while (pthread_mutex_trylock(&mappings.close_lock) != 0) {
+        if (gate_close_has_stalled())
+            return false;
+        sleep_us(POLL_US);
+    }
+    return true;
+}
+
+static bool has_closing(void) {
+    bool found = false;
+    state_lock();
+    LIST_FOR_EACH (struct mapping, mapping, &mappings.all, link)
+        found |= mapping->state == MAPPING_CLOSING;
+    state_unlock();
+    return found;
+}
+
+void mappings_await_closed(void) {
+    const uint64_t deadline_ms = clock_ms() + STALLED_MS;
+    while (has_closing() && gate_allows(GATE_CLOSE) && !gate_close_has_stalled() &&
+           clock_ms() < deadline_ms)
+        sleep_us(POLL_US);
+}
+
+/* One that synchronizes makes further calls, which a capture must wait for. */
+static bool close_in_gate(struct mapping *mapping) {
+    gate_note_close(!mapping->needs_synchronize);
+    const bool is_closed = mapping_close(mapping);
+    gate_note_close(false);
+    gate_leave();
+    return is_closed;
+}
+
+bool mappings_close_queued(const struct memory *memory) {
+    struct list held_back = LIST_INIT(held_back), others = LIST_INIT(others);
     bool is_forbidden = false;
-    pthread_mutex_lock(&mappings.close_lock);
+    if (!lock_closes())
+        return false;
     state_lock();
     for (struct mapping *mapping;
          !process_is_exiting() &&
          (mapping = LIST_POP(&mappings.closing, struct mapping, queue_link));) {
+        if (memory && mapping->memory != memory) {
+            list_append(&others, &mapping->queue_link);
+            continue;
+        }
         const bool is_gated = mapping->memory->kind != MEMORY_HOST;
         state_unlock();
         is_forbidden = is_forbidden || (is_gated && !contexts_enter_gate());
@@ -71,9 +111,7 @@ bool mappings_close_queued(void) {
             list_append(&held_back, &mapping->queue_link);
             continue;
         }
-        const bool is_closed = mapping_close(mapping);
-        if (is_gated)
-            gate_leave();
+        const bool is_closed = is_gated ? close_in_gate(mapping) : mapping_close(mapping);
         if (!is_closed && close_may_be_retried(&mapping->failed_closes, mapping->size))
             list_append(&held_back, &mapping->queue_link);
         else
@@ -82,6 +120,8 @@ bool mappings_close_queued(void) {
     }
     const bool is_done = list_is_empty(&held_back);
     LIST_FOR_EACH (struct mapping, mapping, &held_back, queue_link)
+        mapping_queue_closing(mapping);
+    LIST_FOR_EACH (struct mapping, mapping, &others, queue_link)
         mapping_queue_closing(mapping);
     state_unlock();
     pthread_mutex_unlock(&mappings.close_lock);

@@ -154,7 +154,7 @@ bool source_has_handbacks(const struct memory *memory) {
 void source_finish(struct memory *memory, uint64_t deadline_ms) {
     for (;;) {
         source_flush(memory, true);
-        if (!source_has_handbacks(memory) || !mappings_close_queued() ||
+        if (!source_has_handbacks(memory) || !mappings_close_queued(memory) ||
             !source_has_handbacks(memory) || clock_ms() >= deadline_ms)
             return;
         sleep_us(FINISH_PAUSE_US);
@@ -165,7 +165,7 @@ void source_close_custom(struct memory *memory, struct custom_source *custom,
                          uint64_t deadline_ms) {
     for (;;) {
         source_flush(memory, false);
-        const bool can_close = mappings_close_queued();
+        const bool can_close = mappings_close_queued(memory);
         pthread_mutex_lock(&mappings.close_lock);
         state_lock();
         const bool is_empty = custom->segments == 0;

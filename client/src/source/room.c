@@ -142,7 +142,7 @@ static void trim_cache(const struct memory *memory) {
 void source_make_room_for_capture(int device) {
     if (gate_has_capture())
         return;
-    mappings_close_queued(); /* which could otherwise wait out the whole capture */
+    mappings_await_closed(); /* or they could otherwise wait out the whole capture */
     uint64_t spare_bytes;
     const struct memory *memory = find_spares(device, &spare_bytes);
     Wire__Room room = WIRE__ROOM__INIT;

@@ -18,6 +18,7 @@ static struct gate {
     unsigned inside, opening;
     unsigned observed; /* captures that the shim has seen begin */
     atomic_uint announced_blocking;
+    _Atomic uint64_t stalls_ms; /* of the close that is under way, or 0 */
     struct sighting sightings[16];
 } gate = {.lock = PTHREAD_MUTEX_INITIALIZER, .emptied = PTHREAD_COND_INITIALIZER};
 
@@ -52,7 +53,7 @@ bool gate_enter(enum gate_use use) {
 
 void gate_leave(void) {
     pthread_mutex_lock(&gate.lock);
-    if (--gate.inside == 0)
+    if (--gate.inside <= 1)
         pthread_cond_broadcast(&gate.emptied);
     pthread_mutex_unlock(&gate.lock);
 }
@@ -64,11 +65,35 @@ bool gate_allows(enum gate_use use) {
     return allowed;
 }
 
+void gate_note_close(bool begins) {
+    pthread_mutex_lock(&gate.lock);
+    gate.stalls_ms = begins ? clock_ms() + STALLED_MS : 0;
+    pthread_cond_broadcast(&gate.emptied);
+    pthread_mutex_unlock(&gate.lock);
+}
+
+bool gate_close_has_stalled(void) {
+    const uint64_t stalls_ms = gate.stalls_ms;
+    return stalls_ms && clock_ms() >= stalls_ms;
+}
+
+/* A close that has stalled is long past the point at which CUDA looks for a capture. */
+static void await_those_inside(void) {
+    while (gate.inside > (unsigned)gate_close_has_stalled()) {
+        const uint64_t until_ms = gate.stalls_ms;
+        const struct timespec until = timespec_of(until_ms);
+        if (until_ms > clock_ms())
+            pthread_cond_clockwait(&gate.emptied, &gate.lock, CLOCK_MONOTONIC, &until);
+        else if (gate.inside > (until_ms != 0))
+            pthread_cond_wait(&gate.emptied, &gate.lock);
+    }
+}
+
 void gate_observe_capture(bool begins) {
     pthread_mutex_lock(&gate.lock);
     gate.observed += begins ? 1 : -1U;
-    while (begins && gate.inside > 0)
-        pthread_cond_wait(&gate.emptied, &gate.lock);
+    if (begins)
+        await_those_inside();
     pthread_mutex_unlock(&gate.lock);
 }
 
@@ -78,8 +103,7 @@ bool gate_open_capture(bool is_blocking) {
     const bool is_first = gate_captures.announced++ == 0;
     gate.announced_blocking += is_blocking;
     gate.opening++;
-    while (gate.inside > 0)
-        pthread_cond_wait(&gate.emptied, &gate.lock);
+    await_those_inside();
     gate.opening--;
     pthread_mutex_unlock(&gate.lock);
     lock_users_await_gate();

@@ -23,6 +23,13 @@ bool gate_enter(enum gate_use use);
 void gate_leave(void);
 bool gate_allows(enum gate_use use);
 
+/* Around a close, inside the gate and one at a time. It waits for the device, whose kernel may be
+ * waiting for the program. So once it has *stalled*, nothing that the program calls waits for it.
+ */
+enum { STALLED_MS = 1000 };
+void gate_note_close(bool begins);
+bool gate_close_has_stalled(void);
+
 /* An announced capture. Opening waits for those inside, and returns whether it is the only one. */
 bool gate_open_capture(bool is_blocking);
 void gate_close_capture(bool is_blocking);

@@ -144,6 +144,21 @@ static long long end_capture(const struct words *words) {
     return r;
 }
 
+static long long capture_unannounced(const struct words *words) {
+    cudaGraph_t captured;
+    return words->number[0] ? cudaStreamBeginCapture(streams[UNKNOWN], cudaStreamCaptureModeGlobal)
+                            : cudaStreamEndCapture(streams[UNKNOWN], &captured);
+}
+
+static long long export_block(const struct words *words) {
+    struct gpucache_segment segment = {.size = sizeof segment};
+    cudaIpcMemHandle_t handle;
+    void *address = actor.blocks[words->number[0]].address;
+    CUDA(cudaIpcGetMemHandle(&handle, address));
+    return gpucache_export(address, &segment) < 0 ||
+           memcmp(&handle, segment.handle, sizeof handle) != 0;
+}
+
 static long long launch_graph(const struct words *words) {
     (void)words;
     CUDA(cudaGraphLaunch(graph, actor.stream));
@@ -197,6 +212,10 @@ const struct command gpu_commands[] = {
     {"resume", resume_stream},
     {"capture", begin_capture},
     {"end-capture", end_capture},
+    {"foreign-capture",
+     capture_unannounced}, /* 1 begins one, as another library might; 0 ends it */
+    {"export",
+     export_block}, /* SLOT: by cudaIpcGetMemHandle(), which must agree with the library */
     {"launch", launch_graph},
     {"release-graph", release_graph},
     {"cudaMalloc", take_from_driver}, /* MIB: as a program outside gpucache */

@@ -1,4 +1,4 @@
-"""What a process does decides how it gets its memory, and not what it has loaded or can see."""
+"""What a process does and can reach decides how it gets its memory, and not what it has loaded."""
 
 import ctypes
 
@@ -46,7 +46,7 @@ def one_gpu_job(neighbour):
 
 
 test_one_gpu_gets_ipc_segments_and_events = compared(gpus="256")(one_gpu_job)
-test_so_does_one_gpu_of_two = compared(gpus="256,256")(one_gpu_job)
+test_so_does_one_of_two_that_are_no_peers = compared(gpus="256,256", CUDASIM_PEERS="0")(one_gpu_job)
 
 
 def fill_from(device, tensor, value):
@@ -86,6 +86,18 @@ def test_peer_access_reaches_earlier_and_later_tensors(enable, options):
     del tensor, earlier, later
     torch.cuda.empty_cache()
     assert torch.cuda.memory_reserved(0) == torch.cuda.memory_reserved(1) == 0
+
+
+@compared(gpus="512,512")
+def test_another_librarys_peer_kernel_needs_no_tensor_on_its_gpu():
+    tensor = filled(SIZE, MINE, "cuda:0")
+    torch.cuda.synchronize()
+    cuda("SetDevice", 1)
+    cuda("DeviceEnablePeerAccess", 0, 0)
+    cuda("Memset", ctypes.c_void_p(tensor.data_ptr()), THEIRS, ctypes.c_size_t(SIZE))
+    cuda("DeviceSynchronize")
+    cuda("SetDevice", 0)
+    assert values(tensor) == [THEIRS]
 
 
 @compared(gpus="512,512")
