@@ -11,11 +11,10 @@ import sys
 import sysconfig
 from pathlib import Path
 
+import gpucache
 import pytest
 from manual import ROOT, Shell, blocks_of, shows
 from support import PATIENCE_S, simulated
-
-import gpucache
 
 TUTORIAL = ROOT / "docs/tutorial.md"
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
