@@ -175,6 +175,19 @@ def test_old_names_a_prefix_and_a_new_head(tmp_path, device):
 
 
 @without_install
+def test_a_head_of_another_size_is_new(tmp_path):
+    kind = BertForSequenceClassification
+    how = {"num_labels": 3, "ignore_mismatched_sizes": True}
+    bert(tmp_path, kind)
+    for seed in 1, 2:
+        torch.manual_seed(seed)
+        kept.append(shared_pretrained(kind, tmp_path, **how))
+    first, second = (each.classifier.weight for each in kept)
+    assert not (torch.equal(first, second) or is_shared(first) or is_shared(second))
+    assert is_shared(check(kind, tmp_path, **how).bert.pooler.dense.weight)
+
+
+@without_install
 def test_training_equals_a_private_models(tmp_path):
     bert(tmp_path, BertForMaskedLM)
     models = (

@@ -24,6 +24,7 @@ from weights_support import (
     assert_equal,
     buffers,
     is_shared,
+    logged_lines,
     on_both,
     refused,
     without_install,
@@ -221,6 +222,17 @@ def test_named_weights_follow_their_files(tmp_path):
         for files in path, [str(path)], tmp_path:
             assert values(shared_state_dict("w", load, files=files)["w"]) == [value]
     assert len(loads) == 2 and all(each.is_evictable for each in buffers())
+
+
+@without_install
+def test_a_name_alone_gives_the_old_weights_and_says_so(tmp_path):
+    path = tmp_path / "w.pt"
+    for value, count in (1, 0), (1, 0), (2, 1):
+        torch.save({"w": torch.tensor([value])}, path)
+        with logged_lines() as lines:
+            assert values(shared_state_dict("w", lambda: torch.load(path))["w"]) == [1]
+        assert len(lines) == count
+    assert "the old ones are used; pass files=" in lines[0]
 
 
 @served("native", gpus="64")

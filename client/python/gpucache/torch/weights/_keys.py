@@ -1,6 +1,7 @@
 """What decides a pretrained model besides its files, in terms that every process has alike."""
 
 import contextlib
+import dataclasses
 import enum
 import inspect
 import os
@@ -52,7 +53,8 @@ def _plain(value: Any) -> Any:
         return [_plain(each) for each in value]
     if isinstance(value, Mapping):  # in order, which a key_mapping goes by
         return [_plain(each) for each in value.items()]
-    if is_stock(type(value)) and hasattr(value, "to_dict"):
+    is_settings = is_stock(type(value)) and hasattr(value, "to_dict")
+    if is_settings or dataclasses.is_dataclass(type(value)):
         return [type(value).__qualname__, _plain(vars(value))]
     if isinstance(value, transformers.PretrainedConfig):
         return [_code_of(type(value)), _plain(vars(value))]

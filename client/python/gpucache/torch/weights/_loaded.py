@@ -90,8 +90,9 @@ class Loaded:
             }
             missing = set(parameters) - read if read and self._is_random else set()
         else:
-            mismatched = (each[0] for each in self.info["mismatched_keys"])
-            missing = {*self.info["missing_keys"], *mismatched}
+            # Since transformers 5, a mismatched key comes with its shapes.
+            keys = *self.info["missing_keys"], *self.info["mismatched_keys"]
+            missing = {each if isinstance(each, str) else each[0] for each in keys}
         new = {id(parameters[key]) for key in missing if key in parameters}
         ignored = getattr(self.model, "_keys_to_ignore_on_load_missing", None)
         if self._is_random and ignored:  # which may be missing, and are not reported
@@ -136,7 +137,7 @@ class Loaded:
     def exchange(self, shared: dict[str, Any]) -> list[str]:
         """Returns the keys of the weights that stay private."""
         # Other code may go by more than the key has.
-        fits = _are_alike if self._is_stock else _are_equal
+        fits = _are_alike if self._is_stock and not self._is_quantized else _are_equal
         left = self._special()
         for key, tensor in self.weights().items():
             if fits(tensor, shared.get(key)):

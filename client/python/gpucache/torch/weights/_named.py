@@ -1,5 +1,8 @@
 """shared_state_dict(): weights that a function loads, under a name of the caller's."""
 
+import contextlib
+import functools
+import inspect
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
@@ -7,7 +10,9 @@ from typing import Any
 
 import torch
 
-from gpucache.torch.weights import FilePath, _files, _layout, _record
+from gpucache.torch.weights import FilePath, _files, _layout, _notices, _record
+
+_SUFFIXES = (".bin", ".ckpt", ".npy", ".npz", ".pt", ".pth", ".safetensors")
 
 
 def _check(state: object, only_from: Any) -> None:
@@ -42,6 +47,32 @@ def _files_in(paths: FilePath | Iterable[FilePath]) -> Iterator[Path]:
             yield path
 
 
+def _values_in(load: object) -> list[object]:
+    """What a function has at hand without running."""
+    if isinstance(load, functools.partial):
+        return [*load.args, *load.keywords.values()]
+    if not inspect.isfunction(load):
+        return []
+    values = [*load.__code__.co_consts, *(load.__defaults__ or ())]
+    with contextlib.suppress(ValueError):  # a variable that is not set yet
+        variables = inspect.getclosurevars(load)
+        values += [*variables.nonlocals.values(), *variables.globals.values()]
+    return values
+
+
+def _likely_contents(load: object) -> list[str]:
+    """Samples of the files of weights that it names. This is a guess, and good for a warning."""
+    found = set()
+    for value in _values_in(load):
+        if isinstance(value, str | Path) and value:
+            with contextlib.suppress(OSError, ValueError):
+                path = Path(value)
+                paths = path.iterdir() if path.is_dir() else [path]
+                weights = (each for each in paths if each.suffix in _SUFFIXES)
+                found |= {_files.identify(each).samples for each in weights}
+    return sorted(found)
+
+
 def share(
     name: str,
     load: Callable[[], Mapping[str, Any]],
@@ -50,17 +81,27 @@ def share(
     files: FilePath | Iterable[FilePath] | None,
 ) -> dict[str, Any]:
     place = _record.resolve_device(device)
+    contents = _likely_contents(load) if files is None else []
 
     def copy(writer: _record.Writer) -> None:
         state = load()
         _check(state, place if device is None else None)
-        writer.write(_layout.plan(state), versions=getattr(state, "_metadata", None))
+        versions = getattr(state, "_metadata", None)
+        writer.write(_layout.plan(state), versions=versions, contents=contents)
 
     def fill(writer: _record.Writer) -> None:
         copy(writer)
         _record.release_cache()
 
     if files is None:
-        return _record.acquire(name, place, options, fill).state_dict()
-    version = _files.Version(_files_in(files))
-    return version.acquire(name, name, place, options, fill, name).state_dict()
+        record = _record.acquire(name, place, options, fill)
+    else:
+        version = _files.Version(_files_in(files))
+        record = version.acquire(name, name, place, options, fill, name)
+    published = record.index.get("contents")
+    if contents and published and not set(published) <= set(contents):
+        _notices.say(
+            f"{name!r} was published from other weights than the files that load() names now "
+            "hold, and the old ones are used; pass files=, or use another name"
+        )
+    return record.state_dict()
