@@ -72,7 +72,7 @@ int wire_read(struct wire_reader *reader, int socket) {
                             .msg_iovlen = 1,
                             .msg_control = &control,
                             .msg_controllen = sizeof control};
-    const unsigned filled = descriptors_fill_standard();
+    const unsigned filled = reader->is_unguarded ? 0 : descriptors_fill_standard();
     const ssize_t size = recvmsg(socket, &header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
     descriptors_clear_standard(filled);
     if (size <= 0)

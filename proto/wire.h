@@ -1,6 +1,7 @@
 /* Framing and descriptor passing over a Unix stream socket. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <sys/types.h>
@@ -40,6 +41,8 @@ struct wire_reader {
     size_t bytes_max;
     int descriptors[2]; /* received, and not yet claimed by a message */
     unsigned descriptor_count;
+    bool is_unguarded; /* a descriptor may for a moment get a standard one's number, which saves a
+                          call */
 };
 
 void wire_reader_clear(struct wire_reader *reader);

@@ -33,9 +33,10 @@ struct broker_host {
     void (*discard)(void *context, uint64_t buffer);
     /* An administrator's stop or reload, which the host answers itself. It may be NULL. */
     void (*command)(void *context, void *session, const Wire__Message *request);
-    /* When it returns, the entry must survive a crash of the daemon. It may be NULL. */
+    /* When it returns, the entry must survive a crash of the daemon; an event only after save(). It
+     * may be NULL. */
     void (*record)(void *context, enum journal_kind journal, const State__Entry *entry);
-    /* Fails if some entry of that journal would not survive after all. It may be NULL. */
+    /* Fails if some entry of that journal would not survive a crash. It may be NULL. */
     int (*save)(void *context, enum journal_kind journal, struct error *error);
     /* Of a process in the last daemon's roster. A holder that has called exec() is gone. */
     enum presence (*look_for)(void *context, const struct identity *identity, bool is_holder);

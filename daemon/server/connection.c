@@ -153,8 +153,10 @@ static void on_poll(uv_poll_t *poll, int status, int events) {
 
 int connection_open(struct connection *connection, uv_loop_t *loop, int socket,
                     const struct connection_handler *handler) {
-    *connection = (struct connection){
-        .handler = handler, .socket = socket, .reader.bytes_max = WIRE_REQUEST_BYTES_MAX};
+    *connection =
+        (struct connection){.handler = handler,
+                            .socket = socket,
+                            .reader = {.bytes_max = WIRE_REQUEST_BYTES_MAX, .is_unguarded = true}};
     list_init(&connection->queue);
     const int r = uv_poll_init(loop, &connection->poll, socket);
     if (r == 0)

@@ -15,7 +15,13 @@
 #include "common/text.h"
 
 #define HEADING_START "gpucached journal "
-enum { VERSION = 1, ENTRY_BYTES_MAX = 1 << 20, SLACK_BYTES = 256 << 10, RETRY_MS = 1000 };
+enum {
+    VERSION = 1,
+    ENTRY_BYTES_MAX = 1 << 20,
+    SLACK_BYTES = 256 << 10,
+    RETRY_MS = 1000,
+    LAG_MS = 100
+};
 enum { MODE_WHOLE = 0600, MODE_BEHIND = 0400 };
 
 /* An entry, as it stands in the file. */
@@ -127,16 +133,36 @@ static void rewrite(struct journal *journal) {
     journal->descriptor = descriptor;
     journal->file_bytes = strlen(journal->heading) + journal->live_bytes;
     journal->failure = 0;
+    journal->pending_bytes = 0;
 }
 
-static void append(struct journal *journal, const struct record *record) {
-    const ssize_t written = write(journal->descriptor, bytes_of(record), record->size);
-    if (written == (ssize_t)record->size) {
-        journal->file_bytes += record->size;
+static void append(struct journal *journal, const uint8_t *bytes, size_t size) {
+    const ssize_t written = write(journal->descriptor, bytes, size);
+    if (written == (ssize_t)size) {
+        journal->file_bytes += size;
         return;
     }
     note_failure(journal, written < 0 ? errno : ENOSPC);
     (void)!ftruncate(journal->descriptor, (off_t)journal->file_bytes);
+}
+
+void journal_flush(struct journal *journal) {
+    if (journal->pending_bytes > 0)
+        append(journal, journal->pending, journal->pending_bytes);
+    journal->pending_bytes = 0;
+}
+
+static void add(struct journal *journal, const struct record *record) {
+    if (journal->pending_bytes + record->size > sizeof journal->pending)
+        journal_flush(journal);
+    if (!journal->is_lazy || record->size > sizeof journal->pending) {
+        append(journal, bytes_of(record), record->size);
+        return;
+    }
+    if (journal->pending_bytes == 0)
+        journal->flush_ms = clock_ms() + LAG_MS;
+    memcpy(journal->pending + journal->pending_bytes, bytes_of(record), record->size);
+    journal->pending_bytes += record->size;
 }
 
 void journal_write(struct journal *journal, const State__Entry *entry) {
@@ -150,13 +176,14 @@ void journal_write(struct journal *journal, const State__Entry *entry) {
     state__entry__pack(entry, record->packed);
     record->checksum = checksum_of(record);
     if (journal->descriptor >= 0)
-        append(journal, record);
+        add(journal, record);
     apply(journal, entry, record);
     if (!journal->failure && journal->file_bytes > SLACK_BYTES + 4 * journal->live_bytes)
         rewrite(journal);
 }
 
 int journal_catch_up(struct journal *journal) {
+    journal_flush(journal);
     if (journal->failure)
         rewrite(journal);
     return journal->has_gap ? -ENOMEM : -journal->failure;

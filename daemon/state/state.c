@@ -85,6 +85,7 @@ void state_restore(struct state *state, const char *socket, bool may_be_successo
     find_paths(state, socket);
     for (enum journal_kind kind = 0; kind < JOURNAL_ROSTER; kind++) {
         state->journals[kind].is_precious = kind == JOURNAL_LIMITS;
+        state->journals[kind].is_lazy = kind == JOURNAL_EVENTS;
         journal_open(&state->journals[kind], "lasting");
     }
     char *boot = procfs_find("/proc/sys/kernel/random/boot_id", "");
@@ -104,7 +105,9 @@ void state_record(struct state *state, enum journal_kind journal, const State__E
 
 int state_save(struct state *state, enum journal_kind kind, struct error *error) {
     struct journal *journal = &state->journals[kind];
-    const int r = journal_catch_up(journal);
+    journal_flush(journal);
+    /* Events may come in floods, and each try at a full disk writes them all. */
+    const int r = kind == JOURNAL_EVENTS ? -journal->failure : journal_catch_up(journal);
     return r < 0 ? error_set(error, r, "cannot write %s: %s", CLEAN(journal->path), strerror(-r))
                  : 0;
 }
@@ -113,6 +116,10 @@ uint64_t state_keep_up(struct state *state) {
     uint64_t wait_ms = TIME_NEVER;
     for (enum journal_kind kind = 0; state->is_open && kind < JOURNAL_KINDS; kind++) {
         struct journal *journal = &state->journals[kind];
+        if (journal->pending_bytes > 0 && clock_ms() >= journal->flush_ms)
+            journal_flush(journal);
+        if (journal->pending_bytes > 0)
+            wait_ms = min_u64(wait_ms, excess(journal->flush_ms, clock_ms()));
         if (journal->failure && clock_ms() >= journal->retry_ms)
             journal_catch_up(journal);
         if (journal->failure)

@@ -17,8 +17,8 @@ void state_restore(struct state *state, const char *socket, bool may_be_successo
 void state_record(struct state *state, enum journal_kind journal, const State__Entry *entry);
 /* Returns 0 if all that was recorded there is in the file. */
 int state_save(struct state *state, enum journal_kind kind, struct error *error);
-/* Tries again to write what could not be written. Returns the milliseconds until it should next be
- * called, or TIME_NEVER. */
+/* Writes what has waited long enough, or could not be written before. Returns the milliseconds
+ * until it should next be called, or TIME_NEVER. */
 uint64_t state_keep_up(struct state *state);
 /* Before the sessions end. A daemon that `is_unneeded`, and no service, leaves only limits. */
 void state_close(struct state *state, struct broker *broker, bool is_unneeded);

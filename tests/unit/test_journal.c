@@ -154,6 +154,21 @@ static void one_that_lacks_a_change_is_not_taken_as_whole(void) {
     }
 }
 
+static void a_lazy_one_writes_many_changes_at_once(void) {
+    start();
+    journal.is_lazy = true;
+    const off_t size = size_of("journal");
+    put(1, "a");
+    put(2, "b");
+    CHECK_EQ(size_of("journal"), size);
+    for (int i = 0; i < 50000; i++)
+        put(3, i % 2 ? "c" : NULL);
+    CU_ASSERT(size_of("journal") > size);
+    put(1, "A");
+    CU_ASSERT_STRING_EQUAL(reopened("now", true), "Abc");
+    journal_close(&journal, false);
+}
+
 static const struct test tests[] = {
     TEST(the_last_change_of_each_key_counts),
     TEST(the_file_does_not_grow_with_changes),
@@ -161,5 +176,6 @@ static const struct test tests[] = {
     TEST(one_that_is_cut_short_or_of_a_later_release_is_set_aside),
     TEST(a_full_disk_leaves_it_whole_and_is_made_up_for),
     TEST(one_that_lacks_a_change_is_not_taken_as_whole),
+    TEST(a_lazy_one_writes_many_changes_at_once),
 };
 TESTS_MAIN("journal", tests)

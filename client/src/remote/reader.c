@@ -197,8 +197,18 @@ static bool on_message(Wire__Message **message, int *descriptor) {
     return true;
 }
 
+/* Only an answer has one. */
+static bool may_get_descriptor(void) {
+    LIST_FOR_EACH (struct call, call, &connection.calls, link)
+        if (!(call->transport &
+              (WIRE__TRANSPORT__TRANSPORT_IPC | WIRE__TRANSPORT__TRANSPORT_LOCAL)))
+            return true;
+    return false;
+}
+
 /* Reads under the lock, so that a fork never copies a descriptor that we have not noted. */
 static bool read_messages(void) {
+    connection.dial.reader.is_unguarded = !may_get_descriptor();
     int r = wire_read(&connection.dial.reader, connection.dial.socket);
     connection.page->reads++;
     while (r == 0 || r == -EAGAIN) {

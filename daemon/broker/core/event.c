@@ -124,6 +124,11 @@ static int keep(struct broker *broker, enum cause cause, const State__Event *giv
     return 0;
 }
 
+static void save(const struct broker *broker) {
+    if (broker->host.save)
+        broker->host.save(broker->host.context, JOURNAL_EVENTS, &(struct error){0});
+}
+
 void event_add(struct broker *broker, struct memory *memory, const struct identity *who,
                const char *name, struct event_details what) {
     struct event_log *log = &broker->events;
@@ -149,6 +154,9 @@ void event_add(struct broker *broker, struct memory *memory, const struct identi
         event.admin_detail = (char *)what.admin_detail;
     if (keep(broker, what.cause, &event) == 0)
         broker_record(broker, JOURNAL_EVENTS, &STATE_ENTRY(EVENT, event, event.sequence, &event));
+    /* Each hand-over has one of these, and does not wait for the disk. */
+    if (what.cause != RECLAIM_REQUEST)
+        save(broker);
 }
 
 int event_recall(struct broker *broker, const State__Event *event) {
@@ -245,6 +253,7 @@ static int oldest_first(const void *left, const void *right) {
 
 int events_send(const struct client *asker, uint64_t request_id, const Wire__GetEvents *request) {
     struct broker *broker = asker->broker;
+    save(broker); /* or the next daemon might use a number again that has been told */
     const uint64_t last = broker->events.sequence;
     const bool is_same_log = request->instance == broker->instance ||
                              (request->log && request->log == broker->events.id);
