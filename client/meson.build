@@ -86,6 +86,7 @@ client_sources = heap_sources + files(
   'src/remote/credit.c',
   'src/remote/detach.c',
   'src/remote/memories.c',
+  'src/remote/notice.c',
   'src/remote/reader.c',
   'src/remote/session.c',
   'src/remote/sleep.c',

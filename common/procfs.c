@@ -37,6 +37,17 @@ char *procfs_find(const char *path, const char *prefix) {
     return procfs_choose(path, procfs_after, prefix);
 }
 
+/* Version 1's memory controller comes first where it is mounted; otherwise the unified tree. */
+static const char *choose_cgroup(const char *line, const void *unused) {
+    (void)unused;
+    const char *controllers = line + strspn(line, "0123456789"), *path = procfs_after(line, "0::");
+    return path ? path : procfs_after(controllers, ":memory:");
+}
+
+char *procfs_cgroup(const char *path) {
+    return procfs_choose(path, choose_cgroup, NULL);
+}
+
 int procfs_shortage(void) {
     return errno == ENOMEM || errno == EMFILE || errno == ENFILE ? -ENOMEM : 0;
 }

@@ -9,6 +9,8 @@ char *procfs_choose(const char *path, const char *(*choose)(const char *line, co
                     const void *context);
 /* The same for the first line that begins with `prefix`. */
 char *procfs_find(const char *path, const char *prefix);
+/* The same for the cgroup that limits go by, in a file such as /proc/self/cgroup. */
+char *procfs_cgroup(const char *path);
 /* What follows `prefix`, or NULL if the line does not begin with it. */
 const char *procfs_after(const char *line, const void *prefix);
 

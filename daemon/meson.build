@@ -94,6 +94,7 @@ gpucached_exe = executable(
   'server/restart.c',
   'server/server.c',
   'server/standby.c',
+  'state/limited.c',
   'state/state.c',
   'systemd/handover.c',
   'systemd/link.c',

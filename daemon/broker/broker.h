@@ -119,5 +119,13 @@ void broker_bury(struct client *client);
 void broker_note_turned_away(struct broker *broker, const struct identity *identity,
                              const struct client *client, const char *why);
 
+/* Visits those whom a limit covers, apart from single processes and jobs. A NULL subject means all.
+ * The version changes whenever they may have. */
+void broker_list_limited(struct broker *broker,
+                         void (*visit)(void *context, const char *memory, const char *kind,
+                                       const char *subject),
+                         void *context);
+uint64_t broker_rules_version(const struct broker *broker);
+
 /* Aborts unless the books balance. For tests; it visits every segment. */
 void broker_check(struct broker *broker);

@@ -44,13 +44,6 @@ static int open_pidfd(int socket, pid_t pid, int *pidfd) {
     return *pidfd >= 0 || !pid || errno == ENOSYS || errno == EPERM ? 0 : -errno;
 }
 
-/* Version 1's memory controller comes first where it is mounted; otherwise the unified tree. */
-static const char *choose_cgroup(const char *line, const void *unused) {
-    (void)unused;
-    const char *controllers = line + strspn(line, "0123456789"), *path = procfs_after(line, "0::");
-    return path ? path : procfs_after(controllers, ":memory:");
-}
-
 static int read_groups(int socket, gid_t **groups, size_t *count) {
     socklen_t size = 0;
     *groups = NULL;
@@ -71,7 +64,7 @@ static int describe(int socket, const struct ucred *peer, pid_t proc_pid,
     const int r = read_groups(socket, &groups, &group_count);
     char path[PROC_PATH_BYTES];
     snprintf(path, sizeof path, "/proc/%d/cgroup", proc_pid);
-    char *cgroup = procfs_choose(path, choose_cgroup, NULL);
+    char *cgroup = procfs_cgroup(path);
     /* For want of memory or descriptors, no process may pass as being in no cgroup. */
     *identity = r < 0 || (!cgroup && procfs_shortage())
                     ? NULL

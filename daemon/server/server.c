@@ -20,6 +20,7 @@
 #include "daemon/server/loop.h"
 #include "daemon/server/peers.h"
 #include "daemon/server/restart.h"
+#include "daemon/state/limited.h"
 #include "daemon/state/state.h"
 #include "daemon/systemd/watchdog.h"
 
@@ -39,6 +40,8 @@ struct server {
     struct access access;
     struct peers peers;
     struct state state;
+    struct limited limited;
+    bool was_told_to_stop;
     struct reload reload;
     struct watchdog watchdog;
     struct lookout lookout;
@@ -103,8 +106,15 @@ static void record(void *context, enum journal_kind journal, const State__Entry 
     state_record(&((struct server *)context)->state, journal, entry);
 }
 
+static void tell_who_is_limited(struct server *server) {
+    limited_update(&server->limited, server->broker, server->exit_idle_ms == TIME_NEVER);
+}
+
 static int save(void *context, enum journal_kind journal, struct error *error) {
-    return state_save(&((struct server *)context)->state, journal, error);
+    struct server *server = context;
+    if (journal == JOURNAL_LIMITS)
+        tell_who_is_limited(server);
+    return state_save(&server->state, journal, error);
 }
 
 /* Clients take it like any other end of the daemon. */
@@ -183,6 +193,7 @@ static void on_before_sleep(uv_prepare_t *prepare) {
     broker_set_time(server->broker, now_ms);
     relieve_descriptors(server, now_ms);
     wake_ms = min_u64(wake_ms, broker_advance(server->broker));
+    tell_who_is_limited(server);
     wake_ms = min_u64(wake_ms, time_after(now_ms, state_keep_up(&server->state)));
     wake_ms = min_u64(wake_ms, exit_when_idle(server, now_ms));
     if (wake_ms == TIME_NEVER)
@@ -201,6 +212,7 @@ static void obey_stop(struct server *server, void *session, uint64_t request_id)
     if (pidfd >= 0)
         close(pidfd);
     log_info("stopping: an administrator asked");
+    server->was_told_to_stop = true;
     uv_stop(&server->loop);
 }
 
@@ -326,6 +338,7 @@ static void stop(struct server *server) {
     if (server->listening.loop)
         uv_close((uv_handle_t *)&server->listening, NULL);
     state_close(&server->state, server->broker, server->exit_ms <= uv_now(&server->loop));
+    limited_close(&server->limited, !server->was_told_to_stop);
     listener_close(&server->setup->listener);
     if (server->broker)
         peers_end_sessions(&server->peers);
@@ -353,6 +366,8 @@ int server_run(struct server_setup *setup, struct error *error) {
         store_restore(&setup->store, server.broker, &server.loop);
         state_restore(&server.state, setup->listener.address.sun_path,
                       setup->listener.inherited || setup->listener.was_stale, server.broker);
+        limited_open(&server.limited, setup->listener.address.sun_path);
+        tell_who_is_limited(&server);
         announce(&server);
         uv_run(&server.loop, UV_RUN_DEFAULT);
     }

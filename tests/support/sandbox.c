@@ -53,6 +53,7 @@ void sandbox_enter(void) {
 void sandbox_forget_state(void) {
     sandbox_enter();
     unlink(SANDBOX_SOCKET ".limits");
+    unlink(SANDBOX_SOCKET ".limited");
     unlink(SANDBOX_SOCKET ".events");
     unlink(SANDBOX_SOCKET ".roster");
 }

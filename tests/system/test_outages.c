@@ -74,6 +74,47 @@ static void a_job_that_has_never_met_the_daemon_waits_for_it(void) {
     CHECK_EQ(ANSWER(job), -EDQUOT);
 }
 
+static void so_does_a_process_of_a_limited_user(void) {
+    static const int signals[] = {SIGKILL, SIGTERM};
+    for (size_t i = 0; i < LENGTH(signals); i++) {
+        const char *limit = text_of("%s.limit.user.%d=60MiB", memory_name(), (int)geteuid());
+        DAEMON(limit);
+        daemon_end(signals[i]);
+        struct actor *a = tell(actor_start("daemon=auto"), "alloc 0 80");
+        STAYS(!has_answered(a));
+        DAEMON(limit);
+        CHECK_EQ(ANSWER(a), -EDQUOT);
+        daemon_finish();
+    }
+}
+
+static int allocate_with_no_daemon(void) {
+    struct actor *a = actor_start("daemon=auto,daemon_wait_ms=0");
+    const int result = (int)ASK(a, "alloc 0 80");
+    actor_exit(a);
+    return result;
+}
+
+static int allocate_after(const char *setting, const char *another) {
+    DAEMON(setting, another);
+    daemon_end(SIGKILL);
+    return allocate_with_no_daemon();
+}
+
+static void only_those_wait_whom_a_lasting_daemon_has_limited(void) {
+    CHECK_EQ(allocate_after(text_of("host.limit.group.%d=60MiB", (int)getegid()), NULL), -EDQUOT);
+    CHECK_EQ(allocate_after("host.limit.cgroup./=60MiB", NULL), -EDQUOT);
+    CHECK_EQ(allocate_after("host.limit.client=60MiB", NULL), -EDQUOT);
+    CHECK_EQ(allocate_after("host.limit.client=60MiB", "exit_idle_ms=1h"), 0);
+    CHECK_EQ(allocate_after("host.limit.user.54321=60MiB", "host.limit.cgroup./none=60MiB"), 0);
+    sandbox_write(SANDBOX_SOCKET ".limited", "until 1\nhost all\n");
+    CHECK_EQ(allocate_with_no_daemon(), 0);
+    DAEMON("host.limit.client=60MiB");
+    CHECK_EQ(CTL_AS(AS(0), "stop"), 0);
+    daemon_end(SIGTERM);
+    CHECK_EQ(allocate_with_no_daemon(), 0);
+}
+
 static void a_limit_is_no_leave_to_take_anothers_reservation(void) {
     DAEMON(NULL);
     struct actor *limited = actor_open(job_spawn("--limit=60MiB"), "daemon=auto");
@@ -179,6 +220,8 @@ static const struct scenario scenarios[] = {
     SCENARIO(a_job_that_is_alone_keeps_the_use_of_its_limit, HOST | GPU),
     SCENARIO(a_job_that_has_filled_its_limit_before_can_fill_it_again, HOST),
     SCENARIO(a_job_that_has_never_met_the_daemon_waits_for_it, HOST | GPU),
+    SCENARIO(so_does_a_process_of_a_limited_user, HOST | GPU),
+    SCENARIO(only_those_wait_whom_a_lasting_daemon_has_limited, HOST),
     SCENARIO(a_limit_is_no_leave_to_take_anothers_reservation, HOST),
     SCENARIO(what_a_stopped_process_holds_counts_until_it_ends, HOST),
     SCENARIO(one_that_has_called_exec_meanwhile_holds_nothing, HOST),

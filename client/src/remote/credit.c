@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "client/src/base/state.h"
+#include "client/src/remote/notice.h"
 #include "common/bytes.h"
 
 void credits_take(const Wire__Credits *given) {
@@ -26,12 +27,15 @@ void credits_note_loss(void) {
             mapping->memory->held_at_loss += mapping->size;
 }
 
-/* UINT64_MAX if no limit covers it. Before any daemon has said, only its job's is known. */
+/* UINT64_MAX if no limit covers it. Before any daemon has said, the amounts are not known. */
 static uint64_t credit_in(const struct memory *memory) {
     const struct credits *credits = &connection.credits;
     const Wire__Kind kind = memory_wire_kind(memory);
     if (!credits->are_known)
-        return connection.jobs.limited_kinds & 1U << kind ? 0 : UINT64_MAX;
+        return connection.jobs.limited_kinds & 1U << kind ||
+                       notice_covers(&connection.paths, memory)
+                   ? 0
+                   : UINT64_MAX;
     for (const struct credit *credit = credits->entries; credit < credits->entries + credits->count;
          credit++)
         if (memory_is(memory, credit->kind, credit->uuid))

@@ -338,6 +338,27 @@ int rule_recall(struct broker *broker, const State__Rule *recorded) {
     return 0;
 }
 
+void broker_list_limited(struct broker *broker,
+                         void (*visit)(void *context, const char *memory, const char *kind,
+                                       const char *subject),
+                         void *context) {
+    FOR_EACH_LIMITED (memory, broker) {
+        const struct uuid_text name = memory_lasting_name(memory);
+        char number[24];
+        if (memory->default_limits[QUOTA_CLIENT] != LIMIT_NONE ||
+            memory->default_limits[QUOTA_USER] != LIMIT_NONE)
+            visit(context, name.text, NULL, NULL);
+        LIST_FOR_EACH (struct quota, quota, &broker->quotas, link)
+            if (!quota_is_transient(quota) && quota->allowances[memory->index].limit != LIMIT_NONE)
+                visit(context, name.text, quota_kind_names[quota->kind],
+                      quota_subject(quota, number));
+    }
+}
+
+uint64_t broker_rules_version(const struct broker *broker) {
+    return broker->rules_version;
+}
+
 /* ---- Names ---- */
 
 const char *quota_subject(const struct quota *quota, char number[24]) {
