@@ -10,6 +10,8 @@ import sys
 from pathlib import Path
 
 PARTS = ("cuda", "cudaEGL", "cudaGL", "cudaProfiler", "cudaVDPAU")
+# Every driver has these, but conda keeps their header in a package of its own.
+PROFILER = {"cuProfilerInitialize", "cuProfilerStart", "cuProfilerStop"}
 SUFFIXES = re.compile(r"(_v\d+)?(_ptsz|_ptds)?$")
 
 
@@ -40,7 +42,7 @@ def find_symbols(folder: Path) -> list[str]:
     renamed = r"#\s*define\s+cu\w+\s+(?:__CUDA_API_(PTSZ|PTDS)\()?(cu\w+)"
     for twin, symbol in re.findall(renamed, text):
         symbols |= {symbol, f"{symbol}_{twin.lower()}"} if twin else {symbol}
-    return sorted(symbols)
+    return sorted(symbols | PROFILER if symbols else symbols)
 
 
 def find_forms(folder: Path) -> list[tuple[str, int, bool]]:
