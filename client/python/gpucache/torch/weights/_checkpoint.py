@@ -6,6 +6,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+from huggingface_hub import constants, errors, hf_hub_download
+
 from gpucache.torch.weights import _shards
 
 _CONFIG = "config.json"
@@ -39,8 +41,6 @@ class Checkpoint:
         if self._is_local:
             path = Path(self._name, self._subfolder, file)
             return path if path.is_file() else None
-        from huggingface_hub import errors, hf_hub_download
-
         chosen = {k: v for k, v in self._arguments.items() if k in _HUB_ARGUMENTS}
         chosen["revision"] = self.commit or self._arguments.get("revision")
         try:
@@ -91,6 +91,11 @@ class Checkpoint:
         patterns = ["*.safetensors", *(["*.py"] if "auto_map" in self.config else [])]
         found = (path for each in patterns for path in self.folder.glob(each))
         return sorted(path for path in found if path.is_file())
+
+    def may_lack_files(self) -> bool:
+        """Whether from_pretrained() must do with what is in the hub's cache."""
+        is_offline = self._arguments.get("local_files_only") or constants.HF_HUB_OFFLINE
+        return not self._is_local and bool(is_offline)
 
     def arguments(self) -> dict[str, Any]:
         """With which from_pretrained() reads these very files."""

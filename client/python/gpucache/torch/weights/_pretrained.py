@@ -60,12 +60,11 @@ class _Request:
         """A skeleton also has what the weights do not depend on."""
         path = self._checkpoint.folder / "generation_config.json"
         generation = _files.identify(path) if path.is_file() else None
-        local_only = self._arguments.get("local_files_only")
-        is_offline = (
-            os.environ.get("HF_HUB_OFFLINE"),
-            local_only,
-        )  # and may lack the file
-        facts = self._name, self._behavior, generation or is_offline
+        facts = (
+            self._name,
+            self._behavior,
+            generation or self._checkpoint.may_lack_files(),
+        )
         return _files.digest([facts, _skeleton.surroundings()])
 
     def _load(self) -> Loaded:
