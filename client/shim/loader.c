@@ -70,7 +70,7 @@ static const char *choose(const char *name, int flags, const void *caller) {
     if (!is_path && !may_be_driver && !(flags & RTLD_DEEPBIND))
         return name;
     const struct link_map *shim = object_at(""), *from = object_at(caller);
-    if (from == shim || !is_first_shim())
+    if (!shim || from == shim || !is_first_shim())
         return name;
     const struct link_map *driver = object_of(gpucache_real_library());
     if (!driver || from == driver)

@@ -54,7 +54,11 @@ class _Allocator:
         self._lock = threading.RLock()
 
     def _pool(self, memory: str, defaults: tuple[str, ...], may_wait: bool) -> Pool:
-        options = [*map(unless_chosen, defaults), self._options, "" if may_wait else "wait_ms=0"]
+        options = [
+            *map(unless_chosen, defaults),
+            self._options,
+            "" if may_wait else "wait_ms=0",
+        ]
         key = memory, ",".join(filter(None, options))
         with self._lock:
             if key not in self._pools:

@@ -46,7 +46,9 @@ def one_gpu_job(neighbour):
 
 
 test_one_gpu_gets_ipc_segments_and_events = compared(gpus="256")(one_gpu_job)
-test_so_does_one_of_two_that_are_no_peers = compared(gpus="256,256", CUDASIM_PEERS="0")(one_gpu_job)
+test_so_does_one_of_two_that_are_no_peers = compared(gpus="256,256", CUDASIM_PEERS="0")(
+    one_gpu_job
+)
 
 
 def fill_from(device, tensor, value):
