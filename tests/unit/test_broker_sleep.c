@@ -231,18 +231,18 @@ static void two_that_keep_refusing_leave_it_to_a_third(void) {
     CU_ASSERT(obey(&c) == 2 && ask->chunk);
 }
 
-static void a_request_gives_up_on_one_that_never_sleeps(void) {
+static void a_request_waits_five_minutes_for_a_kernel_and_less_for_the_stopped(void) {
     for (int is_stopped = 0; is_stopped < 2; is_stopped++) {
         start("lease_timeout_ms=5000");
         take(&a, 7);
         rig_pass(IDLE_MS);
         for (int request = 0; request < 2; request++) {
-            const uint64_t began_ms = rig.now_ms;
+            const uint64_t due_ms = rig.now_ms + (is_stopped ? 5000 : 300000);
             ask(&c, 7, 0);
-            while (!c.call->answer && rig.now_ms < began_ms + 60000)
+            while (!c.call->answer && rig.now_ms < due_ms + 60000)
                 is_stopped ? rig_pass(100) : refuse_slowly();
             CHECK_EQ(c.call->error, ENOMEM);
-            CU_ASSERT(rig.now_ms >= began_ms + 5000 && rig.now_ms <= began_ms + 7000);
+            CU_ASSERT(rig.now_ms >= due_ms && rig.now_ms <= due_ms + 2000);
         }
     }
 }
@@ -375,7 +375,7 @@ static const struct test tests[] = {
     TEST(what_is_reserved_or_resident_stays),
     TEST(one_that_refuses_or_is_stopped_leaves_it_to_another),
     TEST(two_that_keep_refusing_leave_it_to_a_third),
-    TEST(a_request_gives_up_on_one_that_never_sleeps),
+    TEST(a_request_waits_five_minutes_for_a_kernel_and_less_for_the_stopped),
     TEST(a_pool_sleeps_only_once_its_program_has_said_so),
     TEST(holders_that_wait_for_each_other_sleep_and_do_not_fail),
     TEST(a_wake_is_granted_as_the_sleepers_pages_come_and_nobody_cuts_in),

@@ -8,6 +8,7 @@
 enum {
     EXCUSED_MS = 100,  /* until one that gave less is asked again */
     TURN_PER_WAKE = 5, /* a turn is at least so many times as long as the wake before it */
+    LONGEST_REFUSAL_MS = 5 * 60 * 1000,
 };
 
 void sleeper_set_asleep(struct account *account, uint64_t bytes) {
@@ -85,12 +86,14 @@ bool sleeper_is_answering(const struct account *account) {
                                                                 memory->options.answer_timeout_ms);
 }
 
-uint64_t sleeper_stuck_ms(const struct account *account, uint64_t since_ms) {
+bool sleeper_is_stuck(const struct account *account, uint64_t since_ms) {
     const struct sleeper *sleeper = &account->sleep;
+    const struct memory *memory = account->memory;
     if (sleeper->ask_id && !sleeper_is_answering(account))
-        return excess(account->memory->broker->now_ms,
-                      max_u64(account->client->sleep.heard_ms, since_ms));
-    return excess(sleeper->refused_ms, max_u64(sleeper->refusing_since_ms, since_ms));
+        return excess(memory->broker->now_ms, max_u64(account->client->sleep.heard_ms, since_ms)) >=
+               memory->options.lease_timeout_ms;
+    return excess(sleeper->refused_ms, max_u64(sleeper->refusing_since_ms, since_ms)) >=
+           LONGEST_REFUSAL_MS;
 }
 
 void sleeper_count(struct account *account, uint64_t bytes) {

@@ -14,8 +14,9 @@ uint64_t sleeper_movable(const struct account *account);
 void sleeper_ask(struct account *account, uint64_t bytes, uint64_t idle_ms, enum cause cause);
 /* Whether it has been asked, and is still at work on that. */
 bool sleeper_is_answering(const struct account *account);
-/* For how long after that time it has given nothing although it was asked, or has been silent. */
-uint64_t sleeper_stuck_ms(const struct account *account, uint64_t since_ms);
+/* Whether since that time it has been silent for lease_timeout_ms, or has refused for so long that
+ * its kernel or capture may be waiting for the asker. */
+bool sleeper_is_stuck(const struct account *account, uint64_t since_ms);
 /* It has given up a page of that size, which sleeps. */
 void sleeper_count(struct account *account, uint64_t bytes);
 void sleeper_finish(struct account *account, const char *excuse);

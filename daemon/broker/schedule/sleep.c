@@ -103,7 +103,7 @@ struct sleep_outlook sleep_outlook(const struct waiter *asker, struct reclaim_sc
     LIST_FOR_EACH (struct account, account, &memory->sleep.sleepers, sleep.link) {
         const uint64_t useful = useful_bytes(account, asker, scope);
         const bool is_answering = sleeper_is_answering(account);
-        if (sleeper_stuck_ms(account, asker->arrival_ms) >= memory->options.lease_timeout_ms) {
+        if (sleeper_is_stuck(account, asker->arrival_ms)) {
             outlook.has_stuck = true;
             continue;
         }

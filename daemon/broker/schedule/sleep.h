@@ -13,9 +13,7 @@ struct prospects sleep_prospects(const struct memory *memory, const struct waite
                                  struct reclaim_scope scope);
 void sleep_ask(struct memory *memory, const struct waiter *asker, struct reclaim_scope scope,
                uint64_t bytes);
-/* What is worth waiting for. That leaves out one that is stuck: it has given nothing for
- * lease_timeout_ms of the request's time, and its kernel or capture may be waiting for the asker.
- */
+/* What is worth waiting for, which leaves out a process that is stuck. */
 struct sleep_outlook {
     bool is_coming, has_stuck;
     uint64_t later; /* cannot sleep for it yet, and could once turns have ended */
