@@ -29,6 +29,13 @@ CUresult on_widen_reach(const struct call *call) {
     return result;
 }
 
+CUresult on_enable_peer(const struct call *call) {
+    const CUresult result = on_widen_reach(call);
+    if (result == CUDA_SUCCESS)
+        library->open_imports_on_peers();
+    return result;
+}
+
 /* During a capture the driver refuses most allocations and frees, and so it is asked. */
 static bool is_in_use(void) {
     return shim_mode() == SHIM_CACHE && !reach_is_wide && !is_capturing();

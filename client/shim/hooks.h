@@ -26,6 +26,7 @@ CUresult on_array_destroy(const struct call *call, void *array);
 
 /* cache.c */
 CUresult on_widen_reach(const struct call *call);
+CUresult on_enable_peer(const struct call *call);
 
 /* capture.c */
 CUresult on_begin_capture(const struct call *call);
@@ -76,7 +77,7 @@ CUresult on_unmap(const struct call *call, CUdeviceptr address, size_t size);
     X(cuCtxDestroy, 2000, "", on_end_context)                                                      \
     X(cuCtxDestroy, 4000, "_v2", on_end_context)                                                   \
     X(cuCtxDetach, 2000, "", on_end_context)                                                       \
-    X(cuCtxEnablePeerAccess, 4000, "", on_widen_reach)                                             \
+    X(cuCtxEnablePeerAccess, 4000, "", on_enable_peer)                                             \
     X(cuDevicePrimaryCtxRelease, 7000, "", on_end_context)                                         \
     X(cuDevicePrimaryCtxRelease, 11000, "_v2", on_end_context)                                     \
     X(cuDevicePrimaryCtxReset, 7000, "", on_end_context)                                           \

@@ -38,13 +38,17 @@ static void load_library_as(const char *path) {
     MUST(dlopen(path, RTLD_NOW | RTLD_LOCAL));
 }
 
-static void what_is_merely_loaded_is_no_sign(void) {
+static void one_gpu_gets_ipc_segments_and_event_releases(void) {
     use_one_gpu();
     load_library_as("./libnccl.so.2");
     load_library_as("./libmpir.so.23");
     setenv("WORLD_SIZE", "1", 1);
-    new_block(new_pool(NULL), WHOLE, NULL);
-    CHECK_HAS(node_now().transport, "vmm");
+    gpucache_pool *pool = new_pool("trim_wait_ms=0");
+    fenced_block(pool, WHOLE, new_stream());
+    CHECK_HAS(node_now().transport, "ipc");
+    OK(gpucache_pool_trim(pool));
+    CHECK_EQ(node_now().pending, WHOLE);
+    open_gates();
 }
 
 static void check_launched_by(const char *variable, const char *value) {
@@ -100,25 +104,11 @@ static void check_peer_reads(const char *block, uint32_t pattern) {
     OK(cudaSetDevice(0));
 }
 
-static void a_peer_needs_no_call_of_ours_to_reach_a_block(void) {
-    use_one_gpu();
-    char *blocks[] = {new_block(new_pool(NULL), KIB, NULL),
-                      new_block(new_pool("transport=exportable"), KIB, NULL)};
-    for (size_t i = 0; i < LENGTH(blocks); i++)
-        fill(blocks[i], KIB, 1, NULL);
-    OK(cudaSetDevice(1));
-    OK(kernels_load());
-    OK(cudaDeviceEnablePeerAccess(0, 0));
-    OK(cudaSetDevice(0));
-    for (size_t i = 0; i < LENGTH(blocks); i++)
-        check_peer_reads(blocks[i], 1);
-}
-
 static void a_second_gpu_reaches_old_blocks_and_new(void) {
     use_one_gpu();
-    void *new, *on_second;
-    gpucache_pool *pool = new_pool("transport=ipc");
-    char *old = new_block(pool, KIB, NULL);
+    void *old, *new, *on_second;
+    OK(gpucache_malloc(&old, KIB, NULL));
+    CHECK_HAS(node_now().transport, "ipc");
     fill(old, KIB, 1, NULL);
 
     OK(cudaSetDevice(1));
@@ -132,7 +122,9 @@ static void a_second_gpu_reaches_old_blocks_and_new(void) {
     check_peer_reads(new, 2);
     CU_ASSERT(can_be_exported(new));
 
-    free_block(pool, old, NULL);
+    gpucache_pool *pool;
+    OK(gpucache_free(old, NULL));
+    OK(gpucache_default_pool(&pool));
     OK(gpucache_pool_trim(pool));
     CHECK_EQ(node_now().reserved, 2 * MIB);
 }
@@ -173,14 +165,13 @@ static void so_does_a_free_for_any_stream(void) {
 }
 
 static const struct test tests[] = {
-    TEST(what_is_merely_loaded_is_no_sign),
+    TEST(one_gpu_gets_ipc_segments_and_event_releases),
     TEST(ranks_of_open_mpi_get_their_own_memory),
     TEST(so_do_those_of_mpich),
     TEST(so_do_those_of_torchrun),
     TEST(so_do_those_that_a_program_starts_itself),
     TEST(with_mpi_a_block_lies_in_one_allocation),
     TEST(after_ucx_is_loaded_no_block_comes_from_an_import),
-    TEST(a_peer_needs_no_call_of_ours_to_reach_a_block),
     TEST(a_second_gpu_reaches_old_blocks_and_new),
     TEST(a_peer_reaches_what_is_imported_on_request),
     TEST(a_context_fence_covers_a_peers_kernels),

@@ -208,6 +208,17 @@ static void a_pools_imported_segment_can_be_exported(void) {
     DO(program, "export 0");
 }
 
+static void a_peer_reaches_a_pools_imported_segment(void) {
+    setenv("CUDASIM_DEVICES", "256,256", 1);
+    DAEMON(NULL);
+    static const char *const flags[] = {"--", "--swap"};
+    for (size_t i = 0; i < LENGTH(flags); i++) {
+        struct actor *program = actor_open(SPAWN("tests/system/actor", flags[i]), "transport=ipc");
+        DO(program, "alloc 0 8");
+        DO(program, "peer-write 0");
+    }
+}
+
 static void the_count_and_the_limit_outlast_the_daemon(void) {
     DAEMON(NULL);
     struct actor *program = START(DIRECT, "--limit=60MiB");
@@ -307,6 +318,7 @@ static const struct scenario scenarios[] = {
     SCENARIO(a_program_that_links_the_library_is_counted_once, GPU),
     SCENARIO(a_pool_spoils_no_capture_of_another_library, GPU),
     SCENARIO(a_pools_imported_segment_can_be_exported, GPU),
+    SCENARIO(a_peer_reaches_a_pools_imported_segment, SIMULATOR),
     SCENARIO(the_count_and_the_limit_outlast_the_daemon, GPU),
     SCENARIO(a_loop_asks_the_driver_once, SIMULATOR),
     SCENARIO(only_a_small_part_is_kept_and_only_for_a_while, SIMULATOR),

@@ -1,6 +1,7 @@
 /* Contexts: all must be known to a drain, and peer access does not cover mapped memory by itself.
  */
 #include "client/shim/capture.h"
+#include "client/shim/hooks.h"
 #include "client/shim/swap/calls.h"
 #include "client/shim/swap/heap.h"
 #include "client/shim/swap/holds.h"
@@ -43,7 +44,7 @@ CUresult swap_end_context(const struct call *call) {
 
 /* Access is by device, and another context there may have it too. So it is never taken back. */
 CUresult swap_enable_peer(const struct call *call, CUcontext peer) {
-    CUresult result = call_driver(call);
+    CUresult result = on_enable_peer(call);
     struct context own, other;
     if (result != CUDA_SUCCESS || !context_find(NULL, &own) || !context_find(peer, &other) ||
         !swap_serves(other.device))

@@ -14,6 +14,7 @@
 #include "client/src/runtime/tab.h"
 #include "client/src/source/closing.h"
 #include "client/src/source/obtain.h"
+#include "client/src/source/reach.h"
 #include "client/src/source/room.h"
 #include "client/src/stream/gate.h"
 #include "client/src/swap/swap.h"
@@ -148,6 +149,11 @@ static bool export_import(uint64_t base, void *handle) {
     return is_import;
 }
 
+static void open_imports_on_peers(void) {
+    API_CALL(call);
+    reach_update();
+}
+
 const void *gpucache_shim_interface(unsigned version) {
     static const struct shim_interface interface = {start,
                                                     cache_limit,
@@ -162,6 +168,7 @@ const void *gpucache_shim_interface(unsigned version) {
                                                     callbacks_begin_drain,
                                                     callbacks_end_drain,
                                                     gate_observe_capture,
-                                                    export_import};
+                                                    export_import,
+                                                    open_imports_on_peers};
     return version == SHIM_INTERFACE_VERSION ? &interface : NULL;
 }

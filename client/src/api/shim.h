@@ -62,6 +62,8 @@ struct shim_interface {
     /* Gives the cudaIpc handle of a segment that a pool has imported, which the driver would not.
      */
     bool (*export_import)(uint64_t base, void *handle);
+    /* The program has enabled peer access, which does not cover such segments by itself. */
+    void (*open_imports_on_peers)(void);
 };
 
 #pragma GCC visibility push(default)

@@ -52,7 +52,6 @@ struct memory {
     int device; /* -1 for host and pinned memory */
     struct gpu_description gpu;
     uint64_t total_bytes;
-    bool has_peers; /* another GPU that the process sees could reach it */
 
     /* Under the lock of the list of pools. */
     struct peaks peaks;

@@ -94,8 +94,6 @@ static int on_device(enum memory_kind kind, int device, struct memory **memory,
     snprintf(wanted.name, sizeof wanted.name, "%s:%hu", kind == MEMORY_CUDA ? "cuda" : "managed",
              (unsigned short)device);
     wanted.total_bytes = wanted.gpu.total_bytes;
-    for (int peer = 0; peer < count && !wanted.has_peers; peer++)
-        wanted.has_peers = peer != device && gpu_can_reach(peer, device);
     return find_or_add(&wanted, memory, error);
 }
 

@@ -35,12 +35,11 @@ static uint32_t transports_wanted(const struct memory *memory, enum transport op
         return WIRE__TRANSPORT__TRANSPORT_LOCAL;
     if (memory->device < 0)
         return WIRE__TRANSPORT__TRANSPORT_MEMFD | WIRE__TRANSPORT__TRANSPORT_LOCAL;
-    /* A peer's kernel may come with no call of ours before it, and could not reach an import. */
-    const uint32_t ipc = memory->has_peers ? 0 : WIRE__TRANSPORT__TRANSPORT_IPC;
     if (option == TRANSPORT_EXPORTABLE)
-        return ipc | WIRE__TRANSPORT__TRANSPORT_LOCAL;
+        return WIRE__TRANSPORT__TRANSPORT_IPC | WIRE__TRANSPORT__TRANSPORT_LOCAL;
     if (option == TRANSPORT_AUTO)
-        return ipc | WIRE__TRANSPORT__TRANSPORT_VMM | WIRE__TRANSPORT__TRANSPORT_LOCAL;
+        return WIRE__TRANSPORT__TRANSPORT_IPC | WIRE__TRANSPORT__TRANSPORT_VMM |
+               WIRE__TRANSPORT__TRANSPORT_LOCAL;
     return option == TRANSPORT_IPC ? WIRE__TRANSPORT__TRANSPORT_IPC
                                    : WIRE__TRANSPORT__TRANSPORT_VMM;
 }

@@ -159,6 +159,18 @@ static long long export_block(const struct words *words) {
            memcmp(&handle, segment.handle, sizeof handle) != 0;
 }
 
+static long long write_from_peer(const struct words *words) {
+    const struct block *block = &actor.blocks[words->number[0]];
+    CUDA(cudaDeviceSynchronize());
+    CUDA(cudaSetDevice(1));
+    CUDA(cudaDeviceEnablePeerAccess(0, 0));
+    CUDA(cudaMemset(block->address, 1, block->size));
+    CUDA(cudaDeviceSynchronize());
+    CUDA(cudaSetDevice(0));
+    fill(block);
+    return 0;
+}
+
 static long long launch_graph(const struct words *words) {
     (void)words;
     CUDA(cudaGraphLaunch(graph, actor.stream));
@@ -212,10 +224,9 @@ const struct command gpu_commands[] = {
     {"resume", resume_stream},
     {"capture", begin_capture},
     {"end-capture", end_capture},
-    {"foreign-capture",
-     capture_unannounced}, /* 1 begins one, as another library might; 0 ends it */
-    {"export",
-     export_block}, /* SLOT: by cudaIpcGetMemHandle(), which must agree with the library */
+    {"foreign-capture", capture_unannounced}, /* 1 begins one unannounced; 0 ends it */
+    {"export", export_block},                 /* SLOT: by cudaIpcGetMemHandle() */
+    {"peer-write", write_from_peer},          /* SLOT: from GPU 1, with no call of the library */
     {"launch", launch_graph},
     {"release-graph", release_graph},
     {"cudaMalloc", take_from_driver}, /* MIB: as a program outside gpucache */

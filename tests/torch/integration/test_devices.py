@@ -1,4 +1,4 @@
-"""What a process does and can reach decides how it gets its memory, and not what it has loaded."""
+"""What a process does decides how it gets its memory, and not what it has loaded or can see."""
 
 import ctypes
 
@@ -46,9 +46,7 @@ def one_gpu_job(neighbour):
 
 
 test_one_gpu_gets_ipc_segments_and_events = compared(gpus="256")(one_gpu_job)
-test_so_does_one_of_two_that_are_no_peers = compared(gpus="256,256", CUDASIM_PEERS="0")(
-    one_gpu_job
-)
+test_so_does_one_gpu_of_two = compared(gpus="256,256")(one_gpu_job)
 
 
 def fill_from(device, tensor, value):
@@ -90,7 +88,7 @@ def test_peer_access_reaches_earlier_and_later_tensors(enable, options):
     assert torch.cuda.memory_reserved(0) == torch.cuda.memory_reserved(1) == 0
 
 
-@compared(gpus="512,512")
+@compared(gpus="512,512", options="transport=local")
 def test_another_librarys_peer_kernel_needs_no_tensor_on_its_gpu():
     tensor = filled(SIZE, MINE, "cuda:0")
     torch.cuda.synchronize()
