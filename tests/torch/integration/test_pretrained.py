@@ -1,6 +1,7 @@
 """shared_pretrained() beside from_pretrained(), with models from the hub and small ones of our own."""
 
 import contextlib
+import functools
 import io
 import os
 
@@ -25,6 +26,7 @@ from transformers import (
     T5ForConditionalGeneration,
     WhisperForConditionalGeneration,
 )
+from transformers.models.llama import modeling_llama
 from weights_support import (
     assert_equal,
     buffers,
@@ -86,10 +88,12 @@ def check(cls, name, device="cpu", **arguments):
     arguments["output_loading_info"] = True
     torch.manual_seed(3)
     model, info = shared_pretrained(cls, name, device, **arguments)
+    random_state = torch.get_rng_state()
     # First, since a private load may prepare the process for it.
     facts, outputs = facts_of(model), device == "cpu" and outputs_of(model)
     torch.manual_seed(3)
     private, private_info = cls.from_pretrained(name, **arguments)
+    assert torch.equal(random_state, torch.get_rng_state())
     assert facts == facts_of(private) and info == private_info
     assert_equal(tensors_of(model), tensors_of(private), device)
     if outputs:
@@ -190,15 +194,15 @@ def test_a_head_of_another_size_is_new(tmp_path):
 @without_install
 def test_training_equals_a_private_models(tmp_path):
     bert(tmp_path, BertForMaskedLM)
-    models = (
-        shared_pretrained(BertForMaskedLM, tmp_path),
-        BertForMaskedLM.from_pretrained(tmp_path),
-    )
+    with torch.inference_mode():
+        models = [shared_pretrained(BertForMaskedLM, tmp_path) for _ in range(2)]
+    models.append(BertForMaskedLM.from_pretrained(tmp_path))
     for model in models:
         torch.manual_seed(1)
         model.train()(TOKENS, labels=TOKENS).loss.backward()
         torch.optim.AdamW(model.parameters()).step()
-    assert_equal(*map(tensors_of, models))
+    for model in models[:2]:
+        assert_equal(tensors_of(model), tensors_of(models[2]))
     check(BertForMaskedLM, tmp_path)
 
 
@@ -212,6 +216,68 @@ def test_running_means_are_private(tmp_path):
         assert_equal(
             model.state_dict(), AutoModel.from_pretrained(tmp_path).state_dict()
         )
+
+
+@without_install
+def test_a_parameter_that_training_clamps_is_private(tmp_path):
+    part = SMALL | {"image_size": 16}
+    parts = {f"{each}_config": part for each in ("image", "text", "multimodal")}
+    config = transformers.FlavaConfig(hidden_size=16, init_codebook=False, **parts)
+    kind = transformers.FlavaForPreTraining
+    kind(config).save_pretrained(tmp_path)
+    for _ in range(2):
+        model = shared_pretrained(kind, tmp_path, "cuda")
+        assert is_shared(model.flava.text_projection.weight)
+        assert values(model.flava.logit_scale.detach().fill_(2)) == [2]
+
+
+def patch_a_constructor(patch, _):
+    usual = modeling_llama.LlamaRotaryEmbedding.__init__
+
+    @functools.wraps(usual)
+    def scaled(self, *arguments, **named):
+        usual(self, *arguments, **named)
+        self.attention_scaling = 2
+
+    patch.setattr(modeling_llama.LlamaRotaryEmbedding, "__init__", scaled)
+
+
+def patch_a_table(patch, _):
+    def scaled(*_, **__):
+        return torch.ones(4), 2
+
+    patch.setitem(modeling_llama.ROPE_INIT_FUNCTIONS, "linear", scaled)
+
+
+def patch_the_weights(patch, _):
+    usual = LlamaForCausalLM.eval
+
+    def doubled(self):
+        self.lm_head.weight.data *= 2
+        return usual(self)
+
+    patch.setattr(LlamaForCausalLM, "eval", doubled)
+
+
+def register_a_class(patch, mapping):
+    patch.setitem(
+        mapping._extra_content, LlamaConfig, type("Mine", (LlamaForCausalLM,), {})
+    )
+
+
+@without_install
+def test_a_patch_holds_in_its_own_process_and_in_no_other(tmp_path):
+    rope = {"rope_type": "linear", "factor": 2.0, "rope_theta": 1e4}
+    original = LlamaForCausalLM(LlamaConfig(rope_parameters=rope, **SMALL))
+    changes = patch_a_constructor, patch_a_table, patch_the_weights, register_a_class
+    for change in changes:
+        for order in (True, False), (False, True):
+            original.save_pretrained(tmp_path)
+            for is_patched in order:
+                with pytest.MonkeyPatch.context() as patch:
+                    if is_patched:
+                        change(patch, AutoModelForCausalLM._model_mapping)
+                    check(AutoModelForCausalLM, tmp_path)
 
 
 @without_install
@@ -270,6 +336,14 @@ def test_a_bad_checkpoint_is_named_and_publishes_nothing(tmp_path):
     with refused(FileNotFoundError, f"{shard.name} is missing"):
         shared_pretrained(AutoModel, tmp_path)
     next(tmp_path.glob("*.index.json")).unlink()
+    torch.save({"other": torch.ones(999)}, pickled := tmp_path / "pytorch_model.bin")
+    with logged_lines() as lines:
+        check(AutoModel, tmp_path)
+    assert not buffers() and "no plain weight of this class" in lines[0]
+    os.truncate(pickled, 2000)
+    with refused(ValueError, "pytorch_model.bin is truncated"):
+        shared_pretrained(AutoModel, tmp_path)
+    pickled.unlink()
     with refused(OSError, "no file named model.safetensors"):
         shared_pretrained(AutoModel, tmp_path)
     with refused(TypeError, "a model's class"):
@@ -315,7 +389,9 @@ def test_what_cannot_be_shared_is_private_and_one_line_says_so(tmp_path, device)
 def test_a_device_map(tmp_path):
     bert(tmp_path)
     with logged_lines() as lines:
-        model = shared_pretrained(BertModel, tmp_path, device_map={"": 0})
+        model = shared_pretrained(
+            BertModel, tmp_path, device_map={"": 0}, use_kernels=False
+        )
         assert model.device.type == "cuda" and not private_keys(model) and not lines
         places = {"embeddings": "cpu", "encoder": "cpu", "pooler": "cpu"}
         model = shared_pretrained(BertModel, tmp_path, device_map=places)
@@ -330,6 +406,23 @@ def test_a_device_map(tmp_path):
     assert model.device.type == "cuda" and torch.cuda.max_memory_allocated() == 0
 
 
+@without_install
+def test_a_device_map_chooses_the_kernels_of_its_device(tmp_path):
+    devices = []
+
+    def choose(model, are_used, *_):
+        devices.append(model.device.type)
+        model._use_kernels = are_used
+        if are_used and devices[-1] == "cuda":
+            raise OSError("no hub")
+
+    BertModel.set_use_kernels = choose
+    with logged_lines() as lines:
+        model = shared_pretrained(BertModel, bert(tmp_path), device_map="cuda")
+    assert devices[-1] == "cuda" and not model.use_kernels
+    assert "without the hub's kernels: no hub" in lines[0]
+
+
 def describe(model):
     return private_keys(model), values(model.pooler.dense.bias)
 
@@ -339,6 +432,22 @@ def describe(model):
 def test_a_model_stays_shared_in_a_worker(tmp_path, device, outsider):
     model = shared_pretrained(AutoModel, bert(tmp_path), device)
     assert outsider.call(describe, model) == ([], [0])
+
+
+@without_install
+def test_what_another_user_may_have_written_is_not_unpickled(tmp_path):
+    unpickled, usual = [], _skeleton.load
+    _skeleton.load = lambda *arguments: unpickled.append(1) or usual(*arguments)
+    for device, options, count in (
+        ("cuda", "mode=0660", 0),
+        ("cpu", f"owner={os.geteuid()}", 0),
+        ("cpu", "mode=0660", 1),
+    ):
+        kept.append(
+            shared_pretrained(BertModel, bert(tmp_path), device, options="mode=0660")
+        )
+        model = shared_pretrained(BertModel, tmp_path, device, options=options)
+        assert len(unpickled) == count and not private_keys(model)
 
 
 def test_a_skeleton_names_nothing_but_the_parts_of_a_model():

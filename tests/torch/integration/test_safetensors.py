@@ -142,6 +142,7 @@ def test_a_bad_file_is_named_and_publishes_nothing(tmp_path):
         (good[:20], "is truncated or damaged"),
         (good + b"more", "is truncated or damaged"),
         (b"", "is empty"),
+        (good.replace(b"F32", b"Q32"), "has a type that .* upgrade"),
         (b"<html>Not found</html>", "is not a safetensors file"),
         (
             b"version https://git-lfs.github.com/spec/v1\n",
@@ -207,6 +208,21 @@ def test_a_file_that_changes_while_it_is_read_publishes_nothing(tmp_path):
         saved(path, size=_layout.CHUNK_BYTES + MIB)
         with refused(OSError, "changed while"), between_chunks(change):
             shared_safetensors(path)
+
+
+@without_install
+def test_a_load_that_loses_its_buffer_starts_again(tmp_path):
+    path, losses = saved(tmp_path / "w.safetensors"), [1] * 5
+
+    def lose():  # as when the daemon restarts
+        if losses and losses.pop():
+            gpucache.remove_buffer("host", gpucache.list_buffers()[0].name)
+
+    with between_chunks(lose):
+        with refused(FileNotFoundError, "removed while"):
+            shared_safetensors(path)
+        assert values(shared_safetensors(path)["w"]) == [1]
+    assert not losses and len(buffers()) == 1
 
 
 @without_install

@@ -85,8 +85,11 @@ def test_a_spawned_worker_that_has_imported_nothing():
 @without_install
 def test_a_data_loader_sends_rows_back():
     table = shared_network("cpu")[1].weight.detach()
-    rows = list(torch.utils.data.DataLoader(table, batch_size=None, num_workers=1))
-    assert torch.equal(torch.stack(rows), table) and all(map(is_shared, rows))
+    loader = torch.utils.data.DataLoader(table, batch_size=None, num_workers=1)
+    for _ in range(2):  # An epoch does not see what was done to the rows of the last.
+        rows = list(loader)
+        assert torch.equal(torch.stack(rows), table) and all(map(is_shared, rows))
+        kept.append(rows[0].zero_())
 
 
 def describe(*tensors):

@@ -88,7 +88,8 @@ class Checkpoint:
         """What a model's own code may read. On the hub the commit stands for these."""
         if not self._is_local:
             return []
-        patterns = ["*.safetensors", *(["*.py"] if "auto_map" in self.config else [])]
+        code = ["*.py"] if "auto_map" in self.config else []
+        patterns = ["*.safetensors", "*.bin", *code]
         found = (path for each in patterns for path in self.folder.glob(each))
         return sorted(path for path in found if path.is_file())
 

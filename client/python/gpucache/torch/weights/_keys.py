@@ -12,6 +12,7 @@ import torch
 import transformers
 
 from gpucache.torch.weights._checkpoint import Unshareable
+from gpucache.torch.weights._stock import is_stock
 
 # These say how to get the files, or what to return.
 _OF_NO_EFFECT = {
@@ -34,12 +35,6 @@ _OF_BEHAVIOR = {
     "return_dict",
     "use_cache",
 }
-
-
-def is_stock(thing: Any) -> bool:
-    """Whether a class or a function is of a library whose version is in the key."""
-    package = (getattr(thing, "__module__", None) or "").partition(".")[0]
-    return package in ("torch", "transformers")
 
 
 def _plain(value: Any) -> Any:

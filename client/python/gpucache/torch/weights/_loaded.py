@@ -9,7 +9,10 @@ from typing import Any
 import torch
 import transformers
 
-from gpucache.torch.weights import _keys, _layout, _notices
+from gpucache.torch.weights import _layout, _notices, _stock
+
+# The parameters that a forward pass clamps in training: FLAVA's and Gemma 3n's.
+_CLAMPED = ("flava.logit_scale", "altup.prediction_coefs.weight")
 
 
 @contextlib.contextmanager
@@ -64,15 +67,17 @@ class Loaded:
 
     def __init__(self, cls: Any, name: str, arguments: dict[str, Any]) -> None:
         # Other code may not expect a tuple from the from_pretrained() that it wraps.
-        if _keys.is_stock(cls) and not arguments.get("trust_remote_code"):
+        if _stock.is_stock(cls) and not arguments.get("trust_remote_code"):
             arguments = arguments | {"output_loading_info": True}
         before = torch.get_rng_state()
         with torch.device("cpu"):
             self.model, self.info = from_pretrained(cls, name, arguments)
         self._is_random = not torch.equal(before, torch.get_rng_state())
         self._is_quantized = getattr(self.model, "is_quantized", False)
-        kinds = {cls, *map(type, self.model.modules())}
-        self._is_stock = all(map(_keys.is_stock, kinds))
+        # Other code may go by more than the key has.
+        self.is_as_keyed = (
+            _stock.is_unmodified(cls, self.model) and not self._is_quantized
+        )
 
         self._parameters = dict(self.model.named_parameters(remove_duplicate=False))
         buffers = dict(self.model.named_buffers(remove_duplicate=False))
@@ -80,6 +85,7 @@ class Loaded:
         self.saved = self.model.state_dict(keep_vars=True)
         # A forward pass may write the buffers that are saved, such as running means.
         self.state = [key for key in buffers if key in self.saved]
+        self.state += [key for key in self._parameters if key.endswith(_CLAMPED)]
         self._new = self._newly_initialized()
 
     def _newly_initialized(self) -> set[int]:
@@ -106,7 +112,8 @@ class Loaded:
         return {
             key: tensor
             for key, tensor in self._parameters.items()
-            if _layout.is_plain(tensor) and id(tensor) not in self._new
+            if _layout.is_plain(tensor)
+            and not (id(tensor) in self._new or key.endswith(_CLAMPED))
         }
 
     def _special(self) -> list[str]:
@@ -126,18 +133,17 @@ class Loaded:
         configs = (vars(each).get("config") for each in self.model.modules())
         attentions = {getattr(each, "_attn_implementation", None) for each in configs}
         return (
-            self._is_stock
+            self.is_as_keyed
             and self.info is not None
-            and not (self._new or self._is_random or self._is_quantized)
+            and not (self._new or self._is_random)
             and all(map(_layout.is_plain, self.tensors.values()))
             and attentions <= {None, "eager", "sdpa"}  # Others load kernels.
             and not _may_load_kernels(self.model)
         )
 
-    def exchange(self, shared: dict[str, Any]) -> list[str]:
+    def exchange(self, shared: dict[str, Any], are_as_keyed: bool) -> list[str]:
         """Returns the keys of the weights that stay private."""
-        # Other code may go by more than the key has.
-        fits = _are_alike if self._is_stock and not self._is_quantized else _are_equal
+        fits = _are_alike if self.is_as_keyed and are_as_keyed else _are_equal
         left = self._special()
         for key, tensor in self.weights().items():
             if fits(tensor, shared.get(key)):
@@ -148,7 +154,6 @@ class Loaded:
             if key not in self.saved and _are_equal(tensor, shared.get(key)):
                 tensor.data = shared[key]
             elif key in self.state and _layout.is_plain(tensor) and tensor.is_cpu:
-                tensor.data = (
-                    tensor.clone()
-                )  # out of the mapping of a file that may change
+                # Out of the mapping of a file that may change.
+                tensor.data = tensor.clone()
         return left

@@ -17,6 +17,7 @@ from gpucache.torch.weights import (
     _record,
     _shards,
     _skeleton,
+    _stock,
 )
 from gpucache.torch.weights._checkpoint import Checkpoint, Unshareable
 from gpucache.torch.weights._loaded import Loaded, from_pretrained
@@ -51,9 +52,8 @@ class _Request:
         if device.type == "cuda" and kind in _REWRITE_THEIR_WEIGHTS:
             raise Unshareable("it writes to its weights as it runs")
         self._is_quantized = bool(settings.get("quantization_config"))
-        if (
-            self._is_quantized
-        ):  # Quantizers work on the device, and cannot move afterwards.
+        if self._is_quantized:
+            # Quantizers work on the device, and cannot move afterwards.
             self._arguments["device_map"] = device
 
     def _skeleton_key(self) -> str:
@@ -65,7 +65,7 @@ class _Request:
             self._behavior,
             generation or self._checkpoint.may_lack_files(),
         )
-        return _files.digest([facts, _skeleton.surroundings()])
+        return _files.digest([facts, _stock.surroundings(self._cls)])
 
     def _load(self) -> Loaded:
         if not self._loaded:
@@ -73,53 +73,71 @@ class _Request:
         return self._loaded
 
     def _fill(self, writer: _record.Writer) -> None:
+        key = self._skeleton_key()  # first, in case a file changes meanwhile
         try:
             loaded = self._load()
         except Exception:
             for path in self._checkpoint.files:  # for an error that names the file
-                if path.suffix == ".safetensors":
-                    _shards.describe(path)
+                _shards.check(path)
             raise
+        if not (weights := loaded.weights()):
+            raise Unshareable("its files have no plain weight of this class")
+        extras: dict[str, Any] = {"is_as_keyed": loaded.is_as_keyed}
         skeleton = loaded.is_reproducible() and _skeleton.dump(
             (loaded.model, loaded.info), loaded.tensors
         )
         if skeleton:
-            model = {"key": self._skeleton_key(), "state": loaded.state}
-            writer.write(_layout.plan(loaded.tensors), model=model, skeleton=skeleton)
-        else:
-            writer.write(_layout.plan(loaded.weights()))
+            if self._checkpoint.commit:  # The load has fetched more of its files.
+                key = self._skeleton_key()
+            extras["model"] = {"key": key, "state": loaded.state}
+            extras["skeleton"], weights = skeleton, loaded.tensors
+        writer.write(_layout.plan(weights), **extras)
 
-    def _from_skeleton(self, index: Any, shared: dict[str, Any]) -> Any:
+    def _from_skeleton(self, record: _record.Record, shared: dict[str, Any]) -> Any:
+        index = record.index
         if self._loaded or index.get("model", {}).get("key") != self._skeleton_key():
             return None
+        if not record.is_ours_alone():  # A pickle can run code.
+            return None
         private = {key: shared[key].clone() for key in index["model"]["state"]}
-        return _skeleton.load(index["skeleton"], shared | private)
+        return _skeleton.load(index["skeleton"], shared | private, self._cls)
+
+    def _moved(self, loaded: Loaded) -> tuple[Any, Any]:
+        if self._is_quantized:
+            _record.release_cache()
+            return loaded.model, loaded.info
+        return loaded.model.to(self._device), loaded.info
 
     def serve(self, options: str) -> tuple[Any, Any]:
         version = _files.Version(self._checkpoint.files)
         source = f"{self._cls.__name__} {self._name}"
         # A folder has many paths, and they must all give one name.
         title = self._name if self._checkpoint.commit else self._cls.__name__
-        record = version.acquire(
-            title, self._key, self._device, options, self._fill, source
-        )
+        try:
+            record = version.acquire(
+                title, self._key, self._device, options, self._fill, source
+            )
+        except Unshareable as refusal:
+            _say_it_is_private(self._name, str(refusal))
+            return self._moved(self._load())
         shared = record.state_dict()
-        if result := self._from_skeleton(record.index, shared):
+        if result := self._from_skeleton(record, shared):
             model, info = result
             return model, info
         is_loader, loaded = bool(self._loaded), self._load()
         if not is_loader:
             version.check()
-        if left := loaded.exchange(shared):
+        if left := loaded.exchange(shared, bool(record.index.get("is_as_keyed"))):
             _notices.say(
                 f"{len(left)} of the {len(loaded.saved)} tensors of {self._name} are loaded "
                 f"privately, such as {left[0]}: they are quantized, of a special kind, or "
                 "not the same in every process"
             )
-        if self._is_quantized:
-            _record.release_cache()
-            return loaded.model, loaded.info
-        return loaded.model.to(self._device), loaded.info
+        return self._moved(loaded)
+
+
+def _say_it_is_private(name: str, reason: str) -> None:
+    _notices.say(f"{name} is loaded privately, since {reason}")
 
 
 def _check_shareable(arguments: dict[str, Any]) -> None:
@@ -147,6 +165,16 @@ def _one_device(device_map: Any) -> Any:
         return None
 
 
+def _choose_kernels(model: Any, name: str) -> None:
+    """For its device, as from_pretrained() does for a device map. They come from the hub."""
+    try:
+        if getattr(model, "use_kernels", False):
+            model.set_use_kernels(True)
+    except (OSError, ValueError) as error:
+        model.set_use_kernels(False)
+        _notices.say(f"{name} runs without the hub's kernels: {error}")
+
+
 def share(
     cls: Any, name: str, device: object, options: str, arguments: dict[str, Any]
 ) -> Any:
@@ -168,10 +196,13 @@ def share(
     except Unshareable as refusal:
         request, reason = None, str(refusal)
     if request:
-        model, info = request.serve(options)
+        with torch.inference_mode(False):  # or the weights could never be trained
+            model, info = request.serve(options)
+        if device_map is not None:
+            _choose_kernels(model, name)
     else:
         model, info = from_pretrained(cls, name, arguments)
         if arguments.get("device_map") is None:
             model.to(place)
-        _notices.say(f"{name} is loaded privately, since {reason}")
+        _say_it_is_private(name, reason)
     return (model, info) if arguments.get("output_loading_info") else model

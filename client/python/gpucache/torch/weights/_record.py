@@ -4,11 +4,12 @@ A buffer holds the length of the index in 8 bytes, the index in JSON, and then t
 is a view of one of these, so ties and strides are kept.
 """
 
+import contextlib
 import gc
 import json
 import os
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -20,6 +21,7 @@ from gpucache.torch.weights._mapping import Mapping
 
 _FORMAT = "gpucache.torch state_dict 1"
 _LENGTH_BYTES = 8
+_LOADS_MAX = 3
 _SOURCE_CHARACTERS_MAX = 500  # so that they fit in the metadata
 
 
@@ -47,12 +49,25 @@ def release_cache() -> None:
         torch.cuda.empty_cache()
 
 
+class _Lost(FileNotFoundError):
+    """An unpublished buffer went with its daemon, or was removed."""
+
+
+@contextlib.contextmanager
+def _noticing_a_loss() -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError as error:
+        raise _Lost(*error.args) from None
+
+
 class Writer:
     """Fills an acquired buffer."""
 
     def __init__(self, buffer: Buffer, device: Any, source: str) -> None:
         self._buffer, self._device, self._source = buffer, device, source
 
+    @_noticing_a_loss()
     def _allocate(self, size: int) -> None:
         try:
             self._buffer.allocate(size)
@@ -106,6 +121,12 @@ class Record:
         if device.type == "cuda":
             _writes.install()
 
+    def is_ours_alone(self) -> bool:
+        """Whether no other user can have written it. Only host memory is sealed."""
+        mapping = self.mapping
+        is_writable = mapping.device.type == "cuda" and mapping.buffer.info.mode & 0o022
+        return not (is_writable or "owner" in mapping.options)
+
     def state_dict(self) -> dict[str, Any]:
         storages = [
             self.mapping.storage(self._base + offset, size)
@@ -147,13 +168,20 @@ def acquire(
 
     `source` says what it holds, to those who list the buffers or watch the load.
     """
-    buffer = Buffer.acquire(memory_of(device), name, options)
-    try:
-        if buffer.must_fill:
-            fill(Writer(buffer, device, source or name))
-            origin = f" of {source[-_SOURCE_CHARACTERS_MAX:]}" if source else ""
-            buffer.publish(_FORMAT + origin)
-        return Record(buffer, device, options)
-    except BaseException:
+    metadata = _FORMAT + (f" of {source[-_SOURCE_CHARACTERS_MAX:]}" if source else "")
+    loads_left = _LOADS_MAX
+    while True:
+        buffer = Buffer.acquire(memory_of(device), name, options)
+        try:
+            if buffer.must_fill:
+                loads_left -= 1
+                fill(Writer(buffer, device, source or name))
+                with _noticing_a_loss():
+                    buffer.publish(metadata)
+            return Record(buffer, device, options)
+        except BaseException as error:
+            if not (isinstance(error, _Lost) and loads_left):
+                buffer.close()
+                raise
+        # Once the traceback has let go of it, or this would remove the next loader's.
         buffer.close()
-        raise

@@ -4,6 +4,7 @@ Only multiprocessing's pickler does so. torch.save(), pickle and deepcopy get th
 """
 
 import functools
+import os
 import weakref
 from collections.abc import Callable
 from multiprocessing.reduction import ForkingPickler
@@ -17,7 +18,7 @@ from gpucache.torch.weights._mapping import Mapping
 
 # A message keeps its tickets alive while it is pickled, so it asks the daemon once for each.
 _tickets: "weakref.WeakValueDictionary[bytes, _Ticket]" = weakref.WeakValueDictionary()
-# By the sender's token: what is one memory there is one here.
+# By the sender's token and process: what is one memory there is one here.
 _received: "weakref.WeakValueDictionary[bytes, Mapping]" = weakref.WeakValueDictionary()
 
 
@@ -30,7 +31,8 @@ class _Ticket:
 
     def __init__(self, mapping: Mapping) -> None:
         self._name = mapping.buffer.info.name, mapping.device, mapping.options
-        self._identity = mapping.publication, mapping.token
+        # Forked processes have one token, and each its own memory.
+        self._identity = mapping.publication, b"%b%d" % (mapping.token, os.getpid())
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Arrival, (*self._name, *self._identity)

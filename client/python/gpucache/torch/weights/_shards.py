@@ -2,6 +2,7 @@
 
 import json
 import re
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -81,13 +82,22 @@ def find(path: Path) -> tuple[list[Path], Path | None]:
     return [require(index.parent / name) for name in names], index
 
 
-def _fault_of(path: Path, error: Exception) -> str:
+def _start_of(path: Path) -> bytes:
+    """Raises if it shows that the file has weights in no format."""
     with path.open("rb") as file:
         start = file.read(64)
     if not start:
-        return f"is empty; {_AGAIN}"
+        raise ValueError(f"{path} is empty; {_AGAIN}") from None
     if start.startswith(b"version https://git-lfs"):
-        return "is a Git LFS pointer, not the weights; run `git lfs pull`"
+        fault = "is a Git LFS pointer, not the weights; run `git lfs pull`"
+        raise ValueError(f"{path} {fault}") from None
+    return start
+
+
+def _fault_of(path: Path, error: Exception) -> str:
+    start = _start_of(path)
+    if re.search("Dtype not understood|unknown variant", str(error)):
+        return f"has a type that safetensors or PyTorch lacks ({error}); upgrade them"
     if start[8:9] == b"{":
         return f"is truncated or damaged ({error}); {_AGAIN}"
     if start.startswith((b"PK\3\4", b"\x80")):
@@ -103,3 +113,13 @@ def describe(path: Path) -> dict[str, Any]:
             return {key: file.get_tensor(key).to("meta") for key in file.offset_keys()}
     except safetensors.SafetensorError as error:
         raise ValueError(f"{path} {_fault_of(path, error)}") from None
+
+
+def check(path: Path) -> None:
+    """Raises if it is a file of weights that is plainly broken."""
+    if path.suffix == ".safetensors":
+        describe(path)
+    elif path.match("pytorch_model*.bin"):
+        start = _start_of(path)
+        if not (start.startswith(b"\x80") or zipfile.is_zipfile(path)):
+            raise ValueError(f"{path} is truncated, or no file of PyTorch's; {_AGAIN}")

@@ -10,10 +10,8 @@ import enum
 import functools
 import importlib
 import io
-import os
 import pickle
 import re
-import sys
 from collections import OrderedDict, defaultdict
 from collections.abc import Mapping
 from typing import Any
@@ -21,13 +19,12 @@ from typing import Any
 import torch
 import transformers
 
-from gpucache.torch.weights import _keys
+from gpucache.torch.weights import _stock
 
 _ACTIVATIONS = ("torch._C._nn", "torch.nn.functional")
 _CONVERSIONS = "transformers.core_model_loading"  # which save_pretrained() undoes
-_FUNCTION_WRAPPER = (
-    "_rebuild_kernel_func"  # of the library kernels, for a rotary embedding
-)
+# Of the library kernels, for a rotary embedding.
+_FUNCTION_WRAPPER = "_rebuild_kernel_func"
 _OTHERS = {
     ("collections", "OrderedDict"): OrderedDict,
     ("collections", "defaultdict"): defaultdict,
@@ -44,7 +41,7 @@ def _is_allowed(thing: object, module: str) -> bool:
         return is_activation or isinstance(thing, torch.dtype)
     settings = transformers.PretrainedConfig, transformers.GenerationConfig
     is_part = issubclass(thing, (torch.nn.Module, *settings)) or module == _CONVERSIONS
-    return issubclass(thing, enum.Enum) or (is_part and _keys.is_stock(thing))
+    return issubclass(thing, enum.Enum) or (is_part and _stock.is_stock(thing))
 
 
 def _wrap_a_function(wrap: Any, module: str, name: str) -> Any:
@@ -90,25 +87,14 @@ class _Unpickler(pickle.Unpickler):
             thing = vars(importlib.import_module(module)).get(name)
             if name == _FUNCTION_WRAPPER and thing:
                 return functools.partial(_wrap_a_function, thing)
-            if _is_allowed(thing, module):
+            is_replaced = isinstance(thing, type) and thing.__name__ != name
+            if _is_allowed(thing, module) and not is_replaced:
                 return thing
         raise pickle.UnpicklingError(f"{module}.{name} is no part of a model")
 
 
 def _unpickle(text: str, tensors: Mapping[str, Any]) -> Any:
     return _Unpickler(io.BytesIO(base64.b64decode(text)), tensors).load()
-
-
-def surroundings() -> list[object]:
-    """What a constructor may go by, besides its arguments."""
-    patching = sys.modules.get("transformers.monkey_patching")
-    patches = sorted(patching.get_patch_mapping()) if patching else []
-    return [
-        sys.prefix,
-        transformers.__file__,
-        patches,
-        os.environ.get("USE_HUB_KERNELS"),
-    ]
 
 
 def dump(result: object, tensors: Mapping[str, Any]) -> str | None:
@@ -123,11 +109,13 @@ def dump(result: object, tensors: Mapping[str, Any]) -> str | None:
     return text
 
 
-def load(text: str, tensors: Mapping[str, Any]) -> Any:
-    """Returns None if this process has replaced a class."""
+def load(text: str, tensors: Mapping[str, Any], cls: type) -> Any:
+    """Returns None if this process has replaced a class or a function."""
     try:
         model, loading_info = _unpickle(text, tensors)
     except pickle.UnpicklingError:
+        return None
+    if not _stock.is_unmodified(cls, model):
         return None
     base = transformers.PreTrainedModel
     parts = {type(each): each for each in model.modules() if isinstance(each, base)}
