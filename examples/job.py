@@ -15,7 +15,10 @@ from ctypes import byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
 MIB = 1 << 20
 RELEASE_THRESHOLD = 4  # CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
 
-driver = ctypes.CDLL("libcuda.so.1")
+try:
+    driver = ctypes.CDLL("libcuda.so.1")
+except OSError as error:
+    sys.exit(f"{error}\nWith no GPU, run this in the tutorial's scripts/on-sim shell.")
 
 
 class CudaError(Exception):
