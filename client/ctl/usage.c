@@ -136,7 +136,8 @@ static const struct cli_command commands[] = {
                {"swap", .help = "Let the job's live GPU memory move to the host while others need "
                                 "the room. It takes the place of --preload.", CLI_IN(swap)},
                {"torch", .help = "Make gpucache PyTorch's allocator in each Python that the command "
-                                 "starts. That Python needs the gpucache package.", CLI_IN(torch)}),
+                                 "starts. That Python needs the gpucache package, unless this "
+                                 "gpucachectl came in a wheel.", CLI_IN(torch)}),
      .forms = {{RUN(command_run), .operands = {{"COMMAND", CLI_COMMAND, 1, SIZE_MAX}},
                 .needs = "a command to run, after --"}},
      CLI_EXAMPLES({"Start once 20 GiB are free, and never take more than 30",

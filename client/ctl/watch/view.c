@@ -49,7 +49,7 @@ static const struct order {
     int (*compare)(const struct holding *a, const struct holding *b);
     int key; /* as in top(1), or 0 */
 } orders[] = {
-    {"rank", by_rank, 0},           {"held", holdings_compare_sizes, 'M'},
+    {"size", by_rank, 0},           {"held", holdings_compare_sizes, 'M'},
     {"live", by_live, 0},           {"idle", by_idle_time, 'T'},
     {"priority", by_priority, 'P'}, {"pid", by_pid, 'N'},
     {"user", by_user, 0},           {"memory", by_memory, 0},

@@ -368,7 +368,7 @@ const char *quota_subject(const struct quota *quota, char number[24]) {
 }
 
 void quota_name(const struct quota *quota, struct error *text) {
-    static const char *const words[QUOTA_KINDS] = {"the job of gpucachectl's pid", "pid", "uid",
+    static const char *const words[QUOTA_KINDS] = {"the job started by pid", "pid", "uid",
                                                    "the cgroup", "gid"};
     char number[24];
     error_append(text, "%s %s", words[quota->kind], CLEAN(quota_subject(quota, number)));
