@@ -196,10 +196,7 @@ static void memory_comes_from_the_daemon() {
     const DataPtr block = allocate(40 * MiB);
     CHECK_EQ(library_stats().live, 40 * MiB);
     CHECK_EQ(library_stats().local, 0);
-    // Only where a peer must be able to reach it does the process allocate what the daemon grants.
-    int devices = 0;
-    CHECK_EQ(cudaGetDeviceCount(&devices), cudaSuccess);
-    CHECK_EQ(cudasim()->calls("cudaMalloc"), mallocs + (devices > 1));
+    CHECK_EQ(cudasim()->calls("cudaMalloc"), mallocs); // however many devices are visible
     CU_ASSERT(!allocate(0).get());
     caching::get()->raw_deallocate(caching::get()->raw_allocate(1));
 }
