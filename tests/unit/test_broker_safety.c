@@ -1,4 +1,5 @@
-/* The safety rules of docs/internals/protocol.md that bind the daemon. The rig adds its own checks. */
+/* The safety rules of docs/internals/protocol.md that bind the daemon. The rig adds its own checks.
+ */
 #include "tests/unit/rig.h"
 
 static struct peer *a, *b;
@@ -226,16 +227,16 @@ static void an_old_sessions_release_is_not_announced_in_the_new_one(void) {
     CU_ASSERT(a->releaseds == 0 && GPU_STATS->cached == 10 * MIB);
 }
 
-static void an_earlier_daemons_segments_are_counted_apart(void) {
+static void check_orphan_is_counted_apart(uint64_t size) {
     start("");
-    Wire__Kept__Segment segment = {.instance = 5, .segment = 1, .size = 60 * MIB}, *list = &segment;
+    Wire__Kept__Segment segment = {.instance = 5, .segment = 1, .size = size}, *list = &segment;
     Wire__Kept kept = {.n_segments = 1, .segments = &list};
     peer_disconnect(a);
     a->connected = a->stingy = true;
     broker_begin_session(a->client, a, &a->page, -1);
     peer_send(a, &WIRE_MESSAGE(KEPT, kept, 0, &kept));
     const Wire__MemoryStats *stats = GPU_STATS;
-    CU_ASSERT(stats->orphaned == 60 * MIB && stats->reserved == 0);
+    CU_ASSERT(stats->orphaned == size && stats->reserved == 0);
     const struct ask *ask = peer_ask(b, 60, 1000);
     CU_ASSERT(ask->open);
 
@@ -243,6 +244,11 @@ static void an_earlier_daemons_segments_are_counted_apart(void) {
     peer_send(a, &WIRE_MESSAGE(UNMAPPED, unmapped, 0, &unmapped));
     rig_settle();
     CU_ASSERT(ask->chunk && GPU_STATS->orphaned == 0);
+}
+
+static void an_earlier_daemons_segments_are_counted_apart(void) {
+    check_orphan_is_counted_apart(60 * MIB);
+    check_orphan_is_counted_apart(1000 * MIB); /* from a time with no daemon, and so no capacity */
 }
 
 static void a_flagged_page_is_a_death_after_a_second(void) {

@@ -42,7 +42,7 @@ void sleeper_receive(struct account *account, const Wire__Sleeper *said) {
     client->sleep.heard_ms = memory->broker->now_ms;
     uint64_t most = account_asleep(account);
     if (client->listing && said->asleep > most) {
-        const uint64_t more = min_u64(said->asleep - most, BYTES_MAX);
+        const uint64_t more = excess(min_u64(said->asleep, BYTES_MAX), most);
         orphans_account_for(account, more); /* the roster may still have that as awake */
         most += payer_allowed(&client->payer, memory, more);
     }

@@ -226,7 +226,7 @@ struct overdraft payer_try(struct payer *payer, struct memory *memory, uint64_t 
 }
 
 uint64_t payer_allowed(struct payer *payer, struct memory *memory, uint64_t bytes) {
-    return min_u64(excess(bytes, payer_try(payer, memory, bytes).over_limit), memory->capacity);
+    return excess(bytes, payer_try(payer, memory, bytes).over_limit);
 }
 
 /* Asking for everything uses up the reservations that are its own. */
