@@ -88,14 +88,12 @@ static bool publish(gpucache_pool *pool, void *unused) {
         lock_acquire(&arena->lock);
         arena_publish(arena);
         lock_release(&arena->lock);
-        counters_label(arena->mirror, pool->memory);
     }
     return true;
 }
 
 void pools_publish(void) {
     pools_visit(publish, NULL);
-    counters_publish_summaries();
 }
 
 enum { TICK_MS_MIN = 5, TICK_MS_MAX = 1000, TICKS_PER_IDLE_TIME = 8 };

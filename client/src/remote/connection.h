@@ -76,7 +76,7 @@ struct connection {
     struct credits credits; /* they outlast the session */
 
     struct page *page; /* at one address for good; each session's page is moved there */
-    bool counters_taken[PAGE_COUNTERS_MAX];
+    const struct memory *counted[PAGE_COUNTERS_MAX]; /* what each is about, or NULL */
     bool has_summary;
     struct page_figures summaries[MEMORIES_MAX]; /* in the order of `memories` */
     uint64_t hello_ms;                           /* of the page's session */

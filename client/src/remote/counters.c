@@ -27,10 +27,37 @@ static void label(struct page_counters *counters, const struct memory *memory) {
         atomic_store(&connection.page->counters_used, used);
 }
 
-void counters_label(struct page_counters *counters, struct memory *memory) {
-    state_lock();
-    label(counters, memory);
-    state_unlock();
+static void write_figures(struct page_counters *counters, const struct page_figures *figures) {
+    atomic_store(&counters->live, figures->live);
+    atomic_store(&counters->requested, figures->requested);
+    atomic_store(&counters->busy, figures->busy);
+}
+
+static void publish_summary(unsigned number) {
+    if (!connection.page)
+        return;
+    struct page_counters *counters = &connection.page->counters[ARENA_COUNTERS_MAX + number];
+    write_figures(counters, &connection.summaries[number]);
+    label(counters, connection.memories[number]);
+}
+
+void counters_copy_to(struct page *page) {
+    DEBUG_ASSERT(state_is_locked());
+    for (size_t i = 0; i < ARENA_COUNTERS_MAX; i++) {
+        if (!connection.counted[i])
+            continue;
+        const struct page_figures figures = page_counters_read(&connection.page->counters[i]);
+        write_figures(&page->counters[i], &figures);
+    }
+}
+
+void counters_label_all(void) {
+    DEBUG_ASSERT(state_is_locked());
+    for (size_t i = 0; i < ARENA_COUNTERS_MAX; i++)
+        if (connection.counted[i])
+            label(&connection.page->counters[i], connection.counted[i]);
+    for (unsigned i = 0; connection.has_summary && i < connection.memory_count; i++)
+        publish_summary(i);
 }
 
 struct page_counters *counters_claim(struct memory *memory) {
@@ -39,37 +66,25 @@ struct page_counters *counters_claim(struct memory *memory) {
     state_lock();
     for (size_t i = 0; i < ARENA_COUNTERS_MAX && !counters && counters_prepare_page(&ignored) == 0;
          i++) {
-        if (!connection.counters_taken[i]) {
-            connection.counters_taken[i] = true;
+        if (!connection.counted[i]) {
+            connection.counted[i] = memory;
             counters = &connection.page->counters[i];
+            label(counters, memory);
         }
     }
     connection.has_summary |= !counters;
     state_unlock();
-    if (counters)
-        counters_label(counters, memory);
     return counters;
 }
 
 void counters_release(struct page_counters *counters) {
     state_lock();
     atomic_store(&counters->memory, 0);
-    connection.counters_taken[counters - connection.page->counters] = false;
+    connection.counted[counters - connection.page->counters] = NULL;
     state_unlock();
 }
 
 /* ---- Summaries ---- */
-
-static void publish_summary(unsigned number) {
-    const struct page_figures *sum = &connection.summaries[number];
-    if (!connection.page)
-        return;
-    struct page_counters *counters = &connection.page->counters[ARENA_COUNTERS_MAX + number];
-    atomic_store(&counters->live, sum->live);
-    atomic_store(&counters->requested, sum->requested);
-    atomic_store(&counters->busy, sum->busy);
-    label(counters, connection.memories[number]);
-}
 
 void counters_change_summary(const struct memory *memory, struct page_figures from,
                              struct page_figures to) {
@@ -90,11 +105,4 @@ bool counters_have_run_out(void) {
     const bool has = connection.has_summary;
     state_unlock();
     return has;
-}
-
-void counters_publish_summaries(void) {
-    state_lock();
-    for (unsigned i = 0; connection.has_summary && i < connection.memory_count; i++)
-        publish_summary(i);
-    state_unlock();
 }

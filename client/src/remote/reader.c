@@ -243,6 +243,7 @@ static int adopt_page(struct reader *reader, int descriptor, struct error *error
         return error_set(error, -ENODEV, "the daemon's shared page cannot be mapped: %s",
                          strerror(errno));
     madvise(page, sizeof *connection.page, MADV_DONTFORK);
+    counters_copy_to(page);
     pthread_mutex_t *life = &connection.page->life;
     if (reader->holds_page) {
         pthread_mutex_unlock(life);
@@ -292,6 +293,7 @@ static int begin_session(struct reader *reader, const struct socket_paths *paths
         connection.connected = background.page_is_new = true;
         for (unsigned i = 0; i < connection.memory_count; i++)
             memory_match(connection.memories[i]);
+        counters_label_all();
         sweeper_wake();
     }
     const uint64_t session = connection.session;

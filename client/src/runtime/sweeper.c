@@ -157,10 +157,8 @@ void *sweeper_run(void *unused) {
         if (process_is_exiting())
             finish();
 
-        if (page_is_new) {
+        if (page_is_new)
             pools_publish();
-            tabs_publish();
-        }
         if (must_tick) {
             resets_notice();
             reach_watch();

@@ -67,17 +67,6 @@ void tab_report(int device, uint64_t live, uint64_t requested) {
     state_unlock();
 }
 
-void tabs_publish(void) {
-    for (struct tab *tab = tabs; tab < tabs + LENGTH(tabs); tab++) {
-        if (!tab->memory || !tab->counters)
-            continue;
-        state_lock();
-        write_counters(tab);
-        state_unlock();
-        counters_label(tab->counters, tab->memory);
-    }
-}
-
 void tab_ask(const struct memory *memory, uint64_t bytes) {
     if (bytes == 0 || tab_memory(memory->device) != memory)
         return;

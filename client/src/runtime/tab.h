@@ -11,9 +11,7 @@ void tab_open(struct memory *memory);
 struct memory *tab_memory(int device);
 void tab_report(int device, uint64_t live, uint64_t requested);
 
-/* For the sweeper. The first follows the start of a session; the second leaves work for the closer,
- * since giving memory back may wait for kernels. */
-void tabs_publish(void);
+/* For the sweeper. It leaves work for the closer, since giving memory back may wait for kernels. */
 void tab_ask(const struct memory *memory, uint64_t bytes);
 /* With the lock held: what has been asked for and is still being given back. */
 uint64_t tab_owed(const struct memory *memory);

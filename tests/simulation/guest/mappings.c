@@ -1,10 +1,11 @@
 /* Mappings of host memory, and of the shared page. */
 #include "tests/simulation/guest/guest.h"
 
+#include <string.h>
 #include <sys/mman.h>
 
 /* Stands for the session's page until it is moved into place. */
-static char unplaced_page;
+static struct page unplaced_page;
 
 static void *map_page(int descriptor) {
     if (descriptor < 0)
@@ -15,7 +16,10 @@ static void *map_page(int descriptor) {
 
 void *mremap(void *from, size_t size, size_t new_size, int flags, ...) {
     EXPECT(from == &unplaced_page && own_space()->page);
-    return space_map_page(own_space(), world.running->page_descriptor);
+    struct page *page = space_map_page(own_space(), world.running->page_descriptor);
+    memcpy(page->counters, unplaced_page.counters, sizeof page->counters);
+    memset(unplaced_page.counters, 0, sizeof page->counters);
+    return page;
 }
 
 void *mmap(void *wanted, size_t size, int protection, int flags, int descriptor, off_t offset) {
