@@ -28,7 +28,7 @@ static void print_memory(const Wire__MemoryStats *memory) {
     printf("\n%s%s%s", style(stdout, STYLE_BOLD), CLEAN(memory->name), style(stdout, STYLE_PLAIN));
     if (*memory->device)
         printf("  %s", CLEAN(memory->device));
-    printf("  (%s)\n  ", CLEAN(memory->backend));
+    printf("\n  ");
     row_print_bar(stdout, memory, MEMORY_CELLS);
     printf("  %s of %s\n", BYTES(shares_of(memory).taken), BYTES(memory->capacity));
     row_print_shares(stdout, memory);

@@ -113,7 +113,8 @@ static void advise_waiting(const struct waiter *waiter, struct error *report) {
     if (waiter->wait_until_ms > waiter->arrival_ms)
         error_append(report, "raise %s to wait longer", setting);
     else
-        error_append(report, "set %s to wait for it", setting);
+        error_append(report, "set %s to wait for it%s", setting,
+                     waiter->job || waiter->buffer ? "" : ", as in GPUCACHE_OPTIONS=wait_ms=1min");
 }
 
 static bool is_confined(const struct overdraft *overdraft) {
