@@ -102,7 +102,10 @@ def users(setup: Setup, _: Sequence[Allocator], report: Report) -> None:
         return
     tries = 20
     with Node(setup) as node:
-        node.start_daemon(f"cuda:0.capacity={_SEGMENT}", "users=all")
+        # The stand-in has no device nodes to show.
+        node.start_daemon(
+            f"cuda:0.capacity={_SEGMENT}", "users=all", "check_access=off"
+        )
         pair = [node.worker(_on_device("vmm")) for _ in "ab"]
         pair[1].ask("become", _NOBODY)
         for worker in pair:
