@@ -1,4 +1,4 @@
-/* The CUDA calls that a hit makes, as the simulator counts them. */
+/* The CUDA calls that a hit makes, as the simulator counts them for the calling thread. */
 #include "tests/api/device.h"
 
 enum { ROUNDS = 100, SIZES = 3 };
@@ -26,10 +26,12 @@ static void check_no_calls(const cudaStream_t streams[2]) {
     const struct cudasim *simulator = need_simulator();
     gpucache_pool *pool = new_pool(NULL);
     run_all(pool, streams);
-    const uint64_t all = simulator->calls("any"), finding = simulator->calls("cudaGetDevice");
+    const uint64_t all = simulator->thread_calls("any"),
+                   finding = simulator->thread_calls("cudaGetDevice");
     for (int i = 0; i < ROUNDS; i++)
         run_all(pool, streams);
-    CHECK_EQ(simulator->calls("any") - all, simulator->calls("cudaGetDevice") - finding);
+    CHECK_EQ(simulator->thread_calls("any") - all,
+             simulator->thread_calls("cudaGetDevice") - finding);
 }
 
 static void a_hit_on_the_attached_legacy_stream_only_finds_the_device(void) {
@@ -64,15 +66,15 @@ static void check_one_record_for_each_free(const cudaStream_t streams[2]) {
     gpucache_pool *pool = new_pool(NULL);
     for (int i = 0; i < 10; i++)
         run_all(pool, streams);
-    const uint64_t records = simulator->calls("cudaEventRecord");
+    const uint64_t records = simulator->thread_calls("cudaEventRecord");
     uint64_t before[LENGTH(never)];
     for (size_t i = 0; i < LENGTH(never); i++)
-        before[i] = simulator->calls(never[i]);
+        before[i] = simulator->thread_calls(never[i]);
     for (int i = 0; i < ROUNDS; i++)
         run_all(pool, streams);
-    CU_ASSERT(simulator->calls("cudaEventRecord") - records <= 4 * ROUNDS * SIZES);
+    CU_ASSERT(simulator->thread_calls("cudaEventRecord") - records <= 4 * ROUNDS * SIZES);
     for (size_t i = 0; i < LENGTH(never); i++)
-        CHECK_EQ(simulator->calls(never[i]), before[i]);
+        CHECK_EQ(simulator->thread_calls(never[i]), before[i]);
 }
 
 static void an_unknown_stream_costs_one_record_for_each_free(void) {

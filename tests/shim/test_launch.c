@@ -1,5 +1,6 @@
 /* How the shim gets into a job's processes and finds the driver, and what is said if it does not.
  */
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "common/shim.h"
@@ -82,6 +83,15 @@ static void a_link_that_leads_nowhere_stops_no_program(void) {
     CHECK_EQ(books()->live, 40 * MIB);
 }
 
+static bool others_can_reach_the_shim(void) {
+    char path[PATH_MAX];
+    REQUIRE(realpath(built_program("client/shim"), path));
+    struct stat status;
+    while (stat(path, &status) == 0 && status.st_mode & S_IXOTH)
+        *strrchr(path, '/') = '\0';
+    return path[0] == '\0';
+}
+
 /* The test's own driver has a folder of links to itself, which a cleaner of /tmp then removes. Root
  * has a lasting place, and so has a user with a home. */
 static void a_cleaner_of_temporary_files_takes_nothing_from_a_job(void) {
@@ -92,7 +102,7 @@ static void a_cleaner_of_temporary_files_takes_nothing_from_a_job(void) {
     REQUIRE(symlink(driver_path(), "libcuda.so.1") == 0);
     put_first(".");
     const struct role roles[] = {{0}, AS(ALICE)};
-    for (size_t i = 0; i < (role_can_change_user() ? 2 : 1); i++) {
+    for (size_t i = 0; i < (role_can_change_user() && others_can_reach_the_shim() ? 2 : 1); i++) {
         CHECK_EQ(CTL_AS(roles[i], "run", "--preload", "sh", "-c", script), 0);
         CU_ASSERT_STRING_EQUAL(sandbox_read(CTL_ERR), "");
     }

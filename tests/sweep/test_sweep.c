@@ -1,4 +1,4 @@
-/* Fails each allocation and each CUDA call of a scenario in turn. See docs/internals/simulator.md. */
+/* Fails each allocation and each CUDA call of a scenario in turn. */
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
