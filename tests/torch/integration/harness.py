@@ -101,6 +101,8 @@ class Run:
     def _daemon(self):
         log = self._folder / "daemon.log"
         command = ["gpucached", "--config", "/dev/null"]
+        if setting := self._environment.get("DAEMON_SETTING"):
+            command += ["--set", setting]
         with log.open("w") as output:
             daemon = subprocess.Popen(
                 command, env=os.environ | self._environment, stderr=output

@@ -10,6 +10,9 @@ from transformers import LlamaConfig, LlamaForCausalLM
 from transformers.integrations.accelerate import _get_device_map
 
 GPU_MIB = 2048
+# transformers reads what is free and then what is reserved. Idle memory that leaves in between is in
+# neither, and the plan is more cautious than the one that it is compared with.
+STAYS_IDLE = {"options": "idle_ms=never", "DAEMON_SETTING": "headroom=0"}
 
 
 def llama(width, layers):
@@ -64,14 +67,14 @@ def load_and_check(checkpoint):
     return model.hf_device_map
 
 
-@compared(gpus=f"{GPU_MIB}")
+@compared(gpus=f"{GPU_MIB}", **STAYS_IDLE)
 def test_a_model_that_is_too_large_is_offloaded(checkpoint):
     places = load_and_check(checkpoint)
     assert set(places.values()) == {0, "cpu"}
     return places
 
 
-@compared(gpus=f"{GPU_MIB},{GPU_MIB}")
+@compared(gpus=f"{GPU_MIB},{GPU_MIB}", **STAYS_IDLE)
 def test_a_model_is_spread_over_two_gpus(checkpoint):
     places = load_and_check(checkpoint)
     assert {0, 1} <= set(places.values())
