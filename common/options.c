@@ -137,6 +137,8 @@ const struct option_spec option_specs[] = {
      .help = "A new buffer is removed this long after it is published; 0 for never."},
     {OPTION(evictable), .scopes = SCOPE_BUFFER, .type = OPTION_SWITCH, .default_text = "off",
      .help = "A new buffer is removed when memory is short and nobody has it open."},
+    {OPTION(own_mapping), .scopes = SCOPE_BUFFER, .type = OPTION_SWITCH, .default_text = "off",
+     .help = "The handle gets an address that no other handle of this process has."},
     {OPTION(capacity), .scopes = SCOPE_MEMORY, .type = OPTION_AMOUNT, .default_text = "auto",
      .help = "How much of the memory the daemon gives out. auto is all of a GPU's memory, or half "
              "the RAM. For host it may exceed the RAM."},

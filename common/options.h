@@ -64,7 +64,7 @@ struct options {
     uint64_t debug, timing, poison, guard, leak_report, stats_at_close;
     char trace[OPTION_TEXT_BYTES];
 
-    uint64_t mode, ttl_ms, evictable;
+    uint64_t mode, ttl_ms, evictable, own_mapping;
     char owner[OPTION_TEXT_BYTES];
 
     uint64_t capacity;

@@ -192,6 +192,7 @@ int gpucache_export(const void *address, struct gpucache_segment *segment);
  *               On a GPU, a user who may not write gets a copy, which counts against its limits.
  *   ttl_ms      it is removed this long after it is published
  *   evictable   with on, it is removed when memory is short and nobody has it open
+ *   own_mapping with on, the handle gets an address that no other handle of this process has
  *
  * A handle must not be used by two threads at once. */
 
@@ -217,6 +218,11 @@ int gpucache_buffer_allocate(gpucache_buffer *buffer, size_t size);
  * the buffer. The caller keeps it open, at the same address, as a reader. `metadata` is NULL or up
  * to 4096 bytes of text. -ENOENT if it was removed meanwhile, or the daemon was lost. */
 int gpucache_buffer_publish(gpucache_buffer *buffer, const char *metadata, gpucache_stream stream);
+/* Makes a published GPU buffer writable for this process alone, where pointers and graphs expect
+ * it: fills `copy`, a new buffer of the same size and memory, and moves that to the address of
+ * `buffer`, which then has none. It synchronizes the device, and no thread may launch work on
+ * either meanwhile. -EBUSY during a capture, or if another handle has the same address. */
+int gpucache_buffer_replace(gpucache_buffer *buffer, gpucache_buffer *copy);
 /* Ends the handle. Work on any stream may still use a GPU's buffer: it is unmapped only after the
  * device has been synchronized. Closing NULL does nothing. */
 int gpucache_buffer_close(gpucache_buffer *buffer);

@@ -282,6 +282,22 @@ static void a_child_inherits_published_host_buffers(void) {
     CHECK_EQ(last_byte(reader), 'x');
 }
 
+static void a_handle_can_have_its_own_mapping(void) {
+    gpucache_buffer *first = published("a", 'x', NULL), *own = opened("a", "own_mapping=on");
+    CU_ASSERT(info_of(own).ptr != info_of(first).ptr);
+    CHECK_EQ(users_now(), 1);
+    OK(gpucache_buffer_close(first));
+    gpucache_buffer *later = opened("a", NULL);
+    CU_ASSERT(info_of(own).ptr != info_of(later).ptr);
+    OK(gpucache_buffer_close(later));
+    CHECK_EQ(users_now(), 1);
+    CHECK_EQ(last_byte(own), 'x');
+    if (on_host())
+        CHECK_FAILS(gpucache_buffer_replace(own, draft("b", NULL)), -EINVAL, "on a GPU");
+    OK(gpucache_buffer_close(own));
+    CHECK_EQ(info_of(opened("a", NULL)).users, 1);
+}
+
 #if WITH_CUDA
 static void need_gpu(void) {
     if (on_host())
@@ -329,6 +345,56 @@ static void a_close_in_a_capture_is_put_off(void) {
     AWAIT(users_now() == 0);
 }
 
+static void a_copy_takes_the_address(void) {
+    need_gpu();
+    gpucache_buffer *buffer = published("a", 'x', NULL), *twin = draft("b", NULL);
+    void *address = info_of(buffer).ptr;
+    cudaStream_t stream = new_stream();
+    close_gate(stream);
+    verify(address, 2 * MIB, 0, stream);
+    pthread_t opener = open_gates_soon();
+    OK(gpucache_buffer_replace(buffer, twin));
+    CU_ASSERT(gates_are_open());
+    join_thread(opener);
+    CHECK_EQ(mismatches(), 0);
+
+    CU_ASSERT(info_of(twin).ptr == address && !info_of(buffer).ptr);
+    CHECK_EQ(last_byte(twin), 'x');
+    set_last_byte(twin, 'y');
+    CHECK_EQ(last_byte(opened("a", NULL)), 'x');
+    CHECK_FAILS(gpucache_buffer_replace(buffer, draft("c", NULL)), -EINVAL, "only once");
+    OK(gpucache_buffer_close(buffer));
+    OK(gpucache_buffer_publish(twin, NULL, NULL));
+    OK(gpucache_buffer_close(twin));
+    CHECK_EQ(last_byte(opened("b", NULL)), 'y');
+}
+
+static void a_refused_replacement_changes_nothing(void) {
+    need_gpu();
+    gpucache_buffer *buffer = published("a", 'x', NULL), *other = opened("a", NULL);
+    gpucache_buffer *twin = draft("b", NULL), *unfit;
+    CHECK_FAILS(gpucache_buffer_replace(buffer, twin), -EBUSY, "own_mapping");
+    CHECK_FAILS(gpucache_buffer_replace(buffer, other), -EINVAL, "published");
+    CHECK_FAILS(gpucache_buffer_replace(twin, twin), -EINVAL, "only a published");
+    OK(gpucache_buffer_close(other));
+    CHECK_FAILS(gpucache_buffer_replace(buffer, NULL), -EINVAL, "not an open buffer");
+    OK(gpucache_buffer_create(&unfit, memory_name(), "c", SIZE - 1, NULL));
+    CHECK_FAILS(gpucache_buffer_replace(buffer, unfit), -EINVAL, "bytes in cuda:0");
+    OK(gpucache_buffer_create(&unfit, "host", "c", SIZE, NULL));
+    CHECK_FAILS(gpucache_buffer_replace(buffer, unfit), -EINVAL, "bytes in cuda:0");
+
+    cudaStream_t stream = new_stream();
+    gpucache_graph memory = 0;
+    cudaGraph_t graph;
+    OK(gpucache_capture_begin(stream, &memory));
+    OK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+    CHECK_FAILS(gpucache_buffer_replace(buffer, twin), -EBUSY, "capture");
+    CHECK_EQ(cudaStreamEndCapture(stream, &graph), cudaSuccess);
+    OK(gpucache_capture_end(stream));
+    CHECK_EQ(last_byte(buffer), 'x');
+    CHECK_EQ(last_byte(twin), 0);
+}
+
 static gpucache_buffer *left_open;
 
 static void close_at_exit(void) {
@@ -370,9 +436,12 @@ static const struct test tests[] = {
     TEST(host_readers_copy_on_write),
     TEST(opening_touches_no_page),
     TEST(a_child_inherits_published_host_buffers),
+    TEST(a_handle_can_have_its_own_mapping),
 #if WITH_CUDA
     TEST(publishing_and_closing_wait_for_the_gpu),
     TEST(a_close_in_a_capture_is_put_off),
+    TEST(a_copy_takes_the_address),
+    TEST(a_refused_replacement_changes_nothing),
     TEST(a_close_at_exit_leaves_cuda_alone),
     TEST(a_gpu_buffer_is_read_only),
 #endif

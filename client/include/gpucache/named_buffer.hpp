@@ -56,6 +56,9 @@ class named_buffer {
     void publish(const char *metadata = nullptr, stream_view stream = stream_view::any()) const {
         check((gpucache_buffer_publish)(handle_, metadata, stream.get()));
     }
+    void replace(const named_buffer &copy) const {
+        check(gpucache_buffer_replace(handle_, copy.handle_));
+    }
     gpucache_buffer_info describe() const {
         gpucache_buffer_info info{};
         info.size = sizeof info;

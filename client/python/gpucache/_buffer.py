@@ -70,11 +70,16 @@ def _close_buffer(pointer: c_void_p) -> None:
 class _Handle(Hold):
     """Closing a GPU's buffer synchronizes the device."""
 
-    __slots__ = ("guard",)
+    __slots__ = ("_successor", "guard")
 
     def __init__(self) -> None:
         self.guard = _captures.Guard()
         super().__init__(self.guard.guarded(_close_buffer))
+
+    def give_way_to(self, successor: Hold) -> None:
+        self._successor = successor
+        pointer, self.pointer.value = c_void_p(self.pointer.value), None
+        _close_buffer(pointer)
 
 
 class Buffer(_export.Bytes):
@@ -156,6 +161,25 @@ class Buffer(_export.Bytes):
         with self._lock:
             check(_library.load().gpucache_buffer_publish(hold.pointer, *arguments))
             self._describe(hold)
+
+    def replace(self, copy: "Buffer") -> None:
+        """Fills `copy`, a new buffer of this size, moves it to this one's address, and closes this.
+
+        So a published buffer on a GPU becomes writable, for this process alone. Its views then
+        show the copy, and keep that open.
+        """
+        hold, successor = self._held(), copy._held()
+        with self._lock, copy._lock:
+            # It keeps the GIL, so that no other thread launches a kernel on unmapped memory.
+            check(
+                _library.load_keeping_the_gil().gpucache_buffer_replace(
+                    hold.pointer, successor.pointer
+                )
+            )
+            copy._describe(successor)
+        assert isinstance(hold, _Handle)
+        hold.give_way_to(successor)
+        self.close()
 
     def close(self) -> None:
         """Unmaps it once no view needs it. An unpublished buffer loses its name at once."""

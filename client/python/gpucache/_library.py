@@ -61,6 +61,12 @@ def load() -> ctypes.CDLL:
     return library
 
 
+@functools.cache
+def load_keeping_the_gil() -> ctypes.PyDLL:
+    load()
+    return ctypes.PyDLL(str(_paths.library()))
+
+
 def check(result: int) -> None:
     if result >= 0:
         return

@@ -1,5 +1,6 @@
 /* The public calls on one named buffer. */
 #include <errno.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -209,6 +210,31 @@ int gpucache_buffer_publish(gpucache_buffer *buffer, const char *metadata, gpuca
     int r = check_writer(buffer, &call.error);
     if (r == 0)
         r = publish(buffer, metadata ? metadata : "", stream, &call.error);
+    return api_result(&call, r);
+}
+
+static int check_replacement(const gpucache_buffer *handle, const gpucache_buffer *copy,
+                             struct error *error) {
+    int r = check_usable(handle, error);
+    if (r < 0 || (r = check_writer(copy, error)) < 0)
+        return r;
+    const struct buffer *buffer = handle->buffer;
+    if (buffer->memory->device < 0 || !handle->answer->buffer->published || !buffer->address)
+        return error_set(error, -EINVAL,
+                         "only a published buffer on a GPU can be replaced, and only once; any "
+                         "other can be written as it is");
+    if (copy->buffer->memory != buffer->memory || !copy->buffer->address || copy->is_frozen ||
+        copy->answer->buffer->size != handle->answer->buffer->size)
+        return error_set(error, -EINVAL, "the copy must be a new buffer of %" PRIu64 " bytes in %s",
+                         handle->answer->buffer->size, buffer->memory->name);
+    return 0;
+}
+
+int gpucache_buffer_replace(gpucache_buffer *buffer, gpucache_buffer *copy) {
+    API_CALL(call);
+    int r = check_replacement(buffer, copy, &call.error);
+    if (r == 0)
+        r = buffer_replace(buffer->buffer, copy->buffer, &call.error);
     return api_result(&call, r);
 }
 

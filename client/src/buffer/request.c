@@ -30,6 +30,7 @@ static int read_options(struct buffer_args *args, const char *list, struct error
     args->mode = modes[options.mode];
     args->ttl_ms = options.ttl_ms == TIME_NEVER ? 0 : options.ttl_ms;
     args->is_evictable = options.evictable;
+    args->has_own_mapping = options.own_mapping;
     args->has_owner = options.owner[0];
     return args->has_owner ? user_find(options.owner, &args->owner, error) : 0;
 }
@@ -99,7 +100,10 @@ int request_open(gpucache_buffer *handle, const struct buffer_args *args, Wire__
     body.evictable = args->is_evictable;
     handle->session = terms.session;
     handle->wait_ms = args->wait_ms;
-    struct call call = {.memory = args->memory, .name = args->name, .deadline = deadline};
+    struct call call = {.memory = args->memory,
+                        .name = args->name,
+                        .has_own_mapping = args->has_own_mapping,
+                        .deadline = deadline};
     r = ask(handle, &WIRE_MESSAGE(OPEN_BUFFER, open_buffer, 0, &body), &call,
             time_after(body.wait_ms, terms.timeout_ms), error);
     return r < 0 ? r : buffer_map(handle->buffer, error);

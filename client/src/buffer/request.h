@@ -7,7 +7,7 @@
 struct buffer_args {
     struct memory *memory;
     const char *name;
-    bool has_owner, is_evictable;
+    bool has_owner, is_evictable, has_own_mapping;
     uint32_t owner, mode;
     uint64_t ttl_ms;
     uint64_t wait_ms, writer_wait_ms; /* they differ where none was given */

@@ -17,7 +17,8 @@ struct buffer_table buffers = {LIST_INIT(buffers.open), LIST_INIT(buffers.closin
 
 static struct buffer *find_open(const struct memory *memory, uint64_t id) {
     LIST_FOR_EACH (struct buffer, buffer, &buffers.open, link)
-        if (buffer->id == id && buffer->memory == memory && buffer->handles > 0)
+        if (buffer->id == id && buffer->memory == memory && buffer->handles > 0 &&
+            !buffer->is_for_one_handle)
             return buffer;
     return NULL;
 }
@@ -26,8 +27,11 @@ static struct buffer *add(const struct call *call, uint64_t id) {
     struct buffer *buffer = malloc(sizeof *buffer);
     if (!buffer)
         return NULL;
-    *buffer = (struct buffer){
-        .memory = call->memory, .id = id, .map_lock = PTHREAD_MUTEX_INITIALIZER, .descriptor = -1};
+    *buffer = (struct buffer){.memory = call->memory,
+                              .id = id,
+                              .is_for_one_handle = call->has_own_mapping,
+                              .map_lock = PTHREAD_MUTEX_INITIALIZER,
+                              .descriptor = -1};
     snprintf(buffer->name, sizeof buffer->name, "%s", call->name);
     list_init(&buffer->queue_link);
     list_append(&buffers.open, &buffer->link);
@@ -39,7 +43,7 @@ bool buffer_on_answer(struct call *call, const Wire__Buffer *answer, int *descri
     if (answer->segment_size > BYTES_MAX || answer->size > answer->segment_size)
         return false;
     if (call->name) {
-        call->buffer = find_open(call->memory, answer->id);
+        call->buffer = call->has_own_mapping ? NULL : find_open(call->memory, answer->id);
         if (!call->buffer && !(call->buffer = add(call, answer->id)))
             return false;
         call->buffer->handles++;

@@ -1,5 +1,5 @@
-/* The named buffers that this process has open. All handles of one share a mapping, and the daemon
- * counts the process once. */
+/* The named buffers that this process has open. The handles of one share an entry, or have twins
+ * with mappings of their own; the daemon counts the process once. */
 #pragma once
 
 #include <pthread.h>
@@ -20,6 +20,7 @@ struct buffer {
     void *address;
     int descriptor; /* from the answer until it is mapped for reading, or -1 */
     bool is_published;
+    bool is_for_one_handle;
     bool is_inherited; /* from the parent, whose session has it open */
     struct list link, queue_link;
 };

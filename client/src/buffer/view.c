@@ -52,10 +52,10 @@ static int map_on_device(struct buffer *buffer, struct error *error) {
         gpu_leave(&scope);
     }
     state_lock();
-    if (r == 0) {
+    if (r == 0)
         buffer->address = address;
+    if (r == 0 && is_published)
         descriptor_close(&buffer->descriptor);
-    }
     return r;
 }
 
@@ -71,26 +71,33 @@ int buffer_map(struct buffer *buffer, struct error *error) {
 }
 
 int buffer_freeze(struct buffer *buffer, struct error *error) {
+    int r = 0;
     if (buffer->memory->device >= 0)
-        return forbid_writes(buffer, buffer->address, error);
-    if (mmap(buffer->address, buffer->segment_size, PROT_READ | PROT_WRITE,
-             READER_FLAGS | MAP_FIXED, buffer->descriptor, 0) == MAP_FAILED)
-        return descriptor_cannot_be_mapped(buffer->segment_size, errno, error);
+        r = forbid_writes(buffer, buffer->address, error);
+    else if (mmap(buffer->address, buffer->segment_size, PROT_READ | PROT_WRITE,
+                  READER_FLAGS | MAP_FIXED, buffer->descriptor, 0) == MAP_FAILED)
+        r = descriptor_cannot_be_mapped(buffer->segment_size, errno, error);
+    if (r < 0)
+        return r;
     state_lock();
     descriptor_close(&buffer->descriptor);
     state_unlock();
     return 0;
 }
 
-/* In a scope. The legacy stream gives away a blocking stream's capture that was not announced. */
-static int unmap_on_device(const struct buffer *buffer) {
+/* Enters the gate and a scope, unless a capture forbids a wait for the device. The legacy stream
+ * gives away a blocking stream's capture that was not announced. */
+static bool enter_outside_captures(const struct buffer *buffer, struct gpu_scope *scope) {
+    if (!contexts_enter_gate())
+        return false;
     bool is_capturing = false;
+    gpu_enter(scope, buffer->memory->device);
     gpu_stream_is_capturing(GPU_STREAM_LEGACY, &is_capturing);
-    if (is_capturing)
-        return -EBUSY;
-    const bool is_closed =
-        streams_synchronize() == 0 && gpu_unmap(buffer->address, buffer->segment_size) == 0;
-    return is_closed ? 0 : -EIO;
+    if (is_capturing) {
+        gpu_leave(scope);
+        gate_leave();
+    }
+    return !is_capturing;
 }
 
 int buffer_unmap(struct buffer *buffer) {
@@ -98,11 +105,54 @@ int buffer_unmap(struct buffer *buffer) {
         return 0;
     if (buffer->memory->device < 0)
         return munmap(buffer->address, buffer->segment_size) == 0 ? 0 : -EIO;
-    if (!contexts_enter_gate())
-        return -EBUSY;
     struct gpu_scope scope;
-    gpu_enter(&scope, buffer->memory->device);
-    const int r = unmap_on_device(buffer);
+    if (!enter_outside_captures(buffer, &scope))
+        return -EBUSY;
+    const bool is_closed =
+        streams_synchronize() == 0 && gpu_unmap(buffer->address, buffer->segment_size) == 0;
+    gpu_leave(&scope);
+    gate_leave();
+    return is_closed ? 0 : -EIO;
+}
+
+/* In a scope. */
+static int move_under(struct buffer *buffer, struct buffer *copy, struct error *error) {
+    void *const address = buffer->address;
+    const uint64_t size = buffer->segment_size;
+    int status = streams_synchronize();
+    if (status == 0)
+        status = gpu_memcpy(copy->address, address, size, GPU_STREAM_LEGACY);
+    /* Again, for what other threads have launched meanwhile. */
+    if (status != 0 || (status = streams_synchronize()) != 0 ||
+        (status = gpu_unmap_page(address, size)) != 0)
+        return cuda_failure(error, "the buffer cannot be copied", status);
+
+    /* If this fails the addresses stay reserved, so that they never stand for other memory. */
+    status = gpu_map_page(address, copy->descriptor, size, buffer->memory->device);
+    if (status == 0)
+        gpu_unmap(copy->address, size);
+    state_lock();
+    buffer->address = NULL;
+    if (status == 0)
+        copy->address = address;
+    state_unlock();
+    return status ? cuda_failure(error, "the copy cannot be mapped in the buffer's place", status)
+                  : 0;
+}
+
+int buffer_replace(struct buffer *buffer, struct buffer *copy, struct error *error) {
+    state_lock();
+    const bool is_alone = buffer->handles == 1;
+    buffer->is_for_one_handle |= is_alone;
+    state_unlock();
+    if (!is_alone)
+        return error_set(error, -EBUSY,
+                         "another handle has the buffer at this address; close it, or open one "
+                         "of them with own_mapping=on");
+    struct gpu_scope scope;
+    if (!enter_outside_captures(buffer, &scope))
+        return error_set(error, -EBUSY, "a buffer cannot be replaced during a graph capture");
+    const int r = move_under(buffer, copy, error);
     gpu_leave(&scope);
     gate_leave();
     return r;

@@ -9,3 +9,6 @@ int buffer_map(struct buffer *buffer, struct error *error);
 int buffer_freeze(struct buffer *buffer, struct error *error);
 /* Returns 0, -EBUSY if a capture forbids it now, or -EIO. */
 int buffer_unmap(struct buffer *buffer);
+/* Fills a writer's `copy` from a published GPU buffer of its size, and moves it to that one's
+ * address. Returns 0, -EBUSY or -EIO. */
+int buffer_replace(struct buffer *buffer, struct buffer *copy, struct error *error);

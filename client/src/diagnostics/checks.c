@@ -41,7 +41,7 @@ static int on_device(gpucache_pool *pool, void *ptr, uint64_t size, void *out, i
     int status = stream ? 0 : gpu_stream_create(&stream);
     if (status == 0) {
         pool->check_stream = stream;
-        status = out ? gpu_read(out, ptr, size, stream) : gpu_fill(ptr, byte, size, stream);
+        status = out ? gpu_memcpy(out, ptr, size, stream) : gpu_fill(ptr, byte, size, stream);
     }
     gpu_leave(&scope);
     return status;

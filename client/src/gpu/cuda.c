@@ -60,8 +60,8 @@ int gpu_fill(void *address, int byte, uint64_t size, gpu_stream stream) {
     return status ? status : gpu_stream_synchronize(stream);
 }
 
-int gpu_read(void *out, const void *address, uint64_t size, gpu_stream stream) {
-    const int status = CALL(copy, (CUdeviceptr)out, (CUdeviceptr)address, size, stream);
+int gpu_memcpy(void *to, const void *from, uint64_t size, gpu_stream stream) {
+    const int status = CALL(copy, (CUdeviceptr)to, (CUdeviceptr)from, size, stream);
     return status ? status : gpu_stream_synchronize(stream);
 }
 

@@ -105,7 +105,7 @@ int gpu_register(void *address, uint64_t size);
 int gpu_unregister(void *address);
 /* These two wait for the stream. */
 int gpu_fill(void *address, int byte, uint64_t size, gpu_stream stream);
-int gpu_read(void *out, const void *address, uint64_t size, gpu_stream stream);
+int gpu_memcpy(void *to, const void *from, uint64_t size, gpu_stream stream);
 int gpu_free(void *address);
 int gpu_import(void **address, const uint8_t *handle);
 /* Opens it in the current context too, whose device is a peer of `owner`'s. */

@@ -38,7 +38,7 @@ int gpu_malloc_managed(void **address, uint64_t size) { return NO_DEVICE; }
 int gpu_register(void *address, uint64_t size) { return NO_DEVICE; }
 int gpu_unregister(void *address) { return NO_DEVICE; }
 int gpu_fill(void *address, int byte, uint64_t size, gpu_stream stream) { return NO_DEVICE; }
-int gpu_read(void *out, const void *address, uint64_t size, gpu_stream stream) { return NO_DEVICE; }
+int gpu_memcpy(void *to, const void *from, uint64_t size, gpu_stream stream) { return NO_DEVICE; }
 int gpu_free(void *address) { return NO_DEVICE; }
 int gpu_import(void **address, const uint8_t *handle) { return NO_DEVICE; }
 int gpu_close_import(void *address) { return NO_DEVICE; }

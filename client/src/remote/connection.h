@@ -18,6 +18,7 @@ struct call {
     Wire__Transport transport; /* of a lease */
     uint64_t page_count;       /* that a lease asks for, or 0 */
     const char *name;          /* of a buffer to open */
+    bool has_own_mapping;      /* likewise */
     struct deadline *deadline; /* NULL if it cannot be cancelled */
     bool done;
     Wire__Message *answer;   /* NULL if the session has ended */

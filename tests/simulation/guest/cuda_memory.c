@@ -157,5 +157,5 @@ int gpu_malloc_managed(void **address, uint64_t size) { return NOT_SUPPORTED; }
 int gpu_export(uint8_t *handle, void *address) { return NOT_SUPPORTED; }
 int gpu_export_page(int *descriptor, void *address) { return NOT_SUPPORTED; }
 int gpu_fill(void *address, int byte, uint64_t size, gpu_stream stream) { return NOT_SUPPORTED; }
-int gpu_read(void *out, const void *address, uint64_t size, gpu_stream stream) { return NOT_SUPPORTED; }
+int gpu_memcpy(void *to, const void *from, uint64_t size, gpu_stream stream) { return NOT_SUPPORTED; }
 /* clang-format on */
