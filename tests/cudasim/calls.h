@@ -133,6 +133,7 @@
     X(cuMemAllocFromPoolAsync, 11020, "", cuMemAllocFromPoolAsync)                                 \
     X(cuMemCreate, 10020, "", cuMemCreate)                                                         \
     X(cuMemExportToShareableHandle, 10020, "", cuMemExportToShareableHandle)                       \
+    X(cuMemGetAccess, 10020, "", cuMemGetAccess)                                                   \
     X(cuMemGetAddressRange, 3020, "_v2", cuMemGetAddressRange)                                     \
     X(cuMemGetAllocationGranularity, 10020, "", cuMemGetAllocationGranularity)                     \
     X(cuMemGetAllocationPropertiesFromHandle, 10020, "", cuMemGetAllocationPropertiesFromHandle)   \
@@ -192,7 +193,8 @@
     X(cuLibraryLoadData) X(cuMemAddressFree) X(cuMemAddressReserve) X(cuMemCreate)                 \
     X(cuMemExportToShareableHandle) X(cuMemGetAddressRange) X(cuMemGetAllocationGranularity)       \
     X(cuMemGetAllocationPropertiesFromHandle) X(cuMemImportFromShareableHandle) X(cuMemMap)        \
-    X(cuMemRelease) X(cuMemRetainAllocationHandle) X(cuMemSetAccess) X(cuMemUnmap)                 \
+    X(cuMemRelease) X(cuMemRetainAllocationHandle) X(cuMemGetAccess) X(cuMemSetAccess)             \
+    X(cuMemUnmap)                                                                                  \
     X(cuMemsetD32Async) X(cuStreamGetCtx) X(cuStreamWriteValue32) X(cuStreamWriteValue64)
 #define AS_ENUMERATOR(name) FUNCTION_##name,
 enum function {

@@ -1,5 +1,7 @@
 """Checks of shared_state_dict() that hold on the CPU and on a GPU."""
 
+import ctypes
+
 import gpucache.torch
 
 MODEL = """
@@ -80,11 +82,24 @@ def samples(torch):
     }
 
 
+def place_on_a_gpu(address):
+    driver, pointer = ctypes.CDLL("libcuda.so.1"), ctypes.c_uint64(address)
+    access, start, size = (ctypes.c_uint64() for _ in range(3))
+    first_gpu, read_only = (ctypes.c_int * 2)(1, 0), 1
+    status = driver.cuMemGetAccess(ctypes.byref(access), first_gpu, pointer)
+    assert (status, access.value) == (0, read_only), "it is a private copy"
+    results = ctypes.byref(start), ctypes.byref(size)
+    assert driver.cuMemGetAddressRange_v2(*results, pointer) == 0
+    return size.value, address - start.value
+
+
 def place_of(tensor):
-    """On the CPU each call maps the buffer anew, so a place is a file and an offset."""
+    """Each call maps the buffer anew, so a place is what is mapped and an offset."""
     address = tensor.data_ptr()
-    if tensor.is_cuda or not address:
-        return address
+    if not address:
+        return None
+    if tensor.is_cuda:
+        return place_on_a_gpu(address)
     with open("/proc/self/maps") as maps:
         for span, _, offset, device, inode, *_ in map(str.split, maps):
             start, end = (int(edge, 16) for edge in span.split("-"))

@@ -7,6 +7,12 @@ from pathlib import Path
 from gpu_features import MIB, error_of, feature
 
 
+def _buffers_in_use():
+    import gpucache
+
+    return [each for each in gpucache.list_buffers() if each.users]
+
+
 def check_and_write(state, results):
     """In a spawned process, whose fault must be explained."""
     import torch
@@ -27,7 +33,7 @@ def shared_safetensors(ours):
         for value in 1, 2:
             save_file({"w": torch.full((5 * MIB,), float(value))}, path)
             states += [gpucache.torch.shared_safetensors(path, "cuda") for _ in "ab"]
-    assert len({each["w"].data_ptr() for each in states}) == 2
+    assert len(_buffers_in_use()) == 2
     assert torch.cuda.max_memory_allocated() == 0
 
     context = multiprocessing.get_context("spawn")
@@ -37,6 +43,14 @@ def shared_safetensors(ours):
     writer.join()
     assert not results.empty() and "unshare()" in results.get()
     assert [each["w"].cpu().unique().item() for each in states] == [1, 1, 2, 2]
+
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = states[0]["w"].clone()
+    gpucache.torch.unshare(states[0])["w"].fill_(3)
+    graph.replay()
+    assert result.cpu().unique().item() == 3
+    assert states[1]["w"].cpu().unique().item() == 1
 
 
 @feature(compared=False, fresh=True, computes=True, needs="transformers")
@@ -64,6 +78,8 @@ def shared_pretrained(ours):
             gpucache.torch.shared_pretrained(GPT2LMHeadModel, folder, "cuda")
             for _ in range(2)
         ]
-    assert len({each.lm_head.weight.data_ptr() for each in models}) == 1
+    assert len(_buffers_in_use()) == 1
+    views = models[1].state_dict()  # so that this one is copied in place
     for model in models:
         torch.testing.assert_close(losses(model), expected)
+    assert torch.equal(views["lm_head.weight"], models[1].lm_head.weight)

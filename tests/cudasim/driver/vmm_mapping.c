@@ -189,3 +189,23 @@ CUresult cuMemSetAccess(CUdeviceptr ptr, size_t size, const CUmemAccessDesc *des
     CONTEXT_FREE_API(cuMemSetAccess, NEEDS_NO_CAPTURE_IF_STRICT,
                      set_access_in((char *)ptr, size, desc, count));
 }
+
+static cudaError_t get_access(unsigned long long *flags, const CUmemLocation *location,
+                              const char *address) {
+    const struct region *region = region_find(address, 1);
+    if (!flags || !location || location->type != CU_MEM_LOCATION_TYPE_DEVICE || !region ||
+        region->kind != REGION_MAPPING)
+        return cudaErrorInvalidValue;
+    if (!device_exists(location->id))
+        return cudaErrorInvalidDevice;
+    const uint32_t bit = 1U << location->id;
+    *flags = region->writers & bit   ? CU_MEM_ACCESS_FLAGS_PROT_READWRITE
+             : region->readers & bit ? CU_MEM_ACCESS_FLAGS_PROT_READ
+                                     : CU_MEM_ACCESS_FLAGS_PROT_NONE;
+    return cudaSuccess;
+}
+
+CUresult cuMemGetAccess(unsigned long long *flags, const CUmemLocation *location, CUdeviceptr ptr) {
+    CONTEXT_FREE_API(cuMemGetAccess, NEEDS_NO_CAPTURE_IF_STRICT,
+                     get_access(flags, location, (char *)ptr));
+}

@@ -147,6 +147,17 @@ def test_ties_constants_and_generation_with_no_constructor(tmp_path, device):
 
 
 @without_install
+def test_training_one_layer_on_a_gpu_leaves_the_others_shared(tmp_path):
+    folder = bert(tmp_path, BertForMaskedLM)
+    for _ in "loader", "attacher":
+        model = shared_pretrained(BertForMaskedLM, folder, "cuda")
+        torch.optim.SGD(model.cls.predictions.transform.dense.parameters()).step()
+        assert private_keys(model) == [
+            f"cls.predictions.transform.dense.{each}" for each in ("weight", "bias")
+        ]
+
+
+@without_install
 def test_resizing_on_a_gpu_writes_to_nothing_shared(tmp_path):
     model = shared_pretrained(BertForMaskedLM, bert(tmp_path, BertForMaskedLM), "cuda")
     old = model.get_input_embeddings().weight.detach().cpu()

@@ -1,49 +1,30 @@
-"""Shared weights that are sent to other processes, copied, saved and written."""
+"""Shared weights that are sent to other processes, copied and saved."""
 
 import copy
 import io
 import multiprocessing
-import os
 import pickle
 import sys
 
 import gpucache
 import pytest
 import torch
-from gpucache.torch import shared_state_dict, unshare
+from gpucache.torch import shared_state_dict
 from harness import served
 from support import TIMEOUT_S, kept, values
 from weights_support import (
     assert_equal,
     buffers,
     is_shared,
+    network,
     on_both,
     private_keys,
+    shared_network,
     tensors_of,
     without_install,
 )
 
 Pickler = multiprocessing.reduction.ForkingPickler
-
-
-def network():
-    torch.manual_seed(1)
-    model = torch.nn.Sequential(*(torch.nn.Linear(64, 64) for _ in range(3)))
-    model[2].weight = model[0].weight
-    return model
-
-
-def shared_network(device):
-    model = network()
-    state = shared_state_dict("network", model.state_dict, device)
-    model.load_state_dict(state, assign=True)
-    model[2].weight = model[0].weight
-    return model
-
-
-def is_untouched(device):
-    assert_equal(tensors_of(shared_network(device)), tensors_of(network()))
-    return True
 
 
 def examine(model, view):
@@ -132,42 +113,3 @@ def test_copies_and_files_have_the_data(device):
         assert_equal(tensors_of(each), tensors_of(network()))
         each[1].weight.detach().fill_(2)
         assert values(each[1].weight) == [2]
-
-
-@on_both
-@served()
-def test_the_usual_writes_work_and_nobody_else_sees_them(device, neighbour):
-    model = shared_network(device)
-    model[1].load_state_dict({"weight": torch.ones(64, 64)}, strict=False)
-    assert values(model[1].weight) == [1]
-
-    class Setter(torch.optim.Optimizer):  # The simulator does no arithmetic.
-        def step(self):
-            model[0].weight.detach().fill_(2)
-
-    model.requires_grad_(False)[0].weight.requires_grad_()
-    Setter(model.parameters(), {}).step()
-    assert values(model[2].weight) == [2]
-    unshare(model[0].bias).fill_(3)
-    assert values(model[0].bias) == [3]
-    assert is_shared(model[1].bias) and is_shared(model[2].bias)
-
-    state = unshare(shared_state_dict("network", None, device))
-    state["0.weight"].fill_(4)
-    assert values(state["2.weight"]) == [4]
-    assert len(private_keys(unshare(model))) == len(tensors_of(model))
-    assert neighbour.call(is_untouched, device)
-
-
-def write_in_place():
-    weight = shared_network("cuda")[0].weight
-    with pytest.raises(RuntimeError, match=r"read-only.*gpucache.torch.unshare\(\)"):
-        weight.detach().fill_(2).cpu()
-
-
-@without_install
-def test_another_write_on_a_gpu_is_explained_and_harms_nobody(outsider):
-    kept.append(shared_network("cuda"))
-    outsider.call(write_in_place)
-    os.unlink(os.path.join(os.environ["CUDASIM_DIR"], "violations"))
-    assert is_untouched("cuda")

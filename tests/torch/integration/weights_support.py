@@ -1,12 +1,16 @@
 """What the tests of shared weights have in common."""
 
 import contextlib
+import ctypes
 import logging
 
 import gpucache
 import pytest
 import torch
+from gpucache.torch import shared_state_dict
 from harness import served
+
+_ON_A_DEVICE = _READ_ACCESS = 1
 
 on_both = pytest.mark.parametrize("device", ["cpu", "cuda"])
 without_install = served(allocator="native")
@@ -32,15 +36,30 @@ def assert_equal(state, expected, device=None):
         assert device is None or tensor.device == torch.empty(0, device=device).device
 
 
+def network():
+    torch.manual_seed(1)
+    model = torch.nn.Sequential(*(torch.nn.Linear(64, 64) for _ in range(3)))
+    model[2].weight = model[0].weight
+    return model
+
+
+def shared_network(device):
+    model = network()
+    state = shared_state_dict("network", model.state_dict, device)
+    model.load_state_dict(state, assign=True)
+    model[2].weight = model[0].weight
+    return model
+
+
 def buffers():
     return [each for each in gpucache.list_buffers() if each.is_published]
 
 
 def is_shared(tensor):
-    """By what Linux and the library say, and not by the package's own records."""
+    """By what Linux and CUDA say, and not by the package's own records."""
     address = tensor.data_ptr()
     if tensor.is_cuda:
-        return any(start <= address < start + size for start, size in _open_ranges())
+        return _is_read_only(address, tensor.device.index)
     with open("/proc/self/maps") as maps:
         for line in maps:
             start, end = (int(edge, 16) for edge in line.split()[0].split("-"))
@@ -49,11 +68,12 @@ def is_shared(tensor):
     raise AssertionError("it is not mapped")
 
 
-def _open_ranges():
-    for each in buffers():
-        if each.memory != "host" and each.users:
-            with gpucache.Buffer.open(each.memory, each.name) as buffer:
-                yield buffer.address, buffer.size
+def _is_read_only(address, device):
+    flags, location = ctypes.c_ulonglong(), (ctypes.c_int * 2)(_ON_A_DEVICE, device)
+    status = ctypes.CDLL("libcuda.so.1").cuMemGetAccess(
+        ctypes.byref(flags), location, ctypes.c_uint64(address)
+    )
+    return status == 0 and flags.value == _READ_ACCESS
 
 
 def private_keys(model):

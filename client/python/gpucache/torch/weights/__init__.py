@@ -100,9 +100,10 @@ def shared_state_dict(
 def unshare(weights: Any) -> Any:
     """Gives a tensor, or those of a module or a state dict, memory of their own, and returns it.
 
-    Shared memory on a GPU is read-only, so a write in place needs this first. An optimizer's step
-    and load_state_dict() do it by themselves. Views that were made before stay shared. On the CPU
-    any write is private already.
+    Shared memory on a GPU is read-only, so a write in place needs this first. An optimizer's step,
+    load_state_dict() and DistributedDataParallel do it by themselves. If a view or a CUDA graph may
+    have a tensor's address, all that was shared with it is copied, and keeps its address. On the
+    CPU any write is private already, and this does nothing.
     """
     from gpucache.torch.weights import _writes
 

@@ -2,21 +2,30 @@
 
 import array
 import ctypes
+import gc
 import mmap
 import os
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 
 from gpucache import _native, _remap
 from gpucache._buffer import Buffer
+from gpucache._errors import OutOfMemoryError
 from gpucache.torch.weights import _layout
 
 # Of an entry of /proc/self/pagemap.
 _PRESENT, _SWAPPED, _OF_A_FILE = 1 << 63, 1 << 62, 1 << 61
 
+
+class _Claim:
+    """To the mapping that the library gives all ordinary handles of a name."""
+
+
+_claims: "weakref.WeakValueDictionary[object, _Claim]" = weakref.WeakValueDictionary()
+_claim_of: "weakref.WeakKeyDictionary[Buffer, _Claim]" = weakref.WeakKeyDictionary()
 _live: "weakref.WeakValueDictionary[bytes, Mapping]" = weakref.WeakValueDictionary()
 
 
@@ -34,6 +43,8 @@ class Mapping:
         self.address = self._bytes.address
         self.token = os.urandom(16)
         self.publication: str | None = None  # tells apart buffers that had one name
+        self.is_read_only = device.type == "cuda"
+        self.has_hidden_users = False  # which no storage counts, such as a graph
 
     def register(self) -> None:
         """Lets find() see it."""
@@ -56,10 +67,24 @@ class Mapping:
         torch.frombuffer(data, dtype=torch.uint8).copy_(source)
         return data
 
+    def copy_in_place(self) -> None:
+        """Makes all of a GPU's buffer private and writable, at the same address."""
+        name = f"private weights of pid {os.getpid()} {self.token.hex()}"
+        copy = Buffer.acquire(self.buffer.info.memory, name)
+        try:
+            allocate(copy, self.buffer.size)
+            torch.cuda.synchronize(self.device)  # here, where other threads go on
+            self.buffer.replace(copy)
+        except BaseException:
+            copy.close()  # or a traceback would keep it, and its name
+            raise
+        self.buffer = self._bytes = copy
+        self.is_read_only = False
+
     def is_written(self, offset: int, size: int) -> bool:
         """Whether these bytes differ from the published ones."""
         if self.device.type != "cpu":
-            return False
+            return not self.is_read_only
         for page in _copied_pages(self.address + offset, size):
             start = max(page - self.address, offset)
             length = min(page - self.address + mmap.PAGESIZE, offset + size) - start
@@ -67,6 +92,37 @@ class Mapping:
             if ours != ctypes.string_at(self.buffer.address + start, length):
                 return True
         return False
+
+
+def memory_of(device: Any) -> str:
+    return "host" if device.type == "cpu" else f"cuda:{device.index}"
+
+
+def release_cache() -> None:
+    """Or PyTorch would keep the memory of a private copy."""
+    if torch.cuda.is_initialized():
+        torch.cuda.empty_cache()
+
+
+def allocate(buffer: Buffer, size: int) -> None:
+    try:
+        buffer.allocate(size)
+    except OutOfMemoryError:
+        gc.collect()  # An earlier model may be garbage, with its buffer open.
+        release_cache()
+        buffer.allocate(size)
+
+
+def open_for_one(
+    opener: Callable[[str, str, str], Buffer], name: str, device: Any, options: str
+) -> Buffer:
+    """On a GPU no two Mappings have one address, or one could not be copied in place."""
+    claim = _Claim()
+    if device.type == "cuda" and _claims.setdefault((device, name), claim) is not claim:
+        options += ",own_mapping=on"
+    buffer = opener(memory_of(device), name, options)
+    _claim_of[buffer] = claim
+    return buffer
 
 
 def _copied_pages(address: int, size: int) -> Iterable[int]:

@@ -10,7 +10,14 @@ from typing import Any
 
 import torch
 
-from gpucache.torch.weights import FilePath, _files, _layout, _notices, _record
+from gpucache.torch.weights import (
+    FilePath,
+    _files,
+    _layout,
+    _mapping,
+    _notices,
+    _record,
+)
 
 _SUFFIXES = (".bin", ".ckpt", ".npy", ".npz", ".pt", ".pth", ".safetensors")
 
@@ -91,7 +98,7 @@ def share(
 
     def fill(writer: _record.Writer) -> None:
         copy(writer)
-        _record.release_cache()
+        _mapping.release_cache()
 
     if files is None:
         record = _record.acquire(name, place, options, fill)

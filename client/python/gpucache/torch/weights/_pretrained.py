@@ -13,6 +13,7 @@ from gpucache.torch.weights import (
     _files,
     _keys,
     _layout,
+    _mapping,
     _notices,
     _record,
     _shards,
@@ -104,7 +105,7 @@ class _Request:
 
     def _moved(self, loaded: Loaded) -> tuple[Any, Any]:
         if self._is_quantized:
-            _record.release_cache()
+            _mapping.release_cache()
             return loaded.model, loaded.info
         return loaded.model.to(self._device), loaded.info
 

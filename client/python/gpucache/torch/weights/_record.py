@@ -5,7 +5,6 @@ is a view of one of these, so ties and strides are kept.
 """
 
 import contextlib
-import gc
 import json
 import os
 from collections import OrderedDict
@@ -15,7 +14,6 @@ from typing import Any
 import torch
 
 from gpucache._buffer import Buffer
-from gpucache._errors import OutOfMemoryError
 from gpucache.torch.weights import _layout, _mapping, _notices, _writes
 from gpucache.torch.weights._mapping import Mapping
 
@@ -39,16 +37,6 @@ def resolve_device(device: object) -> Any:
     return place
 
 
-def memory_of(device: Any) -> str:
-    return "host" if device.type == "cpu" else f"cuda:{device.index}"
-
-
-def release_cache() -> None:
-    """Or PyTorch would keep the memory of a private copy."""
-    if torch.cuda.is_initialized():
-        torch.cuda.empty_cache()
-
-
 class _Lost(FileNotFoundError):
     """An unpublished buffer went with its daemon, or was removed."""
 
@@ -67,15 +55,6 @@ class Writer:
     def __init__(self, buffer: Buffer, device: Any, source: str) -> None:
         self._buffer, self._device, self._source = buffer, device, source
 
-    @_noticing_a_loss()
-    def _allocate(self, size: int) -> None:
-        try:
-            self._buffer.allocate(size)
-        except OutOfMemoryError:
-            gc.collect()  # An earlier model may be garbage, with its buffer open.
-            release_cache()
-            self._buffer.allocate(size)
-
     def write(self, plan: _layout.Plan, **extras: object) -> None:
         spans, entries = plan
         places, end = [], 0
@@ -87,7 +66,8 @@ class Writer:
         head = bytearray(len(text).to_bytes(_LENGTH_BYTES, "little") + text)
         base = _aligned(len(head))
 
-        self._allocate(base + end)
+        with _noticing_a_loss():
+            _mapping.allocate(self._buffer, base + end)
         whole = Mapping(self._buffer, self._device, "").bytes_at(0, base + end)
         whole[: len(head)].copy_(torch.frombuffer(head, dtype=torch.uint8))
         with _notices.progress(
@@ -171,7 +151,7 @@ def acquire(
     metadata = _FORMAT + (f" of {source[-_SOURCE_CHARACTERS_MAX:]}" if source else "")
     loads_left = _LOADS_MAX
     while True:
-        buffer = Buffer.acquire(memory_of(device), name, options)
+        buffer = _mapping.open_for_one(Buffer.acquire, name, device, options)
         try:
             if buffer.must_fill:
                 loads_left -= 1

@@ -22,8 +22,8 @@ _tickets: "weakref.WeakValueDictionary[bytes, _Ticket]" = weakref.WeakValueDicti
 _received: "weakref.WeakValueDictionary[bytes, Mapping]" = weakref.WeakValueDictionary()
 
 
-def _open(name: str, device: Any, options: str) -> Buffer:
-    return Buffer.open(_record.memory_of(device), name, f"{options},wait_ms=0")
+def _open(memory: str, name: str, options: str) -> Buffer:
+    return Buffer.open(memory, name, f"{options},wait_ms=0")
 
 
 class _Ticket:
@@ -40,8 +40,9 @@ class _Ticket:
 
 def _has_its_name(mapping: Mapping) -> bool:
     try:
-        named = _open(mapping.buffer.info.name, mapping.device, mapping.options)
-        # A process maps a buffer once, unless it has inherited a mapping.
+        info = mapping.buffer.info
+        named = _open(info.memory, info.name, mapping.options)
+        # A process maps a buffer once, except for a mapping that is inherited or a handle's own.
         if named.address == mapping.buffer.address:
             return True
         found = _record.Record(named, mapping.device, mapping.options).mapping
@@ -62,9 +63,11 @@ class _Arrival:
         self, name: str, device: Any, options: str, publication: str, token: bytes
     ) -> None:
         mapping = _received.get(token)
-        if mapping is None:
+        if mapping is not None:
+            mapping.has_hidden_users = True  # Another message has other storages.
+        else:
             try:
-                buffer = _open(name, device, options)
+                buffer = _mapping.open_for_one(_open, name, device, options)
                 mapping = _record.Record(buffer, device, options).mapping
             except (FileNotFoundError, ValueError):
                 pass

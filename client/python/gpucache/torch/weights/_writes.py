@@ -1,12 +1,13 @@
 """Writes to shared weights on a GPU, where they are mapped read-only.
 
-PyTorch has no hook for a write that does not slow down every read. So the usual writers, an
-optimizer and load_state_dict(), get a copy first, and the fault of any other gets an explanation.
+PyTorch has no hook for a write that does not slow down every read. So its own writers get a copy
+first, and the fault of any other gets an explanation.
 """
 
 import functools
 import re
-from collections.abc import Iterable, Mapping
+import threading
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import torch
@@ -21,23 +22,59 @@ _ADVICE = (
     "first. No other process is affected."
 )
 
+_copying = threading.RLock()
+
 
 def _is_any_on_a_gpu() -> bool:
-    return any(each.device.type == "cuda" for each in _mapping.live())
+    return any(each.is_read_only for each in _mapping.live())
+
+
+def _move(tensors: Collection[Any]) -> None:
+    """To a copy of the storage that they have in common."""
+    copy = None
+    for tensor in tensors:
+        with torch.inference_mode(tensor.is_inference()):
+            if copy is None:
+                copy = tensor.untyped_storage().clone()
+                _finish(copy.device)
+            view = tensor.dtype, tensor.storage_offset(), tensor.shape, tensor.stride()
+            tensor.data = _mapping.view(copy, *view)
+
+
+def _finish(device: Any) -> None:
+    """The program does not know of the copy, and so would order no other stream after it."""
+    torch.cuda.current_stream(device).synchronize()
+
+
+def _can_move(mapping: _mapping.Mapping, tensors: Collection[Any]) -> bool:
+    """Whether nothing else can have the address, and would miss the writes."""
+    storage = next(iter(tensors)).untyped_storage()  # which is a user too
+    users: int = torch._C._storage_Use_Count(storage._cdata)
+    return users == len(tensors) + 1 and not mapping.has_hidden_users
 
 
 def _give_copies(tensors: Iterable[Any]) -> None:
-    copies: dict[object, Any] = {}  # so that ties are kept
+    shared: dict[_mapping.Mapping, dict[int, dict[int, Any]]] = {}
     for tensor in tensors:
-        if not _mapping.find(tensor):
-            continue
-        storage = tensor.untyped_storage()
-        span = storage.data_ptr(), storage.nbytes()
-        with torch.inference_mode(tensor.is_inference()):
-            if span not in copies:
-                copies[span] = storage.clone()
-            view = tensor.dtype, tensor.storage_offset(), tensor.shape, tensor.stride()
-            tensor.data = _mapping.view(copies[span], *view)
+        if (mapping := _mapping.find(tensor)) and mapping.is_read_only:
+            storages = shared.setdefault(mapping, {})
+            users = storages.setdefault(tensor.untyped_storage()._cdata, {})
+            users[tensor._cdata] = tensor
+    if shared and torch.cuda.is_current_stream_capturing():
+        raise RuntimeError(
+            "shared weights cannot be copied for writing during a graph capture; "
+            "call gpucache.torch.unshare() on them before it"
+        )
+    for mapping, storages in shared.items():
+        with _copying:
+            groups = [users.values() for users in storages.values()]
+            if not mapping.is_read_only:  # Another thread was first.
+                continue
+            if all(_can_move(mapping, each) for each in groups):
+                for each in groups:
+                    _move(each)
+            else:
+                mapping.copy_in_place()
 
 
 def unshare(weights: Any) -> None:
@@ -88,6 +125,30 @@ def _copy_before_loading() -> None:
     torch.nn.Module._load_from_state_dict = load
 
 
+def _copy_before_broadcasts() -> None:
+    """With which DistributedDataParallel and FSDP make their ranks equal."""
+    usual = torch.distributed._broadcast_coalesced
+
+    @functools.wraps(usual)
+    def broadcast(process_group: Any, tensors: Any, *others: Any, **named: Any) -> Any:
+        _give_copies(tensors)
+        return usual(process_group, tensors, *others, **named)
+
+    torch.distributed._broadcast_coalesced = broadcast
+
+
+def _watch_captures() -> None:
+    usual = torch.cuda.CUDAGraph.capture_begin
+
+    @functools.wraps(usual)
+    def begin(*arguments: Any, **named: Any) -> Any:
+        for each in _mapping.live():
+            each.has_hidden_users = True
+        return usual(*arguments, **named)
+
+    torch.cuda.CUDAGraph.capture_begin = begin
+
+
 def _explain_faults(kind: Any) -> None:
     usual = kind.__str__
 
@@ -103,5 +164,8 @@ def _explain_faults(kind: Any) -> None:
 def install() -> None:
     register_optimizer_step_pre_hook(_before_a_step)
     _copy_before_loading()
+    _watch_captures()
+    if torch.distributed.is_available():
+        _copy_before_broadcasts()
     if kind := vars(torch).get("AcceleratorError"):  # since PyTorch 2.8
         _explain_faults(kind)
