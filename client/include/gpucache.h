@@ -219,9 +219,9 @@ int gpucache_buffer_allocate(gpucache_buffer *buffer, size_t size);
  * to 4096 bytes of text. -ENOENT if it was removed meanwhile, or the daemon was lost. */
 int gpucache_buffer_publish(gpucache_buffer *buffer, const char *metadata, gpucache_stream stream);
 /* Makes a published GPU buffer writable for this process alone, where pointers and graphs expect
- * it: fills `copy`, a new buffer of the same size and memory, and moves that to the address of
- * `buffer`, which then has none. It synchronizes the device, and no thread may launch work on
- * either meanwhile. -EBUSY during a capture, or if another handle has the same address. */
+ * it: fills `copy`, a new buffer of the same size and memory, and moves that from its own address
+ * to that of `buffer`, which then has none. It synchronizes the device, and no thread may launch
+ * work on either meanwhile. -EBUSY during a capture, or if another handle has the same address. */
 int gpucache_buffer_replace(gpucache_buffer *buffer, gpucache_buffer *copy);
 /* Ends the handle. Work on any stream may still use a GPU's buffer: it is unmapped only after the
  * device has been synchronized. Closing NULL does nothing. */

@@ -363,6 +363,8 @@ static void a_copy_takes_the_address(void) {
     set_last_byte(twin, 'y');
     CHECK_EQ(last_byte(opened("a", NULL)), 'x');
     CHECK_FAILS(gpucache_buffer_replace(buffer, draft("c", NULL)), -EINVAL, "only once");
+    CHECK_FAILS(gpucache_buffer_replace(opened("a", "own_mapping=on"), twin), -EINVAL,
+                "a new buffer");
     OK(gpucache_buffer_close(buffer));
     OK(gpucache_buffer_publish(twin, NULL, NULL));
     OK(gpucache_buffer_close(twin));

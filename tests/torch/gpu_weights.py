@@ -79,7 +79,7 @@ def shared_pretrained(ours):
             for _ in range(2)
         ]
     assert len(_buffers_in_use()) == 1
-    views = models[1].state_dict()  # so that this one is copied in place
+    views = models[1].state_dict()
     for model in models:
         torch.testing.assert_close(losses(model), expected)
     assert torch.equal(views["lm_head.weight"], models[1].lm_head.weight)

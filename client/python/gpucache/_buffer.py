@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import dataclasses
+import errno
 import os
 import threading
 import weakref
@@ -162,25 +163,6 @@ class Buffer(_export.Bytes):
             check(_library.load().gpucache_buffer_publish(hold.pointer, *arguments))
             self._describe(hold)
 
-    def replace(self, copy: "Buffer") -> None:
-        """Fills `copy`, a new buffer of this size, moves it to this one's address, and closes this.
-
-        So a published buffer on a GPU becomes writable, for this process alone. Its views then
-        show the copy, and keep that open.
-        """
-        hold, successor = self._held(), copy._held()
-        with self._lock, copy._lock:
-            # It keeps the GIL, so that no other thread launches a kernel on unmapped memory.
-            check(
-                _library.load_keeping_the_gil().gpucache_buffer_replace(
-                    hold.pointer, successor.pointer
-                )
-            )
-            copy._describe(successor)
-        assert isinstance(hold, _Handle)
-        hold.give_way_to(successor)
-        self.close()
-
     def close(self) -> None:
         """Unmaps it once no view needs it. An unpublished buffer loses its name at once."""
         if self._hold is None:
@@ -191,6 +173,29 @@ class Buffer(_export.Bytes):
             # A view or a traceback keeps the handle open, and must not keep others waiting.
             with contextlib.suppress(OSError):
                 remove_buffer(self.info.memory, self.info.name)
+
+    def _replace(self, copy: "Buffer") -> None:
+        """As gpucache_buffer_replace(), for a `copy` that has no views. This one's keep that open.
+
+        If the copy has taken the address this is closed, even if a signal's handler raises.
+        """
+        hold, successor = self._held(), copy._held()
+        assert isinstance(hold, _Handle)
+        if hold.guard.must_wait():
+            raise OSError(
+                errno.EBUSY, "a buffer cannot be replaced during a graph capture"
+            )
+        _cuda.synchronize_all()  # here, since what it waits for may need the GIL
+        library = (
+            _library.load_keeping_the_gil()
+        )  # so Python launches nothing meanwhile
+        try:
+            check(library.gpucache_buffer_replace(hold.pointer, successor.pointer))
+        finally:
+            copy._describe(successor)
+            if copy._address == self._address:
+                hold.give_way_to(successor)
+                self.close()
 
     def _describe(self, hold: Hold) -> None:
         struct = _Struct(size=ctypes.sizeof(_Struct))

@@ -92,6 +92,15 @@ def _on(device: int) -> Iterator[None]:
         _call("cuCtxPopCurrent_v2", byref(context))
 
 
+def synchronize_all() -> None:
+    """Waits for each device that has a primary context."""
+    count = c_int()
+    _call("cuDeviceGetCount", byref(count))
+    for device in filter(has_context, range(count.value)):
+        with _on(device):
+            _call("cuCtxSynchronize")
+
+
 def create_blocking_stream() -> int:
     stream = c_void_p()
     with _on(current_device()):

@@ -223,7 +223,9 @@ static int check_replacement(const gpucache_buffer *handle, const gpucache_buffe
         return error_set(error, -EINVAL,
                          "only a published buffer on a GPU can be replaced, and only once; any "
                          "other can be written as it is");
-    if (copy->buffer->memory != buffer->memory || !copy->buffer->address || copy->is_frozen ||
+    /* Its descriptor goes when it is published, or has replaced another. */
+    if (copy->buffer->memory != buffer->memory || !copy->buffer->address ||
+        copy->buffer->descriptor < 0 || copy->buffer->segment_size != buffer->segment_size ||
         copy->answer->buffer->size != handle->answer->buffer->size)
         return error_set(error, -EINVAL, "the copy must be a new buffer of %" PRIu64 " bytes in %s",
                          handle->answer->buffer->size, buffer->memory->name);

@@ -135,6 +135,7 @@ static int move_under(struct buffer *buffer, struct buffer *copy, struct error *
     buffer->address = NULL;
     if (status == 0)
         copy->address = address;
+    descriptor_close(&copy->descriptor);
     state_unlock();
     return status ? cuda_failure(error, "the copy cannot be mapped in the buffer's place", status)
                   : 0;

@@ -3,7 +3,13 @@
 The simulator does no arithmetic, so the writes are fills and copies.
 """
 
+import ctypes
+import gc
 import os
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor, wait
+from multiprocessing.reduction import ForkingPickler
 
 import gpucache
 import pytest
@@ -11,13 +17,14 @@ import torch
 import torch.distributed as dist
 from gpucache.torch import shared_state_dict, unshare
 from harness import served
-from support import MIB, bytes_in_use, delay, empty, kept, values
+from support import MIB, bytes_in_use, cuda, delay, empty, kept, kept_values, values
 from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 from torch.testing._internal.distributed.fake_pg import FakeStore
 from weights_support import (
     assert_equal,
     buffers,
     is_shared,
+    logged_lines,
     network,
     on_both,
     private_keys,
@@ -79,8 +86,11 @@ def test_earlier_views_see_a_write_and_another_model_does_not(device, write, out
     models = [shared_network(device) for _ in range(3)]
     for value, model in enumerate(models[:2]):
         state, row = model.state_dict(), model[1].weight.detach()[3]
+        negated = torch._neg_view(row)
         write(model[1], value)
         assert values(state["1.weight"]) == values(row) == [value]
+        assert negated.is_neg() and negated.data_ptr() == row.data_ptr()
+        assert is_shared(model[1].bias)
         assert torch.equal(model[0].weight.cpu(), network()[0].weight)
     assert values(models[0][1].weight) == [0]
     assert_equal(tensors_of(models[2]), tensors_of(network()))
@@ -88,37 +98,92 @@ def test_earlier_views_see_a_write_and_another_model_does_not(device, write, out
     assert outsider.call(values, models[1][1].weight) == [1]
 
 
+def keep(tensor):
+    kept.append(tensor)
+
+
+@without_install
+def test_a_worker_sees_later_writes_to_what_was_unshared(outsider):
+    model = shared_network("cuda")
+    kept.append(model.state_dict())
+    outsider.call(keep, unshare(model)[1].weight)
+    by_loading(model[1], 2)
+    torch.cuda.synchronize()
+    assert outsider.call(kept_values) == [[2]]
+
+
+@without_install
+def test_a_view_that_the_collector_does_not_list():
+    model = shared_network("cuda")
+    view = model[1].weight.detach()
+    gc.freeze()
+    by_loading(model[1], 2)
+    assert values(view) == [2]
+
+
+def graph_that_reads(tensor):
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = tensor.detach().clone()
+
+    def replay():
+        graph.replay()
+        return values(result)
+
+    return replay
+
+
 @writers
 @pytest.mark.parametrize("run", [served(), without_install], ids=["served", "native"])
 def test_an_earlier_graph_reads_what_is_written(run, write):
-    def program():
-        model, graph = shared_network("cuda"), torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph):
-            result = model[1].weight.detach().clone()
-        for value in 2, 3:
-            write(model[1], value)
-            graph.replay()
-            assert values(result) == [value]
+    def program(outsider):
+        models = [shared_network("cuda") for _ in range(3)]
+        replays = [graph_that_reads(each[1].weight) for each in models]
+        with logged_lines() as lines:
+            for model, value in (0, 2), (0, 3), (1, 4):
+                write(models[model][1], value)
+                assert replays[model]() == [value]
+        assert len(lines) == 2 and "a CUDA graph may read it" in lines[0]
+        assert replays[0]() == [3] and replays[2]() == values(network()[1].weight)
+        assert outsider.call(values, models[1][1].weight) == [4]
+        assert is_untouched("cuda")
 
     run(program)()
 
 
 @without_install
-def test_work_that_was_queued_reads_the_old_weights():
+def test_a_graph_that_is_gone_does_not_count():
     model = shared_network("cuda")
-    view = model[1].weight.detach()
-    delay(100)
-    before = view.clone()
+    graph_that_reads(model[1].weight)
     by_loading(model[1], 2)
-    assert torch.equal(before.cpu(), network()[1].weight) and values(view) == [2]
+    assert is_shared(model[1].bias)
+
+
+def ones_in_a_graph():
+    weights = {"w": torch.ones(64 * MIB, dtype=torch.uint8)}
+    shared = shared_state_dict("w", lambda: weights, "cuda")["w"]
+    kept.append(graph_that_reads(shared[:1]))
+    return shared
+
+
+@served(allocator="native", gpus="1024,1024")
+def test_a_copy_in_place_waits_for_queued_work_that_needs_python():
+    shared = ones_in_a_graph()
+    delay(100)
+    before = shared.clone()
+    host_function = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(lambda _: None)
+    with torch.cuda.device(1):
+        delay(300)
+        cuda("LaunchHostFunc", None, host_function, None)
+    unshare(shared).fill_(2)
+    assert values(before) == [1] and values(shared) == [2]
 
 
 @without_install
 def test_a_copy_in_place_is_counted_and_leaves_nothing_behind():
-    weights = {"w": torch.ones(64 * MIB, dtype=torch.uint8)}
-    shared = shared_state_dict("w", lambda: weights, "cuda")["w"]
+    shared = ones_in_a_graph()
     with_one_copy = bytes_in_use()
-    unshare(shared[:1])
+    unshare(shared)
     assert [each.users for each in buffers()] == [0] and not is_shared(shared)
     assert len(gpucache.list_buffers()) == 2 and bytes_in_use() > with_one_copy
     del shared
@@ -127,16 +192,64 @@ def test_a_copy_in_place_is_counted_and_leaves_nothing_behind():
 
 @served(gpus="256")
 def test_with_no_room_for_a_copy_the_weights_stay_as_they_were():
-    weights = {"w": torch.ones(64 * MIB, dtype=torch.uint8)}
-    shared = shared_state_dict("w", lambda: weights, "cuda")["w"]
+    shared = ones_in_a_graph()
     filler = empty(torch.cuda.mem_get_info()[0] - 32 * MIB)
     with pytest.raises(gpucache.OutOfMemoryError) as failure:
-        unshare(shared[:1])
+        unshare(shared)
     kept.append(failure)
     assert values(shared) == [1] and is_shared(shared)
     del filler
-    unshare(shared[:1]).fill_(2)
-    assert values(shared) == [1, 2]
+    assert values(unshare(shared).fill_(2)) == [2]
+
+
+@without_install
+def test_an_interrupted_copy_leaves_the_weights_mapped():
+    shared, library = ones_in_a_graph(), gpucache._library.load_keeping_the_gil()
+
+    def interrupt(*_):
+        signal.raise_signal(signal.SIGINT)
+
+    library.gpucache_buffer_replace.errcheck = interrupt
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        unshare(shared)
+    gc.collect()
+    assert values(shared) == [1] and values(unshare(shared).fill_(2)) == [2]
+
+
+@without_install
+def test_a_write_while_another_thread_sends():
+    def send(tensor, stop):
+        while not stop.is_set():
+            ForkingPickler.dumps(tensor)
+
+    for _ in range(10):
+        model, stop = shared_network("cuda"), threading.Event()
+        replay = graph_that_reads(model[1].weight)
+        with ThreadPoolExecutor() as pool:
+            sending = pool.submit(send, model[0].bias, stop)
+            try:
+                by_loading(model[1], 2)
+            finally:
+                stop.set()
+        assert sending.result() is None and replay() == [2]
+        del model, replay, sending
+        gc.collect()
+
+
+@without_install
+def test_a_write_waits_for_another_threads_capture():
+    model, graph = shared_network("cuda"), torch.cuda.CUDAGraph()
+    with (
+        ThreadPoolExecutor() as pool,
+        torch.cuda.graph(graph, capture_error_mode="thread_local"),
+    ):
+        result = model[1].weight.detach().clone()
+        writing = pool.submit(unshare, model[1].weight)
+        assert not wait([writing], timeout=0.2).done
+    writing.result().detach().fill_(2)
+    graph.replay()
+    assert values(result) == [2]
 
 
 @without_install

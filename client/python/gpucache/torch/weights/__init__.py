@@ -101,9 +101,9 @@ def unshare(weights: Any) -> Any:
     """Gives a tensor, or those of a module or a state dict, memory of their own, and returns it.
 
     Shared memory on a GPU is read-only, so a write in place needs this first. An optimizer's step,
-    load_state_dict() and DistributedDataParallel do it by themselves. If a view or a CUDA graph may
-    have a tensor's address, all that was shared with it is copied, and keeps its address. On the
-    CPU any write is private already, and this does nothing.
+    load_state_dict() and DistributedDataParallel do it by themselves. Their views move with them.
+    Call it before capturing a CUDA graph, or all that was shared with them is copied. On the CPU
+    any write is private already, and this does nothing.
     """
     from gpucache.torch.weights import _writes
 

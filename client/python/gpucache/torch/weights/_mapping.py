@@ -5,9 +5,10 @@ import ctypes
 import gc
 import mmap
 import os
+import threading
 import weakref
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
@@ -24,9 +25,21 @@ class _Claim:
     """To the mapping that the library gives all ordinary handles of a name."""
 
 
+_T = TypeVar("_T")
+
+# Held while weights on a GPU are copied, and for what must not overlap that.
+copying = threading.Condition()
 _claims: "weakref.WeakValueDictionary[object, _Claim]" = weakref.WeakValueDictionary()
 _claim_of: "weakref.WeakKeyDictionary[Buffer, _Claim]" = weakref.WeakKeyDictionary()
 _live: "weakref.WeakValueDictionary[bytes, Mapping]" = weakref.WeakValueDictionary()
+
+
+def _unlock_in_a_child() -> None:
+    global copying
+    copying = threading.Condition()
+
+
+os.register_at_fork(after_in_child=_unlock_in_a_child)
 
 
 class Mapping:
@@ -44,7 +57,7 @@ class Mapping:
         self.token = os.urandom(16)
         self.publication: str | None = None  # tells apart buffers that had one name
         self.is_read_only = device.type == "cuda"
-        self.has_hidden_users = False  # which no storage counts, such as a graph
+        self.graphs: weakref.WeakSet[Any] = weakref.WeakSet()  # that may read it
 
     def register(self) -> None:
         """Lets find() see it."""
@@ -70,16 +83,16 @@ class Mapping:
     def copy_in_place(self) -> None:
         """Makes all of a GPU's buffer private and writable, at the same address."""
         name = f"private weights of pid {os.getpid()} {self.token.hex()}"
-        copy = Buffer.acquire(self.buffer.info.memory, name)
+        memory, size = self.buffer.info.memory, self.buffer.size
+        copy = making_room(lambda: Buffer.create(memory, name, size))
         try:
-            allocate(copy, self.buffer.size)
-            torch.cuda.synchronize(self.device)  # here, where other threads go on
-            self.buffer.replace(copy)
-        except BaseException:
-            copy.close()  # or a traceback would keep it, and its name
-            raise
-        self.buffer = self._bytes = copy
-        self.is_read_only = False
+            self.buffer._replace(copy)
+        finally:
+            if self.buffer.closed:
+                self.buffer = self._bytes = copy
+                self.is_read_only = False
+            else:
+                copy.close()  # or a traceback would keep it, and its name
 
     def is_written(self, offset: int, size: int) -> bool:
         """Whether these bytes differ from the published ones."""
@@ -104,13 +117,13 @@ def release_cache() -> None:
         torch.cuda.empty_cache()
 
 
-def allocate(buffer: Buffer, size: int) -> None:
+def making_room(allocate: Callable[[], _T]) -> _T:
     try:
-        buffer.allocate(size)
+        return allocate()
     except OutOfMemoryError:
         gc.collect()  # An earlier model may be garbage, with its buffer open.
         release_cache()
-        buffer.allocate(size)
+        return allocate()
 
 
 def open_for_one(

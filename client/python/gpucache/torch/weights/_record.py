@@ -67,7 +67,7 @@ class Writer:
         base = _aligned(len(head))
 
         with _noticing_a_loss():
-            _mapping.allocate(self._buffer, base + end)
+            _mapping.making_room(lambda: self._buffer.allocate(base + end))
         whole = Mapping(self._buffer, self._device, "").bytes_at(0, base + end)
         whole[: len(head)].copy_(torch.frombuffer(head, dtype=torch.uint8))
         with _notices.progress(

@@ -3,6 +3,7 @@
 Only multiprocessing's pickler does so. torch.save(), pickle and deepcopy get the data.
 """
 
+import contextlib
 import functools
 import os
 import weakref
@@ -53,8 +54,12 @@ def _has_its_name(mapping: Mapping) -> bool:
 
 def _ticket_for(mapping: Mapping) -> _Ticket | None:
     ticket = _tickets.get(mapping.token)
-    if ticket is None and _has_its_name(mapping):
-        ticket = _tickets.setdefault(mapping.token, _Ticket(mapping))
+    # A second handle on a GPU's buffer would keep it from being copied in place.
+    with (
+        _mapping.copying if mapping.device.type == "cuda" else contextlib.nullcontext()
+    ):
+        if ticket is None and not mapping.buffer.must_fill and _has_its_name(mapping):
+            ticket = _tickets.setdefault(mapping.token, _Ticket(mapping))
     return ticket
 
 
@@ -63,9 +68,7 @@ class _Arrival:
         self, name: str, device: Any, options: str, publication: str, token: bytes
     ) -> None:
         mapping = _received.get(token)
-        if mapping is not None:
-            mapping.has_hidden_users = True  # Another message has other storages.
-        else:
+        if mapping is None:
             try:
                 buffer = _mapping.open_for_one(_open, name, device, options)
                 mapping = _record.Record(buffer, device, options).mapping

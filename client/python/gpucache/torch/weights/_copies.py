@@ -1,0 +1,114 @@
+"""Gives shared weights on a GPU memory of their own, so that all who read them see a write.
+
+Tensors move to a copy, and their views with them. A CUDA graph cannot follow, so while there is
+one the whole buffer is copied, and keeps its address.
+"""
+
+import functools
+import gc
+import weakref
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+
+from gpucache.torch.weights import _mapping, _notices
+
+_CAPTURE_WAIT_S = 30
+_IN_A_CAPTURE = (
+    "shared weights cannot be copied for writing during a graph capture; "
+    "call gpucache.torch.unshare() on them before it"
+)
+
+# The tensors on each storage. Both go by PyTorch's own object, which several of Python's may have.
+_Groups = dict[int, dict[int, Any]]
+
+_capturing: "weakref.WeakSet[Any]" = weakref.WeakSet()
+
+
+def _has_other_views(group: dict[int, Any]) -> bool:
+    storage = next(iter(group.values())).untyped_storage()  # which is a user too
+    return bool(torch._C._storage_Use_Count(storage._cdata) > len(group) + 1)
+
+
+def _add_other_views(groups: _Groups) -> None:
+    """PyTorch counts a storage's tensors, but does not list them."""
+    if not any(map(_has_other_views, groups.values())):
+        return
+    for each in gc.get_objects():
+        if issubclass(type(each), torch.Tensor) and each.is_cuda:
+            for tensor in each, each._base:
+                if tensor is not None and torch._C._has_storage(tensor):
+                    group = groups.get(torch._C._storage_address(tensor), {})
+                    group[tensor._cdata] = tensor
+
+
+def _move(group: dict[int, Any]) -> None:
+    copy = next(iter(group.values())).untyped_storage().clone()
+    # The program does not know of the copy, and so would order no other stream after it.
+    torch.cuda.current_stream(copy.device).synchronize()
+    for tensor in group.values():
+        with torch.inference_mode(tensor.is_inference()):
+            place = tensor.storage_offset(), tensor.shape, tensor.stride()
+            view = _mapping.view(copy, tensor.dtype, *place)
+            torch._C._set_conj(view, tensor.is_conj())
+            torch._C._set_neg(view, tensor.is_neg())
+            tensor.data = view
+
+
+def _copy_in_place(mapping: _mapping.Mapping, reason: str) -> None:
+    if not _mapping.copying.wait_for(lambda: not _capturing, _CAPTURE_WAIT_S):
+        raise RuntimeError(_IN_A_CAPTURE)
+    if mapping.is_read_only:  # or another thread was first
+        _notices.say(
+            f"all of {mapping.buffer.info.name!r} is copied for a write, since {reason}; to copy "
+            "only what is written, call gpucache.torch.unshare() on that beforehand"
+        )
+        mapping.copy_in_place()
+
+
+def give(tensors: Iterable[Any]) -> None:
+    """Leaves alone those that can be written already."""
+    shared: dict[_mapping.Mapping, _Groups] = {}
+    with _mapping.copying, torch._C.DisableTorchFunctionSubclass():
+        for tensor in tensors:
+            if (mapping := _mapping.find(tensor)) and mapping.is_read_only:
+                groups = shared.setdefault(mapping, {})
+                group = groups.setdefault(torch._C._storage_address(tensor), {})
+                group[tensor._cdata] = tensor
+        if shared and torch.cuda.is_current_stream_capturing():
+            raise RuntimeError(_IN_A_CAPTURE)
+        for mapping, groups in shared.items():
+            if mapping.graphs:
+                _copy_in_place(mapping, "a CUDA graph may read it")
+                continue
+            _add_other_views(groups)
+            if gc.get_freeze_count() and any(map(_has_other_views, groups.values())):
+                _copy_in_place(mapping, "gc.freeze() hides its views")
+                continue
+            for group in groups.values():
+                _move(group)
+
+
+def watch_captures() -> None:
+    kind = torch.cuda.CUDAGraph
+    usual_begin, usual_end = kind.capture_begin, kind.capture_end
+
+    @functools.wraps(usual_begin)
+    def begin(graph: Any, *others: Any, **named: Any) -> None:
+        with _mapping.copying:
+            usual_begin(graph, *others, **named)
+            _capturing.add(graph)
+            for each in _mapping.live():
+                each.graphs.add(graph)
+
+    @functools.wraps(usual_end)
+    def end(graph: Any) -> None:
+        try:
+            usual_end(graph)
+        finally:
+            with _mapping.copying:
+                _capturing.discard(graph)
+                _mapping.copying.notify_all()
+
+    kind.capture_begin, kind.capture_end = begin, end
