@@ -186,9 +186,8 @@ class Buffer(_export.Bytes):
                 errno.EBUSY, "a buffer cannot be replaced during a graph capture"
             )
         _cuda.synchronize_all()  # here, since what it waits for may need the GIL
-        library = (
-            _library.load_keeping_the_gil()
-        )  # so Python launches nothing meanwhile
+        # So that Python's other threads launch nothing meanwhile.
+        library = _library.load_keeping_the_gil()
         try:
             check(library.gpucache_buffer_replace(hold.pointer, successor.pointer))
         finally:
