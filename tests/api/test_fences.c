@@ -112,11 +112,11 @@ static void a_block_with_no_fence_is_never_reused(void) {
     gpucache_pool *pool = new_pool("leak_report=off");
     cudaStream_t stream = new_stream(), second = new_stream(), healthy = new_stream();
     char *block = new_block(pool, WHOLE, stream), *next = new_block(pool, WHOLE, second);
-    simulator->fail("cudaEventRecord", 1, cudaErrorMemoryAllocation, false);
-    CHECK_FAILS(gpucache_pool_free(pool, block, stream), -EIO, "(CUDA error 2)");
+    simulator->fail("cudaEventRecord", 1, cudaErrorUnknown, false);
+    CHECK_FAILS(gpucache_pool_free(pool, block, stream), -EIO, "(CUDA error 999)");
     CHECK_HAS(gpucache_last_error(), "never reused");
     simulator->fail("cudaEventRecord", 1, cudaErrorInvalidValue, false);
-    CHECK_FAILS(gpucache_pool_free(pool, next, second), -EIO, "(CUDA error 2)");
+    CHECK_FAILS(gpucache_pool_free(pool, next, second), -EIO, "(CUDA error 999)");
     CHECK_FAILS(gpucache_pool_free(pool, block, healthy), -EINVAL, "double free");
 
     OK(cudaDeviceSynchronize());

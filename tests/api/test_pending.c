@@ -157,6 +157,61 @@ static void a_failed_query_is_not_completion(void) {
     check_fails_at_a_miss("cudaEventQuery", new_stream());
 }
 
+static void check_reused_once_idle(gpucache_pool *pool, const char *block) {
+    cudaStream_t other = new_stream();
+    for (int i = 0; i < 2; i++)
+        CU_ASSERT(new_block(pool, WHOLE, other) != block);
+    open_gates();
+    OK(cudaDeviceSynchronize());
+    CU_ASSERT(new_block(pool, WHOLE, other) == block);
+    CHECK_EQ(mismatches(), 0);
+}
+
+/* The stream is still busy when the call fails, and must be waited for all the same. */
+static void check_outlives_a_shortage(const char *function, cudaStream_t stream) {
+    const struct cudasim *simulator = need_simulator();
+    gpucache_pool *pool = new_pool(NULL);
+    char *block = fenced_block(pool, WHOLE, stream);
+    simulator->fail(function, 1, cudaErrorMemoryAllocation, false);
+    check_reused_once_idle(pool, block);
+}
+
+static void a_lazy_fence_outlives_a_shortage(void) {
+    check_outlives_a_shortage("cudaEventCreateWithFlags", new_attached_stream());
+}
+
+static void a_query_outlives_a_shortage(void) {
+    check_outlives_a_shortage("cudaEventQuery", new_stream());
+}
+
+static void a_free_outlives_a_shortage(void) {
+    const struct cudasim *simulator = need_simulator();
+    gpucache_pool *pool = new_pool(NULL);
+    cudaStream_t stream = new_stream();
+    char *block = new_block(pool, WHOLE, stream);
+    keep_busy(block, WHOLE, stream);
+    simulator->fail("cudaEventCreateWithFlags", 1, cudaErrorMemoryAllocation, false);
+    OK(gpucache_pool_free(pool, block, stream));
+    check_reused_once_idle(pool, block);
+}
+
+static void *use_with_no_context(void *pool) {
+    void *block = new_block(pool, WHOLE, GPUCACHE_STREAM_ANY);
+    need_simulator()->fail("cuCtxPushCurrent", 1, cudaErrorMemoryAllocation, false);
+    OK(gpucache_pool_free(pool, block, GPUCACHE_STREAM_ANY));
+    return NULL;
+}
+
+static void a_shortage_at_a_context_switch_costs_no_block(void) {
+    need_simulator();
+    pthread_t thread;
+    gpucache_pool *pool = new_pool(NULL);
+    OK(pthread_create(&thread, NULL, use_with_no_context, pool));
+    join_thread(thread);
+    OK(gpucache_pool_trim(pool));
+    CHECK_EQ(stats_of(pool).leased, 0);
+}
+
 static void a_failed_detach_is_no_fence(void) {
     const struct cudasim *simulator = need_simulator();
     gpucache_pool *pool = new_pool(NULL);
@@ -213,6 +268,10 @@ static const struct test tests[] = {
     TEST(a_failed_lazy_record_is_no_fence),
     TEST(an_event_that_cannot_be_made_is_no_fence),
     TEST(a_failed_query_is_not_completion),
+    TEST(a_lazy_fence_outlives_a_shortage),
+    TEST(a_query_outlives_a_shortage),
+    TEST(a_free_outlives_a_shortage),
+    TEST(a_shortage_at_a_context_switch_costs_no_block),
     TEST(a_failed_detach_is_no_fence),
     TEST(a_failed_wait_orders_nothing),
     TEST(a_segment_that_does_not_open_is_an_error_once),

@@ -59,7 +59,7 @@ static void a_hit_whose_record_fails_is_never_reused(void) {
     gpucache_pool *pool = new_pool("leak_report=off");
     cudaStream_t stream = new_stream();
     char *block = warm_block(pool, stream);
-    simulator->fail("cudaEventRecord", 1, cudaErrorMemoryAllocation, false);
+    simulator->fail("cudaEventRecord", 1, cudaErrorUnknown, false);
     CHECK_FAILS(gpucache_pool_free(pool, block, stream), -EIO, "never reused");
     CHECK_EQ(cudaGetLastError(), cudaSuccess);
     CU_ASSERT(new_block(pool, WHOLE, stream) != block);

@@ -321,6 +321,8 @@ bool gpu_context_is_current(gpu_context context) {
 
 /* ---- Scopes ---- */
 
+enum { PUSH_TRIES = 3 };
+
 static int make_current(struct gpu_scope *scope) {
     unsigned long long id;
     if (scope->context >= 0 && scope->context < GPU_DEVICES_MAX)
@@ -332,7 +334,10 @@ static int make_current(struct gpu_scope *scope) {
     CUcontext handle = gpu_context_handle(scope->context);
     if (!gpu_context_is_alive(scope->context))
         return GPU_CONTEXT_ENDED;
-    const CUresult result = driver_calls.context_push(handle);
+    /* To the caller a failure here is one of its own call, which may cost it a block. */
+    CUresult result = CUDA_ERROR_OUT_OF_MEMORY;
+    for (int tries = 0; tries < PUSH_TRIES && result == CUDA_ERROR_OUT_OF_MEMORY; tries++)
+        result = driver_calls.context_push(handle);
     scope->is_pushed = result == CUDA_SUCCESS;
     return (int)result;
 }

@@ -40,11 +40,19 @@ static void settle_if_ended(struct stream *stream) {
     stream->failure = 0;
 }
 
+/* With the lock held, before another try. A shortage passes, where a fault does not. */
+static void forget_shortage(struct stream *stream) {
+    if (stream->failure == GPU_OUT_OF_MEMORY)
+        stream->failure = 0;
+}
+
 static void enter(struct stream *stream, struct gpu_scope *scope) {
     gpu_enter(scope, stream->context);
     pthread_mutex_lock(&stream->lock);
     stream->open_number = 0;
     settle_if_ended(stream);
+    if (stream->lazy || !stream->owes_event) /* or only a free can bring the event */
+        forget_shortage(stream);
 }
 
 static void leave(struct stream *stream, const struct gpu_scope *scope) {
@@ -74,7 +82,8 @@ static void record_as(struct stream *stream, uint64_t number) {
     gpu_event created;
     if (!stream->failure && !*event && (stream->failure = gpu_event_create(&created)) == 0)
         *event = created;
-    if (stream->failure || (stream->failure = record_event(stream, *event)))
+    stream->owes_event = stream->failure || (stream->failure = record_event(stream, *event));
+    if (stream->owes_event)
         return;
     stream->events[position].number = number;
     stream->recorded += !is_full;
@@ -90,6 +99,7 @@ static int record_in_scope(struct stream *stream, uint64_t *fence_number) {
     pthread_mutex_lock(&stream->lock);
     stream->open_number = 0;
     *fence_number = close_epoch(stream);
+    forget_shortage(stream);
     record_as(stream, *fence_number);
     stream->will_record = stream->lazy;
     if (stream->failure)
@@ -116,8 +126,8 @@ static void open_newest(struct stream *stream) {
 int stream_record_for_hit(struct stream *stream, uint64_t *fence_number) {
     pthread_mutex_lock(&stream->lock);
     stream->open_number = 0;
-    bool needs_scope = !stream->events[next_position(stream)].event;
-    if (!needs_scope && !stream->failure) {
+    bool needs_scope = !stream->events[next_position(stream)].event || stream->failure;
+    if (!needs_scope) {
         *fence_number = close_epoch(stream);
         record_as(stream, *fence_number);
         stream->will_record = stream->lazy;
@@ -188,8 +198,7 @@ static void record_wide(struct stream *stream) {
     if (stream->failure || !gpu_can_record_context())
         return;
     record_as(stream, close_epoch(stream));
-    stream->owes_event = stream->failure == GPU_CAPTURE_FORBIDS;
-    if (stream->owes_event) {
+    if (stream->failure == GPU_CAPTURE_FORBIDS) {
         stream->failure = 0;
         gate_notice_capture(stream);
     }
@@ -210,6 +219,7 @@ static void record_lazily(struct stream *stream) {
     if (!stream->is_twin && gpu_stream_query(stream->handle) == 0) {
         atomic_store(&stream->timeline.completed, number);
         stream->oldest = stream->recorded = 0;
+        stream->owes_event = false;
     } else {
         record_as(stream, number);
     }

@@ -32,7 +32,7 @@ struct stream {
 
     pthread_mutex_t lock; /* for the rest */
     bool will_record;     /* it is lazy, or its detach has yet to record */
-    int failure;          /* the first; no fence completes after it */
+    int failure;          /* the first; no fence completes after it, unless it was a shortage */
     struct {
         gpu_event event;
         uint64_t number;
@@ -92,5 +92,5 @@ bool fences_await(const struct fence_set *set, uint64_t deadline_ms);
 int fences_order_before(const struct fence_set *set, gpu_stream waiter, gpu_context context);
 /* Whether each has an event. A lazy one gets none during a capture. */
 bool fences_are_recorded(const struct fence_set *set);
-/* Whether one can never complete. */
+/* Whether waiting for one is in vain. */
 bool fences_have_failed(const struct fence_set *set);
