@@ -11,7 +11,7 @@
 struct plan {
     /* The allocation that fails, counted from 1, or 0 for none. */
     _Atomic uint64_t nth;
-    bool onwards;
+    bool onwards, has_started;
     _Atomic uint64_t allocations;
     uint64_t cuda_calls; /* those that can be made to fail; set at exit */
 };

@@ -39,7 +39,12 @@ static void spare_child(void) {
 __attribute__((constructor)) static void begin(void) {
     dl_iterate_phdr(note_ranges, NULL);
     pthread_atfork(NULL, NULL, spare_child);
-    plan = plan_map();
+    if (!(plan = plan_map()))
+        return;
+    /* A daemon that replaces itself keeps its environment, and would fail once more each time. */
+    if (plan->has_started && !plan->onwards)
+        unsetenv("CUDASIM_FAIL");
+    plan->has_started = true;
 }
 
 __attribute__((destructor)) static void count_cuda_calls(void) {
