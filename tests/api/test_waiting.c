@@ -10,15 +10,22 @@
 
 /* Another process, which holds this much until it is killed. Call it before the library starts. */
 static pid_t start_holder(uint64_t size) {
+    int ends[2];
+    char byte = 0;
+    OK(pipe(ends));
     const pid_t pid = fork();
     MUST(pid >= 0);
     if (pid == 0) {
         prctl(PR_SET_PDEATHSIG, SIGKILL);
         new_block(new_pool(NULL), size, NULL);
+        MUST(write(ends[1], &byte, 1) == 1);
         for (;;)
             pause();
     }
-    AWAIT(node_now().leased == size);
+    /* Its segment is leased before the block in it is live. */
+    close(ends[1]);
+    MUST(read(ends[0], &byte, 1) == 1 && node_now().leased == size);
+    close(ends[0]);
     return pid;
 }
 

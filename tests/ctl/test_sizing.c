@@ -12,6 +12,7 @@
 #include "common/clock.h"
 #include "tests/ctl/fixture.h"
 #include "tests/support/runner.h"
+#include "tests/support/text.h"
 
 /* Pairs of small operations, and in their middle one block of `spike` bytes, freed at once. */
 static void write_spike(const char *path, unsigned pairs, uint64_t spike) {
@@ -55,8 +56,11 @@ static void a_plot_keeps_a_peak_of_one_operation(void) {
         json_of(CTL("replay", "--memory=host", "--json", "--passes=5",
                     "--options=max_cached_bytes=4MiB", "--plot=a.svg", "spike.csv"));
     CHECK_EQ(count_at(json, "peak_leased"), 258 * MIB);
+    /* A second small segment may be made while the first is on its way back to the daemon. */
+    const uint64_t reserved = count_at(host_in(json_of(CTL("stats", "--json"))), "peak_reserved");
+    CU_ASSERT(reserved == 258 * MIB || reserved == 260 * MIB);
     const char *picture = sandbox_read("a.svg");
-    CHECK_HAS(picture, "peaks: 256 MiB requested, 258 MiB leased, 258 MiB reserved");
+    CHECK_SAYS(picture, "peaks: 256 MiB requested, 258 MiB leased, %s reserved", BYTES(reserved));
     CHECK_HAS(picture, "</svg>");
     CHECK_EQ(spikes_drawn(picture, "requested"), 5);
     CHECK_EQ(spikes_drawn(picture, "leased"), 5);
