@@ -126,3 +126,10 @@ char *overwritten_block(gpucache_pool *pool, size_t size, cudaStream_t stream) {
     OK(cudaStreamSynchronize(stream));
     return block;
 }
+
+void check_fenced(gpucache_pool *pool, const char *block, cudaStream_t other) {
+    CU_ASSERT(overwritten_block(pool, WHOLE, other) != block);
+    open_gates();
+    CHECK_EQ(mismatches(), 0);
+    CHECK_EQ(overwritten_block(pool, WHOLE, other), block);
+}

@@ -40,3 +40,5 @@ void keep_busy(void *block, size_t size, cudaStream_t stream);
 char *fenced_block(gpucache_pool *pool, size_t size, cudaStream_t stream);
 /* Allocates on the stream, overwrites the block and waits for that. */
 char *overwritten_block(gpucache_pool *pool, size_t size, cudaStream_t stream);
+/* That `other` gets a freed block of WHOLE bytes only once the gates are open. */
+void check_fenced(gpucache_pool *pool, const char *block, cudaStream_t other);

@@ -157,14 +157,11 @@ static void a_failed_query_is_not_completion(void) {
     check_fails_at_a_miss("cudaEventQuery", new_stream());
 }
 
+/* The first allocation may meet the failure, and the second tries again. */
 static void check_reused_once_idle(gpucache_pool *pool, const char *block) {
     cudaStream_t other = new_stream();
-    for (int i = 0; i < 2; i++)
-        CU_ASSERT(new_block(pool, WHOLE, other) != block);
-    open_gates();
-    OK(cudaDeviceSynchronize());
-    CU_ASSERT(new_block(pool, WHOLE, other) == block);
-    CHECK_EQ(mismatches(), 0);
+    CU_ASSERT(new_block(pool, WHOLE, other) != block);
+    check_fenced(pool, block, other);
 }
 
 /* The stream is still busy when the call fails, and must be waited for all the same. */

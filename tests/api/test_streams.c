@@ -8,13 +8,6 @@ static char *busy_block(gpucache_pool *pool, cudaStream_t stream) {
 }
 
 /* The block is free and still in use: `other` gets it after the gates open, and not before. */
-static void check_fenced(gpucache_pool *pool, const char *block, cudaStream_t other) {
-    CU_ASSERT(overwritten_block(pool, WHOLE, other) != block);
-    open_gates();
-    CHECK_EQ(mismatches(), 0);
-    CHECK_EQ(overwritten_block(pool, WHOLE, other), block);
-}
-
 static void check_stream(cudaStream_t stream, cudaStream_t other, cudaStream_t named_at_free) {
     gpucache_pool *pool = new_pool(NULL);
     char *block = busy_block(pool, stream);

@@ -10,13 +10,6 @@ static char *warm_block(gpucache_pool *pool, cudaStream_t stream) {
     return new_block(pool, WHOLE, stream);
 }
 
-static void check_fenced(gpucache_pool *pool, const char *block, cudaStream_t other) {
-    CU_ASSERT(overwritten_block(pool, WHOLE, other) != block);
-    open_gates();
-    CHECK_EQ(mismatches(), 0);
-    CHECK_EQ(overwritten_block(pool, WHOLE, other), block);
-}
-
 static void a_hit_fences_the_work_since_the_last_free(void) {
     const cudaStream_t streams[] = {new_stream(), cudaStreamPerThread};
     for (size_t i = 0; i < LENGTH(streams); i++) {
