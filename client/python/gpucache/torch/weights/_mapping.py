@@ -56,8 +56,12 @@ class Mapping:
         self.address = self._bytes.address
         self.token = os.urandom(16)
         self.publication: str | None = None  # tells apart buffers that had one name
-        self.is_read_only = device.type == "cuda"
         self.graphs: weakref.WeakSet[Any] = weakref.WeakSet()  # that may read it
+
+    @property
+    def is_read_only(self) -> bool:
+        """A copy in place is a buffer that is never published."""
+        return self.device.type == "cuda" and not self.buffer.must_fill
 
     def register(self) -> None:
         """Lets find() see it."""
@@ -90,7 +94,6 @@ class Mapping:
         finally:
             if self.buffer.closed:
                 self.buffer = self._bytes = copy
-                self.is_read_only = False
             else:
                 copy.close()  # or a traceback would keep it, and its name
 

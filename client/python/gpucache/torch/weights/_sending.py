@@ -53,14 +53,14 @@ def _has_its_name(mapping: Mapping) -> bool:
 
 
 def _ticket_for(mapping: Mapping) -> _Ticket | None:
-    ticket = _tickets.get(mapping.token)
+    if ticket := _tickets.get(mapping.token):
+        return ticket
     # A second handle on a GPU's buffer would keep it from being copied in place.
-    with (
-        _mapping.copying if mapping.device.type == "cuda" else contextlib.nullcontext()
-    ):
-        if ticket is None and not mapping.buffer.must_fill and _has_its_name(mapping):
-            ticket = _tickets.setdefault(mapping.token, _Ticket(mapping))
-    return ticket
+    is_on_a_gpu = mapping.device.type == "cuda"
+    with _mapping.copying if is_on_a_gpu else contextlib.nullcontext():
+        if mapping.buffer.must_fill or not _has_its_name(mapping):
+            return None
+    return _tickets.setdefault(mapping.token, _Ticket(mapping))
 
 
 class _Arrival:
