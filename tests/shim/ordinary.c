@@ -185,6 +185,7 @@ static long long capturing(void) {
     static cudaStream_t stream;
     cudaGraph_t graph;
     if (argument) {
+        OK(cudaDeviceSynchronize()); /* for the free below, which cannot wait */
         OK(cudaStreamCreate(&stream));
         return cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed);
     }
