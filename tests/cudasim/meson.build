@@ -48,3 +48,6 @@ cudasim_runtime_sources = files(
   'runtime/stream.c',
 )
 subdir('lib')
+
+# A compiler's response file, for tests that build a program of their own.
+configure_file(input: 'flags.in', output: 'flags', configuration: {'TOOLKIT': cuda_home, 'SIMULATOR': cudasim_dir})

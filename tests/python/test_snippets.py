@@ -101,24 +101,13 @@ def run_python(folder, text):
     run(folder, f"{WITH_DAEMON} {sys.executable} snippet.py")
 
 
-def cuda_flags():
-    """Those with which the simulator was built."""
-    commands = json.loads(Path(BUILD, "compile_commands.json").read_text())
-    command = next(each["command"] for each in commands if "cudasim" in each["file"])
-    words = shlex.split(command)
-    headers = (
-        words[words.index("-isystem") + 1] if "-isystem" in words else "/usr/include"
-    )
-    return f"-isystem {headers} -isystem {headers}/cccl -L{BUILD}/tests/cudasim/lib -lcudart"
-
-
 def builder(compiler):
     def build_and_run(folder, text):
         (folder / "snippet").write_text(text)
         headers = Path(gpucache.include_dir())
         library = next(headers.parent.glob("lib/libgpucache.so*"))
         ours = f"-I{headers} -x none {library} -Wl,-rpath,{library.parent}"
-        build = f"{compiler} -Wall -Werror snippet {ours} {cuda_flags()}"
+        build = f"{compiler} -Wall -Werror snippet {ours} @{BUILD}/tests/cudasim/flags"
         assert "gpucache: " not in run(folder, f"{build} {WITH_DAEMON} ./a.out")
 
     return build_and_run
