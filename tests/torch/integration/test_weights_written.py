@@ -10,6 +10,7 @@ import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor, wait
 from multiprocessing.reduction import ForkingPickler
+from types import SimpleNamespace
 
 import gpucache
 import pytest
@@ -157,6 +158,38 @@ def test_a_graph_that_is_gone_does_not_count():
     graph_that_reads(model[1].weight)
     by_loading(model[1], 2)
     assert is_shared(model[1].bias)
+
+
+def by_the_array_interface(tensor):
+    return torch.as_tensor(
+        SimpleNamespace(__cuda_array_interface__=tensor.__cuda_array_interface__)
+    )
+
+
+@pytest.mark.parametrize(
+    "export",
+    [
+        torch.from_dlpack,
+        lambda tensor: torch.from_dlpack(tensor.__dlpack__()),
+        lambda tensor: torch.from_dlpack(torch.to_dlpack(tensor)),
+        lambda tensor: torch.from_dlpack(torch.utils.dlpack.to_dlpack(tensor)),
+        by_the_array_interface,
+    ],
+    ids=["dlpack", "unversioned", "to_dlpack", "utils", "array_interface"],
+)
+def test_another_library_reads_what_is_written(export):
+    @without_install
+    def program():
+        model = shared_network("cuda")
+        theirs = export(model[1].weight.detach()[3])
+        by_loading(model[0], 1)
+        assert is_shared(model[1].weight)
+        with logged_lines() as lines:
+            by_loading(model[1], 2)
+        assert values(theirs) == [2] and "another library" in lines[0]
+        assert is_untouched("cuda")
+
+    program()
 
 
 def ones_in_a_graph():

@@ -102,8 +102,8 @@ def unshare(weights: Any) -> Any:
 
     Shared memory on a GPU is read-only, so a write in place needs this first. An optimizer's step,
     load_state_dict() and DistributedDataParallel do it by themselves. Their views move with them.
-    Call it before capturing a CUDA graph, or all that was shared with them is copied. On the CPU
-    any write is private already, and this does nothing.
+    Call it before a graph capture or an export, or all that was shared with them is copied. On the
+    CPU any write is private already, and this does nothing.
     """
     from gpucache.torch.weights import _writes
 

@@ -1,13 +1,13 @@
 """Gives shared weights on a GPU memory of their own, so that all who read them see a write.
 
-Tensors move to a copy, and their views with them. A CUDA graph cannot follow, so while there is
-one the whole buffer is copied, and keeps its address.
+Tensors move to a copy, and their views with them. A CUDA graph or another library cannot follow, so
+for those the whole buffer is copied, and keeps its address.
 """
 
 import functools
 import gc
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -26,8 +26,12 @@ _Groups = dict[int, dict[int, Any]]
 _capturing: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
 
+def _storage_of(group: dict[int, Any]) -> Any:
+    return next(iter(group.values())).untyped_storage()
+
+
 def _has_other_views(group: dict[int, Any]) -> bool:
-    storage = next(iter(group.values())).untyped_storage()  # which is a user too
+    storage = _storage_of(group)  # which is a user too
     return bool(torch._C._storage_Use_Count(storage._cdata) > len(group) + 1)
 
 
@@ -44,7 +48,7 @@ def _add_other_views(groups: _Groups) -> None:
 
 
 def _move(group: dict[int, Any]) -> None:
-    copy = next(iter(group.values())).untyped_storage().clone()
+    copy = _storage_of(group).clone()
     # The program does not know of the copy, and so would order no other stream after it.
     torch.cuda.current_stream(copy.device).synchronize()
     for tensor in group.values():
@@ -67,6 +71,20 @@ def _copy_in_place(mapping: _mapping.Mapping, reason: str) -> None:
         mapping.copy_in_place()
 
 
+def _why_they_cannot_move(mapping: _mapping.Mapping, groups: _Groups) -> str | None:
+    """If they can, this has added their views to the groups."""
+    if mapping.graphs:
+        return "a CUDA graph may read it"
+    if any(
+        _storage_of(each).data_ptr() in mapping.exported for each in groups.values()
+    ):
+        return "another library has its address"
+    _add_other_views(groups)
+    if gc.get_freeze_count() and any(map(_has_other_views, groups.values())):
+        return "gc.freeze() hides its views"
+    return None
+
+
 def give(tensors: Iterable[Any]) -> None:
     """Leaves alone those that can be written already."""
     shared: dict[_mapping.Mapping, _Groups] = {}
@@ -79,15 +97,37 @@ def give(tensors: Iterable[Any]) -> None:
         if shared and torch.cuda.is_current_stream_capturing():
             raise RuntimeError(_IN_A_CAPTURE)
         for mapping, groups in shared.items():
-            if mapping.graphs:
-                _copy_in_place(mapping, "a CUDA graph may read it")
-                continue
-            _add_other_views(groups)
-            if gc.get_freeze_count() and any(map(_has_other_views, groups.values())):
-                _copy_in_place(mapping, "gc.freeze() hides its views")
-                continue
-            for group in groups.values():
-                _move(group)
+            if reason := _why_they_cannot_move(mapping, groups):
+                _copy_in_place(mapping, reason)
+            else:
+                for group in groups.values():
+                    _move(group)
+
+
+def _noting_exports(usual: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(usual)
+    def export(data: Any, *others: Any, **named: Any) -> Any:
+        with _mapping.copying:  # or it could move in between
+            result = usual(data, *others, **named)
+            if mapping := _mapping.find(data):
+                mapping.exported.add(data.untyped_storage().data_ptr())
+            return result
+
+    return export
+
+
+def watch_exports() -> None:
+    """By DLPack and the CUDA array interface."""
+    for module, name in (
+        (torch._C, "_to_dlpack"),
+        (torch._C, "_to_dlpack_versioned"),
+        (torch, "to_dlpack"),
+        (torch.utils.dlpack, "to_dlpack"),
+    ):
+        if usual := getattr(module, name, None):
+            setattr(module, name, _noting_exports(usual))
+    describe = torch.Tensor.__cuda_array_interface__.fget
+    torch.Tensor.__cuda_array_interface__ = property(_noting_exports(describe))
 
 
 def watch_captures() -> None:

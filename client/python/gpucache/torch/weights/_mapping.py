@@ -57,6 +57,7 @@ class Mapping:
         self.token = os.urandom(16)
         self.publication: str | None = None  # tells apart buffers that had one name
         self.graphs: weakref.WeakSet[Any] = weakref.WeakSet()  # that may read it
+        self.exported: set[int] = set()  # the addresses of storages that others know
 
     @property
     def is_read_only(self) -> bool:

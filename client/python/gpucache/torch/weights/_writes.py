@@ -108,6 +108,7 @@ def install() -> None:
     register_optimizer_step_pre_hook(_before_a_step)
     _copy_before_loading()
     _copies.watch_captures()
+    _copies.watch_exports()
     if torch.distributed.is_available():
         _copy_before_broadcasts()
     if kind := vars(torch).get("AcceleratorError"):  # since PyTorch 2.8
