@@ -376,6 +376,9 @@ static void a_refused_replacement_changes_nothing(void) {
     gpucache_buffer *buffer = published("a", 'x', NULL), *other = opened("a", NULL);
     gpucache_buffer *twin = draft("b", NULL), *unfit;
     CHECK_FAILS(gpucache_buffer_replace(buffer, twin), -EBUSY, "own_mapping");
+    gpucache_buffer *later = opened("a", NULL);
+    CU_ASSERT(info_of(later).ptr == info_of(buffer).ptr);
+    OK(gpucache_buffer_close(later));
     CHECK_FAILS(gpucache_buffer_replace(buffer, other), -EINVAL, "published");
     CHECK_FAILS(gpucache_buffer_replace(twin, twin), -EINVAL, "only a published");
     OK(gpucache_buffer_close(other));
@@ -393,8 +396,37 @@ static void a_refused_replacement_changes_nothing(void) {
     CHECK_FAILS(gpucache_buffer_replace(buffer, twin), -EBUSY, "capture");
     CHECK_EQ(cudaStreamEndCapture(stream, &graph), cudaSuccess);
     OK(gpucache_capture_end(stream));
+
+    OK(cudaStreamCreate(&stream)); /* The capture of a blocking one shows unannounced. */
+    OK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+    CHECK_FAILS(gpucache_buffer_replace(buffer, twin), -EBUSY, "capture");
+    CHECK_EQ(cudaStreamEndCapture(stream, &graph), cudaSuccess);
     CHECK_EQ(last_byte(buffer), 'x');
     CHECK_EQ(last_byte(twin), 0);
+}
+
+static void a_failed_replacement_can_be_tried_again(void) {
+    need_gpu();
+    const struct cudasim *simulator = need_simulator();
+    gpucache_buffer *buffer = published("a", 'x', NULL), *twin = draft("b", NULL);
+    const void *address = info_of(buffer).ptr;
+    const char *const calls[] = {"cuMemRetainAllocationHandle", "cuMemUnmap",
+                                 "cuMemImportFromShareableHandle", "cuMemMap", "cuMemSetAccess"};
+    for (size_t i = 0; i < sizeof calls / sizeof *calls; i++) {
+        simulator->fail(calls[i], 1, cudaErrorMemoryAllocation, false);
+        CU_ASSERT(gpucache_buffer_replace(buffer, twin) < 0);
+        CU_ASSERT_FATAL(info_of(buffer).ptr == address);
+        CHECK_EQ(last_byte(buffer), 'x');
+    }
+    OK(gpucache_buffer_replace(buffer, twin));
+    set_last_byte(twin, 'y');
+    CHECK_EQ(last_byte(opened("a", NULL)), 'x');
+
+    OK(gpucache_buffer_close(buffer));
+    OK(gpucache_buffer_close(twin));
+    struct cudasim_leaks leaks;
+    simulator->leaks(&leaks);
+    CHECK_EQ(leaks.handles, 0);
 }
 
 static gpucache_buffer *left_open;
@@ -444,6 +476,7 @@ static const struct test tests[] = {
     TEST(a_close_in_a_capture_is_put_off),
     TEST(a_copy_takes_the_address),
     TEST(a_refused_replacement_changes_nothing),
+    TEST(a_failed_replacement_can_be_tried_again),
     TEST(a_close_at_exit_leaves_cuda_alone),
     TEST(a_gpu_buffer_is_read_only),
 #endif

@@ -112,6 +112,8 @@ static void a_named_buffer_throws_its_failures() {
     const gpucache::named_buffer empty;
     CU_ASSERT(!empty);
     CHECK_EQ(failure_of<std::runtime_error>([&] { empty.publish(); }).code, -EINVAL);
+    CHECK_HAS(failure_of<std::runtime_error>([&] { empty.replace(empty); }).text.c_str(),
+              "gpucache_buffer_replace");
 }
 
 static void a_count_that_overflows_is_refused() {

@@ -123,22 +123,18 @@ static int move_under(struct buffer *buffer, struct buffer *copy, struct error *
     if (status == 0)
         status = gpu_memcpy(copy->address, address, size, GPU_STREAM_LEGACY);
     /* Again, for what other threads have launched meanwhile. */
-    if (status != 0 || (status = streams_synchronize()) != 0 ||
-        (status = gpu_unmap_page(address, size)) != 0)
+    if (status != 0 || (status = streams_synchronize()) != 0)
         return cuda_failure(error, "the buffer cannot be copied", status);
+    if ((status = gpu_map_over(address, copy->descriptor, size, buffer->memory->device)) != 0)
+        return cuda_failure(error, "the copy cannot be mapped in the buffer's place", status);
 
-    /* If this fails the addresses stay reserved, so that they never stand for other memory. */
-    status = gpu_map_page(address, copy->descriptor, size, buffer->memory->device);
-    if (status == 0)
-        gpu_unmap(copy->address, size);
+    gpu_unmap(copy->address, size);
     state_lock();
     buffer->address = NULL;
-    if (status == 0)
-        copy->address = address;
+    copy->address = address;
     descriptor_close(&copy->descriptor);
     state_unlock();
-    return status ? cuda_failure(error, "the copy cannot be mapped in the buffer's place", status)
-                  : 0;
+    return 0;
 }
 
 int buffer_replace(struct buffer *buffer, struct buffer *copy, struct error *error) {

@@ -195,6 +195,19 @@ int gpu_make_read_only(void *address, uint64_t size, int device) {
                                   CU_MEM_ACCESS_FLAGS_PROT_READ);
 }
 
+int gpu_map_over(void *address, int descriptor, uint64_t size, int device) {
+    CUmemGenericAllocationHandle old = 0;
+    int status = (int)driver_calls.retain(&old, address);
+    if (status != 0)
+        return status;
+    if ((status = gpu_unmap_page(address, size)) == 0 &&
+        (status = gpu_map_page(address, descriptor, size, device)) != 0 &&
+        driver_calls.map((CUdeviceptr)address, size, 0, old, 0) == CUDA_SUCCESS)
+        gpu_make_read_only(address, size, device);
+    driver_calls.release(old);
+    return status;
+}
+
 int gpu_unmap(void *address, uint64_t size) {
     return (int)driver_unmap((CUdeviceptr)address, size);
 }

@@ -125,6 +125,8 @@ void gpu_free_addresses(void *address, uint64_t size);
 /* Like gpu_map(), into reserved addresses. With a descriptor of -1 it makes new memory. */
 int gpu_map_page(void *address, int descriptor, uint64_t size, int device);
 int gpu_unmap_page(void *address, uint64_t size);
+/* Maps the descriptor's memory in place of a read-only mapping, or puts that back. */
+int gpu_map_over(void *address, int descriptor, uint64_t size, int device);
 /* 0 if CUDA fails. */
 uint64_t gpu_free_bytes(void);
 

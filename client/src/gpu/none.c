@@ -56,6 +56,7 @@ int gpu_reserve(void **address, uint64_t size, int device) { return NO_DEVICE; }
 void gpu_free_addresses(void *address, uint64_t size) {}
 int gpu_map_page(void *address, int descriptor, uint64_t size, int device) { return NO_DEVICE; }
 int gpu_unmap_page(void *address, uint64_t size) { return NO_DEVICE; }
+int gpu_map_over(void *address, int descriptor, uint64_t size, int device) { return NO_DEVICE; }
 int gpu_event_create(gpu_event *event) { return NO_DEVICE; }
 int gpu_event_import(gpu_event *event, const uint8_t *handle) { return NO_DEVICE; }
 int gpu_event_record(gpu_event event, gpu_stream stream) { return NO_DEVICE; }

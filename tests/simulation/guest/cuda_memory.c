@@ -151,11 +151,13 @@ int gpu_unmap_page(void *address, uint64_t size) {
     return status;
 }
 
-/* The program opens no managed pool, exports nothing, and sets neither `guard` nor `poison`. */
+/* The program opens no managed pool, exports and replaces nothing, and sets neither `guard` nor
+ * `poison`. */
 /* clang-format off */
 int gpu_malloc_managed(void **address, uint64_t size) { return NOT_SUPPORTED; }
 int gpu_export(uint8_t *handle, void *address) { return NOT_SUPPORTED; }
 int gpu_export_page(int *descriptor, void *address) { return NOT_SUPPORTED; }
 int gpu_fill(void *address, int byte, uint64_t size, gpu_stream stream) { return NOT_SUPPORTED; }
 int gpu_memcpy(void *to, const void *from, uint64_t size, gpu_stream stream) { return NOT_SUPPORTED; }
+int gpu_map_over(void *address, int descriptor, uint64_t size, int device) { return NOT_SUPPORTED; }
 /* clang-format on */
