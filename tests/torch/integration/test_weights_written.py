@@ -7,6 +7,7 @@ import ctypes
 import gc
 import os
 import signal
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor, wait
 from multiprocessing.reduction import ForkingPickler
@@ -18,7 +19,17 @@ import torch
 import torch.distributed as dist
 from gpucache.torch import shared_state_dict, unshare
 from harness import served
-from support import MIB, bytes_in_use, cuda, delay, empty, kept, kept_values, values
+from support import (
+    MIB,
+    bytes_in_use,
+    cuda,
+    delay,
+    empty,
+    held,
+    kept,
+    kept_values,
+    values,
+)
 from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 from torch.testing._internal.distributed.fake_pg import FakeStore
 from weights_support import (
@@ -99,8 +110,8 @@ def test_earlier_views_see_a_write_and_another_model_does_not(device, write, out
     assert outsider.call(values, models[1][1].weight) == [1]
 
 
-def keep(tensor):
-    kept.append(tensor)
+def keep(*things):
+    kept.extend(things)
 
 
 @without_install
@@ -120,6 +131,138 @@ def test_a_view_that_the_collector_does_not_list():
     gc.freeze()
     by_loading(model[1], 2)
     assert values(view) == [2]
+
+
+@without_install
+def test_a_view_that_autograd_has_saved():
+    gc.unfreeze()  # what the harness has frozen
+    layer = shared_network("cuda")[1]
+    result = layer(torch.ones(2, 64, device="cuda", requires_grad=True))
+    unshare(layer).weight.data.fill_(2)
+    assert values(result.grad_fn._saved_mat2.t()) == [2]
+
+
+@writers
+@without_install
+def test_a_pass_that_has_ended_is_no_reason_to_copy_all(write):
+    model = shared_network("cuda")
+    kept.append(model(torch.ones(2, 64, device="cuda")).sum())
+    kept[-1].backward()
+    write(model[1], 2)
+    assert is_shared(model[1].bias)
+
+
+@writers
+@without_install
+def test_a_subclass_of_parameter(write):
+    class Special(torch.nn.Parameter):
+        pass
+
+    layer = shared_network("cuda")[1]
+    layer.weight = Special(layer.weight.data)
+    write(layer, 2)
+    assert values(layer.weight) == [2] and type(layer.weight) is Special
+
+
+@without_install
+def test_a_key_that_a_hook_renames():
+    def rename(_, state, prefix, *__):
+        state[prefix + "weight"] = state.pop(prefix + "gamma")
+
+    layer = shared_network("cuda")[1]
+    layer.register_load_state_dict_pre_hook(rename)
+    layer.load_state_dict({"gamma": torch.full((64, 64), 2.0)}, strict=False)
+    assert values(layer.weight) == [2]
+
+
+@without_install
+def test_a_step_that_is_compiled_whole():
+    class Setter(torch.optim.Optimizer):
+        @torch.no_grad()
+        def step(self):
+            self.param_groups[0]["params"][0].fill_(2)
+
+    step = torch.compile(lambda each: each.step(), backend="eager", fullgraph=True)
+    for model in network(), *[shared_network("cuda") for _ in range(2)]:
+        step(Setter([model[1].weight], {}))
+        assert values(model[1].weight) == [2]
+
+
+@pytest.mark.parametrize("run", [served(), without_install], ids=["served", "native"])
+def test_a_copy_belongs_to_the_stream_of_the_load(run):
+    def program():
+        model, side = shared_network("cuda"), torch.cuda.Stream()
+        result = torch.empty(64, 64, device="cuda")
+        with torch.cuda.stream(side):
+            by_loading(model[1], 2)
+        torch.cuda.synchronize()
+        kept.append(model[0])
+        with held(torch.cuda.current_stream()):
+            result.copy_(model[1].weight.detach())
+            del model
+            with torch.cuda.stream(side):
+                kept.extend(torch.empty_like(result).fill_(9) for _ in range(4))
+            side.synchronize()
+        assert values(result) == [2]
+
+    run(program)()
+
+
+@without_install
+def test_ctrl_c_does_not_part_the_views():
+    layer = shared_network("cuda")[1]
+    views, before = list(layer.weight.detach()), layer.weight.untyped_storage()
+
+    def interrupt_once_it_has_moved(*_):
+        if layer.weight.data_ptr() != before.data_ptr():
+            raise KeyboardInterrupt
+        return interrupt_once_it_has_moved
+
+    sys.settrace(interrupt_once_it_has_moved)  # at each line, where a signal may come
+    with pytest.raises(KeyboardInterrupt):
+        unshare(layer.weight)
+    by_loading(layer, 2)
+    assert all(values(each) == [2] for each in views)
+
+
+def write_what_is_kept():
+    layer, state = kept
+    by_loading(layer, 2)
+    return values(state["weight"])
+
+
+@without_install
+def test_a_worker_keeps_views_that_came_in_two_messages(outsider):
+    layer = shared_network("cuda")[1]
+    outsider.call(keep, layer)
+    outsider.call(keep, layer.state_dict())
+    assert outsider.call(write_what_is_kept) == [2]
+
+
+@without_install
+def test_a_worker_keeps_views_that_came_as_a_copy(outsider):
+    model = shared_network("cuda")
+    kept.append(graph_that_reads(model[0].weight))
+    for value in 3, 4:
+        by_loading(model[1], value)
+        assert outsider.call(values, model[1].weight) == [value]
+    outsider.call(keep, model[1], model[1].state_dict())
+    assert outsider.call(write_what_is_kept) == [2]
+
+
+def train(layer):
+    by_an_optimizer(layer, 2)
+    torch.cuda.synchronize()
+
+
+@on_both
+@pytest.mark.parametrize("whole", [True, False], ids=["module", "tensor"])
+@without_install
+def test_a_workers_write_shows_after_share_memory(device, whole, outsider):
+    layer = shared_network(device)[1]
+    kept.append(layer.share_memory() if whole else layer.weight.share_memory_())
+    outsider.call(train, layer)
+    assert values(layer.weight) == [2] and is_untouched(device)
 
 
 def graph_that_reads(tensor):

@@ -101,9 +101,9 @@ def unshare(weights: Any) -> Any:
     """Gives a tensor, or those of a module or a state dict, memory of their own, and returns it.
 
     Shared memory on a GPU is read-only, so a write in place needs this first. An optimizer's step,
-    load_state_dict() and DistributedDataParallel do it by themselves. Their views move with them.
-    Call it before a graph capture or an export, or all that was shared with them is copied. On the
-    CPU any write is private already, and this does nothing.
+    load_state_dict(), share_memory() and DistributedDataParallel do it by themselves. Their views
+    move with them. Call it before a forward pass, a graph capture or an export, or all that was
+    shared with them is copied. On the CPU any write is private already, and this does nothing.
     """
     from gpucache.torch.weights import _writes
 

@@ -1,11 +1,12 @@
 """Gives shared weights on a GPU memory of their own, so that all who read them see a write.
 
-Tensors move to a copy, and their views with them. A CUDA graph or another library cannot follow, so
-for those the whole buffer is copied, and keeps its address.
+Tensors move to a copy, and their views with them. A CUDA graph, another library or a view that
+Python does not list cannot follow, so for those the whole buffer is copied, and keeps its address.
 """
 
 import functools
 import gc
+import itertools
 import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -47,17 +48,23 @@ def _add_other_views(groups: _Groups) -> None:
                     group[tensor._cdata] = tensor
 
 
-def _move(group: dict[int, Any]) -> None:
-    copy = _storage_of(group).clone()
-    # The program does not know of the copy, and so would order no other stream after it.
-    torch.cuda.current_stream(copy.device).synchronize()
-    for tensor in group.values():
-        with torch.inference_mode(tensor.is_inference()):
-            place = tensor.storage_offset(), tensor.shape, tensor.stride()
-            view = _mapping.view(copy, tensor.dtype, *place)
-            torch._C._set_conj(view, tensor.is_conj())
-            torch._C._set_neg(view, tensor.is_neg())
-            tensor.data = view
+def _same_view_of(storage: Any, tensor: Any) -> Any:
+    with torch.inference_mode(tensor.is_inference()):
+        place = tensor.storage_offset(), tensor.shape, tensor.stride()
+        view = _mapping.view(storage, tensor.dtype, *place)
+    torch._C._set_conj(view, tensor.is_conj())
+    torch._C._set_neg(view, tensor.is_neg())
+    return view
+
+
+def _move(group: dict[int, Any], stream: Any) -> None:
+    # The program knows nothing of the copy, so it takes it to be the load's stream's, and done.
+    with torch.cuda.stream(stream):
+        copy = _storage_of(group).clone()
+    stream.synchronize()
+    views = [_same_view_of(copy, tensor) for tensor in group.values()]
+    # A loop in C, so that Ctrl-C cannot part the views.
+    list(map(setattr, group.values(), itertools.repeat("data"), views))
 
 
 def _copy_in_place(mapping: _mapping.Mapping, reason: str) -> None:
@@ -80,8 +87,8 @@ def _why_they_cannot_move(mapping: _mapping.Mapping, groups: _Groups) -> str | N
     ):
         return "another library has its address"
     _add_other_views(groups)
-    if gc.get_freeze_count() and any(map(_has_other_views, groups.values())):
-        return "gc.freeze() hides its views"
+    if any(map(_has_other_views, groups.values())):
+        return "a view of it is out of reach, as in a graph of autograd or after gc.freeze()"
     return None
 
 
@@ -90,7 +97,8 @@ def give(tensors: Iterable[Any]) -> None:
     shared: dict[_mapping.Mapping, _Groups] = {}
     with _mapping.copying, torch._C.DisableTorchFunctionSubclass():
         for tensor in tensors:
-            if (mapping := _mapping.find(tensor)) and mapping.is_read_only:
+            mapping = isinstance(tensor, torch.Tensor) and _mapping.find(tensor)
+            if mapping and mapping.is_read_only:
                 groups = shared.setdefault(mapping, {})
                 group = groups.setdefault(torch._C._storage_address(tensor), {})
                 group[tensor._cdata] = tensor
@@ -101,7 +109,7 @@ def give(tensors: Iterable[Any]) -> None:
                 _copy_in_place(mapping, reason)
             else:
                 for group in groups.values():
-                    _move(group)
+                    _move(group, mapping.stream)
 
 
 def _noting_exports(usual: Callable[..., Any]) -> Callable[..., Any]:

@@ -58,6 +58,13 @@ class Mapping:
         self.publication: str | None = None  # tells apart buffers that had one name
         self.graphs: weakref.WeakSet[Any] = weakref.WeakSet()  # that may read it
         self.exported: set[int] = set()  # the addresses of storages that others know
+        # To which private weights would belong.
+        self.stream = (
+            torch.cuda.current_stream(device) if device.type == "cuda" else None
+        )
+        self._storages: weakref.WeakValueDictionary[object, Any] = (
+            weakref.WeakValueDictionary()
+        )
 
     @property
     def is_read_only(self) -> bool:
@@ -78,7 +85,9 @@ class Mapping:
         return torch.from_dlpack(capsule)
 
     def storage(self, offset: int, size: int) -> Any:
-        return self.bytes_at(offset, size).untyped_storage()
+        """The same while it lives, since tensors that move are found by their storage."""
+        new = self.bytes_at(offset, size).untyped_storage()
+        return self._storages.setdefault((offset, size), new)
 
     def read(self, offset: int, size: int) -> bytearray:
         source, data = self.bytes_at(offset, size), bytearray(size)
@@ -165,7 +174,10 @@ def live() -> list[Mapping]:
 
 
 def find(tensor: Any) -> Mapping | None:
-    if not _layout.is_plain(tensor):
+    is_a_wrapper = (
+        type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+    )
+    if is_a_wrapper or not _layout.is_dense(tensor):
         return None
     address, device = tensor.untyped_storage().data_ptr(), tensor.device
     for each in live():

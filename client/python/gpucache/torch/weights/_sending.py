@@ -19,6 +19,8 @@ from gpucache.torch.weights._mapping import Mapping
 
 # A message keeps its tickets alive while it is pickled, so it asks the daemon once for each.
 _tickets: "weakref.WeakValueDictionary[bytes, _Ticket]" = weakref.WeakValueDictionary()
+# And its copies, so that the views of one storage arrive as views of one.
+_copies: "weakref.WeakValueDictionary[int, _Copy]" = weakref.WeakValueDictionary()
 # By the sender's token and process: what is one memory there is one here.
 _received: "weakref.WeakValueDictionary[bytes, Mapping]" = weakref.WeakValueDictionary()
 
@@ -80,13 +82,40 @@ class _Arrival:
                 "the sender must keep them until they have arrived"
             )
         _received[token] = mapping
-        self.storage = functools.cache(mapping.storage)  # which keeps ties
+        self.mapping = mapping
 
 
-def _rebuild(
-    arrival: _Arrival, span: tuple[int, int], view: Any, kind: type, requires_grad: bool
-) -> Any:
-    tensor = _mapping.view(arrival.storage(*span), *view)
+def _storage_at(arrival: _Arrival, offset: int, size: int) -> Any:
+    return arrival.mapping.storage(offset, size)
+
+
+class _Place:
+    """Arrives as a storage on the receiver's mapping."""
+
+    def __init__(self, ticket: _Ticket, span: tuple[int, int]) -> None:
+        self._arguments = ticket, *span
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _storage_at, self._arguments
+
+
+class _Copy:
+    """Arrives as a copy of a storage. PyTorch cannot export a buffer's memory on a GPU."""
+
+    def __init__(self, storage: Any) -> None:
+        self._storage = storage
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        copy = self._storage.clone()  # which PyTorch keeps for its receiver
+        return _storage_of, (_mapping.view(copy, torch.uint8, 0, [len(copy)], [1]),)
+
+
+def _storage_of(tensor: Any) -> Any:
+    return tensor.untyped_storage()
+
+
+def _rebuild(storage: Any, view: Any, kind: type, requires_grad: bool) -> Any:
+    tensor = _mapping.view(storage, *view)
     if kind is torch.nn.Parameter:
         return torch.nn.Parameter(tensor, requires_grad)
     return tensor.requires_grad_(requires_grad)
@@ -96,21 +125,22 @@ def _reduce(usual: Callable[[Any], Any], tensor: Any) -> Any:
     mapping = _mapping.find(tensor)
     if mapping is None or not tensor.is_leaf:
         return usual(tensor)
+    if tensor.is_conj() or tensor.is_neg():
+        copy = tensor.detach().clone()
+        if type(tensor) is torch.nn.Parameter:
+            return usual(torch.nn.Parameter(copy, tensor.requires_grad))
+        return usual(copy.requires_grad_(tensor.requires_grad))
     storage = tensor.untyped_storage()
     span = storage.data_ptr() - mapping.address, storage.nbytes()
-    is_as_published = not (
-        tensor.is_conj() or tensor.is_neg() or mapping.is_written(*span)
-    )
-    if is_as_published and (ticket := _ticket_for(mapping)):
-        view = tensor.dtype, tensor.storage_offset(), tensor.shape, tensor.stride()
-        return _rebuild, (ticket, span, view, type(tensor), tensor.requires_grad)
-    if tensor.is_cpu:
+    source: _Place | _Copy
+    if not mapping.is_written(*span) and (ticket := _ticket_for(mapping)):
+        source = _Place(ticket, span)
+    elif tensor.is_cpu:
         return usual(tensor)
-    # PyTorch cannot export a buffer's memory on a GPU, and keeps a copy for its receiver.
-    copy = tensor.detach().clone()
-    if type(tensor) is torch.nn.Parameter:
-        return usual(torch.nn.Parameter(copy, tensor.requires_grad))
-    return usual(copy.requires_grad_(tensor.requires_grad))
+    else:
+        source = _copies.setdefault(storage._cdata, _Copy(storage))
+    view = tensor.dtype, tensor.storage_offset(), tensor.shape, tensor.stride()
+    return _rebuild, (source, view, type(tensor), tensor.requires_grad)
 
 
 @functools.cache

@@ -6,7 +6,7 @@ first, and the fault of any other gets an explanation.
 
 import functools
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
@@ -26,29 +26,44 @@ def _is_any_on_a_gpu() -> bool:
     return any(each.is_read_only for each in _mapping.live())
 
 
-def unshare(weights: Any) -> None:
+def _tensors_of(weights: Any) -> Iterable[Any]:
     if isinstance(weights, torch.nn.Module):
-        _copies.give([*weights.parameters(), *weights.buffers()])
-    elif isinstance(weights, Mapping):
-        _copies.give(weights.values())
-    elif isinstance(weights, torch.Tensor):
-        _copies.give([weights])
-    else:
-        raise TypeError(
-            "unshare() takes a tensor, a module or a state dict, "
-            f"not a {type(weights).__name__}"
-        )
+        return [*weights.parameters(), *weights.buffers()]
+    if isinstance(weights, Mapping):
+        return weights.values()
+    if isinstance(weights, torch.Tensor):
+        return [weights]
+    raise TypeError(
+        "unshare() takes a tensor, a module or a state dict, "
+        f"not a {type(weights).__name__}"
+    )
 
 
-@torch._disable_dynamo  # type: ignore[untyped-decorator]
+def unshare(weights: Any) -> None:
+    _copies.give(_tensors_of(weights))
+
+
+_give_untraced = torch._disable_dynamo(_copies.give)
+
+
+def _give(*tensors: Any) -> None:
+    _give_untraced(tensors)
+
+
+# torch.compile() calls it while it traces, which it does anew for other parameters. This is
+# torch.compiler.assume_constant_result(), without the seconds that its imports take.
+vars(_give)["_dynamo_marked_constant"] = True
+
+
 def _before_a_step(optimizer: Any, *_: object) -> None:
-    if _is_any_on_a_gpu():
-        _copies.give(
+    if torch.compiler.is_compiling() or _is_any_on_a_gpu():
+        written = [
             each
             for group in optimizer.param_groups
             for each in group["params"]
             if each.is_cuda and (each.requires_grad or each.grad is not None)
-        )
+        ]
+        _give(*written)
 
 
 def _copy_before_loading() -> None:
@@ -64,6 +79,7 @@ def _copy_before_loading() -> None:
         **named: Any,
     ) -> Any:
         if not local_metadata.get("assign_to_params_buffers") and _is_any_on_a_gpu():
+            may_rename = bool(self._load_state_dict_pre_hooks)
             # Its children's too, since a search for views costs as much for one as for all.
             _copies.give(
                 tensor
@@ -72,24 +88,24 @@ def _copy_before_loading() -> None:
                     torch.nn.Module.named_buffers,
                 )
                 for name, tensor in find(self, remove_duplicate=False)
-                if prefix + name in state_dict
+                if prefix + name in state_dict or (may_rename and "." not in name)
             )
         return usual(self, state_dict, prefix, local_metadata, *others, **named)
 
     torch.nn.Module._load_from_state_dict = load
 
 
-def _copy_before_broadcasts() -> None:
-    """With which DistributedDataParallel and FSDP make their ranks equal."""
-    usual = torch.distributed._broadcast_coalesced
+def _copy_before(owner: Any, name: str, written: Callable[..., Iterable[Any]]) -> None:
+    """`written` takes the arguments of the owner's function."""
+    usual = getattr(owner, name)
 
     @functools.wraps(usual)
-    def broadcast(process_group: Any, tensors: Any, *others: Any, **named: Any) -> Any:
+    def call(*arguments: Any, **named: Any) -> Any:
         if _is_any_on_a_gpu():
-            _copies.give(tensors)
-        return usual(process_group, tensors, *others, **named)
+            _copies.give(written(*arguments, **named))
+        return usual(*arguments, **named)
 
-    torch.distributed._broadcast_coalesced = broadcast
+    setattr(owner, name, call)
 
 
 def _explain_faults(kind: Any) -> None:
@@ -109,7 +125,16 @@ def install() -> None:
     _copy_before_loading()
     _copies.watch_captures()
     _copies.watch_exports()
-    if torch.distributed.is_available():
-        _copy_before_broadcasts()
+    # Workers that get these are to write to the same memory.
+    _copy_before(torch.nn.Module, "share_memory", _tensors_of)
+    _copy_before(torch.Tensor, "share_memory_", _tensors_of)
+    if (
+        torch.distributed.is_available()
+    ):  # DDP and FSDP make their ranks equal with this
+        _copy_before(
+            torch.distributed,
+            "_broadcast_coalesced",
+            lambda process_group, tensors, *_, **__: tensors,
+        )
     if kind := vars(torch).get("AcceleratorError"):  # since PyTorch 2.8
         _explain_faults(kind)
