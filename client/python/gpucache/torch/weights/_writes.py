@@ -125,12 +125,11 @@ def install() -> None:
     _copy_before_loading()
     _copies.watch_captures()
     _copies.watch_exports()
-    # Workers that get these are to write to the same memory.
+    # A program calls these so that its workers can write to the same memory.
     _copy_before(torch.nn.Module, "share_memory", _tensors_of)
     _copy_before(torch.Tensor, "share_memory_", _tensors_of)
-    if (
-        torch.distributed.is_available()
-    ):  # DDP and FSDP make their ranks equal with this
+    if torch.distributed.is_available():
+        # With this, DistributedDataParallel and FSDP make their ranks equal.
         _copy_before(
             torch.distributed,
             "_broadcast_coalesced",
