@@ -82,39 +82,25 @@ class _Arrival:
                 "the sender must keep them until they have arrived"
             )
         _received[token] = mapping
-        self.mapping = mapping
-
-
-def _storage_at(arrival: _Arrival, offset: int, size: int) -> Any:
-    return arrival.mapping.storage(offset, size)
-
-
-class _Place:
-    """Arrives as a storage on the receiver's mapping."""
-
-    def __init__(self, ticket: _Ticket, span: tuple[int, int]) -> None:
-        self._arguments = ticket, *span
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _storage_at, self._arguments
+        self.storage = mapping.storage
 
 
 class _Copy:
-    """Arrives as a copy of a storage. PyTorch cannot export a buffer's memory on a GPU."""
+    """Arrives as a tensor on a copy. PyTorch cannot export a buffer's memory on a GPU."""
 
     def __init__(self, storage: Any) -> None:
         self._storage = storage
 
     def __reduce__(self) -> tuple[Any, ...]:
         copy = self._storage.clone()  # which PyTorch keeps for its receiver
-        return _storage_of, (_mapping.view(copy, torch.uint8, 0, [len(copy)], [1]),)
+        return torch.as_tensor, (_mapping.view(copy, torch.uint8, 0, [len(copy)], [1]),)
 
 
-def _storage_of(tensor: Any) -> Any:
-    return tensor.untyped_storage()
-
-
-def _rebuild(storage: Any, view: Any, kind: type, requires_grad: bool) -> Any:
+def _rebuild(
+    source: Any, span: tuple[int, int], view: Any, kind: type, requires_grad: bool
+) -> Any:
+    is_shared = isinstance(source, _Arrival)
+    storage = source.storage(*span) if is_shared else source.untyped_storage()
     tensor = _mapping.view(storage, *view)
     if kind is torch.nn.Parameter:
         return torch.nn.Parameter(tensor, requires_grad)
@@ -132,15 +118,15 @@ def _reduce(usual: Callable[[Any], Any], tensor: Any) -> Any:
         return usual(copy.requires_grad_(tensor.requires_grad))
     storage = tensor.untyped_storage()
     span = storage.data_ptr() - mapping.address, storage.nbytes()
-    source: _Place | _Copy
+    source: _Ticket | _Copy
     if not mapping.is_written(*span) and (ticket := _ticket_for(mapping)):
-        source = _Place(ticket, span)
+        source = ticket
     elif tensor.is_cpu:
         return usual(tensor)
     else:
         source = _copies.setdefault(storage._cdata, _Copy(storage))
     view = tensor.dtype, tensor.storage_offset(), tensor.shape, tensor.stride()
-    return _rebuild, (source, view, type(tensor), tensor.requires_grad)
+    return _rebuild, (source, span, view, type(tensor), tensor.requires_grad)
 
 
 @functools.cache
