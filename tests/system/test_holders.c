@@ -150,6 +150,7 @@ static void hits_end_idleness_and_a_restart_does_not(void) {
     daemon_end(SIGKILL);
     DAEMON(NULL);
     AWAIT(strcmp(account_of(a->pid)->state, "active") == 0);
+    AWAIT(account_of(a->pid)->requested == MIB); /* It fills its new page after its hello. */
     const Wire__Stats *stats = all_books();
     CU_ASSERT(stats->clients[0]->idle_ms > stats->uptime_ms || stats->uptime_ms > 400);
 }
